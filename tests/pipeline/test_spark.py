@@ -1,12 +1,16 @@
-"""What Spark is given, checked without a JVM."""
+"""What Spark is given, checked without starting it."""
 
+import re
+import subprocess
 from unittest.mock import Mock
 
 import pyarrow as pa
 import pytest
 
+from gapless.errors import InvalidInput
 from gapless.events import StoredEvent
-from gapless.spark import frames, session
+from gapless.local import java
+from gapless.spark import frames, heap, session
 
 
 @pytest.mark.parametrize(
@@ -32,3 +36,25 @@ def test_a_spark_that_the_program_started_still_computes_in_utc_and_ansi_mode(mo
     settings = dict(call.args for call in session.start({}).conf.set.call_args_list)
     assert settings["spark.sql.session.timeZone"] == "UTC"
     assert settings["spark.sql.ansi.enabled"] == "true"
+
+
+@pytest.mark.parametrize(
+    ("memory", "own", "first", "collector"),
+    [
+        ("2g", [], 1024, "Parallel"),
+        ("600M", [], 300, "Parallel"),
+        ("1g", ["-XX:+UseG1GC", "-Xms64m"], 64, "G1"),
+    ],
+)
+def test_java_starts_with_half_the_heap_unless_the_user_sizes_it(memory, own, first, collector):
+    settings = {"spark.driver.memory": memory, "spark.driver.extraJavaOptions": " ".join(own)}
+    options = [f"-Xmx{memory}", *heap.options(settings), *own, "-XX:+PrintCommandLineFlags"]
+    flags = subprocess.check_output([java.find(), *options, "--version"], text=True)
+    assert int(re.search(r"InitialHeapSize=(\d+)", flags)[1]) == first * 2**20
+    assert f"-XX:+Use{collector}GC" in flags
+
+
+@pytest.mark.parametrize("memory", ["2", "1.5g", "2 GB", "0g"])
+def test_a_memory_that_java_cannot_read_is_refused_with_an_example(memory):
+    with pytest.raises(InvalidInput, match=f"is '{memory}'. Give a size, such as \"512m\""):
+        heap.options({"spark.driver.memory": memory})

@@ -23,6 +23,7 @@ from gapless.errors import Denied, GaplessError, InvalidInput, Rejected, Unavail
 from gapless.local import jars, java
 from gapless.local.classes import ClassArchive
 from gapless.settings import is_local
+from gapless.spark import heap
 from gapless.topic.java import denial
 
 _log = logging.getLogger(__name__)
@@ -221,8 +222,7 @@ def _start_jvm(settings: dict[str, str], verbose: bool) -> Any:
     draft = jars.cache() / f"spark-{os.getpid()}.draft"
     _at_exit.callback(archive.keep, draft)
     atexit.register(stop)
-    heap = f"-Xms{settings['spark.driver.memory']}"  # it would grow only by full collections
-    options = ["-XX:+UseParallelGC", heap, *(f'"{option}"' for option in archive.options(draft))]
+    options = [*heap.options(settings), *(f'"{option}"' for option in archive.options(draft))]
     _extend(settings, "spark.driver.extraJavaOptions", " ", options)
     # Only what the JVM needs in order to start goes on its command line, which anyone can read.
     early = {key: text for key, text in settings.items() if _is_needed_early(key)}
