@@ -19,6 +19,7 @@ TIMES = st.from_regex(
     r"202[34]-(02|13)-(01|29)[ T](00|23|24):[05]9:[56]0(\.[09]{1,7})?(Z|[-+](00|05|24):[036]0)?",
     fullmatch=True,
 )
+WORDS = st.from_regex(r"(Mon|may|e|id)[-.,]? ?(3|03 May|May 3)[-, ] ?(2024|24)", fullmatch=True)
 GAPS = ["", "", " ", "?"]
 KINDS = [
     ["1", "20", "2.50", " 7 ", "1,234"],
@@ -55,14 +56,17 @@ def test_by_column_equals_by_row(grid, trim, roles):
 
 
 @settings(max_examples=300)
-@given(NUMBERS | TIMES | st.integers() | st.decimals(allow_nan=False, allow_infinity=False))
+@given(NUMBERS | TIMES | WORDS | st.integers() | st.decimals(allow_nan=False, allow_infinity=False))
 def test_a_shape_is_the_same_without_the_shortcuts(value):
     def read():
         classify = shapes.classifier(Options(log="log", stream="key"), all_text=True)
         return classify(value), repr(times.parse(str(value), "dmy"))
 
     quick = read()
-    with patch.object(shapes, "_SHORT_NUMBER", NEVER), patch.object(times, "_ISO", NEVER):
+    with (
+        patch.multiple(shapes, _SHORT_NUMBER=NEVER, _WORD=NEVER),
+        patch.object(times, "_ISO", NEVER),
+    ):
         assert read() == quick
 
 

@@ -53,6 +53,7 @@ _CODE = re.compile(r"(?=.*\d)(?=.*([^\W\d]|\d[-/]\d))[\w/.:-]+")
 _QUANTITY = re.compile(r"[-(]?[$€£¥] ?-?[\d.,]+\)?|\([\d.,]+\)|-?[\d.,]+( ?[-%$€£]| [^\W\d]{1,3})?")
 _LONGEST_SPELLING = 200
 _SHORT_NUMBER = re.compile(r"[-+]?[0-9.,]{1,18}")
+_WORD = re.compile(r"[A-Za-z]++(?![.,]? )")  # starts no number, and no date as a month's name does
 _ONES = str.maketrans("23456789", "1" * 8)
 
 
@@ -70,6 +71,9 @@ def classifier(options: Options, *, all_text: bool) -> Callable[[object], Shape]
         readings = tuple((mark, _number_type(Decimal(text))) for mark in marks)
         return Shape(Kind.NUMBER, readings, zeros=_zeros(Decimal(text)))
 
+    def plain(text: str, raw: str) -> Shape:
+        return Shape(_text_kind(text), padded=text != raw and not options.trim)
+
     @lru_cache(maxsize=65_536)
     def of_text(raw: str) -> Shape:
         text = raw.strip()
@@ -79,6 +83,8 @@ def classifier(options: Options, *, all_text: bool) -> Callable[[object], Shape]
             return Shape(Kind.BOOLEAN)
         if all_text and _SHORT_NUMBER.fullmatch(text) and (shape := of_outline(_outline(text))):
             return shape
+        if not options.date_format and _WORD.match(text):
+            return plain(text, raw)
         if not options.date_format and times.iso(text):
             return timestamp
         if all_text and (shape := _number_shape(text, marks)):
@@ -87,7 +93,7 @@ def classifier(options: Options, *, all_text: bool) -> Callable[[object], Shape]
         if shape := _shape(Kind.TIME, moments, _time_type):
             unsure = len(orders) > 1 and times.has_short_year(text)
             return Shape(Kind.TIME, _everywhere(orders, shape), True) if unsure else shape
-        return Shape(_text_kind(text), padded=text != raw and not options.trim)
+        return plain(text, raw)
 
     def of_value(value: object) -> Shape:
         match value:

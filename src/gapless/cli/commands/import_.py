@@ -1,5 +1,6 @@
 """`gapless import`."""
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from gapless.importer import Report
 
 _QUIET_ROWS = 100_000
+_OBJECTS_PER_COLLECTION = 50_000  # rows hold no cycles, and looking for some takes a seventh
 _EXAMPLE = "Example: gapless import 'exports/*.csv.gz' --log sales --stream InvoiceNo"
 _PATHS = "CSV, TSV, JSON Lines or Parquet, gzipped or not. Spark reads a folder, a glob or several."
 
@@ -99,6 +101,7 @@ def import_(
         skip_changed=skip_changed,
         dry_run=dry_run,
     )
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     with open_project() as project, _progress() as progress:
         if listing.is_one_file(paths):
             report = import_file(project, paths[0], options, progress)
