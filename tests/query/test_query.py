@@ -197,7 +197,7 @@ def test_json_keeps_every_digit_and_nests_nested_values(both):
         "n": 9007199254740993,
         "Unit Rate": Decimal("0.5"),
         "paid": True,
-        "at": "2024-03-31 01:30:00.000001",
+        "at": "2024-03-31T01:30:00.000001Z",
         "day": "2024-03-31",
         "extra": {"a": Decimal("1.10")},
         "raw": "MQ==",

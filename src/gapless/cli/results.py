@@ -87,6 +87,8 @@ def _json(value: object) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_json, value))}]"
     text = _text(value)
+    if isinstance(value, datetime):  # with no zone, a program would take it for local time
+        text = text.replace(" ", "T") + "Z" * bool(value.tzinfo)
     if isinstance(value, Json):
         text = re.sub("[\t\r\n]", " ", text)  # raw, these can only stand between tokens
     elif not (isinstance(value, bool) or (_is_number(value) and text[-1].isdigit())):
