@@ -11,6 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 from gapless import drills
+from gapless.drills import reorder
 from gapless.drills.kit import postgres
 from gapless.drills.kit.deployment import Deployment
 from gapless.drills.kit.record import Event, Record
@@ -94,6 +95,15 @@ def test_damage_to_a_table_of_gapless_would_be_counted(stage: Stage) -> None:
 def test_a_batch_retried_behind_a_later_one_is_applied_in_order(stage: Stage) -> None:
     [consumer] = passed("reorder", stage).hand_made
     assert consumer.misordered > 0
+
+
+def test_the_swap_shows_even_if_each_request_holds_one_record(
+    jvm: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setitem(reorder._PRODUCER, "batch.num.messages", 1)
+    with Stage() as stage:  # the shared one has this drill's topics already
+        [consumer] = passed("reorder", stage).hand_made
+    assert consumer.misordered == 1
 
 
 def test_after_a_blackout_little_is_read_again_and_nothing_applied_twice(stage: Stage) -> None:

@@ -7,7 +7,7 @@ from gapless.drills.kit import topics
 from gapless.drills.kit.deployment import Deployment
 from gapless.drills.kit.hand_made import HandMade, events_of
 from gapless.drills.kit.proxy import Proxy
-from gapless.drills.kit.record import Record, overtaken
+from gapless.drills.kit.record import STREAMS, Record, overtaken
 from gapless.drills.kit.report import Fact, Report
 from gapless.drills.kit.stage import Stage
 from gapless.topic.properties import UNSAFE
@@ -30,7 +30,8 @@ def run(stage: Stage) -> Report:
             gapless.wait_applied(record)
 
             _log.info("Losing one request of each producer.")
-            events = record.draft(3 * _BATCH)
+            # A busy producer sends small requests. With one stream, any two that swap do damage.
+            events = record.draft(3 * _BATCH, STREAMS[:1])
             for send in (hand_made.send, gapless.append):
                 proxy.arm()
                 send(events)
