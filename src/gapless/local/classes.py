@@ -22,6 +22,10 @@ class ClassArchive:
     def options(self, draft: Path) -> list[str]:
         """Without an archive, the JVM writes one to `draft` as it exits."""
         draft.unlink(missing_ok=True)
+        # A JVM whose parent was killed still writes its draft, which nobody then keeps.
+        for orphan in self._file.parent.glob(f"{self._name}-*.draft"):
+            with suppress(OSError):
+                orphan.unlink()
         use, make = f"-XX:SharedArchiveFile={self._file}", f"-XX:ArchiveClassesAtExit={draft}"
         return [use if self._file.exists() else make, "-Xlog:cds*=off"]
 
