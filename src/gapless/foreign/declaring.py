@@ -4,7 +4,6 @@ import re
 import tomllib
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 import tomli_w
 
@@ -12,6 +11,7 @@ from gapless.declare import schema
 from gapless.errors import InvalidInput
 from gapless.foreign import inference
 from gapless.foreign.inspection import OWN, TOMBSTONES, UNREGISTERED, Inspection
+from gapless.formats import files
 from gapless.settings import FILE_NAME
 
 
@@ -51,15 +51,7 @@ def with_sections(root: Path, sections: dict[tuple[str, ...], dict[str, Any]]) -
 
 def save_settings(root: Path, text: str) -> None:
     """A running project sees the old file or the new one, whole, and no more readable than was."""
-    target = (root / FILE_NAME).resolve()
-    draft = target.with_name(f".{uuid4().hex}.tmp")
-    try:
-        draft.touch(0o600)
-        draft.write_bytes(text.encode())
-        draft.chmod(target.stat().st_mode)
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    files.save((root / FILE_NAME).resolve(), text.encode())
 
 
 def save_columns(root: Path, name: str, found: Inspection) -> list[str]:
