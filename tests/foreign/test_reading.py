@@ -79,6 +79,8 @@ def test_a_bad_record_holds_and_skipped_ones_are_counted_once(theirs):
     rig.define("amounts", AMOUNTS, on_bad_event="quarantine")
     assert (rig.run(), rig.amounts()) == ([], [1, 2])
     assert "\\xff\\xfe" in rig.cli("quarantine", "show", "amounts", "0:6")[1]
+    assert "offset, you mean 0:6" in rig.cli("quarantine", "show", "amounts", "0:5")[1]
+    assert "you mean" not in rig.cli("quarantine", "show", "amounts", "0:7")[1]
     state = rig.state("amounts")
     assert (state["skipped"], state["quarantined"]) == ({"too old": 3, "tombstones": 1}, 2)
     assert rig.audited("amounts") == "equal"

@@ -60,7 +60,10 @@ def open_project() -> "Project":
 
 def parse_place(text: str) -> tuple[int, int]:
     if not (match := re.fullmatch(r"(\d{1,9}):0*([1-9]\d{0,17})", text)):
-        raise InvalidInput(f"{text!r} is no event's place. Write PARTITION:POSITION, as in 2:17.")
+        raise InvalidInput(
+            f"{text!r} is no event's place. Write PARTITION:POSITION, as in 2:17. "
+            "Positions count from 1."
+        )
     return int(match[1]), int(match[2])
 
 

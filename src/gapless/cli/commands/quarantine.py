@@ -126,8 +126,13 @@ def _chosen(
 ) -> list[Entry]:
     wanted = {"{}:{}".format(*parse_place(place)) for place in places or ()}
     if absent := wanted - {entry.place for entry in entries}:
+        partition, position = parse_place(min(absent))
+        following, hint = f"{partition}:{position + 1}", ""
+        if any(entry.place == following for entry in entries):
+            hint = f" If {position} is an offset, you mean {following}: positions count from 1."
         raise InvalidInput(
-            f"Event {min(absent)} is not in this quarantine. `gapless quarantine list` shows all."
+            f"Event {min(absent)} is not in this quarantine.{hint} "
+            "`gapless quarantine list` shows all."
         )
     return [
         entry
