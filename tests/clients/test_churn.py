@@ -2,6 +2,8 @@
 
 import signal
 
+from gapless.clients import session
+from gapless.clients.consumer import consumer
 from tests.servers import eventually
 
 MEMBER = """
@@ -59,3 +61,20 @@ def test_churn_loses_nothing_and_keeps_each_keys_order(broker, group, spawn, tmp
         next_of[number % KEYS] = number + KEYS
     assert len({pid for pid, _ in handled()}) == 5
     assert broker.read(f"{group}.retry")
+
+
+def test_a_member_says_why_it_waits_for_a_dead_ones_partitions(
+    broker, group, spawn, start, tmp_path, monkeypatch, caplog
+):
+    topic, journal = broker.topic(), tmp_path / "journal"
+    journal.touch()
+    broker.send(topic, [1])
+    dead = spawn(MEMBER.replace(": 2000,", ": 20000,"), broker.address, topic, group, journal)
+    eventually(journal.read_text)
+    dead.kill()
+    assert dead.wait(120) == -9
+    monkeypatch.setattr(session, "_CHECK_SECONDS", 0.1)
+    running = start(consumer(topics=[topic], group=group)(lambda record: None))
+    eventually(lambda: "Waiting for partitions" in caplog.text)
+    eventually(lambda: running.owns(topic))
+    assert caplog.text.count("Waiting for partitions") == 1

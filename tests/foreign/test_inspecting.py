@@ -6,6 +6,7 @@ from gapless import settings
 from gapless.declare import schema
 from gapless.errors import InvalidInput
 from gapless.events import StoredEvent
+from gapless.local import stack
 from gapless.projections import definitions
 from gapless.topic import wire
 
@@ -59,6 +60,17 @@ def test_saving_again_adds_new_columns_and_keeps_the_users_types(theirs):
     assert rig.cli("inspect", "pay", "--save")[0] == 0
     assert schema.load(rig.root, "pay") == {"amount": "double", "day": "date"}
     assert (rig.root / "gapless.toml").read_text() == before
+
+
+def test_saving_does_not_pin_the_address_of_the_projects_own_broker(theirs, monkeypatch):
+    rig = theirs()
+    rig.send(1)
+    (rig.root / "gapless.toml").write_text("")
+    monkeypatch.setattr(stack, "address", lambda _: rig.bootstrap)
+    rig.save("--bootstrap", rig.bootstrap)
+    saved = (rig.root / "gapless.toml").read_text()
+    assert "[topics.pay]" in saved
+    assert rig.bootstrap not in saved
 
 
 @pytest.mark.parametrize(
