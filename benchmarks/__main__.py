@@ -4,12 +4,13 @@ import argparse
 import json
 import shutil
 import sys
-from pathlib import Path
 
 from benchmarks import appends, latency, others, projections, relay
+from benchmarks.arguments import new_file, positive, thousands
 from benchmarks.stage import stage
 from benchmarks.targets import TARGETS
 
+_EVENTS = 1_000_000
 BENCHMARKS = {
     "append-8": appends.single,
     "append-bulk": appends.bulk,
@@ -26,11 +27,20 @@ BENCHMARKS = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS))
-    parser.add_argument("--events", type=int, default=1_000_000)
-    parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--out", type=Path, help="Write the ratios here, as JSON.")
+    parser.add_argument(
+        "--only", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS), help="By default, all."
+    )
+    parser.add_argument(
+        "--events",
+        type=thousands,
+        default=_EVENTS,
+        help="By default a million. append-bulk takes 1/4, append-8 1/40, latency always 15,000.",
+    )
+    parser.add_argument("--runs", type=positive, default=3, help="For each median; by default 3.")
+    parser.add_argument("--out", type=new_file, help="Write the ratios here, as JSON.")
     options = parser.parse_args()
+    if options.events != _EVENTS:
+        print(f"The targets are meant for {_EVENTS:,} events.", file=sys.stderr)
     ratios = {}
     with stage(options.events, options.runs) as servers:
         for name in (name for name in BENCHMARKS if name in options.only):

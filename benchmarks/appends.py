@@ -44,8 +44,8 @@ def _race(stage: Stage, writers: list[Calls]) -> Result:
     theirs = "SELECT originator_id, originator_version, state FROM stored_events"
     times = stage.race(
         gapless=partial(contest, _gapless, "SELECT stream, version, payload FROM _gapless_events"),
-        statements=partial(contest, partial(_eventsourcing, False), theirs),
-        functions=partial(contest, partial(_eventsourcing, True), theirs),
+        eventsourcing=partial(contest, partial(_eventsourcing, False), theirs),
+        eventsourcing_with_db_functions=partial(contest, partial(_eventsourcing, True), theirs),
     )
     count = sum(len(call) for calls in writers for call in calls)
     ours, best = times.pop("gapless"), min(times.values())

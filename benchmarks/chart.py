@@ -1,19 +1,29 @@
-"""Draws the ratios that `make bench OUT=FILE` wrote: python -m benchmarks.chart FILE SVG"""
+"""Draws the ratios that `make bench OUT=FILE` wrote."""
 
+import argparse
 import json
-import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 
+from benchmarks.arguments import new_file
 from benchmarks.targets import TARGETS
 
 
-def main(ratios_file: str, picture: str) -> None:
-    ratios = json.loads(Path(ratios_file).read_text())
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.chart", description=__doc__)
+    parser.add_argument("ratios", type=Path, help="The JSON file to read.")
+    parser.add_argument("picture", type=new_file, help="The SVG file to write.")
+    options = parser.parse_args()
+    try:
+        ratios = json.loads(options.ratios.read_text())
+    except (OSError, ValueError) as error:
+        parser.error(f"{error}. Give the file that `make bench OUT=FILE` wrote.")
+    shares = {name: ratios[name] / target for name, target in TARGETS.items() if name in ratios}
+    if not shares:
+        parser.error(f"{options.ratios} has no ratio with a target. Run more benchmarks.")
     plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "gapless", "font.size": 11}
     figure, axes = plt.subplots(figsize=(7.5, 3.8), layout="constrained")
-    shares = {name: ratios[name] / target for name, target in TARGETS.items()}
     colours = ["#2a7f62" if share >= 1 else "#c8702a" for share in shares.values()]
     bars = axes.barh(list(shares), list(shares.values()), color=colours, height=0.62)
     labels = [
@@ -25,8 +35,8 @@ def main(ratios_file: str, picture: str) -> None:
     axes.set(xlim=(0, max(shares.values()) * 1.4), xlabel="measured ratio / target")
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(picture, metadata={"Date": None, "Creator": None})
+    figure.savefig(options.picture, metadata={"Date": None, "Creator": None})
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -15,6 +15,7 @@ from uuid import uuid4
 
 import psutil
 
+from benchmarks.arguments import positive, thousands
 from benchmarks.stage import (
     COLUMNS,
     LOG,
@@ -43,8 +44,8 @@ _STEPS = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--events", type=int, default=1_000_000)
-    parser.add_argument("--times", type=int, default=10)
+    parser.add_argument("--events", type=thousands, default=1_000_000, help="In the smaller log.")
+    parser.add_argument("--times", type=positive, default=10, help="How much larger the other is.")
     options = parser.parse_args()
     small, large = options.events, options.events * options.times
     with stage(small, 3) as servers:

@@ -143,7 +143,7 @@ class Stage:
                 query(self.postgres.url(), "CHECKPOINT")
                 figure = contender()
                 figures[name] += [figure] * (turn >= 0)
-                print(f"  {name}: {figure:.3f}{' (warm-up)' * (turn < 0)}", file=sys.stderr)
+                print(f"  {name}: {figure:.3f} s{' (warm-up)' * (turn < 0)}", file=sys.stderr)
         return {name: statistics.median(each) for name, each in figures.items()}
 
 
