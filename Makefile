@@ -5,15 +5,23 @@ PYTHON ?= $(shell for name in python3 python3.13 python3.12 python3.11 python; d
 BIN := .venv/bin
 INSTALLED := .venv/installed
 EMULATOR := .venv/bigquery-emulator
+TESTS ?= tests
+PYTEST := $(BIN)/python -m pytest --dist loadgroup
 
-.PHONY: demo test lint soak bench
+.PHONY: demo quick test test-all lint soak bench
 
 demo: $(INSTALLED)
 	$(BIN)/gapless demo
 
+quick: $(INSTALLED)
+	$(PYTEST) -n 2 -m "not server and not extended" $(TESTS)
+
 # Three processes, since many tests mostly wait for Kafka's timers.
 test: lint $(EMULATOR)/installed
-	$(BIN)/python -m pytest -n 3 --dist loadgroup
+	$(PYTEST) -n 3 -m "not extended" $(TESTS)
+
+test-all: lint $(EMULATOR)/installed
+	$(PYTEST) -n 3 $(TESTS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -17,7 +17,7 @@ from tests.servers import Postgres, missing
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-pytest_plugins = ["tests.cassandra_server"]
+pytest_plugins = ["tests.cassandra_server", "tests.tiers"]
 
 settings.register_profile(
     "repeatable", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
