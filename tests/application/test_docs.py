@@ -65,6 +65,7 @@ def gapless_kafka(kafka):
 
 
 @pytest.mark.parametrize("name", re.findall(r"def (test_\w+)", EXAMPLE_TESTS.read_text()))
+@pytest.mark.server
 def test_the_examples_own_tests_pass_with_the_test_kit(name, request):
     code.enter(EXAMPLE)
     test = runpy.run_path(str(EXAMPLE_TESTS))[name]

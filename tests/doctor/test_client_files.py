@@ -203,6 +203,7 @@ def test_no_setting_of_the_real_librdkafka_is_taken_for_a_mistake():
 
 
 @pytest.mark.parametrize("group", ["spark", "broker"])
+@pytest.mark.server
 def test_the_defaults_are_those_of_the_real_java_clients(group, request):
     request.getfixturevalue("jvm")
     jar = jvm.pinned(group)

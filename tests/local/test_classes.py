@@ -1,7 +1,10 @@
+import pytest
+
 from gapless.local import jars
 from gapless.local.classes import ClassArchive
 
 
+@pytest.mark.server
 def test_a_start_removes_the_drafts_of_killed_processes_and_keeps_the_archive(
     tmp_path, monkeypatch
 ):

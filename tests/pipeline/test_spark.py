@@ -46,6 +46,7 @@ def test_a_spark_that_the_program_started_still_computes_in_utc_and_ansi_mode(mo
         ("1g", ["-XX:+UseG1GC", "-Xms64m"], 64, "G1"),
     ],
 )
+@pytest.mark.server
 def test_java_starts_with_half_the_heap_unless_the_user_sizes_it(memory, own, first, collector):
     settings = {"spark.driver.memory": memory, "spark.driver.extraJavaOptions": " ".join(own)}
     options = [f"-Xmx{memory}", *heap.options(settings), *own, "-XX:+PrintCommandLineFlags"]
