@@ -32,9 +32,9 @@ def new_tag():
     return uuid4().hex[:12]
 
 
-def environment(bootstrap, postgres, tag):
+def environment(bootstrap, postgres, tag, cassandra=""):
     """What the project's gapless.toml reads."""
-    values = {"KAFKA": bootstrap, "POSTGRES": postgres, "TAG": tag}
+    values = {"KAFKA": bootstrap, "POSTGRES": postgres, "TAG": tag, "CASSANDRA": cassandra}
     return {f"FIXTURE_{name}": value for name, value in values.items()}
 
 
@@ -68,10 +68,11 @@ def freeze(root, bootstrap, tag, fixture):
 
 
 def thaw(fixture, root, bootstrap, tag):
+    """Gives the function that reads a file of the fixture with its tags and ids exchanged."""
     admin = AdminClient({"bootstrap.servers": bootstrap})
     old = json.loads((fixture / "kafka.json").read_text())
     names = {name: name.replace(old["tag"], tag) for name in old["partitions"]}
-    _create(admin, {names[name]: count for name, count in old["partitions"].items()})
+    create(admin, {names[name]: count for name, count in old["partitions"].items()})
     ids = _ids(admin, names.values())
     exchanges = {old["tag"]: tag, old["tag"].encode().hex().upper(): tag.encode().hex()}
     exchanges |= {id: ids[names[name]] for name, id in old["ids"].items()}
@@ -94,6 +95,7 @@ def thaw(fixture, root, bootstrap, tag):
     for group, *place in json.loads(text(fixture / "kafka.json"))["commits"]:
         request = ConsumerGroupTopicPartitions(group, [TopicPartition(*place)])
         admin.alter_consumer_group_offsets([request])[group].result()
+    return text
 
 
 def read(bootstrap, topic, partition=0):
@@ -131,7 +133,7 @@ def _bytes(text):
     return None if text is None else text.encode("latin-1")
 
 
-def _create(admin, partitions):
+def create(admin, partitions):
     topics = [NewTopic(name, count, config=_ANY_TIME) for name, count in partitions.items()]
     topics += [NewTopic(name, 1, config={"cleanup.policy": "compact"}) for name in SHARED_TOPICS]
     for name, made in admin.create_topics(topics).items():

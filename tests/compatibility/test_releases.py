@@ -1,20 +1,18 @@
 """What a release has written, every later one must go on from. See write_fixture.py."""
 
 import json
-from contextlib import chdir
 from pathlib import Path
 
 import psycopg
 import pyarrow as pa
 import pytest
 from deltalake import DeltaTable
-from typer.testing import CliRunner
 
 import gapless
-from gapless.cli.main import application
 from gapless.declare import code
 from gapless.doctor.clients import record
 from tests.compatibility import frozen
+from tests.compatibility.user import command
 
 FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").glob("release-*"))
 
@@ -49,13 +47,6 @@ def project(release, kafka, postgres, spark, tag, tmp_path_factory):
             project.log("orders").append("order-1", placed, expected_version=2)
             command(project, "run", "--once")
             yield project
-
-
-def command(project, *arguments):
-    with chdir(project.root):
-        result = CliRunner().invoke(application(), arguments, catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result.stdout
 
 
 def rows(project, database, query):
