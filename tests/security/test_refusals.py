@@ -133,7 +133,8 @@ def test_one_bootstrap_server_that_refuses_shuts_nobody_out(broker):
     kafka = broker.user()
     kafka["bootstrap.servers"] += "," + broker.at("SSL")["bootstrap.servers"]
     for _ in range(5):  # librdkafka picks one at random
-        assert access.admin(kafka, 60).list_topics(timeout=60).brokers
+        with access.admin(kafka, 60) as admin:
+            assert admin.list_topics(timeout=60).brokers
 
 
 def test_a_broker_that_is_down_is_no_refusal(broker):

@@ -32,7 +32,8 @@ class Archive:
         self._saved: dict[bytes, Place] = {}
 
     def close(self) -> None:
-        self._producer.flush(10)
+        with self._producer:
+            self._producer.flush(10)
 
     def save(self, lanes: Sequence[Lane]) -> None:
         """For one thread. It does not wait."""

@@ -28,6 +28,9 @@ class Group:
         self.name, self._kafka = name, kafka
         self._admin: Any = properties.make(AdminClient, properties.common(kafka))
 
+    def close(self) -> None:
+        self._admin.close()
+
     def all_names(self) -> list[str]:
         """Of the cluster's groups."""
         with self._translating():

@@ -12,7 +12,7 @@ from gapless.clients import letters
 from gapless.clients.letters import Failure, Letter
 from gapless.clients.topics import AnyTopic
 from gapless.errors import InvalidInput, Unavailable
-from gapless.topic import properties
+from gapless.topic import delivery, properties
 from gapless.topic.failures import missing_acl
 from gapless.topic.topic import TopicMissing
 
@@ -39,6 +39,11 @@ class Mailroom:
             f"{check_group(group)}.{kind}" for kind in ("retry", "dead", "redrive")
         )
         self._producer: Any = None
+
+    def close(self) -> None:
+        if self._producer:
+            self._producer.close()
+        self._producer = None
 
     def prepare(self, largest_record: int, *, retries: bool) -> None:
         retention = {self.dead: -1, self.redrive: -1} | (
@@ -69,13 +74,12 @@ class Mailroom:
                 headers=letters.headers(original, failure),
                 on_delivery=lambda *report: reports.append(report),
             )
-            while not reports:
-                self._producer.poll(0.2)
+            delivery.flush(self._producer, [])
             [(error, stored)] = reports
             if error:
                 raise KafkaException(error)
         except KafkaException as refusal:
-            self._producer = None
+            self.close()
             denied = missing_acl(refusal.args[0], self._kafka, topic=topic, acl="Write")
             raise denied or Unavailable(
                 f"Topic {topic} did not take a failed record: {refusal.args[0].str()}. Check the "

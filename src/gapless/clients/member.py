@@ -6,6 +6,7 @@ caller at a time, and the polling thread would starve the rest.
 """
 
 import logging
+import re
 import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,7 +24,7 @@ from gapless.topic import properties
 from gapless.topic.failures import missing_acl
 
 _log = logging.getLogger(__name__)
-_COMMIT_SECONDS, _ARCHIVE_SECONDS = 1.0, 10.0
+_COMMIT_SECONDS, _ARCHIVE_SECONDS, _LEAVE_SECONDS = 1.0, 10.0, 30.0
 _OURS = {
     "enable.auto.commit": "false",
     "enable.auto.offset.store": "false",
@@ -66,19 +67,22 @@ class Member:
         self._client: Any = properties.make(
             Consumer, defaults | properties.common(kafka) | _OURS | own
         )
-        self._client.subscribe(
-            list(topics), on_assign=self._assigned, on_revoke=self._revoked, on_lost=self._lost
-        )
+        self._topics = list(topics)
         self._thread = threading.Thread(target=self._run, name="gapless-member", daemon=True)
         self._thread.start()
 
     def close(self) -> None:
-        """Commit and leave."""
+        """Commit and leave. librdkafka gives a commit no deadline that its caller can set."""
         self._leaving.set()
-        self._thread.join()
+        self._thread.join(_LEAVE_SECONDS)
+        if self._thread.is_alive():
+            _log.warning("Kafka has not answered the last commit, so records may be handled again.")
 
     def _run(self) -> None:
         try:
+            self._client.subscribe(
+                self._topics, on_assign=self._assigned, on_revoke=self._revoked, on_lost=self._lost
+            )
             commit_at = archive_at = 0.0
             while not self._leaving.is_set():
                 self._poll()
@@ -92,11 +96,11 @@ class Member:
         except Exception as error:
             self.failure = error
         finally:
-            with suppress(KafkaException):
+            with self._client, suppress(KafkaException, RuntimeError):  # the archive may be closed
                 self._release(list(self.lanes.values()), commit=True)
-                self._client.close()
 
     def _poll(self) -> None:
+        message = None
         try:
             message = self._client.poll(0.2)
             if self._unpaused:
@@ -106,7 +110,10 @@ class Member:
                 raise KafkaException(message.error())
         except KafkaException as raised:
             error = raised.args[0]
-            if denied := missing_acl(error, self._kafka, acl="Read", group=self._group):
+            topic = self._refused_topic(error, message)
+            if denied := missing_acl(
+                error, self._kafka, topic=topic, acl="Read", group=self._group
+            ):
                 raise denied from None
             if error.fatal() or error.code() in (error._FATAL, error.INCONSISTENT_GROUP_PROTOCOL):
                 raise GaplessError(
@@ -114,6 +121,13 @@ class Member:
                     "on their group properties."
                 ) from None
             _log.debug("Kafka: %s", _text(raised))
+
+    def _refused_topic(self, error: Any, message: Any) -> str:
+        """The error of a fetch has its topic. That of the group names it in its text, or not."""
+        if message is not None and message.topic():
+            return str(message.topic())
+        words = {word.rstrip(".") for word in re.findall(r"[\w.-]+", error.str())}
+        return " and ".join([name for name in self._topics if name in words] or self._topics)
 
     def _assigned(self, _: object, partitions: list[Any]) -> None:
         self.lanes = self.lanes | {

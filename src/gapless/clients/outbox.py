@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Producer
@@ -12,7 +11,7 @@ from gapless.clients import metrics
 from gapless.clients.spool import Outgoing, check_types
 from gapless.clients.statistics import Statistics
 from gapless.errors import InvalidInput
-from gapless.topic import access, properties
+from gapless.topic import access, ownership, properties
 from gapless.topic.failures import missing_acl
 
 _DEFAULTS = {
@@ -61,18 +60,22 @@ class Outbox:
 
     def _renew(self) -> None:
         self._client: Any = properties.make(Producer, self._settings)
+        self._produce, self._unanswered = self._client.produce, self._client.__len__
         self._put = self._answered = 0
         self._counted = 0
         """Of the answered records, those that have failed or are in the metrics."""
         self._progress_at = time.monotonic()
         self.is_broken = False
 
+    def close(self) -> None:
+        self._client.close()
+
     def put(self, turn: int, record: Outgoing) -> None:
         """Raises BufferError if there is no room."""
         topic, value, key, headers = record
         report = _Report(self, turn, topic, value, key, headers)
         try:
-            self._client.produce(topic, value, key, -1, report, headers=headers)
+            self._produce(topic, value, key, -1, report, headers=headers)
             self._put += 1
         except KafkaException as error:
             self._fail(turn, record, error.args[0])
@@ -89,8 +92,8 @@ class Outbox:
                 self._client.poll(0)  # a flush would also send batches before they are full
         except KafkaException:
             self.is_broken = True
-            return max(1, len(self._client))
-        unanswered = len(self._client)
+            return max(1, self._unanswered())
+        unanswered: int = self._unanswered()
         if not unanswered or self._put - unanswered > self._answered:
             self._answered, self._progress_at = self._put - unanswered, time.monotonic()
         if self._answered > self._counted:
@@ -115,11 +118,9 @@ class Outbox:
 
     def take_back(self) -> list[Outgoing]:
         """Every unanswered record, in order. Those that were in flight may be in Kafka too."""
-        if len(self._client) or self.is_broken:
-            self._client.purge()
-            while len(self._client):
-                with suppress(KafkaException):
-                    self._client.poll(0.01)
+        if self._unanswered() or self.is_broken:
+            ownership.purge(self._client)
+            self._client.close()
             self._renew()
         taken = {turn: record for turn, record, e in self._failed if e.code() in _TAKEN_BACK}
         self._failed = [each for each in self._failed if each[0] not in taken]

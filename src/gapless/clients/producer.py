@@ -39,7 +39,11 @@ class Producer:
         timeout: float = 15.0,
     ) -> None:
         self._outbox = Outbox(properties_of(kafka))
-        self._spool = None if spool is None else Spool(Path(spool).absolute(), max_spool_bytes)
+        try:
+            self._spool = None if spool is None else Spool(Path(spool).absolute(), max_spool_bytes)
+        except BaseException:
+            self._outbox.close()
+            raise
         self._drain = self._spool and Drain(self._spool, self._outbox, self._call_attention)
         self._timeout = timeout
         self._lock = threading.Lock()
@@ -116,7 +120,7 @@ class Producer:
             self._probe.close()
             self._thread.join()
             self._needs_attention = True
-            self._outbox.take_back()
+            self._outbox.close()
             if self._spool:
                 self._spool.close()
 

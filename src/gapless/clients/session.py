@@ -52,7 +52,7 @@ class Session:
         if project and project.has_store:
             for reader in readers.values():
                 reader.warn_if_not_relayed(project)
-        mailroom = Mailroom(kafka, options.group)
+        mailroom = resources.enter_context(closing(Mailroom(kafka, options.group)))
         topics = {
             name: resources.enter_context(closing(AnyTopic(kafka, name))) for name in self._names
         }

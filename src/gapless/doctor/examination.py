@@ -1,6 +1,7 @@
 """One run of the doctor: gathers the facts about what it is given, then has them judged."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -86,10 +87,11 @@ class Examination:
         for name in sorted(own.topics.difference(existing)):
             reason = "Kafka has no such topic yet, or hides it from this client."
             self._unchecked.append(Unchecked(f"topic {name}", reason))
-        cluster = survey.cluster(
-            _chosen(existing, asked, [*anyway, *own.topics]),
-            reads=lambda group, topic: not own.is_mirror(group, topic),
-        )
+        with closing(survey):
+            cluster = survey.cluster(
+                _chosen(existing, asked, [*anyway, *own.topics]),
+                reads=lambda group, topic: not own.is_mirror(group, topic),
+            )
         topics = [
             replace(t, log=own.logs.get(t.name), readers=(*t.readers, *own.readers.get(t.name, ())))
             for t in cluster.topics

@@ -17,6 +17,7 @@ from gapless.drills.kit.record import Event, Record
 from gapless.drills.kit.report import Fact, Report, Side
 from gapless.drills.kit.stage import PATIENCE_SECONDS, Stage
 from gapless.local import jars, java
+from gapless.topic.properties import make
 
 _log = logging.getLogger(__name__)
 _PARTITIONS = 6
@@ -32,12 +33,14 @@ def run(stage: Stage) -> Report:
 
     _log.info("Writing each key from Kafka's Java producer, then from Python.")
     _send_from_java(broker, from_java)
-    plain = confluent_kafka.Producer(topics.client(broker))
-    with Producer({"bootstrap.servers": broker}) as safe:
+    with (
+        make(confluent_kafka.Producer, topics.client(broker)) as plain,
+        Producer({"bootstrap.servers": broker}) as safe,
+    ):
         for event in from_python:
             plain.produce(_TOPICS["hand-made"], msgspec.json.encode(event), event.stream)
             safe.send(_TOPICS["Gapless"], msgspec.json.encode(event), event.stream)
-    plain.flush(PATIENCE_SECONDS)
+        plain.flush(PATIENCE_SECONDS)
     record.acknowledged.update(from_java, from_python)
 
     found = {

@@ -16,6 +16,7 @@ from gapless.drills.kit import topics
 from gapless.drills.kit.record import Event, Record
 from gapless.drills.kit.report import Fact, Report, Side
 from gapless.drills.kit.stage import PATIENCE_SECONDS, Stage, wait_for
+from gapless.topic.properties import make
 
 _log = logging.getLogger(__name__)
 _TOPIC, _PARTITIONS = "pause_rebalance", 4
@@ -33,7 +34,9 @@ class _Plain:
     """The usual way: pause what is assigned, and keep polling."""
 
     def __init__(self, kafka: dict[str, Any], group: str, handle: Callable[[Any], None]) -> None:
-        self._client: Any = Consumer(kafka | {"group.id": group, "auto.offset.reset": "earliest"})
+        self._client: Any = make(
+            Consumer, kafka | {"group.id": group, "auto.offset.reset": "earliest"}
+        )
         self._client.subscribe([_TOPIC])
         self._handle, self._stopping, self._partitions = handle, False, 0
         self._requests: queue.Queue[Callable[[Any], None]] = queue.Queue()
@@ -149,7 +152,7 @@ def run(stage: Stage) -> Report:
 
 
 def _send(broker: str, events: list[Event]) -> None:
-    producer = Producer(topics.client(broker) | {"enable.idempotence": True})
-    for event in events:
-        producer.produce(_TOPIC, msgspec.json.encode(event), event.stream)
-    producer.flush(PATIENCE_SECONDS)
+    with make(Producer, topics.client(broker) | {"enable.idempotence": True}) as producer:
+        for event in events:
+            producer.produce(_TOPIC, msgspec.json.encode(event), event.stream)
+        producer.flush(PATIENCE_SECONDS)

@@ -5,20 +5,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from confluent_kafka import (
-    Consumer,
-    IsolationLevel,
-    KafkaError,
-    KafkaException,
-    TopicCollection,
-    TopicPartition,
-)
-from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka import Consumer, IsolationLevel
+from confluent_kafka.admin import ConfigResource  # type: ignore[attr-defined]
 from xxhash import xxh64_intdigest
 
 from gapless.errors import GaplessError
 from gapless.foreign.place import Layout
-from gapless.topic import access
+from gapless.topic import admin
 from gapless.topic.topic import Topic, TopicMissing
 
 _CONFIG_SECONDS = 30.0
@@ -33,29 +26,24 @@ class ForeignTopic(Topic):
         self._shape: tuple[str, int] | None = None
 
     def layout(self) -> Layout:
-        found = self.describe()
-        # librdkafka would go on using what it had learnt of the topic before.
-        if self._shape not in (None, shape := (str(found.topic_id), len(found.partitions))):
-            self.close()
-            self._config_until = 0.0
-        self._shape = shape
-        places = [TopicPartition(self.name, partition.id) for partition in found.partitions]
-        starts = self._offsets(places, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
-        ends = self._offsets(places, OffsetSpec.latest())  # type: ignore[no-untyped-call]
+        with self._asking():
+            found = self._describe()
+            committed = IsolationLevel.READ_COMMITTED
+            ends = admin.offsets(self._admin, found, self._timeout, isolation_level=committed)
+        if self._shape != (shape := (str(found.topic_id), len(found.partitions))):
+            self._shape, self._config_until = shape, 0.0
         config = self.config()
         return Layout(
             self.name,
             shape[0],
-            {p: range(starts[p], max(starts[p], ends[p])) for p in sorted(starts)},
+            {p: range(start, max(start, end)) for p, (start, end) in sorted(ends.items())},
             is_compacted="compact" in config["cleanup.policy"],
             tombstone_seconds=int(config.get("delete.retention.ms", 86_400_000)) / 1000,
         )
 
     def describe(self) -> Any:
         with self._asking():
-            names = TopicCollection([self.name])
-            futures = self._admin.describe_topics(names, request_timeout=self._timeout)
-            return futures[self.name].result()
+            return self._describe()
 
     def config(self) -> dict[str, str]:
         if time.monotonic() > self._config_until:
@@ -69,24 +57,6 @@ class ForeignTopic(Topic):
     def stamps(self, offsets: Mapping[int, int]) -> dict[int, int]:
         spans = {partition: range(offset, offset + 1) for partition, offset in offsets.items()}
         return dict.fromkeys(offsets, 0) | {r.partition(): stamp(r) for r in self.read(spans)}
-
-    def _offsets(self, places: list[TopicPartition], which: Any) -> dict[int, int]:
-        with self._asking():
-            futures = self._admin.list_offsets(
-                dict.fromkeys(places, which),
-                isolation_level=IsolationLevel.READ_COMMITTED,
-                request_timeout=self._timeout,
-            )
-            offsets = {place.partition: futures[place].result().offset for place in places}
-            if min(offsets.values()) < 0:  # librdkafka's word for a leader that it cannot reach
-                raise KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
-            return offsets
-
-    @property
-    def _admin(self) -> Any:
-        if AdminClient not in self._clients:
-            self._clients[AdminClient] = access.admin(self.kafka, self._timeout)
-        return self._clients[AdminClient]
 
     def _client(self, kind: type, settings: dict[str, Any]) -> Any:
         committed = {"isolation.level": "read_committed"} if kind is Consumer else {}

@@ -67,7 +67,8 @@ class Mirroring(Worker):
                 self._copy()
         except GaplessError as error:
             _log.warning("%s: %s", self.name, error)
-        self._admin = None
+        finally:
+            self._disconnect()
 
     def finish(self) -> None:
         """Leave the cursors as the run has left them, unless Kafka is away."""
@@ -87,8 +88,10 @@ class Mirroring(Worker):
                     self._copied[name] = found
                 except KafkaException as error:
                     failure = failure or _explained(group, error.args[0])
+                    if error.args[0].code() == KafkaError._TIMED_OUT:
+                        break
         if failure:
-            self._admin = None  # nothing polls it, so its errors would pile up
+            self._disconnect()  # nothing polls it, so its errors would pile up
             raise failure
 
     def _connect(self) -> bool:
@@ -98,6 +101,11 @@ class Mirroring(Worker):
                 return False
             self._admin = properties.make(AdminClient, properties.common(kafka))
         return True
+
+    def _disconnect(self) -> None:
+        if self._admin:
+            self._admin.close()
+        self._admin = None
 
     def _commit(self, group: str, found: Offsets) -> None:
         places = [TopicPartition(*place, offset) for place, offset in found.items()]

@@ -7,11 +7,12 @@ from confluent_kafka import KafkaError, KafkaException, Producer
 from xxhash import xxh3_64_hexdigest
 
 from gapless.declare.types import Columns
+from gapless.errors import InvalidInput
 from gapless.events import JSON, from_micros
 from gapless.settings import LogSettings
 from gapless.sources.destination import Destination
 from gapless.sources.rows import Row
-from gapless.topic import properties
+from gapless.topic import delivery, properties
 from gapless.topic.failures import TopicMissing, translate
 from gapless.topic.topic import Topic
 
@@ -41,9 +42,8 @@ class ToTopic(Destination):
         failures: list[KafkaError] = []
         try:
             for row in rows:
-                self._send(row, lambda error, _: failures.append(error))
-            while self._producer.flush(0.2) and not failures:
-                pass
+                self._send(row, failures)
+            delivery.flush(self._producer, failures)
         except KafkaException as error:
             failures.append(error.args[0])
         if failures:
@@ -51,9 +51,9 @@ class ToTopic(Destination):
         return len(rows)
 
     def close(self) -> None:
-        self._producer.purge(blocking=False)
+        self._producer.close()
 
-    def _send(self, row: Row, on_failure: Callable[..., None]) -> None:
+    def _send(self, row: Row, failures: list[KafkaError]) -> None:
         headers: dict[str, str | bytes | None] = {
             "ce_id": f"{self._source}:{row.key}:{xxh3_64_hexdigest(row.payload)}",
             "ce_type": row.type or "row",
@@ -63,10 +63,20 @@ class ToTopic(Destination):
         }
         if row.time is not None:
             headers["ce_time"] = from_micros(row.time).isoformat()
-        while True:
+        for has_flushed in (False, True):
             try:
-                return self._producer.produce(
-                    self._topic, row.payload, row.stream, headers=headers, on_delivery=on_failure
+                self._producer.produce(
+                    self._topic,
+                    row.payload,
+                    row.stream,
+                    headers=headers,
+                    on_delivery=lambda error, _: failures.append(error),
                 )
+                return
             except BufferError:
-                self._producer.poll(0.1)
+                if has_flushed:
+                    raise InvalidInput(
+                        "A row does not fit the producer's buffer. Raise [kafka] "
+                        "queue.buffering.max.kbytes."
+                    ) from None
+                delivery.flush(self._producer, failures)

@@ -10,18 +10,19 @@ import re
 import threading
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import wait
 from typing import Any
 
-from confluent_kafka import KafkaError
+from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
 
 from gapless.errors import Denied
 from gapless.topic import listener, properties
+from gapless.topic.ownership import Client
 
 _log = logging.getLogger(__name__)
 # librdkafka tells of failures, again and again, and never of a success. So what it told expires.
 _DOWN_SECONDS, _ASK_AGAIN_SECONDS, _REFUSAL_SECONDS = 2.0, 10.0, 15.0
+_POLL_SECONDS = 0.05
 _BROKER = re.compile(r"(?:GroupCoordinator: )?(?:\w+://)?([^\s/]+:\d+)(?:/\w+)?: ")
 _REFUSALS = {
     r"Unsupported SASL mechanism.*mechanisms: (?P<offered>[\w,-]*)": (
@@ -106,17 +107,29 @@ def _other_protocol(broker: str, spoken: str, configured: str) -> str:
     )
 
 
-def admin(kafka: Mapping[str, str], timeout: float) -> Any:
+def admin(kafka: Mapping[str, str], timeout: float) -> Client:
     """A client that a broker has let in. Raises Denied, or KafkaException if none answers."""
-    watch = Watch(kafka)
-    client: Any = properties.make(AdminClient, properties.common(kafka) | {"error_cb": watch})
-    answer = client.describe_cluster(request_timeout=timeout)  # which needs no ACL
-    refusal = None
-    while not refusal and not wait([answer], 0.05).done:
-        client.poll(0)
-        refusal = watch.refusal if watch.is_shut_out else None
-    if refusal := refusal or (answer.exception() and watch.refusal):
-        del client  # or the traceback would keep it, and it would go on trying the password
-        raise Denied(refusal)
-    answer.result()
+    watch, deadline = Watch(kafka), time.monotonic() + timeout
+    client = properties.make(AdminClient, properties.common(kafka) | {"error_cb": watch})
+    try:
+        while not _has_metadata(client):
+            client.poll(0)
+            is_late = time.monotonic() > deadline
+            if (watch.is_shut_out or is_late) and (refusal := watch.refusal):
+                raise Denied(refusal)
+            if is_late:
+                raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+    except BaseException:
+        client.close()
+        raise
     return client
+
+
+def _has_metadata(client: Client) -> bool:
+    """A new client asks by itself, and needs no ACL for that."""
+    began = time.monotonic()
+    try:
+        client.cluster_id(timeout=_POLL_SECONDS)
+    except KafkaException:  # at once if the metadata has come, and the cluster has no id
+        return time.monotonic() - began < _POLL_SECONDS / 2
+    return True

@@ -4,14 +4,15 @@ import logging
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from confluent_kafka import KafkaException, Producer
+from confluent_kafka.admin import AdminClient
 
 from gapless.errors import InvalidInput
 from gapless.topic import java
-
-T = TypeVar("T")
+from gapless.topic.admin import Admin
+from gapless.topic.ownership import Client
 
 _SILENT = logging.Logger("librdkafka", logging.CRITICAL + 1)
 
@@ -65,10 +66,11 @@ def producer(user: Mapping[str, str]) -> dict[str, Any]:
 
 def check(user: Mapping[str, str]) -> None:
     """Refuse what is unsafe, and what librdkafka does not know. No broker is contacted."""
-    make(Producer, producer(user) | {"bootstrap.servers": "", "metadata.broker.list": ""})
+    make(Producer, producer(user) | {"bootstrap.servers": "", "metadata.broker.list": ""}).close()
 
 
-def make(client: Callable[[dict[str, Any]], T], properties: dict[str, Any]) -> T:
+def make(kind: Callable[[dict[str, Any]], Any], properties: dict[str, Any]) -> Client:
+    """The one way to a Producer, Consumer or AdminClient. The caller closes it."""
     for key, value in properties.items():
         if key.endswith(".location") and "-----BEGIN" in str(value):  # librdkafka would quote it
             raise InvalidInput(f"[kafka] {key} takes a path. PEM text goes in a .pem setting.")
@@ -76,7 +78,7 @@ def make(client: Callable[[dict[str, Any]], T], properties: dict[str, Any]) -> T
         if is_path and key != "ssl.engine.location" and not Path(value).exists():
             raise InvalidInput(f"[kafka] {key} names {value}, which does not exist. Correct it.")
     try:
-        return client(properties)
+        return (Admin if kind is AdminClient else Client)(kind, properties)
     except KafkaException as error:
         raise InvalidInput(f"[kafka] in gapless.toml: {error.args[0].str()}.") from None
 

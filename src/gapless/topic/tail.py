@@ -1,10 +1,13 @@
 """Stays at a topic's end, so that a new record is at hand the moment that it is asked for."""
 
 from collections.abc import Mapping
+from threading import Lock
 from typing import Any
+from weakref import WeakSet
 
 from confluent_kafka import Consumer, TopicPartition
 
+from gapless.forks import PerProcess
 from gapless.topic import properties
 from gapless.topic.topic import READER
 
@@ -13,6 +16,9 @@ _WAITING = {
     "fetch.wait.max.ms": "200",
     "queued.max.messages.kbytes": "4096",
 }
+MOST = 16
+"""Of a process's tails, so many have a consumer. The others bring nothing."""
+_following: PerProcess[tuple[Lock, WeakSet["Tail"]]] = PerProcess(lambda: (Lock(), WeakSet()))
 
 
 class Tail:
@@ -28,10 +34,18 @@ class Tail:
         if self._consumer is not None:
             self._consumer.close()
         self._consumer, self._next = None, {}
+        lock, tails = _following.get()
+        with lock:
+            tails.discard(self)
 
     def take(self, offsets: Mapping[int, int], seconds: float, most: int) -> list[Any]:
         """The records from these offsets on that have come, waiting so long for the first."""
         if self._consumer is None:
+            lock, tails = _following.get()
+            with lock:
+                if len(tails) >= MOST and self not in tails:
+                    return []
+                tails.add(self)
             settings = properties.common(self._kafka) | READER | _WAITING
             self._consumer = properties.make(Consumer, settings)
         self._failed &= offsets.items()

@@ -2,8 +2,9 @@
 
 import logging
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from confluent_kafka import (
@@ -15,14 +16,17 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[attr-defined]
 
 from gapless.errors import InvalidInput, Unavailable
 from gapless.events import StoredEvent
-from gapless.topic import access, properties, wire
+from gapless.forks import PerProcess
+from gapless.topic import access, admin, pool, properties, wire
+from gapless.topic.delivery import flush as _flush
 from gapless.topic.failures import TopicMissing as TopicMissing
 from gapless.topic.failures import translate
 from gapless.topic.making import make_topic
+from gapless.topic.ownership import Client
 from gapless.topic.trail import Extent
 
 _log = logging.getLogger(__name__)
@@ -43,21 +47,27 @@ READER = {
 
 
 class Topic:
-    """For one thread. After any failure it makes new clients, which hold no stale state."""
+    """For one thread. After any failure it makes new clients, which hold no stale state.
+
+    It owns its producer, and borrows the other clients for the time of a `_translating` block.
+    """
+
+    _timeout = _TIMEOUT
 
     def __init__(self, kafka: Mapping[str, str], name: str) -> None:
         self.name, self.kafka = name, kafka
-        self._clients: dict[type, Any] = {}
+        self._pool = PerProcess(partial(pool.shared, kafka, name))
+        self._leases: dict[Hashable, pool.Lease] = {}
+        self._depth = 0
+        self._producer: Client | None = None
         self._id = ""
         self._failures: list[KafkaError] = []
 
     def close(self) -> None:
-        if Consumer in self._clients:
-            self._clients[Consumer].close()
-        if Producer in self._clients:
-            self._clients[Producer].purge(blocking=False)
-        self._clients.clear()
-        self._failures = []
+        if shared := self._pool.peek():
+            shared.clear()
+        self._give_back()
+        self._close_producer()
 
     def create(self, partitions: int, max_event_bytes: int) -> None:
         """Make the topic if it is missing, and refuse one that cannot carry the log."""
@@ -81,25 +91,11 @@ class Topic:
 
     def extent(self) -> Extent:
         with self._translating():
-            found = self._admin.describe_topics(
-                TopicCollection([self.name]), request_timeout=_TIMEOUT
-            )[self.name].result()
-            if self._id not in ("", str(found.topic_id)):
-                self.close()
-            self._id, admin = str(found.topic_id), self._admin
-            places = [TopicPartition(self.name, partition.id) for partition in found.partitions]
-            starts, ends = (
-                admin.list_offsets(dict.fromkeys(places, spec), request_timeout=_TIMEOUT)
-                for spec in (OffsetSpec.earliest(), OffsetSpec.latest())  # type: ignore[no-untyped-call]
-            )
-            offsets = {
-                place.partition: range(starts[place].result().offset, ends[place].result().offset)
-                for place in places
-            }
-            # librdkafka gives a negative offset, and no error, for a leader that it cannot reach.
-            if not all(0 <= span.start <= span.stop for span in offsets.values()):
+            found = self._describe()
+            ends = admin.offsets(self._admin, found, self._timeout)
+            if any(start > end for start, end in ends.values()):
                 raise KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
-            return Extent(self._id, offsets)
+            return Extent(self._id, {partition: range(*each) for partition, each in ends.items()})
 
     def stamps(self, offsets: Mapping[int, int]) -> dict[int, int]:
         stamps = dict.fromkeys(offsets, 0)
@@ -210,20 +206,48 @@ class Topic:
                 "topic under the log's section in gapless.toml."
             )
 
+    def _describe(self) -> Any:
+        """librdkafka would go on using what it had learnt of a topic that has since changed."""
+        while True:
+            names = TopicCollection([self.name])
+            asked = self._admin.describe_topics(names, request_timeout=self._timeout)
+            found = asked[self.name].result()
+            if self._id not in ("", str(found.topic_id)):
+                self._close_producer()
+            self._id = str(found.topic_id)
+            if not self._pool.get().has_changed((self._id, len(found.partitions))):
+                return found
+            self.close()
+
     @property
     def _admin(self) -> Any:
-        if AdminClient not in self._clients:
-            self._clients[AdminClient] = access.admin(self.kafka, _TIMEOUT)
-        return self._clients[AdminClient]
+        return self._borrow(AdminClient, partial(access.admin, self.kafka, self._timeout))
 
     def _client(self, kind: type, settings: dict[str, Any]) -> Any:
-        if kind not in self._clients:
-            self._clients[kind] = properties.make(kind, settings)
-        return self._clients[kind]
+        make = partial(properties.make, kind, settings)
+        if kind is not Producer:
+            return self._borrow((kind, settings["isolation.level"]), make)
+        self._producer = self._producer or make()
+        return self._producer
+
+    def _borrow(self, kind: Hashable, make: Callable[[], Client]) -> Any:
+        if kind not in self._leases:
+            self._leases[kind] = self._pool.get().borrow(kind, make, self._timeout)
+        return self._leases[kind].client
+
+    def _give_back(self) -> None:
+        while self._leases:
+            self._pool.get().give_back(self._leases.popitem()[1])
+
+    def _close_producer(self) -> None:
+        if self._producer:
+            self._producer.close()
+            self._producer, self._failures = None, []
 
     @contextmanager
     def _translating(self, acl: str = "Describe") -> Iterator[None]:
         """`acl` is what the block needs on the topic."""
+        self._depth += 1
         try:
             yield
         except BaseException as raised:
@@ -231,14 +255,11 @@ class Topic:
             if not isinstance(raised, KafkaException):
                 raise
             raise translate(raised.args[0], self.kafka, self.name, acl) from None
+        finally:
+            self._depth -= 1
+            if not self._depth:
+                self._give_back()
 
 
 def _have_one_leader(first: Any, last: Any) -> bool:
     return first.leader_epoch() is not None and first.leader_epoch() == last.leader_epoch()
-
-
-def _flush(producer: Any, failures: list[KafkaError]) -> None:
-    while producer.flush(0.2) and not failures:  # short waits, to hear of a failure at once
-        pass
-    if failures:
-        raise KafkaException(failures[0])

@@ -48,11 +48,13 @@ def kafka(project: Project) -> Answer:
         return "idle", "local, stopped"
     servers = properties["bootstrap.servers"]
     try:
-        admin = access.admin(properties, KAFKA_SECONDS)
-        cluster = admin.describe_cluster(request_timeout=KAFKA_SECONDS).result()
+        with access.admin(properties, KAFKA_SECONDS) as admin:
+            brokers = admin.list_topics(timeout=KAFKA_SECONDS).brokers
     except KafkaException:
-        raise Unavailable(f"No broker answers at {servers}. Check that they are running.") from None
-    return "good", counted(len(cluster.nodes), "broker")
+        brokers = {}
+    if not brokers:
+        raise Unavailable(f"No broker answers at {servers}. Check that they are running.")
+    return "good", counted(len(brokers), "broker")
 
 
 PROBES: dict[str, Callable[[Project], Answer]] = {"Store": store, "Kafka": kafka, "Models": models}

@@ -4,6 +4,7 @@ import json
 import time
 from base64 import b64encode
 from collections.abc import Iterator
+from contextlib import closing
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
@@ -64,8 +65,8 @@ def redrive(
     """Hand dead letters to their group's handler again. No other group sees them."""
     from gapless.clients.mailroom import Mailroom
 
-    with open_project() as project:
-        mailroom, count = Mailroom(project.kafka, group), 0
+    with open_project() as project, closing(Mailroom(project.kafka, group)) as mailroom:
+        count = 0
         for letter in _choose(mailroom, id, topic, key, error, since):
             if not dry_run:
                 mailroom.send_back(letter)

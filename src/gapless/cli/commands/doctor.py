@@ -95,7 +95,7 @@ def client_properties(bootstrap: str, file: ClientFile | None) -> dict[str, str]
         raise InvalidInput("--bootstrap takes HOST:PORT, or several of those with commas.")
     login = connecting(file) if file else {}
     try:
-        properties.make(Producer, properties.common(login))
+        properties.make(Producer, properties.common(login)).close()
     except InvalidInput as error:
         name = file.name if file else "librdkafka"
         raise InvalidInput(str(error).replace("[kafka] in gapless.toml", name)) from None

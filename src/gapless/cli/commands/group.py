@@ -83,8 +83,12 @@ def _opened(name: str) -> Iterator[tuple["Project", "Group", "Switch"]]:
     from gapless.clients.group import Group
     from gapless.clients.switch import Switch
 
-    with open_project() as project, closing(Switch(project.kafka, name)) as switch:
-        yield project, Group(project.kafka, name), switch
+    with (
+        open_project() as project,
+        closing(Switch(project.kafka, name)) as switch,
+        closing(Group(project.kafka, name)) as members,
+    ):
+        yield project, members, switch
 
 
 def _require_known(

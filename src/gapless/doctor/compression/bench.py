@@ -4,7 +4,7 @@ import json
 import logging
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 from uuid import uuid4
 
@@ -14,7 +14,7 @@ from confluent_kafka.admin import NewTopic  # type: ignore[attr-defined]
 from gapless.doctor.compression.advice import Setting, Trial
 from gapless.doctor.compression.samples import Message
 from gapless.errors import GaplessError, Unavailable
-from gapless.topic import access, failures, properties
+from gapless.topic import access, delivery, failures, properties
 from gapless.topic.topic import Topic
 
 PREFIX = "gapless.compression."
@@ -46,16 +46,22 @@ class Bench:
         self._kafka, self._topic = kafka, topic
 
     def in_full_batches(self, sample: Sequence[Message], setting: Setting) -> Trial:
-        sender = _Sender(self._kafka, self._topic, setting)
-        for message in sample:
-            sender.send(message)
-        return sender.finish(sample)
+        with closing(_Sender(self._kafka, self._topic, setting)) as sender:
+            for message in sample:
+                sender.send(message)
+            return sender.finish(sample)
 
     def at_rate(
         self, sample: Sequence[Message], settings: Sequence[Setting], rate: float
     ) -> list[Trial]:
         """Each record goes to all the producers at once, so all see the same pace."""
-        senders = [_Sender(self._kafka, self._topic, setting) for setting in settings]
+        with ExitStack() as opened:
+            made = (_Sender(self._kafka, self._topic, setting) for setting in settings)
+            return self._pace(sample, [opened.enter_context(closing(each)) for each in made], rate)
+
+    def _pace(
+        self, sample: Sequence[Message], senders: list["_Sender"], rate: float
+    ) -> list[Trial]:
         start = time.monotonic()
         for number, message in enumerate(sample):
             if (early := start + number / rate - time.monotonic()) > 0:
@@ -78,19 +84,20 @@ def bench(kafka: Mapping[str, str]) -> Iterator[Bench]:
     name = PREFIX + uuid4().hex[:12]
     with _translating(kafka, name, "Create"):
         admin = access.admin(kafka, 10)
-    try:
-        with _translating(kafka, name, "Create"):
-            topic = NewTopic(name, 1, config=_TOPIC)
-            admin.create_topics([topic], request_timeout=_TIMEOUT)[name].result()
-    except (KeyboardInterrupt, Unavailable):  # the request may have arrived
-        _remove(admin, name)
-        raise
-    try:
-        _await_leader(kafka, name)
-        with _translating(kafka, name, "Write"):
-            yield Bench(kafka, name)
-    finally:
-        _remove(admin, name)
+    with admin:
+        try:
+            with _translating(kafka, name, "Create"):
+                topic = NewTopic(name, 1, config=_TOPIC)
+                admin.create_topics([topic], request_timeout=_TIMEOUT)[name].result()
+        except (KeyboardInterrupt, Unavailable):  # the request may have arrived
+            _remove(admin, name)
+            raise
+        try:
+            _await_leader(kafka, name)
+            with _translating(kafka, name, "Write"):
+                yield Bench(kafka, name)
+        finally:
+            _remove(admin, name)
 
 
 class _Sender:
@@ -116,16 +123,20 @@ class _Sender:
             "on_delivery": lambda error, _: errors.append(error),
         }
         self._producer: Any = properties.make(Producer, properties.common(kafka) | _PRODUCER | own)
-        self._producer.list_topics(topic, timeout=_TIMEOUT)
+        try:
+            self._producer.list_topics(topic, timeout=_TIMEOUT)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._producer.close()
 
     def send(self, message: Message) -> None:
         self._producer.produce(self._topic, message.value, message.key, 0, headers=message.headers)
 
     def finish(self, sample: Sequence[Message]) -> Trial:
-        while self._producer.flush(0.2) and not self._errors:
-            pass
-        if self._errors:
-            raise KafkaException(self._errors[0])
+        delivery.flush(self._producer, self._errors)
         deadline = time.monotonic() + _TIMEOUT
         while self._totals["records"] < len(sample) and time.monotonic() < deadline:
             self._producer.poll(0.02)

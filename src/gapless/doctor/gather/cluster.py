@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import Future
+from contextlib import ExitStack
 from typing import Any
 
 from confluent_kafka import (
     ConsumerGroupState,
     ConsumerGroupTopicPartitions,
+    KafkaError,
     KafkaException,
     TopicPartition,
 )
@@ -19,6 +20,7 @@ from gapless.doctor.report import Unchecked
 from gapless.doctor.rules.brokers import abandoned_among
 from gapless.errors import Unavailable
 from gapless.topic import access, failures
+from gapless.topic.admin import Answer
 
 TIMEOUT = 10.0
 MAX_GROUPS = 2000
@@ -30,16 +32,24 @@ class Survey:
     def __init__(self, kafka: Mapping[str, str], unchecked: list[Unchecked]) -> None:
         self._kafka, self._unchecked = kafka, unchecked
         try:
-            self._admin = access.admin(kafka, TIMEOUT)
-            self._topics = self._admin.list_topics(timeout=TIMEOUT).topics
-            self._cluster = self._admin.describe_cluster(
-                request_timeout=TIMEOUT, include_authorized_operations=True
-            ).result()
+            with ExitStack() as attempt:
+                self._admin = attempt.enter_context(access.admin(kafka, TIMEOUT))
+                listed = self._admin.list_topics(timeout=TIMEOUT)
+                self._topics, self._up = listed.topics, set(listed.brokers)
+                if not self._up:  # describe_cluster would abort the process
+                    raise KafkaException(KafkaError(KafkaError.BROKER_NOT_AVAILABLE))
+                self._cluster = self._admin.describe_cluster(
+                    request_timeout=TIMEOUT, include_authorized_operations=True
+                ).result()
+                attempt.pop_all()
         except KafkaException as error:
             raise Unavailable(
                 f"Kafka at {kafka['bootstrap.servers']} does not answer: "
                 f"{error.args[0].str().rstrip('.')}. Check the address, and that it is running."
             ) from None
+
+    def close(self) -> None:
+        self._admin.close()
 
     @property
     def topic_names(self) -> list[str]:
@@ -84,24 +94,24 @@ class Survey:
                 self._unchecked.append(Unchecked(f"topic {name}", "It shows no partitions yet."))
         return topics
 
-    def _ask_configs(self, kind: str, names: list[str]) -> dict[str, Future[Any]]:
+    def _ask_configs(self, kind: str, names: list[str]) -> dict[str, Answer]:
         resources = [ConfigResource(kind, name) for name in names]
         asked = self._admin.describe_configs(resources, request_timeout=TIMEOUT) if names else {}
         return {resource.name: future for resource, future in asked.items()}
 
     def _with_offsets(self, topics: list[Topic]) -> list[Topic]:
-        led = [
-            TopicPartition(topic.name, each.id)
-            for topic in topics
-            for each in topic.partitions
-            if each.leader is not None and not topic.is_internal
-        ]
-        if not led:
-            return topics
-        starts, ends = (
-            self._admin.list_offsets(dict.fromkeys(led, spec), request_timeout=TIMEOUT)
-            for spec in (OffsetSpec.earliest(), OffsetSpec.latest())  # type: ignore[no-untyped-call]
-        )
+        led: dict[int, list[TopicPartition]] = {}
+        for topic in topics:
+            for each in topic.partitions:
+                if each.leader is not None and each.leader in self._up and not topic.is_internal:
+                    led.setdefault(each.leader, []).append(TopicPartition(topic.name, each.id))
+        starts: dict[TopicPartition, Answer] = {}
+        ends: dict[TopicPartition, Answer] = {}
+        for places in led.values():  # by leader, so that one that is silent hides no other's
+            for side, spec in ((starts, OffsetSpec.earliest()), (ends, OffsetSpec.latest())):  # type: ignore[no-untyped-call]
+                side |= self._admin.list_offsets(
+                    dict.fromkeys(places, spec), request_timeout=TIMEOUT
+                )
 
         def kept(topic: Topic, partition: Partition) -> Partition:
             place = TopicPartition(topic.name, partition.id)
@@ -154,7 +164,7 @@ class Survey:
                     readers.setdefault(place.topic, []).append(reader)
         return readers
 
-    def _answer(self, future: Future[Any], subject: str, acl: str, topic: str = "") -> Any:
+    def _answer(self, future: Answer, subject: str, acl: str, topic: str = "") -> Any:
         try:
             return future.result()
         except KafkaException as raised:

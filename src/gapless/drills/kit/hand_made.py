@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
-from confluent_kafka import Producer
+from confluent_kafka import KafkaError, KafkaException, Producer
 
 from gapless.drills.kit import topics
 from gapless.drills.kit.record import Event, Record
 from gapless.drills.kit.report import Side
 from gapless.errors import GaplessError
+from gapless.topic import delivery
+from gapless.topic.properties import make
 
 
 class HandMade:
@@ -23,19 +25,22 @@ class HandMade:
 
     def send(self, events: Sequence[Event]) -> None:
         """Returns once Kafka has acknowledged them all."""
-        producer = Producer(topics.client(self._bootstrap) | self._producer)
-        reports: list[object] = []
-        for event in events:
-            producer.produce(
-                self.topic,
-                msgspec.json.encode(event),
-                event.stream,
-                on_delivery=lambda error, _: reports.append(error),
-            )
-        while producer.flush(0.2):  # short waits, so that Ctrl-C is heard
-            pass
-        if failure := next(filter(None, reports), None):
-            raise GaplessError(f"Kafka refused a hand-made send: {failure}. Run the drill again.")
+        failures: list[KafkaError] = []
+        settings = topics.client(self._bootstrap) | self._producer
+        with make(Producer, settings) as producer:
+            for event in events:
+                producer.produce(
+                    self.topic,
+                    msgspec.json.encode(event),
+                    event.stream,
+                    on_delivery=lambda error, _: failures.extend(filter(None, [error])),
+                )
+            try:
+                delivery.flush(producer, failures)
+            except KafkaException as error:
+                raise GaplessError(
+                    f"Kafka refused a hand-made send: {error.args[0]}. Run the drill again."
+                ) from None
 
     def consume(self) -> None:
         """Apply whatever follows the saved offsets."""

@@ -1,7 +1,6 @@
 """Makes topics and looks into them with plain clients, so that no proof rests on Gapless."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
@@ -10,6 +9,7 @@ from msgspec import Struct
 
 from gapless.drills.kit.report import Fact
 from gapless.drills.kit.stage import PATIENCE_SECONDS, wait_for
+from gapless.topic.properties import make
 
 
 class Message(Struct, frozen=True):
@@ -36,10 +36,10 @@ def create(
     bootstrap: str, topic: str, assignment: Sequence[Sequence[int]], config: Mapping[str, str]
 ) -> None:
     """`assignment` gives each partition's brokers, the leader first."""
-    admin = AdminClient(client(bootstrap))
     brokers = [list(each) for each in assignment]
     new = NewTopic(topic, len(brokers), replica_assignment=brokers, config=dict(config))
-    admin.create_topics([new], request_timeout=PATIENCE_SECONDS)[topic].result()
+    with make(AdminClient, client(bootstrap)) as admin:
+        admin.create_topics([new], request_timeout=PATIENCE_SECONDS)[topic].result()
     partitions(bootstrap, topic)
 
 
@@ -50,9 +50,9 @@ def partitions(bootstrap: str, topic: str) -> list[Replicas]:
 
 def replicas(bootstrap: str, topic: str) -> list[Replicas]:
     """By partition; nothing if the broker that was asked cannot say."""
-    admin = AdminClient(client(bootstrap))
     try:
-        found = admin.list_topics(timeout=2).topics.get(topic)
+        with make(AdminClient, client(bootstrap)) as admin:
+            found = admin.list_topics(timeout=2).topics.get(topic)
     except KafkaException:
         return []
     partitions = sorted(found.partitions.items()) if found else []
@@ -83,7 +83,7 @@ def read(bootstrap: str, topic: str, offsets: Mapping[int, int] | None = None) -
         "fetch.wait.max.ms": 10,
     }
     messages = []
-    with closing(Consumer(client(bootstrap) | settings)) as consumer:
+    with make(Consumer, client(bootstrap) | settings) as consumer:
         consumer.assign([TopicPartition(topic, *start) for start in starts.items()])
 
         def has_read_all() -> bool:

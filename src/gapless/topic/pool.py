@@ -1,0 +1,112 @@
+"""The admin clients and readers of one topic, which all its users in a process take turns with.
+
+A client costs three to five threads, and three file descriptors or more for each broker. Pools are
+by topic, so that a topic whose leader is away keeps no other waiting.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+from weakref import WeakValueDictionary
+
+from confluent_kafka import KafkaError, KafkaException
+
+from gapless.forks import PerProcess
+from gapless.topic import ownership
+from gapless.topic.ownership import Client
+
+MOST = 4
+"""Of one kind, for one topic."""
+_CROWD = 48
+"""While the process has this many clients, a pool makes do with one of each kind."""
+
+
+class Lease:
+    """One thread's turn with a client."""
+
+    def __init__(self, kind: Hashable) -> None:
+        self.kind, self.thread = kind, threading.get_ident()
+        self.client: Any = None
+        self.is_stale = False
+
+
+class Pool:
+    def __init__(self, kafka: Mapping[str, Any]) -> None:
+        self._kafka = dict(kafka)  # the pool's key holds the ids of these values
+        self._change = threading.Condition()
+        self._idle: dict[Hashable, list[Client]] = {}
+        self._leases: list[Lease] = []
+        self._returned_at = 0.0
+        self._shape: object = None
+
+    def borrow(self, kind: Hashable, make: Callable[[], Client], timeout: float) -> Lease:
+        """It waits for as long as others get their answers, and then for `timeout`."""
+        lease, began = Lease(kind), time.monotonic()
+        with self._change:
+            while not self._idle.get(kind) and not self._has_room(lease):
+                if (left := max(began, self._returned_at) + timeout - time.monotonic()) <= 0:
+                    raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+                self._change.wait(left)
+            self._leases.append(lease)
+            if self._idle.get(kind):
+                lease.client = self._idle[kind].pop()
+                return lease
+        try:
+            lease.client = make()
+        except BaseException:
+            lease.is_stale = True
+            self.give_back(lease)
+            raise
+        return lease
+
+    def give_back(self, lease: Lease) -> None:
+        with self._change:
+            if not lease.is_stale:
+                self._idle.setdefault(lease.kind, []).append(lease.client)
+                self._returned_at = time.monotonic()
+                return self._end(lease)
+        try:
+            if lease.client:
+                lease.client.close()
+        finally:
+            with self._change:
+                self._end(lease)
+
+    def clear(self) -> None:
+        """Close the idle clients, and the others when they are given back."""
+        with self._change:
+            idle, self._idle = self._idle, {}
+            for lease in self._leases:
+                lease.is_stale = True
+        for clients in idle.values():
+            for client in clients:
+                client.close()
+
+    def has_changed(self, shape: object) -> bool:
+        """Whether the topic differs from what the clients may have learnt of it."""
+        with self._change:
+            known, self._shape = self._shape, shape
+        return known not in (None, shape)
+
+    def _has_room(self, new: Lease) -> bool:
+        threads = [lease.thread for lease in self._leases if lease.kind == new.kind]
+        most = MOST if ownership.count() < _CROWD else 1
+        return len(threads) < most or new.thread in threads  # which would wait for itself
+
+    def _end(self, lease: Lease) -> None:
+        self._leases.remove(lease)
+        self._change.notify_all()
+
+
+_pools: PerProcess[tuple[threading.Lock, WeakValueDictionary[Hashable, Pool]]] = PerProcess(
+    lambda: (threading.Lock(), WeakValueDictionary())
+)
+
+
+def shared(kafka: Mapping[str, Any], topic: str) -> Pool:
+    """The pool of all who use this topic with these properties."""
+    settings = frozenset((k, v if isinstance(v, str) else id(v)) for k, v in kafka.items())
+    lock, pools = _pools.get()
+    with lock:
+        return pools.setdefault((topic, settings), Pool(kafka))
