@@ -12,12 +12,14 @@ from msgspec import Struct
 
 from gapless.backoff import Backoff
 from gapless.clients import handler, member
+from gapless.clients.lane import Lane
 from gapless.clients.options import Options
 from gapless.clients.policy import Breaker, Retry
 from gapless.clients.probe import ConsumerProbe
 from gapless.clients.session import Session
 from gapless.clients.topics import Kafka, properties_of
 from gapless.errors import GaplessError, InvalidInput, Unavailable, did_you_mean
+from gapless.forks import PerProcess, this_process
 from gapless.project import Project
 from gapless.settings.section import Start
 from gapless.telemetry import probes
@@ -36,16 +38,26 @@ class Status(Struct, frozen=True):
     too_old: int = 0
 
 
+class _Run:
+    """A consumer's state in one process. A forked child is no part of its parent's run."""
+
+    def __init__(self) -> None:
+        self.session: Session | None = None
+        self.pausing, self.running = threading.RLock(), threading.Lock()
+        self.stopping = threading.Event()
+
+    def lanes(self, names: frozenset[str] | None = None) -> list[Lane]:
+        return self.session.lanes(names) if self.session else []
+
+
 class Consumer:
     """`run` calls the handler, on the calling thread. The other methods are for any thread."""
 
     def __init__(self, function: Callable[..., object], options: Options) -> None:
         handler.check(function, options)
         self._function, self._options = function, options
-        self._session: Session | None = None
         self._paused: frozenset[str] = frozenset()
-        self._pausing, self._running = threading.RLock(), threading.Lock()
-        self._stopping = threading.Event()
+        self._run = PerProcess(_Run)
 
     def __call__(self, *arguments: Any, **named: Any) -> object:
         """The handler itself, as for a unit test."""
@@ -56,43 +68,45 @@ class Consumer:
 
         Without `kafka`, it uses the project in the current folder.
         """
-        if not self._running.acquire(blocking=False):
+        run = self._run.get()
+        if not run.running.acquire(blocking=False):
             raise GaplessError("This consumer is running already. Make another for another thread.")
         try:
-            with ExitStack() as resources:
+            with _Resources() as resources:
                 source = resources.enter_context(Project(Path.cwd())) if kafka is None else kafka
                 resources.enter_context(_on_sigterm(self.stop))
                 probe = ConsumerProbe(self._options.group, lambda: self._paused)
                 resources.enter_context(probes.attached(probe))
                 if session := self._start(source, resources, once):
-                    self._session = probe.session = session
-                    while not self._stopping.is_set() and not (once and session.is_done()):
+                    run.session = probe.session = session
+                    while not run.stopping.is_set() and not (once and session.is_done()):
                         session.turn(self._shut)
         finally:
-            self._stopping.clear()
-            self._running.release()
+            run.stopping.clear()
+            run.running.release()
 
     def stop(self) -> None:
         """Have `run` finish the record in hand, commit, leave the group and return."""
-        self._stopping.set()
-        for lane in self._session.lanes() if self._session else ():
+        run = self._run.get()
+        run.stopping.set()
+        for lane in run.lanes():
             lane.is_interrupted = True
 
     def pause(self, *names: str) -> None:
         """Pause these logs or topics, or all. Once this returns, none of their records is in hand
         or will be, whatever rebalances follow. A handler may call it too."""
         chosen = self._known(names)
-        with self._pausing:
+        with self._run.get().pausing:
             self._paused |= chosen
-        for lane in self._session.lanes(chosen) if self._session else ():
+        for lane in self._run.get().lanes(chosen):
             lane.interrupt()
 
     def resume(self, *names: str) -> None:
-        with self._pausing:
+        with self._run.get().pausing:
             self._paused -= self._known(names)
 
     def status(self) -> Status:
-        if not (session := self._session):
+        if not (session := self._run.get().session):
             return Status(paused=self._paused)
         lanes = session.lanes()
         return Status(
@@ -105,7 +119,7 @@ class Consumer:
         )
 
     def _shut(self) -> frozenset[str]:
-        return frozenset(self._options.names) if self._stopping.is_set() else self._paused
+        return frozenset(self._options.names) if self._run.get().stopping.is_set() else self._paused
 
     def _known(self, names: Sequence[str]) -> frozenset[str]:
         for name in set(names) - set(self._options.names):
@@ -118,7 +132,7 @@ class Consumer:
         project = None if isinstance(source, Mapping) else source
         kafka, failures = properties_of(source), 0
         member.check(kafka)
-        while not self._stopping.is_set():
+        while not self._run.get().stopping.is_set():
             try:
                 with ExitStack() as attempt:
                     session = Session(self._function, self._options, kafka, project, attempt)
@@ -129,7 +143,7 @@ class Consumer:
                     raise
                 failures += 1
                 _log.warning("Waiting to start: %s", error)
-                self._stopping.wait(Backoff(first=0.5).delay(failures))
+                self._run.get().stopping.wait(Backoff(first=0.5).delay(failures))
         return None
 
 
@@ -156,6 +170,17 @@ def consumer(
     return lambda function: Consumer(function, options)
 
 
+class _Resources(ExitStack):
+    """A handler may fork a child that leaves through `sys.exit`. It closes none of these."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._process = this_process()
+
+    def __exit__(self, *raised: Any) -> bool | None:
+        return self._process == this_process() and super().__exit__(*raised)
+
+
 @contextmanager
 def _on_sigterm(stop: Callable[[], None]) -> Iterator[None]:
     """Only where the program has made no choice of its own."""
@@ -163,7 +188,16 @@ def _on_sigterm(stop: Callable[[], None]) -> Iterator[None]:
     if not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
         yield
         return
-    signal.signal(signal.SIGTERM, lambda *_: stop())
+    process = this_process()
+
+    def handle(*_: object) -> None:
+        if process == this_process():
+            stop()
+        else:  # a child that a handler forked, which `multiprocessing` ends this way
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGTERM)
+
+    signal.signal(signal.SIGTERM, handle)
     try:
         yield
     finally:

@@ -1,4 +1,4 @@
-"""A consumer and a producer, as the monitor sees them."""
+"""A consumer and a producer, as the monitor of their own process sees them."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from gapless.clients import metrics
+from gapless.forks import this_process
 from gapless.telemetry import probes
 from gapless.telemetry.probes import Reading, Vital
 
@@ -22,9 +23,10 @@ class ConsumerProbe:
     def __init__(self, group: str, paused: Callable[[], frozenset[str]]) -> None:
         self._group, self._paused = group, paused
         self.session: Session | None = None
+        self._process = this_process()
 
     def readings(self) -> Iterator[Reading]:
-        if not (session := self.session):
+        if not (session := self.session) or self._process != this_process():
             return
         paused = session.lanes(self._paused() | session.paused_by_group)
         for lane in session.lanes():
@@ -38,6 +40,8 @@ class ConsumerProbe:
         yield from session.statistics.readings()
 
     def vitals(self) -> list[Vital]:
+        if self._process != this_process():
+            return []
         name, session = f"consumer {self._group}", self.session
         if not session:
             return [Vital(name, obstacle=probes.STARTING)]
@@ -51,8 +55,11 @@ class ProducerProbe:
 
     def __init__(self, outbox: Outbox, spool: Spool | None) -> None:
         self._outbox, self._spool = outbox, spool
+        self._process = this_process()
 
     def readings(self) -> Iterator[Reading]:
+        if self._process != this_process():
+            return
         if spool := self._spool:
             yield metrics.SPOOLED(spool.records, spool.path.name)
             yield metrics.SPOOL_BYTES(spool.bytes, spool.path.name)

@@ -1,33 +1,23 @@
 """A producer that keeps order, reports every failure, and can wait out an outage on disk."""
 
-import logging
-import threading
-import time
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
 from typing import Self
 
-from gapless.clients import metrics
-from gapless.clients.drain import ROOM_SECONDS, Drain
-from gapless.clients.outbox import Outbox
-from gapless.clients.probe import ProducerProbe
-from gapless.clients.spool import Outgoing, Spool
+from gapless.clients.sender import CLOSED, Sender
+from gapless.clients.spool import Spool
 from gapless.clients.topics import Kafka, properties_of
 from gapless.clients.tracing import with_context
-from gapless.errors import DeliveryFailed, GaplessError, Unavailable, Undelivered, counted
-from gapless.telemetry import probes, tracing
-
-_log = logging.getLogger(__name__)
-_TICK = 0.02
+from gapless.errors import GaplessError
+from gapless.forks import PerProcess, this_process
+from gapless.telemetry import tracing
 
 
 class Producer:
     """A send is safe once `flush` or `close` has returned. Threads may share it.
 
-    While the spool holds anything, every new record goes there, and the outbox holds only copies
-    of the spool's oldest. So nothing overtakes.
+    A forked process has a client and a spool of its own, and flushes and closes only those.
     """
 
     def __init__(
@@ -38,25 +28,12 @@ class Producer:
         max_spool_bytes: int = 1_000_000_000,
         timeout: float = 15.0,
     ) -> None:
-        self._outbox = Outbox(properties_of(kafka))
-        try:
-            self._spool = None if spool is None else Spool(Path(spool).absolute(), max_spool_bytes)
-        except BaseException:
-            self._outbox.close()
-            raise
-        self._drain = self._spool and Drain(self._spool, self._outbox, self._call_attention)
-        self._timeout = timeout
-        self._lock = threading.Lock()
-        self._closed = threading.Event()
-        self._turn = 0
-        self._undelivered: list[Undelivered] = []
-        self._is_spooling = bool(self._spool and self._spool.records)
-        self._needs_attention = True
-        metrics.UNDELIVERED.begin(self._outbox.client_id)
-        self._probe = ExitStack()
-        self._probe.enter_context(probes.attached(ProducerProbe(self._outbox, self._spool)))
-        self._thread = threading.Thread(target=self._run, name="gapless-producer", daemon=True)
-        self._thread.start()
+        self._kafka, self._timeout = properties_of(kafka), timeout
+        self._path = None if spool is None else Path(spool).absolute()
+        self._limit, self._maker = max_spool_bytes, this_process()
+        self._is_closed = False
+        self._sender = PerProcess(self._start)
+        self._sender.get()
 
     def __enter__(self) -> Self:
         return self
@@ -67,7 +44,8 @@ class Producer:
     @property
     def spooled(self) -> int:
         """How many records wait in the spool."""
-        return self._spool.records if self._spool else 0
+        sender = self._sender.peek()
+        return sender.spooled if sender else 0
 
     def send(
         self,
@@ -82,136 +60,26 @@ class Producer:
         if headers is not None and type(headers) is not list:
             headers = list(headers.items() if isinstance(headers, Mapping) else headers)
         record = (topic, value, key, with_context(headers) if tracing.is_on() else headers)
-        with self._lock:
-            if self._needs_attention:
-                self._raise_failures()
-            if not self._is_spooling:
-                self._turn += 1
-                try:
-                    return self._outbox.put(self._turn, record)
-                except BufferError:
-                    if self._put_when_there_is_room(record):
-                        return None
-            assert self._spool
-            return self._spool.admit(record)
+        self._sender.get().send(record)
 
     def flush(self) -> None:
         """Return once every record taken so far is in Kafka or in the spool on disk."""
-        with self._lock:
-            self._flush()
-            self._raise_failures()
+        self._sender.get().flush()
 
     def close(self) -> None:
         """Flush, and drain the spool while Kafka answers. The next producer sends what is left."""
-        if self._closed.is_set():
-            return
+        self._is_closed = True
+        if sender := self._sender.peek():
+            sender.close()
+
+    def _start(self) -> Sender:
+        if self._is_closed:
+            raise GaplessError(CLOSED)
+        opening = Spool if self._maker == this_process() else Spool.beside
+        spool = opening(self._path, self._limit) if self._path else None
         try:
-            with self._lock:
-                try:
-                    was_spooling = self._is_spooling  # or else this flush has found Kafka away
-                    self._flush()
-                    if was_spooling:
-                        self._await_drain()
-                except Unavailable as error:
-                    self._give_up(self._spool.unwritten() if self._spool else [], str(error))
-                self._raise_failures()
-        finally:
-            self._closed.set()
-            self._probe.close()
-            self._thread.join()
-            self._needs_attention = True
-            self._outbox.close()
-            if self._spool:
-                self._spool.close()
-
-    def _flush(self) -> None:
-        while not self._is_spooling and (self._outbox.wait(_TICK) or self._outbox.is_broken):
-            if self._outbox.is_stalled(self._timeout) or self._outbox.is_broken:
-                self._trip()
-        self._step()
-
-    def _await_drain(self) -> None:
-        left, progress_at = self.spooled, time.monotonic()
-        while self._is_spooling and time.monotonic() - progress_at < self._timeout:
-            if self._outbox.wait() and self._outbox.is_stalled(self._timeout):
-                break
-            time.sleep(_TICK)
-            self._step()
-            if self.spooled < left:
-                left, progress_at = self.spooled, time.monotonic()
-        if self.spooled:
-            _log.warning("Left in the spool for its next producer: %s.", counted(left, "record"))
-
-    def _put_when_there_is_room(self, record: Outgoing) -> bool:
-        deadline = time.monotonic() + (ROOM_SECONDS if self._spool else self._timeout)
-        while time.monotonic() < deadline:
-            self._outbox.wait(0.005)
-            try:
-                self._outbox.put(self._turn, record)
-                return True
-            except BufferError:
-                continue
-        self._trip()
-        if not self._spool:
-            self._raise_failures()
-            raise Unavailable("The record does not fit. Raise queue.buffering.max.kbytes.")
-        return False
-
-    def _trip(self) -> None:
-        """What was taken goes to the spool even beyond its limit, which one buffer may exceed."""
-        records = self._outbox.take_back()
-        self._hear_refusals()
-        refusal = self._outbox.watch.refusal
-        if not self._spool:
-            silence = f"Kafka did not answer within {self._timeout:g} s"
-            return self._give_up(records, refusal or silence)
-        cause = f"{refusal} Meanwhile" if refusal else "Kafka is away or behind, so"
-        _log.warning("%s records go to %s.", cause, self._spool.path)
-        self._is_spooling = True
-        for record in records:
-            self._spool.add(record)
-        return None
-
-    def _run(self) -> None:
-        while not self._closed.wait(_TICK):
-            with self._lock:
-                try:
-                    self._step()
-                except GaplessError as error:  # the next flush meets it too, and raises
-                    _log.debug("The spool: %s", error)
-
-    def _step(self) -> None:
-        unanswered = self._outbox.wait()
-        if not self._is_spooling:
-            self._hear_refusals()
-            if self._outbox.is_broken or (unanswered and self._outbox.is_stalled(self._timeout)):
-                self._trip()
-        if self._spool and self._drain and self._is_spooling:
-            try:
-                self._spool.sync()
-            finally:  # on a full disk, draining makes room
-                self._drain.step(unanswered)
-                if not self._spool.records:
-                    _log.info("The spool is empty, so records go straight to Kafka again.")
-                    self._is_spooling = False
-
-    def _call_attention(self) -> None:
-        self._needs_attention = True
-
-    def _hear_refusals(self) -> None:
-        for _, record, reason in self._outbox.refused():
-            self._give_up([record], reason)
-
-    def _give_up(self, records: Sequence[Outgoing], reason: str) -> None:
-        self._undelivered += [Undelivered(*record, reason.rstrip(".")) for record in records]
-        metrics.UNDELIVERED.count(self._outbox.client_id, by=len(records))
-        self._needs_attention = True
-
-    def _raise_failures(self) -> None:
-        if self._closed.is_set():
-            raise GaplessError("The producer is closed. Make a new one.")
-        for record, reason in self._spool.take_refused() if self._spool else ():
-            self._give_up([record], reason)
-        records, self._undelivered, self._needs_attention = self._undelivered, [], False
-        if records:
-            raise DeliveryFailed(records)
+            return Sender(self._kafka, spool, self._timeout)
+        except BaseException:
+            if spool:
+                spool.close()
+            raise

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import socket
 import sys
 import threading
@@ -9,20 +10,34 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any, Self
+from weakref import WeakSet
 
 from prometheus_client import generate_latest
 
 from gapless.errors import GaplessError
+from gapless.forks import this_process
 from gapless.monitoring import health
 from gapless.settings.monitoring import STUCK_AFTER, parse_address
 from gapless.telemetry import probes
 
 _METRICS = "text/plain; version=0.0.4; charset=utf-8"
 _CHECKS = {"/health": health.faults, "/ready": health.obstacles}
+_listening: WeakSet[socket.socket] = WeakSet()
+
+
+def _drop_ports() -> None:
+    for listener in list(_listening):
+        listener.close()
+
+
+os.register_at_fork(after_in_child=_drop_ports)
 
 
 class Monitor:
-    """It serves from a thread of its own, until it is closed or the process ends."""
+    """It serves from a thread of its own, until it is closed or the process ends.
+
+    A forked child neither serves nor holds the port, and may start a monitor of its own.
+    """
 
     def __init__(self, listen: int | str, stuck_after: float) -> None:
         host, port = parse_address(listen)
@@ -34,6 +49,8 @@ class Monitor:
                 f"Cannot listen on port {port} of {host}: {error.strerror}. Give each process a "
                 "free port on an address of its own machine."
             ) from None
+        self._process = this_process()
+        _listening.add(self._server.socket)
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{self._server.server_address[1]}"
         threading.Thread(target=self._server.serve_forever, name="monitor", daemon=True).start()
 
@@ -44,8 +61,9 @@ class Monitor:
         self.close()
 
     def close(self) -> None:
-        self._server.shutdown()
-        self._server.server_close()
+        if self._process == this_process():
+            self._server.shutdown()
+            self._server.server_close()
 
 
 def monitor(listen: int | str = 9464, *, stuck_after: float = STUCK_AFTER) -> Monitor:
