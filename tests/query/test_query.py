@@ -129,6 +129,16 @@ SAME = """
     SELECT n FROM sales WHERE at = '2024-03-31' OR at >= TIMESTAMP '2024-05-01 12:00:00' ORDER BY n
     SELECT date_trunc('month', at), extract(year FROM at), at::date, day = DATE '2024-05-01' FROM sales ORDER BY n
     SELECT country LIKE 'd%', country ILIKE 'd%', NOT paid, amount IS NULL FROM sales ORDER BY n LIMIT 3 OFFSET 1
+    SELECT DISTINCT ON (country) country, n FROM sales ORDER BY country DESC, n DESC LIMIT 3
+    SELECT DISTINCT ON (country) n FROM sales ORDER BY country, n LIMIT 2 OFFSET 1
+    SELECT DISTINCT ON (1) country, amount AS a FROM sales ORDER BY 1, 2 DESC
+    SELECT DISTINCT ON (paid) paid, sum(amount) AS total FROM sales GROUP BY paid, country ORDER BY paid, total
+    SELECT max(amount) FROM (SELECT DISTINCT ON (country) * FROM sales WHERE n < 5 AND n > 2 ORDER BY country, amount DESC) x
+    WITH t AS (SELECT * FROM sales) SELECT DISTINCT ON (country) amount FROM t ORDER BY country, amount
+    SELECT country::varchar(1), lag(n) RESPECT NULLS OVER (ORDER BY n) FROM ONLY sales ORDER BY n
+    SELECT n FROM sales QUALIFY row_number() OVER (PARTITION BY country ORDER BY n) = 1 ORDER BY n
+    SELECT count(*) FROM (VALUES (1), (2)) v
+    SELECT n FROM sales ORDER BY n OFFSET 1 FETCH FIRST 2 ROWS ONLY
     SELECT extra ->> 'b', 0.1 + 0.2, 1e3, 'a`b' FROM sales WHERE n = 3;
 """  # noqa: E501
 
@@ -177,6 +187,56 @@ def test_a_mistake_is_bad_input_and_says_why(both, sql, said):
         with pytest.raises(InvalidInput) as raised:
             printed(url, sql)
         assert said in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("sql", "said"),
+    [
+        ("SELECT n FROM sales FOR SYSTEM_TIME AS OF '2020-01-01'", "Time travel"),
+        ("SELECT n FROM sales VERSION AS OF 1", "Time travel"),
+        ("SELECT n FROM sales TIMESTAMP AS OF '2020-01-01'", "Time travel"),
+        ("SELECT n FROM sales AT (OFFSET => 1)", "Time travel"),
+        ("SELECT (SELECT max(n) FROM sales VERSION AS OF 1)", "Time travel"),
+        ("SELECT n FROM sales CHANGES (INFORMATION => DEFAULT)", "CHANGES"),
+        ("SELECT n FROM sales TABLESAMPLE BERNOULLI (0)", "TABLESAMPLE"),
+        ("SELECT n FROM (SELECT n FROM sales) TABLESAMPLE (1 ROWS)", "TABLESAMPLE"),
+        ("SELECT * FROM sales PIVOT (sum(n) FOR country IN ('DE'))", "PIVOT"),
+        ("SELECT * FROM sales UNPIVOT (v FOR k IN (n))", "PIVOT"),
+        ("SELECT n FROM sales WITH (NOLOCK)", "table hint"),
+        ("SELECT n FROM sales WITH ORDINALITY", "ORDINALITY"),
+        ("SELECT n FROM sales FOR UPDATE", "only reads"),
+        ("SELECT n FROM sales SORT BY n", "SORT BY"),
+        ("SELECT n FROM sales LIMIT 1 BY country", "LIMIT BY"),
+        ("SELECT n FROM sales FETCH FIRST 10 PERCENT ROWS ONLY", "PERCENT"),
+        ("SELECT n FROM sales UNION BY NAME SELECT n FROM sales", "BY NAME"),
+        ("SELECT n FROM sales LIMIT 2 |> WHERE n > 3", "pipe operator"),
+        ("SELECT n FROM sales QUALIFY rank() OVER (ORDER BY n) > 1 LIMIT 1", "QUALIFY beside"),
+        ("SELECT lag(n) IGNORE NULLS OVER (ORDER BY n) FROM sales", "IGNORE NULLS"),
+        ("SELECT try_cast(country AS int) FROM sales", "TRY_CAST"),
+    ],
+)
+def test_a_clause_that_would_be_dropped_is_refused_by_name(both, sql, said):
+    for url in both:
+        with pytest.raises(InvalidInput, match=said):
+            printed(url, sql)
+
+
+@pytest.mark.parametrize(
+    ("sql", "lines"),
+    [
+        ("SELECT country FROM sales WHERE n > 0 ORDER BY 1 FETCH FIRST ROW WITH TIES", ["DE"] * 2),
+        ("SELECT string_agg(DISTINCT country, '-') FROM sales WHERE n > 0", ["DE-FR"]),
+        ("SELECT date_trunc('day', at, 'Etc/GMT-13') < at FROM sales WHERE n = 3", ["true"]),
+        ("SELECT at::timestamp(0) = at FROM sales WHERE n > 4", ["false"]),
+        ("SELECT 'a%' ILIKE 'AX%' ESCAPE 'X'", ["true"]),
+        ("SELECT a FROM (VALUES (1)) v(a)", ["1"]),
+    ],
+)
+def test_what_only_postgresql_can_do_is_refused_on_sqlite(both, sql, lines):
+    sqlite, postgres = both
+    assert printed(postgres, sql)[1:] == lines
+    with pytest.raises(InvalidInput, match="not supported"):
+        printed(sqlite, sql)
 
 
 def test_odd_names_and_the_order_of_text_are_the_same_everywhere(new_database):

@@ -176,6 +176,9 @@ def _cast(node: exp.Cast) -> exp.Expr:
                 "bigint", Kind.BIGINT, exp.Add(this=whole, expression=exp.Literal.number(0))
             )
         return marked(node, Kind.BIGINT if to.is_type("bigint") else Kind.INTEGER)
+    if to.is_type("varchar") and to.expressions:
+        length = exp.Literal.number(to.expressions[0].name)
+        return exp.Substring(this=node, start=exp.Literal.number(1), length=length)
     if to.is_type("timestamp", "timestamptz"):
         return converted(value, Kind.TIMESTAMP)
     kinds = {"date": Kind.DATE, "float": Kind.FLOAT, "double": Kind.FLOAT}

@@ -15,6 +15,7 @@ from gapless.database.sqlite import Sqlite
 from gapless.errors import InvalidInput
 from gapless.query import functions
 from gapless.query.catalog import Kind, find_table
+from gapless.query.clauses import require_on_sqlite
 from gapless.query.exact import make_exact
 from gapless.query.parameters import bind
 from gapless.query.statement import Statement, parse, resolve
@@ -64,6 +65,7 @@ def _on_sqlite(database: Database, statement: Statement, values: list[object]) -
     failures = functions.register(connection)
     connection.execute("PRAGMA query_only = ON")
     connection.execute("PRAGMA case_sensitive_like = ON")
+    require_on_sqlite(statement.tree)
     kinds = make_exact(statement)
     named = {str(number): value for number, value in enumerate(values, 1)}
     try:

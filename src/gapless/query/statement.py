@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import sqlglot
 from sqlglot import exp
-from sqlglot.errors import OptimizeError, ParseError, SqlglotError
+from sqlglot.errors import OptimizeError, ParseError, SqlglotError, UnsupportedError
 from sqlglot.optimizer.qualify import qualify
 from sqlglot.optimizer.scope import traverse_scope
 
@@ -16,6 +16,8 @@ from gapless.database import identifier
 from gapless.errors import InvalidInput, did_you_mean
 from gapless.limits.sql import check_text, check_tokens, check_tree
 from gapless.query.catalog import Table
+from gapless.query.clauses import require_carried, require_no_pipes
+from gapless.query.distinct_on import rewrite_distinct_on
 
 
 @dataclass(frozen=True)
@@ -30,13 +32,24 @@ class Statement:
         """The query, over subqueries that give each table's columns their lower-case names."""
         tree = self.tree.copy()
         for node in _stored_tables(tree):
-            renamed = _in_lower_case(self.tables[node.name], dialect)
+            renamed = _in_lower_case(self.tables[node.name], dialect, bool(node.args.get("only")))
             alias, joins = node.args.get("alias"), node.args.get("joins")
             node.replace(exp.Subquery(this=renamed, alias=alias, joins=joins))
-        if dialect == "sqlite":  # where an unknown name in double quotes would be a string
+        if dialect == "sqlite":
+            rewrite_distinct_on(tree)
+            for alias in (values.args.get("alias") for values in tree.find_all(exp.Values)):
+                if alias and alias.columns and alias.columns[0].name == "_col_0":  # made by qualify
+                    alias.set("columns", None)
+            # There, an unknown name in double quotes would be a string.
             for column in [c for c in tree.find_all(exp.Column) if not (c.table or c.is_star)]:
                 column.set("this", exp.var("`" + column.name.replace("`", "``") + "`"))
-        return tree.sql(dialect, unsupported_level=sqlglot.ErrorLevel.IGNORE, comments=False)
+        try:
+            return tree.sql(dialect, unsupported_level=sqlglot.ErrorLevel.IMMEDIATE, comments=False)
+        except UnsupportedError as error:
+            raise InvalidInput(
+                f"The database cannot be given all of this query: {str(error).rstrip('.')}. "
+                "Write the query without that."
+            ) from error
 
 
 def parse(text: str) -> exp.Query:
@@ -45,6 +58,7 @@ def parse(text: str) -> exp.Query:
     try:
         text = _without_backticks(text)
         check_tokens(tokens := postgres.tokenize(text))
+        require_no_pipes(tokens)
         trees = postgres.parser().parse(tokens, text)
     except SqlglotError as error:
         found = error.errors if isinstance(error, ParseError) else []
@@ -60,6 +74,9 @@ def parse(text: str) -> exp.Query:
             "`gapless query` only reads: give it one SELECT. Tables change through events."
         )
     check_tree(tree)
+    require_carried(tree)
+    for node in list(tree.find_all(exp.RespectNulls)):  # both databases do that unasked
+        node.replace(node.this)
     return tree
 
 
@@ -87,14 +104,16 @@ def resolve(tree: exp.Query, find_table: Callable[[str], Table]) -> Statement:
     return Statement(tree, tables, typed | spelled | aliases)
 
 
-def _in_lower_case(table: Table, dialect: str) -> exp.Select:
+def _in_lower_case(table: Table, dialect: str, only: bool) -> exp.Select:
     columns = []
     for name, declared in table.columns.items():
         column: exp.Expr = exp.column(name, quoted=True)
         if dialect == "postgres" and declared == "text":  # by code point, as in SQLite and Spark
             column = exp.Collate(this=column, expression=exp.to_identifier("C", quoted=True))
         columns.append(exp.alias_(column, name.lower(), quoted=True))
-    return exp.select(*columns).from_(exp.table_(table.name, quoted=True))
+    source = exp.table_(table.name, quoted=True)
+    source.set("only", only and dialect == "postgres")  # on SQLite no table inherits from another
+    return exp.select(*columns).from_(source)
 
 
 def _without_backticks(text: str) -> str:
