@@ -128,6 +128,19 @@ def test_a_record_replaces_its_keys_row_also_after_the_key_has_moved(theirs):
     assert rig.audited("big") == "equal"
 
 
+def test_a_moved_keys_winner_is_the_same_in_one_batch_as_in_many_and_in_the_audit(theirs):
+    rig = theirs(partitions=2).declare(tombstones="delete")
+    query = "SELECT _stream AS account, amount FROM pay"
+    rig.define("stepwise", query).define("at_once", query)
+    for amount, partition, day in [(1, 1, 8), (2, 0, 10), (3, 0, 5)]:
+        rig.send(("a", amount), ("b", amount % 3 or None), partition=partition, timestamp=day * DAY)
+        assert rig.run("stepwise") == []
+    assert rig.run("at_once") == []
+    for name in ("stepwise", "at_once"):
+        assert rig.sql(f"SELECT * FROM {name}") == [("a", 3)]
+    assert rig.audited("stepwise") == "equal"
+
+
 def test_the_audit_tells_a_wrong_table_from_one_that_the_order_of_reading_decided(theirs):
     rig = theirs(partitions=2).declare(dedupe_by="_stream").define("amounts", AMOUNTS)
     rig.send(("a", 1), partition=1)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from sqlglot import exp
 
@@ -22,12 +22,22 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
+class Record(NamedTuple):
+    partition: int
+    position: int
+    key: str
+    """The digest of `stream`, under which its state is saved."""
+    time: int
+    stream: str
+
+
 @dataclass(frozen=True)
 class Latest(Narrowed):
     """The query over each key's latest record, less the keys whose latest is a tombstone.
 
-    Offsets order a key's records. Where added partitions have moved a key, timestamps decide
-    between the partitions, so each key's state is the time and partition of its latest record.
+    Offsets order a key's records. Where added partitions have moved a key, it belongs to the
+    partition that has its greatest timestamp. A maximum only grows, so a partition that has lost
+    can win again only with a new record, and a key's state is just that time and partition.
     """
 
     column: str
@@ -48,14 +58,11 @@ class Latest(Narrowed):
         return f"Filter and map, with one row per {self.column} at most. {meaning}"
 
     def answer(self, logs: Mapping[str, DataFrame]) -> DataFrame:
-        latest = logs[self.topic]
-        for group, order in (
-            ("_stream, _partition", "_position"),
-            ("_stream", "_time DESC, _partition"),
-        ):
-            rank = f"row_number() OVER (PARTITION BY {group} ORDER BY {order} DESC)"
-            ranked = latest.selectExpr("*", f"{rank} AS _gapless_rank")
-            latest = ranked.where("_gapless_rank = 1").drop("_gapless_rank")
+        newest = "max(_time) OVER (PARTITION BY _stream, _partition) AS _gapless_newest"
+        order = "_gapless_newest DESC, _partition DESC, _position DESC"
+        rank = f"row_number() OVER (PARTITION BY _stream ORDER BY {order}) AS _gapless_rank"
+        ranked = logs[self.topic].selectExpr("*", newest).selectExpr("*", rank)
+        latest = ranked.where("_gapless_rank = 1").drop("_gapless_newest", "_gapless_rank")
         return self.inner.answer({**logs, self.topic: latest.where(f"_type != '{TOMBSTONE}'")})
 
     def step(self, events: DataFrame, recall: Recall) -> Changes:
@@ -63,17 +70,26 @@ class Latest(Narrowed):
 
         described = (*PLACE, digest(["_stream"]), "unix_micros(_time)", "_stream")
         columns = (each.to_pylist() for each in events.selectExpr(*described).toArrow().columns)
-        last = {(row[2], row[0]): row for row in sorted(zip(*columns, strict=True))}
-        saved = recall(list({key for key, _ in last}))
-        ranks = {key: tuple(map(int, state.split())) for key, state in saved.items()}
-        winners = {}
-        for partition, position, key, time, stream in last.values():
-            if key not in ranks or ranks[key][1] == partition or (time, partition) > ranks[key]:
-                ranks[key], winners[key] = (time, partition), (partition, position, stream)
-        kept = only(events, list(winners.values()))
+        records = list(map(Record, *columns))
+        won, state = winners(records, recall(list({record.key for record in records})))
+        kept = only(events, won)
         rows = self.inner.step(kept.where(f"_type != '{TOMBSTONE}'"), recall).rows
-        keys = pa.table({self.column: pa.array([won[2] for won in winners.values()], pa.string())})
-        return Changes(rows, keys, {key: "{} {}".format(*ranks[key]) for key in winners})
+        keys = pa.table({self.column: pa.array([record.stream for record in won], pa.string())})
+        return Changes(rows, keys, state)
+
+
+def winners(
+    records: Iterable[Record], saved: Mapping[str, str]
+) -> tuple[list[Record], dict[str, str]]:
+    """The records of a batch that replace their keys' rows, and those keys' new state."""
+    ranks = {key: tuple(map(int, state.split())) for key, state in saved.items()}
+    won = {}
+    for record in sorted(records):
+        key, rank = record.key, (record.time, record.partition)
+        ranks[key] = max(ranks.get(key, rank), rank)
+        if ranks[key][1] == record.partition:
+            won[key] = record
+    return list(won.values()), {key: "{} {}".format(*ranks[key]) for key in won}
 
 
 def key_column(method: Method, topic: ForeignColumns, settings: ProjectionSettings) -> str:
