@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from gapless import SqlSink, settings
 from gapless.declare import schema
 from gapless.errors import GaplessError, InvalidInput, Superseded, Unavailable
+from gapless.foreign.place import Layout
 from gapless.project import Project
 from gapless.settings.sinks import SinkSettings
 from gapless.sinks import formats, keys
@@ -23,19 +24,18 @@ from gapless.sinks.bigquery.table import BigQueryTable
 from gapless.sinks.delta import DeltaFolder, last_commit
 from gapless.sinks.destination import open_destination
 from gapless.sinks.streaming.places import Place, Places, mended, unwritten
-from gapless.topic.trail import Extent
 
 
 @given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 12)), max_size=30))
 def test_whatever_spark_replays_each_offset_is_written_once_in_order(batches):
     written, saved = [], Places("id", {})
     for start, size in batches:
-        span, extent = range(start, start + size), Extent("id", {0: range(50)})
+        span, layout = range(start, start + size), Layout("t", "id", {0: range(50)})
         if start > len(written):
             with pytest.raises(GaplessError, match="would skip"):
-                unwritten("t", saved, {0: span}, extent, {})
+                unwritten(saved, {0: span}, layout, {})
             continue
-        fresh = unwritten("t", saved, {0: span}, extent, {})[0]
+        fresh = unwritten(saved, {0: span}, layout, {})[0]
         written += fresh
         saved = Places("id", {0: Place(fresh.stop)})
         assert set(span) <= set(written)
@@ -43,19 +43,25 @@ def test_whatever_spark_replays_each_offset_is_written_once_in_order(batches):
 
 
 @pytest.mark.parametrize(
-    ("kept", "stamp", "is_cut"),
-    [(range(20), 77, False), (range(20), 0, False), (range(20), 78, True), (range(9), 0, True)],
-    ids=["whole", "compacted", "grown back", "short"],
+    ("kept", "stamp", "is_compacted", "is_cut"),
+    [
+        pytest.param(range(20), 77, False, False, id="whole"),
+        pytest.param(range(20), 0, True, False, id="compacted"),
+        pytest.param(range(10, 20), 0, False, False, id="expired"),
+        pytest.param(range(20), 78, True, True, id="grown back"),
+        pytest.param(range(20), 0, False, True, id="grown back with no record there"),
+        pytest.param(range(9), 0, True, True, id="short"),
+    ],
 )
-def test_a_cut_partition_is_refused_and_alone_is_given_up(kept, stamp, is_cut):
+def test_a_cut_partition_is_refused_and_alone_is_given_up(kept, stamp, is_compacted, is_cut):
     saved = Places("id", {0: Place(10, 9, 77), 1: Place(3)})
-    extent = Extent("id", {0: kept, 1: range(5)})
-    assert list(mended(saved, extent, {0: stamp}).partitions) == ([1] if is_cut else [0, 1])
+    layout = Layout("t", "id", {0: kept, 1: range(5)}, is_compacted)
+    assert list(mended(saved, layout, {0: stamp}).partitions) == ([1] if is_cut else [0, 1])
     if is_cut:
         with pytest.raises(GaplessError, match="lost records of t:0 below offset 10"):
-            unwritten("t", saved, {0: kept}, extent, {0: stamp})
+            unwritten(saved, {0: kept}, layout, {0: stamp})
     else:
-        assert unwritten("t", saved, {0: kept}, extent, {0: stamp}) == {0: range(10, 20)}
+        assert unwritten(saved, {0: kept}, layout, {0: stamp}) == {0: range(10, 20)}
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,14 @@
 """A user's own Structured Streaming query, with `SqlSink` as its `foreachBatch`."""
 
 import itertools
+import random
 import re
 import shutil
 import signal
 import sqlite3
 import subprocess
 import sys
+import time
 from collections import Counter
 from contextlib import closing
 from decimal import Decimal
@@ -15,6 +17,7 @@ from pathlib import Path
 import psycopg
 import pytest
 from confluent_kafka import Producer
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 from msgspec.structs import replace
 from pyspark.errors import StreamingQueryException
 from pyspark.sql import functions as F
@@ -123,6 +126,39 @@ def test_the_last_row_of_a_key_wins_in_a_table_of_the_users(feed, stream, new_da
     utc = "2024-10-27 00:30:00.000001" + "Z" * url.startswith("postgres")
     kept = sql(url, f"SELECT id, shop FROM shops WHERE at = '{utc}'")
     assert kept == sql(url, "SELECT id, shop FROM shops") == Counter([("a", "3"), ("c", "1")])
+
+
+def test_a_key_in_several_partitions_has_one_winner_however_the_batches_fall(
+    feed, spark, url, afresh
+):
+    rng, producer = random.Random(1), Producer(feed.properties | {"enable.idempotence": True})
+    sent = [("moved", 0, 10, "x"), ("moved", 0, 5, "y"), ("moved", 1, 8, "z")]
+    sent += [
+        (f"k{rng.randrange(8)}", rng.randrange(2), rng.randrange(1, 9), rng.choice([None, f"v{n}"]))
+        for n in range(40)
+    ]
+    start = time.time_ns() // 1_000_000
+    for key, partition, at, value in sent:
+        producer.produce(feed.name, value, key, partition, timestamp=start + at)
+    assert producer.flush(60) == 0
+    owners = {key: max((t, p) for k, p, t, _ in sent if k == key)[1] for key, *_ in sent}
+    last = {key: value for key, partition, _, value in sent if partition == owners[key]}
+    assert last["moved"] == "y" and None in last.values()
+
+    def shaped(batch):
+        columns = ("string(key) AS id", "string(value) AS value", "value IS NULL AS _deleted")
+        return batch.selectExpr(*columns, "partition", "offset", "timestamp")
+
+    options = {"kafka.bootstrap.servers": feed.bootstrap, "kafka.fetch.max.wait.ms": "10"}
+    source = spark.readStream.format("kafka").options(**options, subscribe=feed.name)
+    for size in (100, 12):  # the second fill must not see the first one's ranks
+        with closing(SqlSink(url, "latest", shaped, key="id")) as sink:
+            sink.accept_loss()
+            afresh(
+                source.options(startingOffsets="earliest", maxOffsetsPerTrigger=size).load(), sink
+            )
+        assert sql(url, "SELECT id, value FROM latest") == Counter(i for i in last.items() if i[1])
+        sql(url, "DROP TABLE latest")
 
 
 def test_a_job_that_another_copy_has_overtaken_is_fenced(feed, stream, url, afresh):
@@ -261,3 +297,55 @@ def test_other_records_at_the_saved_offsets_are_noticed_behind_a_commit_marker(f
         feed.send(0, sales(range(3)))
         with pytest.raises(GaplessError, match=r"lost records of .*:0 below offset 2"):
             survey(topic, batch, replace(saved, topic_id=topic.extent().topic_id))
+
+
+def commit(feed, *transactions):
+    """Writes each transaction's one record to partition 0, and then all their markers."""
+    producers = [
+        Producer(feed.properties | {"transactional.id": feed.name + t}) for t in transactions
+    ]
+    for producer in producers:
+        producer.init_transactions(60)
+        producer.begin_transaction()
+        producer.produce(feed.name, b"{}", partition=0)
+        assert producer.flush(60) == 0
+    for producer in producers:
+        producer.commit_transaction(60)
+
+
+def test_a_marker_where_the_last_record_stood_is_a_truncation_unless_compaction_explains_it(feed):
+    """A new topic under the old one's id stands in for a log that was cut and has grown back."""
+    feed.send(0, sales(range(2)))
+    with closing(Topic(feed.properties | {"log_level": "0"}, feed.name)) as topic:
+        saved = survey(topic, Source(feed.name, {0: 0}, {0: 2}, "", False), None).after
+        feed.recreate()
+        commit(feed, "a")
+        eventually(lambda: topic.extent().offsets[0] == range(2))
+        feed.send(0, sales([2]))
+        assert topic.stamps(saved.marks) == {0: 0}
+        saved = replace(saved, topic_id=topic.extent().topic_id)
+        batch = Source(feed.name, {0: 2}, {0: 3}, "", False)
+        with pytest.raises(GaplessError, match=r"lost records of .*:0 below offset 2"):
+            survey(topic, batch, saved)
+
+        compacted = ConfigEntry(
+            "cleanup.policy", "compact", incremental_operation=AlterConfigOpType.SET
+        )
+        resource = ConfigResource("topic", feed.name, incremental_configs=[compacted])
+        feed.admin.incremental_alter_configs([resource])[resource].result()
+
+        def policy():
+            return (
+                feed.admin.describe_configs([resource])[resource].result()["cleanup.policy"].value
+            )
+
+        eventually(lambda: policy() == "compact")
+        assert survey(topic, batch, saved).fresh == {0: range(2, 3)}
+
+
+def test_the_last_record_is_marked_behind_any_number_of_commit_markers(feed):
+    commit(feed, *"abcde")
+    with closing(Topic(feed.properties | {"log_level": "0"}, feed.name)) as topic:
+        eventually(lambda: topic.extent().offsets[0] == range(10))
+        saved = survey(topic, Source(feed.name, {0: 0}, {0: 10}, "", False), None).after
+    assert saved.marks == {0: 4}

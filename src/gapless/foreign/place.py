@@ -89,12 +89,11 @@ def find_loss(
         return bookmark.offset in kept and stamp_at(bookmark.offset) == bookmark.stamp
 
     last = place.trail.last
-    if place.offset <= kept.stop and last.offset < kept.stop:
-        stamp = stamp_at(last.offset) if last.offset in kept else 0
-        # Retention or compaction explains a missing record, but undoes no cut that was seen.
-        is_explained = last.offset < kept.start or (layout.is_compacted and not stamp)
-        if stamp == last.stamp != 0 or (is_explained and not _is_cut(place)):
-            return None
+    stamp = stamp_at(last.offset) if last.offset in kept else 0
+    # Retention or compaction explains a missing record, but undoes no cut that was seen.
+    is_still_cut = _is_cut(place) and not stamp
+    if not (is_still_cut or is_truncated(place.offset, last, kept, stamp, layout.is_compacted)):
+        return None
     firm = next(filter(stands, reversed(place.trail.bookmarks)), Bookmark())
     onward = min(max(firm.resume, place.origin, kept.start), place.offset, kept.stop)
     fate = f"now ends at {kept.stop}" if kept.stop < place.offset else "has grown back since"
@@ -104,6 +103,19 @@ def find_loss(
         f"It is known to be unchanged only before offset {onward}.",
         onward,
     )
+
+
+def is_truncated(offset: int, last: Bookmark, kept: range, stamp: int, is_compacted: bool) -> bool:
+    """Whether a partition has lost records below the offset that a reader has reached.
+
+    `stamp` is of the record that is now at the reader's last bookmark, or 0 if there is none. Only
+    retention and compaction remove a record and leave those before it as they were.
+    """
+    if offset > kept.stop or last.offset >= kept.stop:
+        return True
+    if last.offset < kept.start:
+        return False
+    return stamp != last.stamp if stamp else not is_compacted
 
 
 def find_lost_deletes(

@@ -15,6 +15,7 @@ from gapless.models.shape import Column, Shape
 from gapless.models.table import Table
 from gapless.projections.method import Changes, storable
 from gapless.sinks.repeats import first_of_each
+from gapless.sinks.streaming import ranks
 from gapless.sinks.streaming.lookup import saved_rows
 
 if TYPE_CHECKING:
@@ -57,22 +58,30 @@ class Merging:
         widened = (_widened(each) if each.name in self.add else each for each in columns)
         return Shape(tuple(widened), identity or None)
 
-    def changes(self, rows: DataFrame, table: Table, has_rows: bool) -> Changes:
+    def changes(self, rows: DataFrame, table: Table, has_rows: bool) -> list[tuple[Table, Changes]]:
+        """For the table, and for the ranks of its keys if they are kept."""
         from gapless.spark import frames
 
         rows = storable(rows)
         if not self.key and not self.dedupe_by:
-            return Changes(rows.toArrow())
+            return [(table, Changes(rows.toArrow()))]
         with frames.pinned(rows) as pinned:
             if self.dedupe_by:
                 first = first_of_each(pinned, self.dedupe_by, _order(pinned))
                 if has_rows:
                     first = frames.matching(first, saved_rows(table, pinned, ()), "anti")
-                return Changes(first.toArrow())
-            last = self._last(pinned, table, has_rows).toArrow()
-        if not self._deletes(rows):
-            return Changes(last, last)
-        return Changes(last.filter(pc.invert(pc.fill_null(last[DELETED], False))), last)
+                return [(table, Changes(first.toArrow()))]
+            if self.add or not ranks.can_rank(rows):
+                last, beside = self._last(pinned, table, has_rows).toArrow(), []
+            else:
+                ranked = ranks.table_for(table)
+                has_ranks = has_rows and bool(table.database.columns(ranked.name))
+                last = ranks.winners(pinned, ranked, has_ranks).toArrow()
+                beside = [(ranked, Changes(last, last))]
+        kept = last
+        if self._deletes(rows):
+            kept = last.filter(pc.invert(pc.fill_null(last[DELETED], False)))
+        return [(table, Changes(kept, last)), *beside]
 
     def _deletes(self, rows: DataFrame) -> bool:
         return bool(self.key) and not self.add and (DELETED, "boolean") in rows.dtypes

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from gapless.errors import GaplessError
-from gapless.topic.trail import Extent
+from gapless.foreign.place import Layout, is_truncated
+from gapless.topic.trail import Bookmark
 
 _WAY_ON = (
     "call the sink's accept_loss() once, delete the checkpoint, and start with "
@@ -35,25 +36,25 @@ class Places(Struct, frozen=True):
 
 
 def unwritten(
-    topic: str,
     saved: Places | None,
     spans: Mapping[int, range],
-    extent: Extent,
+    layout: Layout,
     stamps: Mapping[int, int],
 ) -> dict[int, range]:
-    """`stamps` are those of the records now at the saved marks; 0 where Kafka has dropped one."""
+    """`stamps` are those of the records now at the saved marks; 0 where there is none."""
+    topic = layout.name
     if saved is None:
         return dict(spans)
-    if saved.topic_id != extent.topic_id:
+    if saved.topic_id != layout.id:
         raise GaplessError(
             f"Topic {topic} was deleted and made again, so its offsets name other records than "
             f"those in the table. To add the new topic's records, {_WAY_ON}"
         )
     fresh = {}
     for partition, span in spans.items():
-        kept = extent.offsets.get(partition, range(0))
+        kept = layout.offsets.get(partition, range(0))
         place = saved.partitions.get(partition, Place(kept.start))
-        if _is_cut(place, kept, stamps.get(partition, 0)):
+        if _is_cut(place, kept, stamps.get(partition, 0), layout):
             raise GaplessError(
                 f"Kafka has lost records of {topic}:{partition} below offset {place.offset} that "
                 "the table has, and gives their offsets to others. To read that partition again "
@@ -65,21 +66,22 @@ def unwritten(
     return fresh
 
 
-def mended(saved: Places, extent: Extent, stamps: Mapping[int, int]) -> Places:
+def mended(saved: Places, layout: Layout, stamps: Mapping[int, int]) -> Places:
     """Without the places that are lost. Their partitions are then read from their start."""
-    if saved.topic_id != extent.topic_id:
-        return Places(extent.topic_id, {})
+    if saved.topic_id != layout.id:
+        return Places(layout.id, {})
     standing = {
         partition: place
         for partition, place in saved.partitions.items()
-        if place.offset >= (kept := extent.offsets[partition]).start
-        and not _is_cut(place, kept, stamps.get(partition, 0))
+        if place.offset >= (kept := layout.offsets[partition]).start
+        and not _is_cut(place, kept, stamps.get(partition, 0), layout)
     }
     return Places(saved.topic_id, standing)
 
 
-def _is_cut(place: Place, kept: range, stamp: int) -> bool:
-    return kept.stop < place.offset or (0 not in (stamp, place.stamp) and stamp != place.stamp)
+def _is_cut(place: Place, kept: range, stamp: int, layout: Layout) -> bool:
+    last = Bookmark(place.marked, place.stamp)
+    return is_truncated(place.offset, last, kept, stamp, layout.is_compacted)
 
 
 def _skipping(name: str, missed: range, kept: range) -> GaplessError:

@@ -134,18 +134,22 @@ class SqlSink:
         after = saved | {topic: each.after for topic, each in surveys.items()}
         if after == saved:
             return
-        table, changes = self._changes(batch.where(_is_fresh(surveys)), present)
+        writes = self._changes(batch.where(_is_fresh(surveys)), present)
         with self._database.transaction():
             if not self._notes.swap(_KIND, self._note_key, note, formats.encode(after)):
                 raise Superseded(f"Another job has written to {self._table} meanwhile.")
-            if not present:
-                table.create()
-                table.index()
-            if changes.replaced is not None:
-                table.delete(changes.replaced)
-            table.insert(changes.rows)
+            for table, changes in writes:
+                is_own = table.name == self._table
+                if not (present if is_own else self._database.columns(table.name)):
+                    table.create()
+                    table.index()
+                elif not present:  # the ranks of a table that was dropped
+                    table.clear()
+                if changes.replaced is not None:
+                    table.delete(changes.replaced)
+                table.insert(changes.rows)
 
-    def _changes(self, fresh: DataFrame, present: list[str]) -> tuple[Table, Changes]:
+    def _changes(self, fresh: DataFrame, present: list[str]) -> list[tuple[Table, Changes]]:
         from pyspark.sql import DataFrame
 
         from gapless.spark import session
@@ -162,7 +166,7 @@ class SqlSink:
             )
         table = Table(self._database, self._table, shape)
         with session.translating():
-            return table, self._merging.changes(rows, table, bool(present))
+            return self._merging.changes(rows, table, bool(present))
 
     def _topic(self, source: query.Source) -> Topic:
         if source.is_secured and self._kafka is None:

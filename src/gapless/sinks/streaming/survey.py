@@ -1,12 +1,19 @@
 """Compares a batch, a table's places and the topic as Kafka has it now."""
 
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass
 
+from gapless.foreign.place import Layout
+from gapless.foreign.topic import ForeignTopic
 from gapless.sinks.streaming import places
 from gapless.sinks.streaming.places import Place, Places
 from gapless.sinks.streaming.query import Source
+from gapless.topic import wire
 from gapless.topic.topic import Topic
+
+_TAIL = 4
+"""How many offsets are searched first for a partition's last record."""
 
 
 @dataclass(frozen=True)
@@ -22,23 +29,41 @@ def survey(topic: Topic, source: Source, saved: Places | None) -> Survey:
     extent = topic.extent()
     kept = {p: extent.offsets.get(p, range(0)) for p in source.ends}
     spans = {p: range(source.starts.get(p, kept[p].start), end) for p, end in source.ends.items()}
-    marks = saved.marks if saved and saved.topic_id == extent.topic_id else {}
-    stamps = topic.stamps({p: at for p, at in marks.items() if at in extent.offsets[p]})
+    known = saved if saved and saved.topic_id == extent.topic_id else Places(extent.topic_id, {})
+    # The new marks come first. Any truncation then removes them, or the old ones checked next.
+    reached = {} if known.accepts_loss else {p: at.offset for p, at in known.partitions.items()}
+    ahead = {p: end for p, end in source.ends.items() if end > reached.get(p, -1)}
+    marked = _places(topic, ahead, kept)
+    stamps = topic.stamps({p: at for p, at in known.marks.items() if at in extent.offsets[p]})
+    is_compacted = 0 in stamps.values() and _is_compacted(topic)
+    layout = Layout(topic.name, extent.topic_id, extent.offsets, is_compacted)
     if saved and saved.accepts_loss:
-        saved = places.mended(saved, extent, stamps)
-    fresh = places.unwritten(topic.name, saved, spans, extent, stamps)
+        saved = places.mended(saved, layout, stamps)
+    fresh = places.unwritten(saved, spans, layout, stamps)
     before = saved.partitions if saved else {}
-    moved = {p: span.stop for p, span in fresh.items() if span or p not in before}
-    return Survey(spans, fresh, Places(extent.topic_id, before | _places(topic, moved, kept)))
+    moved = {
+        p: marked[p] if span.stop == source.ends[p] else Place(span.stop)
+        for p, span in fresh.items()
+        if span or p not in before
+    }
+    return Survey(spans, fresh, Places(extent.topic_id, before | moved))
 
 
 def _places(topic: Topic, ends: Mapping[int, int], kept: Mapping[int, range]) -> dict[int, Place]:
-    """The last offset of a transaction is its marker, which no client sees."""
+    """Each end with the last record before it. Transactions' markers are no records."""
     found = {partition: Place(end) for partition, end in ends.items()}
-    for back in (1, 2):
-        marks = {
-            p: end - back for p, end in ends.items() if not found[p].stamp and end - back in kept[p]
-        }
-        stamps = topic.stamps(marks)
-        found |= {p: Place(ends[p], marks[p], stamp) for p, stamp in stamps.items() if stamp}
+    unread = {p: range(kept[p].start, min(end, kept[p].stop)) for p, end in ends.items()}
+    width = _TAIL
+    while unread := {p: span for p, span in unread.items() if span and not found[p].stamp}:
+        for record in topic.read({p: span[-width:] for p, span in unread.items()}):
+            partition = record.partition()
+            found[partition] = Place(ends[partition], record.offset(), wire.stamp(record))
+        unread = {p: span[:-width] for p, span in unread.items()}
+        width *= _TAIL
     return found
+
+
+def _is_compacted(topic: Topic) -> bool:
+    """It is asked only when a marked record is gone, as it takes the right DescribeConfigs."""
+    with closing(ForeignTopic(topic.kafka, topic.name)) as described:
+        return described.layout().is_compacted
