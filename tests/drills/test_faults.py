@@ -136,5 +136,6 @@ def test_the_command_shows_that_a_late_commit_is_delivered(jvm: Path, tmp_path: 
     assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout)
     assert report["passed"]
-    assert [side["lost"] > 0 for side in report["hand_made"]] == [True, True]
+    assert [side["lost"] for side in report["hand_made"]] == [100, 100]
+    assert "timed out at 2 gaps" in result.stdout
     assert [side["lost"] for side in report["gapless"]] == [0, 0]

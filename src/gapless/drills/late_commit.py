@@ -17,6 +17,8 @@ from gapless.events import partition_of
 
 _log = logging.getLogger(__name__)
 _EACH = 100
+_GAP_SECONDS = 2.0
+"""How long the patient reader waits at a gap before it takes the gap for a rollback."""
 _LEFT, _RIGHT = ([stream for stream in STREAMS if partition_of(stream, 2) == p] for p in (0, 1))
 _OUTBOX = "CREATE TABLE outbox (id bigserial PRIMARY KEY, number bigint, stream text)"
 
@@ -31,8 +33,8 @@ def run(stage: Stage) -> Report:
 def _play(gapless: Deployment) -> Report:
     database, record = gapless.store.database, Record()
     database.execute(_OUTBOX)
-    eager = _Tailer("hand-made, id > last", database, waits_at_gaps=False)
-    patient = _Tailer("hand-made, waits at gaps", database, waits_at_gaps=True)
+    eager = _Tailer("hand-made, id > last", database, patience=0)
+    patient = _Tailer(f"hand-made, waits {_GAP_SECONDS:g} s at gaps", database, _GAP_SECONDS)
     first, late = record.draft(_EACH), record.draft(_EACH, _LEFT)
     overtaking, queued = record.draft(_EACH, _RIGHT), record.draft(_EACH, _LEFT)
     undone, last = record.draft(_EACH), record.draft(_EACH)
@@ -47,8 +49,8 @@ def _play(gapless: Deployment) -> Report:
     with ThreadPoolExecutor() as pool, _open_transaction(gapless, late):
         commit(overtaking)
         gapless.wait_applied(record)
-        eager.poll()
-        patient.poll()
+        eager.catch_up()
+        patient.catch_up()
         seen_early = _ids(database)
         behind = pool.submit(commit, queued)  # for the same partition, so it must wait its turn
         wait_for("an append to queue", lambda: behind.done() or _is_anyone_waiting(database))
@@ -60,9 +62,9 @@ def _play(gapless: Deployment) -> Report:
     with database.transaction(commit=False):
         _write(gapless, undone)
     commit(last)
-    eager.poll()
-    patient.poll()
     sides = gapless.sides(record, since=committed)
+    eager.catch_up()
+    patient.catch_up()
     ids = _ids(database)
     overtaken = sum(id < max(seen_early) for id in ids - seen_early)
     unused = max(ids) - len(ids)
@@ -72,6 +74,7 @@ def _play(gapless: Deployment) -> Report:
         [
             Fact(f"{overtaken:,} rows became visible after rows with higher ids.", overtaken > 0),
             Fact(f"The rollback left {unused:,} ids unused.", unused > 0),
+            Fact(f"The patient reader timed out at {patient.skipped} gaps.", patient.skipped == 2),
         ],
         [record.judge(each.name, each.applied, len(each.applied)) for each in (eager, patient)],
         sides,
@@ -79,20 +82,34 @@ def _play(gapless: Deployment) -> Report:
 
 
 class _Tailer:
-    """Follows the outbox's sequence. It cannot tell an open transaction from a rollback."""
+    """Follows the outbox's sequence, and waits at a gap for `patience` seconds.
 
-    def __init__(self, name: str, database: Database, waits_at_gaps: bool) -> None:
-        self.name, self._database, self._waits_at_gaps = name, database, waits_at_gaps
+    It cannot tell an open transaction from a rollback, so it has to give up on both alike.
+    """
+
+    def __init__(self, name: str, database: Database, patience: float) -> None:
+        self.name, self._database, self._patience = name, database, patience
         self.applied: list[Event] = []
+        self.skipped = 0
         self._last = 0
+        self._deadlines: dict[int, float] = {}
+        """When to give up on each gap, by the id before it."""
 
-    def poll(self) -> None:
+    def catch_up(self) -> None:
+        wait_for(f"the reader {self.name!r}", self._poll)
+
+    def _poll(self) -> bool:
+        """Applies what it may, and tells whether that was every row that it could see."""
         sql = "SELECT id, number, stream FROM outbox WHERE id > $1 ORDER BY id"
         for id, number, stream in self._database.rows(sql, self._last):
-            if self._waits_at_gaps and id != self._last + 1:
-                return
+            if id != self._last + 1:
+                now = time.monotonic()
+                if now < self._deadlines.setdefault(self._last, now + self._patience):
+                    return False
+                self.skipped += 1
             self.applied.append(Event(number, stream))
             self._last = id
+        return True
 
 
 def _write(gapless: Deployment, events: Sequence[Event]) -> None:
