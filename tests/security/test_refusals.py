@@ -10,6 +10,7 @@ import pytest
 from confluent_kafka import KafkaException
 
 import gapless
+from gapless.clients.member import Member
 from gapless.errors import DeliveryFailed, Denied
 from gapless.runner.run import Run
 from gapless.topic import access
@@ -89,6 +90,15 @@ def test_the_one_acl_that_is_missing_is_named(rig, broker, role, operation, kind
     assert "an ACL is missing" in refusal
     assert operation in refusal
     assert refusal.endswith(f"on {kind} {name}.")
+
+
+def test_the_topic_is_named_when_the_groups_client_is_the_first_to_be_refused(broker, monkeypatch):
+    """That client fetches until its new partitions are paused, which here they never are."""
+    monkeypatch.setattr(Member, "_assigned", lambda *_: None)
+    group, allowed, refused = f"group-{uuid4().hex}", broker.topic(), broker.topic()
+    acls = [("Read", "group", group), ("Read", "topic", allowed), ("Describe", "topic", refused)]
+    with closing(Member(broker.user(acls), group, [allowed, refused], None)) as member:
+        assert str(eventually(lambda: member.failure)).endswith(f" Read on topic {refused}.")
 
 
 def test_a_producer_that_is_shut_out_keeps_its_records_in_the_spool(broker, tmp_path, caplog):

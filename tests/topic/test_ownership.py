@@ -3,10 +3,12 @@
 import ast
 import gc
 import logging
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
 import pytest
+from confluent_kafka import KafkaException
 
 import gapless
 from gapless.errors import Unavailable
@@ -167,6 +169,17 @@ def test_two_hundred_readers_fit_the_usual_limit_on_open_files(broker):
     clients, is_right, left = python(code, broker.address, *topics)
     assert (is_right, left) == ("True", "0")
     assert int(clients) <= 16 + 4 * 2 * pool.MOST
+
+
+def test_a_wait_for_a_client_ends_when_nobody_gets_an_answer():
+    shared = pool.Pool({})
+    leases = [shared.borrow("kind", object, 0) for _ in range(pool.MOST)]
+    with ThreadPoolExecutor(1) as other:
+        with pytest.raises(KafkaException, match="_TIMED_OUT"):
+            other.submit(shared.borrow, "kind", object, 0.01).result()
+        waiting = other.submit(shared.borrow, "kind", object, 600)
+        shared.give_back(leases[0], is_sound=True)
+        assert waiting.result().client is leases[0].client
 
 
 def test_one_thread_may_read_a_topic_more_often_at_once_than_a_pool_has_clients(broker):

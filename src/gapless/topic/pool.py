@@ -25,8 +25,8 @@ _CROWD = 48
 class Lease:
     """One thread's turn with a client."""
 
-    def __init__(self, kind: Hashable) -> None:
-        self.kind, self.thread = kind, threading.get_ident()
+    def __init__(self, kind: Hashable, turn: threading.Condition) -> None:
+        self.kind, self.turn, self.thread = kind, turn, threading.get_ident()
         self.client: Any = None
         self.is_stale = False
 
@@ -34,20 +34,26 @@ class Lease:
 class Pool:
     def __init__(self, kafka: Mapping[str, Any]) -> None:
         self._kafka = dict(kafka)  # the pool's key holds the ids of these values
-        self._change = threading.Condition()
+        self._lock = threading.RLock()  # the collector may close a generator that holds a lease
         self._idle: dict[Hashable, list[Client]] = {}
         self._leases: list[Lease] = []
-        self._returned_at = 0.0
+        self._waiting: dict[Hashable, list[Lease]] = {}
+        self._answered_at = 0.0
         self._shape: object = None
 
     def borrow(self, kind: Hashable, make: Callable[[], Client], timeout: float) -> Lease:
-        """It waits for as long as others get their answers, and then for `timeout`."""
-        lease, began = Lease(kind), time.monotonic()
-        with self._change:
-            while not self._idle.get(kind) and not self._has_room(lease):
-                if (left := max(began, self._returned_at) + timeout - time.monotonic()) <= 0:
-                    raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
-                self._change.wait(left)
+        """First come, first served. It gives up once nobody has had an answer for `timeout`."""
+        lease, began = Lease(kind, threading.Condition(self._lock)), time.monotonic()
+        with self._lock:
+            self._waiting.setdefault(kind, []).append(lease)
+            try:
+                while not self._may_have(lease):
+                    if (left := max(began, self._answered_at) + timeout - time.monotonic()) <= 0:
+                        raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+                    lease.turn.wait(left)
+            finally:
+                self._waiting[kind].remove(lease)
+                self._call_next(kind)
             self._leases.append(lease)
             if self._idle.get(kind):
                 lease.client = self._idle[kind].pop()
@@ -55,27 +61,28 @@ class Pool:
         try:
             lease.client = make()
         except BaseException:
-            lease.is_stale = True
-            self.give_back(lease)
+            self.give_back(lease, is_sound=False)
             raise
         return lease
 
-    def give_back(self, lease: Lease) -> None:
-        with self._change:
-            if not lease.is_stale:
+    def give_back(self, lease: Lease, *, is_sound: bool) -> None:
+        """A client that is not sound is closed, with any request that it still has."""
+        with self._lock:
+            if is_sound:
+                self._answered_at = time.monotonic()
+            if is_sound and not lease.is_stale:
                 self._idle.setdefault(lease.kind, []).append(lease.client)
-                self._returned_at = time.monotonic()
                 return self._end(lease)
         try:
             if lease.client:
                 lease.client.close()
         finally:
-            with self._change:
+            with self._lock:
                 self._end(lease)
 
     def clear(self) -> None:
         """Close the idle clients, and the others when they are given back."""
-        with self._change:
+        with self._lock:
             idle, self._idle = self._idle, {}
             for lease in self._leases:
                 lease.is_stale = True
@@ -85,18 +92,24 @@ class Pool:
 
     def has_changed(self, shape: object) -> bool:
         """Whether the topic differs from what the clients may have learnt of it."""
-        with self._change:
+        with self._lock:
             known, self._shape = self._shape, shape
         return known not in (None, shape)
 
-    def _has_room(self, new: Lease) -> bool:
+    def _may_have(self, new: Lease) -> bool:
         threads = [lease.thread for lease in self._leases if lease.kind == new.kind]
-        most = MOST if ownership.count() < _CROWD else 1
-        return len(threads) < most or new.thread in threads  # which would wait for itself
+        if new.thread in threads:  # which would wait for itself
+            return True
+        has_room = len(threads) < (MOST if ownership.count() < _CROWD else 1)
+        return self._waiting[new.kind][0] is new and (has_room or bool(self._idle.get(new.kind)))
+
+    def _call_next(self, kind: Hashable) -> None:
+        for lease in self._waiting[kind][:1]:
+            lease.turn.notify()
 
     def _end(self, lease: Lease) -> None:
         self._leases.remove(lease)
-        self._change.notify_all()
+        self._call_next(lease.kind)
 
 
 _pools: PerProcess[tuple[threading.Lock, WeakValueDictionary[Hashable, Pool]]] = PerProcess(

@@ -66,7 +66,7 @@ class Topic:
     def close(self) -> None:
         if shared := self._pool.peek():
             shared.clear()
-        self._give_back()
+        self._give_back(is_sound=False)
         self._close_producer()
 
     def create(self, partitions: int, max_event_bytes: int) -> None:
@@ -235,9 +235,9 @@ class Topic:
             self._leases[kind] = self._pool.get().borrow(kind, make, self._timeout)
         return self._leases[kind].client
 
-    def _give_back(self) -> None:
+    def _give_back(self, *, is_sound: bool) -> None:
         while self._leases:
-            self._pool.get().give_back(self._leases.popitem()[1])
+            self._pool.get().give_back(self._leases.popitem()[1], is_sound=is_sound)
 
     def _close_producer(self) -> None:
         if self._producer:
@@ -258,7 +258,7 @@ class Topic:
         finally:
             self._depth -= 1
             if not self._depth:
-                self._give_back()
+                self._give_back(is_sound=True)
 
 
 def _have_one_leader(first: Any, last: Any) -> bool:
