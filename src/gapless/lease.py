@@ -9,11 +9,13 @@ import socket
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 from uuid import uuid4
 
 import psutil
 
 from gapless.errors import GaplessError
+from gapless.forks import PerProcess
 from gapless.notes import Note, Notes
 
 LEASE_SECONDS = 10.0
@@ -22,7 +24,21 @@ _STUCK_SECONDS = 300.0
 
 
 class Lease:
-    """Each holder keeps a note fresh, from a thread of its own, since one step may take long."""
+    """A forked child is another holder, so it neither has nor ends its parent's share."""
+
+    def __init__(self, notes: Notes, job: str) -> None:
+        self._holder = PerProcess(partial(_Holder, notes, job))
+
+    def share(self, partitions: int) -> list[int]:
+        """Join the job, and return the partitions that fall to this holder now. May be none."""
+        return self._holder.get().share(partitions)
+
+    def resign(self) -> None:
+        self._holder.get().resign()
+
+
+class _Holder:
+    """It keeps a note fresh, from a thread of its own, since one step may take long."""
 
     def __init__(self, notes: Notes, job: str) -> None:
         self._notes, self._job = notes, job
@@ -32,7 +48,6 @@ class Lease:
         self._resigned = threading.Event()
 
     def share(self, partitions: int) -> list[int]:
-        """Join the job, and return the partitions that fall to this holder now. May be none."""
         self._asked_at = time.monotonic()
         everyone = holders(self._notes, self._job)
         if self._me not in everyone:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from gapless import settings
 from gapless.database import Database, connect
 from gapless.errors import InvalidInput
+from gapless.forks import PerProcess, postponed, this_process
 from gapless.models.models import Models
 from gapless.store import Store, open_store
 
@@ -21,7 +22,7 @@ C = TypeVar("C", Database, Store)
 
 
 class Project:
-    """Connects to each server when it is first needed. Threads may share it."""
+    """Connects to each server when it is first needed. Threads and forked children may share it."""
 
     def __init__(self, root: str | PathLike[str]) -> None:
         self.root = Path(root).resolve()
@@ -30,7 +31,8 @@ class Project:
         self.state_directory = self.root / settings.STATE_FOLDER
         self._resources = ExitStack()
         self._parts: dict[str, Any] = {}
-        self._locks: dict[str, threading.Lock] = {}
+        self._locks: PerProcess[dict[str, threading.Lock]] = PerProcess(dict)
+        self._local_kafka: PerProcess[ExitStack] = PerProcess(ExitStack)
 
     def __enter__(self) -> Self:
         return self
@@ -39,9 +41,10 @@ class Project:
         self.close()
 
     def close(self) -> None:
-        """Disconnect, and stop the local stack if nothing else uses it."""
+        """Disconnect this process, and stop the local stack if nothing else uses it."""
         self._parts.clear()
-        self._resources.close()
+        with self._local_kafka.get():
+            self._resources.close()
 
     def read_settings(self) -> settings.Settings:
         """As the file has them now. `settings` stays as it was at the start."""
@@ -66,11 +69,12 @@ class Project:
 
     @property
     def store(self) -> Store:
-        return self._once("store", lambda: self._owned(open_store(self.store_url)))
+        size = self.settings.store.max_connections
+        return self._once("store", lambda: self._owned(open_store(self.store_url, size)))
 
     @property
     def models(self) -> Models:
-        return self._once("models", lambda: Models(self._owned(connect(self.models_url))))
+        return self._once("models", self._open_models)
 
     @property
     def uses_local_kafka(self) -> bool:
@@ -84,7 +88,8 @@ class Project:
         from gapless.local import stack
 
         address = self._once(
-            "kafka", lambda: self._resources.enter_context(stack.kafka(self.state_directory))
+            f"kafka of {this_process()}",
+            lambda: self._local_kafka.get().enter_context(stack.kafka(self.state_directory)),
         )
         return self.settings.kafka | {"bootstrap.servers": address}
 
@@ -122,13 +127,25 @@ class Project:
             return f"sqlite:///{self.root / url.removeprefix('sqlite:///')}"
         return url
 
+    def _open_models(self) -> Models:
+        database = connect(self.models_url, self.settings.models.max_connections)
+        try:
+            models = Models(database)
+        except BaseException:
+            database.close()
+            raise
+        self._owned(database)
+        return models
+
     def _owned(self, connected: C) -> C:
         self._resources.callback(connected.close)
         return connected
 
     def _once(self, name: str, make: Callable[[], T]) -> T:
-        with self._locks.setdefault(name, threading.Lock()):
-            if name not in self._parts:
-                self._parts[name] = make()
-            part: T = self._parts[name]
-            return part
+        part: T | None = self._parts.get(name)
+        if part is None:
+            # Making a part imports modules, which a child could never finish.
+            with postponed, self._locks.get().setdefault(name, threading.Lock()):
+                if (part := self._parts.get(name)) is None:
+                    part = self._parts[name] = make()
+        return part

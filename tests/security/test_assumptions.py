@@ -5,13 +5,14 @@ import subprocess
 import tempfile
 from contextlib import closing
 from pathlib import Path
+from urllib.parse import urlsplit
 from uuid import uuid4
 
 import psycopg
 import pytest
 
 from gapless import settings
-from gapless.database import connect
+from gapless.database import connect, silence
 from gapless.errors import Denied, GaplessError, InvalidInput, Rejected, Unavailable
 from gapless.events import Append, NewEvent
 from gapless.local import ports
@@ -20,6 +21,7 @@ from gapless.topic import properties
 from gapless.topic.topic import Topic
 from tests.security.broker import SECRET
 from tests.servers import eventually, missing
+from tests.silent_proxy import SilentProxy
 
 
 @pytest.mark.parametrize(
@@ -120,3 +122,13 @@ def test_behind_a_pooler_commits_are_durable_and_other_clients_are_left_alone(po
             assert stranger.execute("SELECT max(version) FROM _gapless_events").fetchone() == (20,)
         with one.database.transaction():
             assert one.database.rows(guards) == [("on", "30s")]
+
+
+def test_behind_a_pooler_a_silence_is_told_from_a_long_statement(pooled, monkeypatch):
+    monkeypatch.setattr(silence, "SILENCE_SECONDS", 0.5)
+    with SilentProxy(urlsplit(pooled).port) as proxy, closing(connect(proxy.before(pooled))) as one:
+        assert one.rows("SELECT 7 FROM pg_sleep(2.5)") == [(7,)]
+        proxy.silence()
+        with pytest.raises(Unavailable, match="connection was silent"):
+            one.rows("SELECT 2")
+        assert one.rows("SELECT 3") == [(3,)]

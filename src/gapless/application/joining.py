@@ -17,13 +17,14 @@ from gapless.declare.catalog import Catalog
 from gapless.declare.event import Event
 from gapless.errors import GaplessError, InvalidInput
 from gapless.events import Append, Receipt
+from gapless.forks import PerProcess, postponed, this_process
 from gapless.store import SqlStore
 
 LOCK_TIMEOUT = "30s"
 IDLE_TIMEOUT = "20s"
 """How long a transaction may hold a partition without a word. Its waiters outlast that."""
 
-_blocks: dict[int, list["Joined"]] = {}
+_blocks: PerProcess[dict[int, list["Joined"]]] = PerProcess(dict)
 """By the identity of the user's connection: the outermost open block, and those inside it."""
 
 
@@ -36,7 +37,7 @@ class Joined:
     def __init__(self, catalog: Catalog, connection: Any) -> None:
         self._catalog, self._connection = catalog, connection
         self._appends: list[Append] = []
-        self._is_open = False
+        self._is_open, self._owner = False, this_process()
         self.receipts = []
 
     def append(
@@ -50,24 +51,31 @@ class Joined:
         """A `VersionConflict` is raised when the block ends."""
         if not self._is_open:
             raise InvalidInput("This append would never be written. Call it inside `with`.")
+        if this_process() != self._owner:
+            raise InvalidInput(
+                "This transaction belongs to the process that forked this one. Open a connection "
+                "here, and join that."
+            )
         self._appends.append(draft(self._catalog, stream, events, expected_version, options))
 
     def __enter__(self) -> Self:
-        self._is_open = True
-        _blocks.setdefault(id(self._connection), []).append(self)
+        self._is_open, self._owner = True, this_process()
+        _blocks.get().setdefault(id(self._connection), []).append(self)
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
-        from gapless.database.borrowed import borrow, driver_connection
-
         if blocks := self._leave(failure):
-            _write(borrow(driver_connection(self._connection)), blocks)
+            with postponed:
+                from gapless.database.borrowed import borrow, driver_connection
+
+                _write(borrow(driver_connection(self._connection)), blocks)
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
 
     async def __aexit__(self, failure: object, *_: object) -> None:
-        from gapless.database.borrowed import borrow, driver_connection
+        with postponed:
+            from gapless.database.borrowed import borrow, driver_connection
 
         if not (blocks := self._leave(failure)):
             return
@@ -89,9 +97,9 @@ class Joined:
         self._is_open = False
         if failure:
             self._appends.clear()
-        if _blocks[id(self._connection)][0] is not self:
+        if this_process() != self._owner or _blocks.get()[id(self._connection)][0] is not self:
             return []
-        blocks = _blocks.pop(id(self._connection))
+        blocks = _blocks.get().pop(id(self._connection))
         return [] if failure else [block for block in blocks if block._appends]
 
 

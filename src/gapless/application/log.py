@@ -16,6 +16,7 @@ from gapless.declare.event import Event, Recorded
 from gapless.declare.reducer import Reducer
 from gapless.errors import IdReused, InvalidInput, VersionConflict
 from gapless.events import Receipt, StoredEvent
+from gapless.forks import postponed
 from gapless.store import SqlStore, Store
 from gapless.telemetry import tracing
 
@@ -42,7 +43,8 @@ class Log:
         **options: Unpack[Options],
     ) -> Receipt:
         """Store all of these or none. After `Unavailable`, repeat the call with the same `id`."""
-        with metrics.measuring(self.name), tracing.appending(self.name):
+        # Metrics, tracing and the store take locks that a forked child must not inherit.
+        with postponed, metrics.measuring(self.name), tracing.appending(self.name):
             append = draft(self._catalog, stream, events, expected_version, options)
             return self._store.append(self.name, [append])[0]
 

@@ -3,14 +3,17 @@
 import os
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from gapless import project
 from gapless.application.log import Log
 from gapless.backoff import Backoff
+from gapless.database.turns import Turns
 from gapless.declare import catalog
 from gapless.errors import Behind, InvalidInput, Rejected, did_you_mean
 from gapless.events import Receipt
+from gapless.forks import PerProcess, postponed
 from gapless.models.models import Generation
 from gapless.models.quarantine import State
 
@@ -18,15 +21,22 @@ _POLLING = Backoff(first=0.005, longest=0.05)
 
 
 class Project(project.Project):
+    def __init__(self, root: str | os.PathLike[str]) -> None:
+        super().__init__(root)
+        # A query changes its session, so it has a connection of its own, outside the pool.
+        self._queries = PerProcess(partial(Turns, self.settings.models.max_connections))
+
     def log(self, name: str) -> Log:
         """A log that events.py declares, which is made if it is new, or one that is stored."""
         return self._once(f"log {name}", lambda: self._open_log(name))
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[dict[str, Any]]:
         """Rows from the read models, as `gapless query` gives them. `$1` is the first parameter."""
-        from gapless.query import read
+        with postponed:
+            from gapless.query import read
 
-        with read(self.models_url, sql, parameters) as result:
+        turn = self._queries.get().turn("The read models' database")
+        with turn, read(self.models_url, sql, parameters) as result:
             return [dict(zip(result.columns, row, strict=True)) for row in result.rows]
 
     def wait_for(self, receipt: Receipt, projection: str, *, timeout: float = 10) -> None:
@@ -39,7 +49,8 @@ class Project(project.Project):
         while True:
             live = self.models.find(projection)
             if not live and not polls:
-                self._require_defined(projection)
+                with postponed:  # it imports the project's code
+                    self._require_defined(projection)
             if live and live.cursors and receipt.log not in live.cursors:
                 raise InvalidInput(f"{projection} does not read the log {receipt.log!r}.")
             cursor = live and live.cursor(receipt.log, receipt.partition)

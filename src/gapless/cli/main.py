@@ -11,6 +11,7 @@ import typer
 from gapless.cli import commands
 from gapless.cli.app import app, err
 from gapless.errors import GaplessError, InvalidInput
+from gapless.spark import jvm
 from gapless.telemetry.logs import LoggedStream
 
 _log = logging.getLogger("gapless.cli")
@@ -39,5 +40,4 @@ def main() -> None:
             err.print(f"error: {error}")
         sys.exit(2 if isinstance(error, InvalidInput) else 1)
     finally:
-        if spark := sys.modules.get("gapless.spark.session"):
-            spark.stop()
+        jvm.stop()

@@ -3,10 +3,11 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any, ClassVar, TypeAlias
 
 from gapless.errors import GaplessError
+from gapless.forks import PerProcess, this_process
 
 Row: TypeAlias = tuple[Any, ...]
 
@@ -15,8 +16,16 @@ def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+class _Held(threading.local):
+    connection: Any = None
+
+
 class Database(ABC):
-    """Each thread has its own connection, which is made again after it breaks.
+    """Each process has its own bounded pool of connections.
+
+    A thread holds one for a statement, or for a whole `transaction` or `snapshot`, and never two.
+    So nothing may be left in a session, and a holder must not wait for another thread that needs
+    one. A child that is forked inside a transaction is outside it: the parent alone ends it.
 
     Statements take `$1`, `$2`... as parameters. Drivers' errors become `Unavailable` (wait),
     `Rejected` (these values) or `GaplessError` (someone must act).
@@ -32,21 +41,27 @@ class Database(ABC):
     _begin_read: ClassVar[str]
 
     def __init__(self) -> None:
-        self._connections: dict[threading.Thread, Any] = {}
+        self._held = PerProcess(_Held)
 
     @property
     def connection(self) -> Any:
-        thread = threading.current_thread()
-        if thread not in self._connections:
-            for ended in [other for other in list(self._connections) if not other.is_alive()]:
-                self._disconnect(ended)
-            with self.translating():
-                self._connections[thread] = self._connect()
-        return self._connections[thread]
+        """The driver's, inside a `transaction`, a `snapshot` or `holding`."""
+        if (connection := self._held.get().connection) is None:
+            raise RuntimeError("A thread holds a connection only inside a transaction.")
+        return connection
+
+    @contextmanager
+    def holding(self) -> Iterator[Any]:
+        """The driver's connection, with its errors translated."""
+        with self._holding() as connection:
+            try:
+                yield connection
+            except self.driver_error as error:
+                raise self._translate(error) from error
 
     def rows(self, sql: str, *parameters: object) -> list[Row]:
-        with self.translating():
-            return list(self._execute(sql, parameters).fetchall())
+        with self.holding() as connection:
+            return list(self._execute(connection, sql, parameters).fetchall())
 
     def many_rows(self, sql: str, *parameters: object) -> list[Row]:
         """As `rows`, and quicker for a large result of numbers, text and bytes."""
@@ -54,8 +69,8 @@ class Database(ABC):
 
     def execute(self, sql: str, *parameters: object) -> int:
         """Run a statement, and return how many rows it changed."""
-        with self.translating():
-            return int(self._execute(sql, parameters).rowcount)
+        with self.holding() as connection:
+            return int(self._execute(connection, sql, parameters).rowcount)
 
     @contextmanager
     def transaction(self, *, commit: bool = True) -> Iterator[None]:
@@ -81,26 +96,37 @@ class Database(ABC):
         if self.dialect == "postgres":
             self.execute(f"SET LOCAL idle_in_transaction_session_timeout = '{seconds:d}s'")
 
-    def close(self) -> None:
-        for thread in list(self._connections):
-            self._disconnect(thread)
+    def migrating(self) -> AbstractContextManager[None]:
+        """Surrounds the check of our own tables, which must be there from then on."""
+        return nullcontext()
+
+    @contextmanager
+    def _holding(self) -> Iterator[Any]:
+        held = self._held.get()
+        if held.connection is not None:
+            yield held.connection
+            return
+        with self._lend() as connection:
+            try:
+                held.connection = connection
+                yield connection
+            finally:
+                held.connection = None
 
     @contextmanager
     def _between(self, begin: str, end: str) -> Iterator[None]:
-        self.execute(begin)
-        try:
-            yield
-            self.execute(end)
-        except BaseException:
-            if threading.current_thread() in self._connections:
-                with suppress(GaplessError):  # the database may have rolled back by itself
-                    self.execute("ROLLBACK")
-            raise
-
-    def _disconnect(self, thread: threading.Thread) -> None:
-        if connection := self._connections.pop(thread, None):
-            with suppress(self.driver_error):
-                connection.close()
+        owner = this_process()
+        with self._holding():
+            self.execute(begin)
+            try:
+                yield
+                if this_process() == owner:
+                    self.execute(end)
+            except BaseException:
+                if this_process() == owner:
+                    with suppress(GaplessError):  # the database may have rolled back by itself
+                        self.execute("ROLLBACK")
+                raise
 
     @property
     def keeps_sessions(self) -> bool:
@@ -112,10 +138,15 @@ class Database(ABC):
     def in_transaction(self) -> bool: ...
 
     @abstractmethod
-    def _connect(self) -> Any: ...
+    def close(self) -> None:
+        """Close this process's connections; one that is held, when its holder is done."""
 
     @abstractmethod
-    def _execute(self, sql: str, parameters: Sequence[object]) -> Any: ...
+    def _lend(self) -> AbstractContextManager[Any]:
+        """A connection from the pool. It goes back only in the process that took it."""
+
+    @abstractmethod
+    def _execute(self, connection: Any, sql: str, parameters: Sequence[object]) -> Any: ...
 
     @abstractmethod
     def _translate(self, error: Any) -> GaplessError: ...

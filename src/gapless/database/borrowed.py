@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,5 @@ class _BorrowedSqlite(Sqlite):
         self._cursor = connection.cursor()
         self._cursor.row_factory = None
 
-    @property
-    def connection(self) -> Any:
-        return self._cursor
+    def _lend(self) -> AbstractContextManager[Any]:
+        return nullcontext(self._cursor)

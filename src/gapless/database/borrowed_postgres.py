@@ -1,7 +1,8 @@
 """A user's psycopg connection, whose row factory, cursor class and session are the user's own."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import count, islice
 from typing import Any
@@ -41,21 +42,34 @@ class _Result:
 
 class _BorrowedPostgres(Postgres):
     def __init__(self, connection: Any, loop: asyncio.AbstractEventLoop | None) -> None:
-        super().__init__("")
-        self._options |= {"host": connection.info.host, "dbname": connection.info.dbname}
+        super().__init__("", 1)
+        self._server.options |= {"host": connection.info.host, "dbname": connection.info.dbname}
         self._borrowed, self._loop = connection, loop
 
-    def _connect(self) -> Any:
+    @property
+    def connection(self) -> Any:
         return self._borrowed
 
-    def _disconnect(self, thread: Any) -> None:
-        self._connections.pop(thread, None)
+    @property
+    def in_transaction(self) -> bool:
+        return bool(self._borrowed.info.transaction_status != TransactionStatus.IDLE)
 
-    def _execute(self, sql: str, parameters: Sequence[object]) -> _Result:
+    @property
+    def keeps_sessions(self) -> bool:
+        return False
+
+    @contextmanager
+    def migrating(self) -> Iterator[None]:
+        yield
+
+    def _lend(self) -> AbstractContextManager[Any]:
+        return nullcontext(self._borrowed)
+
+    def _execute(self, connection: Any, sql: str, parameters: Sequence[object]) -> _Result:
         if self._loop:
-            running = self._execute_on_loop(self.connection, sql, parameters)
+            running = self._execute_on_loop(connection, sql, parameters)
             return asyncio.run_coroutine_threadsafe(running, self._loop).result()
-        with psycopg.RawCursor(self.connection, row_factory=tuple_row) as cursor:
+        with psycopg.RawCursor(connection, row_factory=tuple_row) as cursor:
             cursor.execute(sql.encode(), parameters or None)
             return _Result(cursor.rowcount, cursor.fetchall() if cursor.description else [])
 

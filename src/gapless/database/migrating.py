@@ -12,8 +12,12 @@ from gapless.database.base import Database
 
 def migrate(database: Database, part: str, folder: Path) -> None:
     steps = sorted(folder.glob("*.sql"))
-    if _version(database, part, len(steps)) == len(steps):
-        return
+    with database.migrating():
+        if _version(database, part, len(steps)) < len(steps):
+            _apply(database, part, steps)
+
+
+def _apply(database: Database, part: str, steps: list[Path]) -> None:
     with database.transaction():
         database.lock_schema()
         database.execute(

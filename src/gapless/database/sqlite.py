@@ -5,12 +5,16 @@ import re
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from decimal import Decimal, InvalidOperation
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 from gapless.database.base import Database, Row, identifier
+from gapless.database.sqlite_pool import Pool
 from gapless.errors import Denied, GaplessError, Rejected, Unavailable
+from gapless.forks import PerProcess
+from gapless.settings import MAX_CONNECTIONS
 
 _BUSY_SECONDS = 30
 _PASSING = {
@@ -30,9 +34,10 @@ class Sqlite(Database):
     _begin_write = "BEGIN IMMEDIATE"
     _begin_read = "BEGIN"
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, max_connections: int = MAX_CONNECTIONS) -> None:
         super().__init__()
         self.path = path
+        self._pool = PerProcess(partial(Pool, path, max_connections))
         if sqlite3.sqlite_version_info < (3, 35):  # RETURNING
             raise GaplessError(
                 f"This Python has SQLite {sqlite3.sqlite_version}, and Gapless needs 3.35. Use "
@@ -44,23 +49,35 @@ class Sqlite(Database):
 
     @property
     def in_transaction(self) -> bool:
-        return bool(self.connection.in_transaction)
+        held = self._held.get().connection
+        return bool(held and held.in_transaction)
+
+    def close(self) -> None:
+        if pool := self._pool.peek():
+            pool.close()
+
+    def _lend(self) -> AbstractContextManager[sqlite3.Connection]:
+        return self._pool.get().lend(self._connect)
 
     def _connect(self) -> sqlite3.Connection:
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        connection = sqlite3.connect(
-            self.path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
-        )
-        connection.create_collation("decimal", _compare_decimals)
-        _enter_wal(connection)
-        # Without `fullfsync`, macOS leaves a commit in the drive's cache.
-        connection.executescript(
-            "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -65536"
-        )
+        with self.translating(), ExitStack() as on_failure:
+            connection = sqlite3.connect(
+                self.path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            )
+            on_failure.callback(connection.close)
+            connection.create_collation("decimal", _compare_decimals)
+            _enter_wal(connection)
+            # Without `fullfsync`, macOS leaves a commit in the drive's cache.
+            connection.executescript(
+                "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -65536"
+            )
+            on_failure.pop_all()
         return connection
 
-    def _execute(self, sql: str, parameters: Sequence[object]) -> sqlite3.Cursor:
-        connection: sqlite3.Connection = self.connection
+    def _execute(
+        self, connection: sqlite3.Connection, sql: str, parameters: Sequence[object]
+    ) -> sqlite3.Cursor:
         if not parameters:
             return connection.execute(sql)
         values = [json.dumps(value) if isinstance(value, list) else value for value in parameters]
@@ -86,8 +103,8 @@ class Sqlite(Database):
         types: Sequence[str] = (),
     ) -> None:
         names, places = ", ".join(map(identifier, columns)), ", ".join("?" * len(columns))
-        with self.translating():
-            self.connection.executemany(
+        with self.holding() as connection:
+            connection.executemany(
                 f"INSERT INTO {identifier(table)} ({names}) VALUES ({places})", rows
             )
 

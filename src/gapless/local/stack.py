@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from gapless.errors import GaplessError
+from gapless.forks import this_process
 from gapless.local import exporter, java, locks
 from gapless.local.cluster import Cluster
 
@@ -19,7 +20,7 @@ logger = logging.getLogger(__name__)
 @contextmanager
 def kafka(state_directory: Path) -> Iterator[str]:
     """Join the project's cluster, starting whatever is down, and give its bootstrap address."""
-    stack = _Stack(state_directory)
+    stack, member = _Stack(state_directory), this_process()
     try:
         with ExitStack() as membership:
             with locks.holding(stack.turn):
@@ -27,8 +28,9 @@ def kafka(state_directory: Path) -> Iterator[str]:
                 membership.enter_context(locks.holding(stack.users, shared=True))
             yield bootstrap
     finally:
-        with locks.holding(stack.turn):
-            stack.stop_unless_needed()
+        if this_process() == member:
+            with locks.holding(stack.turn):
+                stack.stop_unless_needed()
 
 
 def up(state_directory: Path, brokers: int | None = None, *, metrics: bool = False) -> str:

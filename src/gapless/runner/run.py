@@ -3,18 +3,18 @@
 import itertools
 import logging
 import math
-import sys
 import time
 from collections.abc import Collection
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from gapless.database.turns import Turns
 from gapless.errors import GaplessError, InvalidInput, Unavailable, did_you_mean
 from gapless.local import stack
 from gapless.project import Project
 from gapless.projections import definitions
 from gapless.runner.relaying import Relaying
 from gapless.runner.worker import OUTAGE, PATIENCE_SECONDS, Worker
+from gapless.spark import jvm
 from gapless.topic import properties
 
 if TYPE_CHECKING:
@@ -24,6 +24,10 @@ _log = logging.getLogger(__name__)
 SOURCE, RELAY, PROJECTOR, SINK = ROLES = ("source", "relay", "projector", "sink")
 _SCAN_SECONDS = 1.0
 _GRACE_SECONDS = 5.0
+_SPARE_CONNECTIONS = 2
+"""Projections leave these to leases, relays and sinks."""
+_IDLE_STEPS_PER_SECOND = 50
+"""Of all projections together."""
 
 
 class Run:
@@ -36,6 +40,9 @@ class Run:
         self._sharings: dict[str, Sharing] = {}
         self._version: object = None
         self._refused: dict[str, GaplessError] = {}
+        self._told: str | None = None
+        # A projection may hold a connection while Spark works, so fewer than the pool's may step.
+        self._turns = Turns(max(1, project.settings.models.max_connections - _SPARE_CONNECTIONS))
 
     def __call__(self) -> list[GaplessError]:
         """Work until interrupted or, with `once`, until caught up. Returns the troubles left."""
@@ -48,8 +55,7 @@ class Run:
             while not self._once or self._alive():
                 self._watch()
                 if not self._once:
-                    with suppress(Unavailable):  # the workers tell of it
-                        self.start()
+                    self._scan()
         finally:
             self.stop()
         return [*self._refused.values(), *filter(None, (each.trouble for each in self.workers))]
@@ -63,8 +69,8 @@ class Run:
                     self._relays[log.name] = relay = Relaying(project, log.name, self._once)
                     relay.start()
         if (version := definitions.version(project.root)) != self._version:
-            self._version = version
             self._load_projections()
+            self._version = version
         for name in project.settings.sinks.keys() - self._sinks.keys():
             if self._wants(SINK, name):
                 from gapless.runner.sinking import Sinking
@@ -127,6 +133,19 @@ class Run:
                 time.sleep(OUTAGE.delay(failures))
         return None
 
+    def _scan(self) -> None:
+        """Look for new logs and projections. During a restore, that fails in many ways."""
+        trouble = None
+        try:
+            self.start()
+        except Exception as error:
+            _log.debug("The error in full:", exc_info=True)
+            trouble = str(error) if isinstance(error, GaplessError) else f"Unexpected {error!r}."
+        told = {self._told, *(str(worker.trouble) for worker in self.workers)}
+        if trouble and trouble not in told:
+            _log.warning("%s Waiting.", trouble)
+        self._told = trouble
+
     def _check(self) -> None:
         project = self._project
         properties.check(project.settings.kafka)
@@ -167,9 +186,12 @@ class Run:
             self._projections[definition.name] = worker = Projecting(
                 self._project, definition, self._once, self._relay_is_away, self._sharings.get
             )
+            worker.turn = self._turns.turn
             if not self._once:
                 _log.info("Keeping %s.", definition.name)
             worker.start()
+        for each in self._projections.values():
+            each.idle_up_to(len(self._projections) / _IDLE_STEPS_PER_SECOND)
 
     def _relay_is_away(self, log: str) -> bool:
         """A run that must end cannot wait for events that nobody here is relaying."""
@@ -180,7 +202,7 @@ class Run:
             alive[0].join(_SCAN_SECONDS)
         elif not self._once:
             time.sleep(_SCAN_SECONDS)
-        if (spark := sys.modules.get("gapless.spark.session")) and spark.has_died():
+        if jvm.has_died():
             raise GaplessError("Spark's JVM has died. Run again; nothing is lost.")
         is_waiting = any(isinstance(worker.trouble, Unavailable) for worker in self.workers)
         if is_waiting and self._project.uses_local_kafka:

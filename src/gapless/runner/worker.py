@@ -4,7 +4,8 @@ import logging
 import threading
 import time
 from abc import ABC, abstractmethod
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from enum import Enum, auto
 
 from gapless.backoff import Backoff
@@ -42,6 +43,9 @@ class Worker(threading.Thread, ABC):
         self.trouble: GaplessError | None = None
         """Why the last step failed or left work held."""
         self.events_read = 0
+        self.turn: Callable[[], AbstractContextManager[None]] = nullcontext
+        """Is held for each step, where only so many workers may step at once."""
+        self._idle = _IDLE
         self._told: str | None = None
         self._obstacle: str | None = probes.STARTING
         self._step_began: float | None = None
@@ -63,6 +67,10 @@ class Worker(threading.Thread, ABC):
     def on_failure(self, error: GaplessError) -> None:
         """A chance to leave word for `gapless status`."""
 
+    def idle_up_to(self, seconds: float) -> None:
+        """Lengthen the pause between steps that find no work."""
+        self._idle = Backoff(first=_IDLE.first, longest=max(seconds, _IDLE.longest))
+
     def run(self) -> None:
         idle = failures = 0
         failing_since = 0.0
@@ -70,7 +78,10 @@ class Worker(threading.Thread, ABC):
         try:
             while not self.stopping.is_set():
                 try:
-                    pace = self._step()
+                    with self.turn():
+                        if self.stopping.is_set():
+                            return
+                        pace = self._step()
                 except Superseded as error:
                     _log.debug("%s: %s", self.name, error)
                     continue
@@ -90,7 +101,7 @@ class Worker(threading.Thread, ABC):
                     return
                 failures = 0
                 idle = 0 if pace is Pace.BUSY else idle + 1
-                self.stopping.wait(_IDLE.delay(idle) if idle else 0)
+                self.stopping.wait(self._idle.delay(idle) if idle else 0)
         finally:
             with suppress(GaplessError):
                 self.close()

@@ -21,11 +21,14 @@ from gapless.settings.sources import SourceSettings
 FILE_NAME = "gapless.toml"
 STATE_FOLDER = ".gapless"
 NO_STORE = "none"
+MAX_CONNECTIONS = 10
 _PATH = re.compile(r"ssl\.(ca|certificate|key|keystore|crl)\.location")
 
 
 class DatabaseSettings(Section, frozen=True):
     url: str | None = None
+    max_connections: Annotated[int, Meta(ge=1, le=10_000)] = MAX_CONNECTIONS
+    """For each process."""
 
     def __repr__(self) -> str:
         return "DatabaseSettings(...)"  # the URL may hold a password

@@ -24,6 +24,8 @@ from gapless.sources.sql import Column, SqlTable, decimal
 
 try:
     import pymysql
+
+    from gapless.sources.mariadb_connection import WatchedConnection
 except ImportError:
     raise not_installed("A MariaDB source", "mariadb") from None
 
@@ -60,9 +62,7 @@ class MariadbTable(SqlTable):
     def __init__(self, settings: SourceSettings) -> None:
         self._address = address = Address.parse(settings.url)
         with self._translating():
-            self._connection = pymysql.connect(
-                **address.pymysql_options(), autocommit=True, connect_timeout=10, read_timeout=600
-            )
+            self._connection = WatchedConnection(address)
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
             self.query(_SESSION)
@@ -80,9 +80,8 @@ class MariadbTable(SqlTable):
             self._connection.close()
 
     def query(self, sql: str) -> Sequence[Sequence[Any]]:
-        with self._translating(), self._connection.cursor() as cursor:
-            cursor.execute(sql)
-            return list(cursor.fetchall())
+        with self._translating():
+            return self._connection.query(sql)
 
     def literal(self, column: Column, text: str) -> str:
         if column.type == Scalar.BINARY:

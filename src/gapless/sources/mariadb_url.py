@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from gapless.database import silence
 from gapless.errors import InvalidInput
 
 _JDBC_MODES = {"disable": "disable", "require": "trust", "verify-full": "verify-full"}
@@ -67,6 +68,7 @@ class Address:
             "user": self.user,
             "password": self.password,
             "sslMode": _JDBC_MODES[self.sslmode],
+            "socketTimeout": f"{silence.UNEXPLAINED_SECONDS * 1000:.0f}",
         }
         if self.sslrootcert:
             options["serverSslCert"] = Path(self.sslrootcert).read_text()

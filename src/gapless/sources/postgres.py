@@ -5,10 +5,11 @@ from contextlib import ExitStack
 from typing import Any
 from urllib.parse import quote
 
+from psycopg import ConnectionInfo
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.sql import Literal
 
-from gapless.database import connect, identifier
+from gapless.database import connect, identifier, silence
 from gapless.declare.types import ArrayType, Scalar, Type
 from gapless.errors import InvalidInput, did_you_mean
 from gapless.settings.sources import SourceSettings
@@ -59,7 +60,6 @@ class PostgresTable(SqlTable):
         self._database = connect(self._url)
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
-            self._database.execute(_SESSION)
             oid, name = self._find(settings.table)
             rows = self._database.rows(_COLUMNS, oid)
             key = sorted((row[-1], row[0]) for row in rows if row[-1] is not None)
@@ -71,7 +71,9 @@ class PostgresTable(SqlTable):
         self._database.close()
 
     def query(self, sql: str) -> Sequence[Sequence[Any]]:
-        return self._database.rows(sql)
+        with self._database.snapshot():  # a pooled session may be another one each time
+            self._database.execute(_SESSION.replace("SET ", "SET LOCAL "))
+            return self._database.rows(sql)
 
     def literal(self, column: Column, text: str) -> str:
         return Literal(text).as_string()  # without a type, so it takes the column's
@@ -93,7 +95,11 @@ class PostgresTable(SqlTable):
 
     def jdbc_options(self) -> dict[str, str]:
         """From the live connection, so that PGPASSWORD and .pgpass work for Spark too."""
-        info, given = self._database.connection.info, conninfo_to_dict(self._url)
+        with self._database.holding() as connection:
+            return self._jdbc_options(connection.info)
+
+    def _jdbc_options(self, info: ConnectionInfo) -> dict[str, str]:
+        given = conninfo_to_dict(self._url)
         if info.host.startswith(("/", "@")):
             raise InvalidInput("Spark cannot use a Unix socket. Put a host in the source's url.")
         host = f"[{info.host}]" if ":" in info.host else info.host
@@ -104,6 +110,8 @@ class PostgresTable(SqlTable):
             "password": info.password,
             "ApplicationName": "gapless",
             "tcpKeepAlive": "true",
+            "loginTimeout": "30",
+            "socketTimeout": f"{silence.UNEXPLAINED_SECONDS:.0f}",
             "sessionInitStatement": _SESSION,
         }
 

@@ -20,15 +20,18 @@ from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
 from gapless.errors import Denied, GaplessError, InvalidInput, Rejected, Unavailable
+from gapless.forks import PerProcess
 from gapless.local import jars, java
 from gapless.local.classes import ClassArchive
 from gapless.settings import is_local
-from gapless.spark import heap
+from gapless.spark import forking, heap, jvm
+from gapless.spark.jvm import has_died as has_died
 from gapless.topic.java import denial
 
 _log = logging.getLogger(__name__)
-_starting = threading.Lock()
+_starting = PerProcess(threading.Lock)
 _at_exit = ExitStack()
+forking.install()
 
 _RAISED_ON_EXECUTORS = {f"gapless.errors.{e.__name__}": e for e in (Denied, Rejected, Unavailable)}
 _EXECUTOR_LOST = ("Checkpoint block", "ExecutorLostFailure", "FetchFailed")
@@ -78,9 +81,10 @@ _CLUSTER = {"spark.sql.adaptive.enabled": "true"}  # which fits a shuffle to its
 
 def start(properties: Mapping[str, str]) -> SparkSession:
     """A session with its own temporary views. The first call's `[spark]` properties hold."""
-    with _starting:
+    with _starting.get():
         if SparkContext._active_spark_context is None:
             _launch(configuration({**properties, **_submitted()}))
+        jvm.own.get().process = getattr(SparkContext._gateway, "proc", None)  # whoever started it
         spark = SparkSession.builder.getOrCreate().newSession()
     for key, value in _FIXED.items():  # the program may have started Spark itself
         spark.conf.set(key, value)
@@ -89,8 +93,8 @@ def start(properties: Mapping[str, str]) -> SparkSession:
 
 def stop() -> None:
     """End the JVM and wait for it. The process cannot use Spark afterwards."""
-    with _starting:
-        process = getattr(SparkContext._gateway, "proc", None)
+    with _starting.get():
+        process = jvm.own.get().process
         if process is not None and process.poll() is None:
             with suppress(Exception), warnings.catch_warnings(action="ignore"):  # it may be gone
                 SparkContext._active_spark_context.stop()  # type: ignore[union-attr]
@@ -102,11 +106,6 @@ def stop() -> None:
 def is_cluster() -> bool:
     context = SparkContext._active_spark_context
     return context is not None and not is_local(context.master)
-
-
-def has_died() -> bool:
-    process = getattr(SparkContext._gateway, "proc", None)
-    return process is not None and process.poll() is not None
 
 
 def configuration(properties: Mapping[str, str]) -> dict[str, str]:
@@ -153,6 +152,8 @@ def _translate(error: Any) -> GaplessError:
     while cause is not None:
         if denied := denial(cause.toString()):
             return denied
+        if cause.toString().startswith("java.net.SocketTimeoutException"):
+            return Unavailable("Spark's connection to a server went silent, and timed out.")
         text = cause.getMessage() or cause.toString()
         if "SQLSTATE: 22" in text or "SQLSTATE: P0" in text:
             state = "22"
@@ -222,16 +223,19 @@ def _start_jvm(settings: dict[str, str], verbose: bool) -> Any:
     draft = jars.cache() / f"spark-{os.getpid()}.draft"
     _at_exit.callback(archive.keep, draft)
     atexit.register(stop)
+    jvm.own.get().stop = stop
     options = [*heap.options(settings), *(f'"{option}"' for option in archive.options(draft))]
     _extend(settings, "spark.driver.extraJavaOptions", " ", options)
     # Only what the JVM needs in order to start goes on its command line, which anyone can read.
     early = {key: text for key, text in settings.items() if _is_needed_early(key)}
     output = sys.__stderr__ if verbose else subprocess.DEVNULL
-    return launch_gateway(  # type: ignore[no-untyped-call]
+    gateway = launch_gateway(  # type: ignore[no-untyped-call]
         SparkConf(loadDefaults=False).setAll(list(early.items())),
         # In a session of its own, no signal reaches it before we have stopped using it.
         {"stdout": output, "stderr": output, "start_new_session": True},
     )
+    jvm.own.get().process = gateway.proc
+    return gateway
 
 
 def _is_needed_early(key: str) -> bool:

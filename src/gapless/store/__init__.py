@@ -1,15 +1,24 @@
 """The event store, which is the truth that everything else is measured against."""
 
 from gapless.database import connect
+from gapless.settings import MAX_CONNECTIONS
 from gapless.store.sql import SqlStore
 from gapless.store.store import LogInfo, Store
 
 __all__ = ["LogInfo", "SqlStore", "Store", "open_store"]
 
 
-def open_store(url: str) -> Store:
+def open_store(
+    url: str, max_connections: int = MAX_CONNECTIONS, *, existing: bool = False
+) -> Store:
+    """See `connect` for the options. Cassandra's driver needs one connection to each node."""
     if url.startswith("cassandra://"):
         from gapless.store.cassandra import CassandraStore
 
         return CassandraStore(url)
-    return SqlStore(connect(url))
+    database = connect(url, max_connections, existing=existing)
+    try:
+        return SqlStore(database)
+    except BaseException:
+        database.close()
+        raise

@@ -1,16 +1,26 @@
 """The driver's settings for an address."""
 
 import logging
+import os
 import ssl
+import sys
 from typing import Any
 
 from cassandra import ConsistencyLevel, policies
 from cassandra.auth import PlainTextAuthProvider
-from cassandra.cluster import EXEC_PROFILE_DEFAULT, Cluster, ExecutionProfile
+from cassandra.cluster import (
+    EXEC_PROFILE_DEFAULT,
+    Cluster,
+    ExecutionProfile,
+    _clusters_for_shutdown,
+)
 from cassandra.query import tuple_factory
 
 from gapless.errors import InvalidInput
+from gapless.forks import abandon
 from gapless.store.cassandra.address import Address
+
+_QUICKEST_HEARTBEAT = 2.0
 
 
 def cluster(address: Address, balancing: Any, consistency: int) -> Any:
@@ -34,6 +44,9 @@ def cluster(address: Address, balancing: Any, consistency: int) -> Any:
         reconnection_policy=policies.ExponentialReconnectionPolicy(0.1, 5, max_attempts=None),
         connect_timeout=address.timeout,
         control_connection_timeout=address.timeout,
+        # A silent connection is replaced in time for a request's next sending.
+        idle_heartbeat_interval=max(address.timeout / 6, _QUICKEST_HEARTBEAT),
+        idle_heartbeat_timeout=max(address.timeout / 3, 2 * _QUICKEST_HEARTBEAT),
         protocol_version=4,
         compression=False,  # chunks are compressed already
         schema_metadata_enabled=False,
@@ -56,3 +69,21 @@ def _tls(address: Address) -> ssl.SSLContext | None:
         ) from None
     context.check_hostname = address.sslmode == "verify-full"
     return context
+
+
+def _leave_the_parents_reactor() -> None:
+    """The driver would shut it down in a child, at the first connection and again at exit.
+
+    That takes locks whose holders are gone, and changes the epoll set that the parent still uses.
+    """
+    abandon(_clusters_for_shutdown.copy())
+    _clusters_for_shutdown.clear()
+    for name in ("cassandra.io.libevreactor", "cassandra.io.asyncorereactor"):
+        state = vars(sys.modules[name]) if name in sys.modules else {}
+        for key, fresh in {"_global_loop": None, "_dispatcher_map": dict[int, object]()}.items():
+            if key in state:
+                abandon(state[key])
+                state[key] = fresh
+
+
+os.register_at_fork(after_in_child=_leave_the_parents_reactor)

@@ -4,7 +4,8 @@ import ssl
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from typing import Any, TypeAlias
 
 import cassandra
@@ -14,6 +15,7 @@ from cassandra.connection import ConnectionBusy, ConnectionException
 
 from gapless.backoff import Backoff
 from gapless.errors import GaplessError, InvalidInput, Unavailable, did_you_mean
+from gapless.forks import PerProcess
 from gapless.store.cassandra.address import Address
 from gapless.store.cassandra.driver import cluster
 
@@ -34,7 +36,7 @@ _WRONG_SETTINGS = (cassandra.AuthenticationFailed, cassandra.Unauthorized, ssl.S
 
 
 class Session:
-    """Threads may share it.
+    """Threads may share it, and a forked child connects for itself.
 
     A request that gets no answer is sent again until the URL's timeout, so each must be harmless
     to repeat. A repeated compare-and-set may fail against its own first sending.
@@ -43,25 +45,16 @@ class Session:
     def __init__(self, address: Address, foreign: bool = False) -> None:
         """For a `foreign` table, CQL is sent as it is, and only the nearest datacenter is asked."""
         self.address, self._foreign = address, foreign
-        consistency = ConsistencyLevel.LOCAL_QUORUM if foreign else ConsistencyLevel.QUORUM
-        self._prepared: dict[str, Any] = {}
-        self._nearest = policies.DCAwareRoundRobinPolicy(address.options.get("datacenter", ""))
-        with self._translating():
-            self._cluster = cluster(address, self._nearest, consistency)
-            try:
-                self._session = self._cluster.connect()
-            except BaseException:
-                self.close()
-                self._check_datacenter()
-                raise
-        self._session.default_fetch_size = None
+        self._link = PerProcess(partial(_Link, address, foreign))
+        self._link.get()
 
     def close(self) -> None:
-        self._cluster.shutdown()
+        if link := self._link.peek():
+            link.cluster.shutdown()
 
     @property
     def datacenter(self) -> str:
-        return str(self._nearest.local_dc)
+        return self._link.get().datacenter
 
     @property
     def nodes(self) -> list[Any]:
@@ -142,27 +135,62 @@ class Session:
         return self._session.execute_async(statement, paging_state=state)
 
     def _prepare(self, cql: str) -> Any:
-        if cql not in self._prepared:
-            self._prepared[cql] = self._session.prepare(self._named(cql))
-        return self._prepared[cql]
+        prepared = self._link.get().prepared
+        if cql not in prepared:
+            prepared[cql] = self._session.prepare(self._named(cql))
+        return prepared[cql]
 
     def _named(self, cql: str) -> str:
         return cql if self._foreign else cql.replace("{keyspace}", f'"{self.address.keyspace}"', 1)
 
-    def _check_datacenter(self) -> None:
-        known = {node.datacenter for node in self.nodes if node.datacenter}
+    @property
+    def _cluster(self) -> Any:
+        return self._link.get().cluster
+
+    @property
+    def _session(self) -> Any:
+        return self._link.get().session
+
+    def _translating(self) -> AbstractContextManager[None]:
+        return _translating(self.address)
+
+
+class _Link:
+    """One process's connections."""
+
+    def __init__(self, address: Address, foreign: bool) -> None:
+        consistency = ConsistencyLevel.LOCAL_QUORUM if foreign else ConsistencyLevel.QUORUM
+        self.prepared: dict[str, Any] = {}
+        self._nearest = policies.DCAwareRoundRobinPolicy(address.options.get("datacenter", ""))
+        with _translating(address):
+            self.cluster = cluster(address, self._nearest, consistency)
+            try:
+                self.session = self.cluster.connect()
+            except BaseException:
+                self.cluster.shutdown()
+                self._check_datacenter(address)
+                raise
+        self.session.default_fetch_size = None
+
+    @property
+    def datacenter(self) -> str:
+        return str(self._nearest.local_dc)
+
+    def _check_datacenter(self, address: Address) -> None:
+        known = {node.datacenter for node in self.cluster.metadata.all_hosts() if node.datacenter}
         if known and self.datacenter not in known:
             advice = did_you_mean(self.datacenter, known)
-            raise InvalidInput(f"{self.address} has no datacenter {self.datacenter!r}. {advice}")
+            raise InvalidInput(f"{address} has no datacenter {self.datacenter!r}. {advice}")
 
-    @contextmanager
-    def _translating(self) -> Iterator[None]:
-        try:
-            yield
-        except (*_PASSING, *_WRONG_SETTINGS, cassandra.DriverException) as error:
-            raise _translate(self.address, error) from None
-        except protocol.ErrorMessage as error:
-            raise GaplessError(f"{self.address}: {error.message}.") from None
+
+@contextmanager
+def _translating(address: Address) -> Iterator[None]:
+    try:
+        yield
+    except (*_PASSING, *_WRONG_SETTINGS, cassandra.DriverException) as error:
+        raise _translate(address, error) from None
+    except protocol.ErrorMessage as error:
+        raise GaplessError(f"{address}: {error.message}.") from None
 
 
 def spread(cql: str, *parameters: object, keys: Sequence[object]) -> Iterator[Request]:
