@@ -12,6 +12,7 @@ import threading
 import time
 from contextlib import suppress
 
+import psutil
 import psycopg
 
 import gapless
@@ -175,9 +176,6 @@ def while_a_thread_is_stuck():
 def with_spark():
     from gapless.spark import session
 
-    def connections():
-        return {each.socket.getsockname() for each in client.deque}
-
     def on_a_thread():
         assert spark.range(3).count() == 3
         used.set()
@@ -189,15 +187,15 @@ def with_spark():
         assert [spark.range(5).count(), project.spark().range(6).count()] == [5, 6]
 
     spark, used, forked, counts = project.spark(), threading.Event(), threading.Event(), []
-    client = spark.sparkContext._gateway._gateway_client
     (thread := threading.Thread(target=on_a_thread, daemon=True)).start()
     used.wait()
-    before = connections()
     join(fork(count), fork(project.close))
+    # Py4J would hide a connection that a child has shut down by making another.
+    states = [each.status for each in psutil.Process().net_connections() if each.raddr]
+    assert set(states) == {"ESTABLISHED"} and len(states) > 1
     forked.set()
     thread.join()
     assert [*counts, spark.range(7).count()] == [4, 7]
-    assert before <= connections()
 
 
 def with_the_local_stack():

@@ -4,6 +4,7 @@ Starts and stops take turns under one lock, and each command holds a share of an
 uses the cluster. No process supervises: what a killed command left, the next one adopts.
 """
 
+import fcntl
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -25,8 +26,12 @@ def kafka(state_directory: Path) -> Iterator[str]:
         with ExitStack() as membership:
             with locks.holding(stack.turn):
                 bootstrap = stack.start()
-                membership.enter_context(locks.holding(stack.users, shared=True))
-            yield bootstrap
+                share = membership.enter_context(locks.holding(stack.users, shared=True))
+            try:
+                yield bootstrap
+            finally:
+                if this_process() == member:  # a child that was forked just now has a copy still
+                    fcntl.flock(share, fcntl.LOCK_UN)
     finally:
         if this_process() == member:
             with locks.holding(stack.turn):
