@@ -98,7 +98,7 @@ def parent_closes_first():
     project.close()
     os.write(to_child, b".")
     join(child)
-    assert amounts("s") == [1, 2, 3]
+    assert [each.event.amount for each in project.log(LOG).read("s")] == [1, 2, 3]
 
 
 def read_or_be_refused():

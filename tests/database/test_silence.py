@@ -1,11 +1,14 @@
 """A wait on a silent connection ends, and a long statement does not."""
 
+import socket
+
 import psycopg
 import pytest
 
-from gapless.database import connect, silence
+from gapless.database import connect, silence, turns
 from gapless.database.silence import Activity, Silence
 from gapless.errors import Unavailable
+from gapless.local.ports import HOST
 from tests.servers import Postgres, eventually
 from tests.silent_proxy import SilentProxy
 
@@ -43,6 +46,14 @@ def test_a_copy_that_goes_silent_leaves_no_lock_behind(url, proxy, own):
 def test_a_long_statement_is_waited_for(url, own, monkeypatch):
     monkeypatch.setattr(silence, "UNEXPLAINED_SECONDS", 1)
     assert own(connect(url)).rows("SELECT 7 FROM pg_sleep(2.5)") == [(7,)]
+
+
+def test_a_server_that_never_answers_a_login_is_given_up(own, monkeypatch):
+    monkeypatch.setattr(turns, "WAIT_SECONDS", 0.5)
+    with socket.create_server((HOST, 0)) as mute:
+        database = own(connect(f"postgresql://me@{HOST}:{mute.getsockname()[1]}/shop"))
+        with pytest.raises(Unavailable, match="no connection was made"):
+            database.rows("SELECT 1")
 
 
 @pytest.mark.server

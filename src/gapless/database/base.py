@@ -50,14 +50,9 @@ class Database(ABC):
             raise RuntimeError("A thread holds a connection only inside a transaction.")
         return connection
 
-    @contextmanager
-    def holding(self) -> Iterator[Any]:
+    def holding(self) -> AbstractContextManager[Any]:
         """The driver's connection, with its errors translated."""
-        with self._holding() as connection:
-            try:
-                yield connection
-            except self.driver_error as error:
-                raise self._translate(error) from error
+        return _Hold(self, self.driver_error)
 
     def rows(self, sql: str, *parameters: object) -> list[Row]:
         with self.holding() as connection:
@@ -101,22 +96,9 @@ class Database(ABC):
         return nullcontext()
 
     @contextmanager
-    def _holding(self) -> Iterator[Any]:
-        held = self._held.get()
-        if held.connection is not None:
-            yield held.connection
-            return
-        with self._lend() as connection:
-            try:
-                held.connection = connection
-                yield connection
-            finally:
-                held.connection = None
-
-    @contextmanager
     def _between(self, begin: str, end: str) -> Iterator[None]:
         owner = this_process()
-        with self._holding():
+        with _Hold(self, translated=()):
             self.execute(begin)
             try:
                 yield
@@ -176,3 +158,25 @@ class Database(ABC):
     @abstractmethod
     def lock_schema(self) -> None:
         """Keep other migrations out until this transaction ends."""
+
+
+class _Hold:
+    """Borrows a connection unless the thread has one. As a generator, it would slow appends."""
+
+    def __init__(self, database: Database, translated: type[Exception] | tuple[()]) -> None:
+        self._database, self._translated, self._held = database, translated, database._held.get()
+        self._loan = database._lend() if self._held.connection is None else None
+
+    def __enter__(self) -> Any:
+        if self._loan:
+            self._held.connection = self._loan.__enter__()
+        return self._held.connection
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        try:
+            if isinstance(error, self._translated):
+                raise self._database._translate(error) from error
+        finally:
+            if self._loan:
+                self._held.connection = None
+                self._loan.__exit__(None, None, None)

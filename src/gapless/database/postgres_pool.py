@@ -20,7 +20,7 @@ from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 from gapless.database import turns
 from gapless.database.postgres_connection import Connection, is_full
 from gapless.database.postgres_server import Server
-from gapless.errors import GaplessError
+from gapless.errors import GaplessError, Unavailable
 from gapless.forks import this_process
 
 IDLE_SECONDS = 3.0
@@ -72,6 +72,11 @@ class Pool:
                 if pool.has_failed and (refusal := pool.connector.refusal):
                     raise copy(refusal) from refusal.__cause__
             except PoolTimeout:
+                if pool.connector.is_connecting and pool.get_stats()["pool_size"] == 1:
+                    raise Unavailable(
+                        f"{self._server} cannot be reached: no connection was made in "
+                        f"{turns.WAIT_SECONDS:g} s. Check that it is running."
+                    ) from None
                 raise turns.exhausted(self._server, self._size) from pool.connector.refusal
             else:
                 if not pool.min_size:  # from the start, it would open two for the first caller
@@ -85,8 +90,10 @@ class _Connector:
     def __init__(self, server: Server) -> None:
         self._server = server
         self.refusal: GaplessError | None = None
+        self.is_connecting = False
 
     def connect(self, *_: object) -> Connection:
+        self.is_connecting = True
         try:
             return self._server.connect()
         except GaplessError as error:
@@ -95,6 +102,8 @@ class _Connector:
         except Exception as error:
             self.refusal = GaplessError(f"{self._server}: connecting raised {error!r}.")
             raise
+        finally:
+            self.is_connecting = False
 
 
 class _Pool(ConnectionPool[Connection]):
