@@ -17,7 +17,7 @@ import psycopg
 
 import gapless
 from gapless import forks
-from gapless.errors import GaplessError, InvalidInput
+from gapless.errors import Behind, GaplessError, InvalidInput
 from gapless.lease import Lease, holders
 
 project = gapless.open()
@@ -55,12 +55,16 @@ def workers():
         for number in range(10):
             log.append(f"customer {customer}", Paid(amount=customer))
             assert amounts(f"customer {customer}") == [customer] * (number + 1)
-        log.append("parent", Paid(amount=0))
+        receipt = log.append("parent", Paid(amount=0))
+        assert project.query("SELECT $1 AS n", [customer]) == [{"n": customer}]
+        with suppress(Behind):
+            raise AssertionError(project.wait_for(receipt, "unmade", timeout=0))
         assert holders(project.store.notes, LOG) and lease.share(1) in ([], [0])
         lease.resign()
         if customer % 2:
             project.close()
 
+    assert project.models.names() == []
     lease = Lease(project.store.notes, LOG)
     lease.share(1)
     threads = [threading.Thread(target=keep_appending, daemon=True) for _ in range(2)]
