@@ -6,7 +6,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 EMULATOR := .venv/bigquery-emulator
 TESTS ?= tests
-PYTEST := $(BIN)/python -m pytest --dist loadgroup
+PYTEST := $(BIN)/python -m pytest --dist loadgroup --no-loadscope-reorder
 
 .PHONY: demo quick test test-all lint soak bench
 

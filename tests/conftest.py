@@ -28,12 +28,23 @@ settings.load_profile("repeatable")
 os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m")
 
 
+# Each has a server that is slow to start, so its tests stay in one process.
+_SHARING = ("cassandra", "tests/security")
+# Where the longest files are. They begin first, so that no process is left with one at the end.
+_LONG = ("drills", "cluster", "simulation", "pipeline", "monitoring", "sql", "sinks", "sources")
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
-    """Under xdist, a file's tests stay in one process, and so do all that need Cassandra."""
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Function]) -> None:
+    """Under xdist, a file's tests stay in one process, and the longest groups begin first."""
+    first, ranks = [*_SHARING, *(f"tests/{folder}/" for folder in _LONG)], {}
     for item in items:
-        group = "cassandra" if "cassandra" in item.nodeid else item.nodeid.partition("::")[0]
+        file = item.nodeid.partition("::")[0]
+        group = next((word for word in _SHARING if word in item.nodeid), file)
         item.add_marker(pytest.mark.xdist_group(group.replace("/", ".")))
+        ranks[item] = next((n for n, s in enumerate(first) if group.startswith(s)), len(first))
+    if hasattr(config, "workerinput"):
+        items.sort(key=ranks.get)
 
 
 @pytest.fixture(scope="session")

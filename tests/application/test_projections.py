@@ -201,6 +201,7 @@ def changes(ticket: Ticket | None, event: dict[str, Any]) -> Ticket:
 """
 
 
+@pytest.mark.extended
 def test_the_tickets_change_state_64033_times_at_any_batch_size(make, spark, shared_data, tmp_path):
     with gzip.open(shared_data / "incident-log" / "incident_event_log.csv.gz", "rt") as file:
         lines = [(row["number"], row["incident_state"]) for row in csv.DictReader(file)]

@@ -44,6 +44,7 @@ def fill(cassandra, table, file):
 
 
 @pytest.mark.timeout(1200)
+@pytest.mark.extended
 def test_the_published_total_survives_a_kill_between_commit_and_copy(
     shared_data, cassandra, keyspace, proxy, new_rig, spark
 ):

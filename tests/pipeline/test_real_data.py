@@ -1,5 +1,7 @@
 """Public data sets give their published figures, through a real broker and Spark."""
 
+import pytest
+
 from tests.pipeline.test_values import query
 
 
@@ -9,6 +11,7 @@ def load(rig, file, *options):
     assert rig.run() == []
 
 
+@pytest.mark.extended
 def test_online_retail(each_rig, shared_data):
     rig = each_rig.define(
         "revenue",
@@ -30,6 +33,7 @@ def test_online_retail(each_rig, shared_data):
     assert rig.sql("SELECT * FROM different") == [(25_900, 4_372, 4_070, 38)]
 
 
+@pytest.mark.extended
 def test_incident_log(each_rig, shared_data):
     rig = each_rig.define(
         "tickets",

@@ -5,11 +5,14 @@ import gzip
 from contextlib import closing
 from decimal import Decimal
 
+import pytest
+
 from tests.servers import eventually
 
 ROWS = 541_909
 
 
+@pytest.mark.extended
 def test_online_retail(in_mariadb, mariadb, postgres, spark, shared_data):
     origin, rig = in_mariadb, in_mariadb.rig
     origin.sql(
