@@ -7,37 +7,45 @@ import msgspec
 import psycopg
 
 from gapless.drills.kit.topics import Message
-from tests.soak.writer import Payment
+from tests.soak.record import Payment
+
+COLUMNS = {"lines": "id, stream, version, cents", "balances": "stream, payments, balance, latest"}
 
 
 def in_store(url: str, record: Sequence[Payment]) -> int:
-    stored = _rows(url, "SELECT id, stream, version, payload FROM _gapless_events")
+    sql = "SELECT id, stream, version, payload, partition, position FROM _gapless_events"
     return _difference(
         map(msgspec.structs.astuple, record),
-        ((*row[:3], msgspec.json.decode(row[3])["cents"]) for row in stored),
+        ((*row[:3], msgspec.json.decode(row[3])["cents"], *row[4:]) for row in _rows(url, sql)),
     )
 
 
-def in_topic(messages: Sequence[Message], record: Sequence[Payment]) -> int:
+def in_topic(messages: Iterable[Message], record: Sequence[Payment]) -> int:
     """Kafka may hold an event more than once."""
-    found = {(dict(each.headers)["ce_id"].decode(), each.value) for each in messages}
-    expected = ((each.id, msgspec.json.encode({"cents": each.cents})) for each in record)
+    found = {(m.partition, dict(m.headers).get("ce_id"), m.value) for m in messages}
+    expected = (
+        (each.partition, each.id.encode(), msgspec.json.encode({"cents": each.cents}))
+        for each in record
+    )
     return _difference(expected, found)
 
 
-def in_lines(url: str, record: Sequence[Payment]) -> int:
-    rows = _rows(url, "SELECT id, stream, version, cents FROM lines")
-    return _difference(map(msgspec.structs.astuple, record), rows)
-
-
-def in_balances(url: str, record: Sequence[Payment]) -> int:
+def in_table(table: str, rows: Iterable[tuple], record: Sequence[Payment]) -> int:
+    if table == "lines":
+        return _difference(((p.id, p.stream, p.version, p.cents) for p in record), rows)
     streams = defaultdict(list)
     for payment in sorted(record, key=lambda payment: payment.version):
         streams[payment.stream].append(payment.cents)
     expected = ((stream, len(cents), sum(cents), cents[-1]) for stream, cents in streams.items())
-    return _difference(
-        expected, _rows(url, "SELECT stream, payments, balance, latest FROM balances")
-    )
+    return _difference(expected, rows)
+
+
+def rows_of(table: str, url: str) -> list[tuple]:
+    return _rows(url, f"SELECT {COLUMNS[table]} FROM {table}")
+
+
+def heads(url: str) -> dict[int, int]:
+    return dict(_rows(url, "SELECT partition, position FROM _gapless_heads"))
 
 
 def applied(url: str) -> int:
