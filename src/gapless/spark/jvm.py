@@ -9,7 +9,7 @@ from gapless.forks import PerProcess
 
 @dataclass
 class Jvm:
-    process: "subprocess.Popen[bytes] | None" = None
+    process: Callable[[], "subprocess.Popen[bytes] | None"] = lambda: None
     stop: Callable[[], None] = lambda: None
 
 
@@ -18,7 +18,7 @@ own = PerProcess(Jvm)
 
 
 def has_died() -> bool:
-    process = own.get().process
+    process = own.get().process()
     return process is not None and process.poll() is not None
 
 

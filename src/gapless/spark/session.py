@@ -82,9 +82,9 @@ _CLUSTER = {"spark.sql.adaptive.enabled": "true"}  # which fits a shuffle to its
 def start(properties: Mapping[str, str]) -> SparkSession:
     """A session with its own temporary views. The first call's `[spark]` properties hold."""
     with _starting.get():
+        jvm.own.get().process = lambda: getattr(SparkContext._gateway, "proc", None)
         if SparkContext._active_spark_context is None:
             _launch(configuration({**properties, **_submitted()}))
-        jvm.own.get().process = getattr(SparkContext._gateway, "proc", None)  # whoever started it
         spark = SparkSession.builder.getOrCreate().newSession()
     for key, value in _FIXED.items():  # the program may have started Spark itself
         spark.conf.set(key, value)
@@ -94,7 +94,7 @@ def start(properties: Mapping[str, str]) -> SparkSession:
 def stop() -> None:
     """End the JVM and wait for it. The process cannot use Spark afterwards."""
     with _starting.get():
-        process = jvm.own.get().process
+        process = jvm.own.get().process()
         if process is not None and process.poll() is None:
             with suppress(Exception), warnings.catch_warnings(action="ignore"):  # it may be gone
                 SparkContext._active_spark_context.stop()  # type: ignore[union-attr]
@@ -229,13 +229,11 @@ def _start_jvm(settings: dict[str, str], verbose: bool) -> Any:
     # Only what the JVM needs in order to start goes on its command line, which anyone can read.
     early = {key: text for key, text in settings.items() if _is_needed_early(key)}
     output = sys.__stderr__ if verbose else subprocess.DEVNULL
-    gateway = launch_gateway(  # type: ignore[no-untyped-call]
+    return launch_gateway(  # type: ignore[no-untyped-call]
         SparkConf(loadDefaults=False).setAll(list(early.items())),
         # In a session of its own, no signal reaches it before we have stopped using it.
         {"stdout": output, "stderr": output, "start_new_session": True},
     )
-    jvm.own.get().process = gateway.proc
-    return gateway
 
 
 def _is_needed_early(key: str) -> bool:
