@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from gapless.declare.types import quote
+from gapless.projections.sql import sums
 from gapless.projections.sql.source import Call
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ class Partial:
     name: str
     of_events: str
     merged: str
-    """An aggregate over this column, of the same type."""
+    """An aggregate over the rows of state, whose value this column can hold."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,9 @@ def split(call: Call, name: str, kind: DataType) -> Split:
         return _average(call, name, kind)
     if call.name in ("min_by", "max_by"):
         return _extreme_by(call, name)
+    if call.name == "sum":
+        partials = _sum(name, str(call.arguments[0]), call.filter, kind)
+        return Split(partials, partials[0].merged)
     if call.name in ("min", "max"):
         partial = Partial(name, str(call.span), f"{call.name}({name})")
     else:
@@ -86,6 +90,25 @@ def _struct(expressions: Sequence[str]) -> str:
 def _total(name: str, of_events: str, kind: str) -> Partial:
     # A sum of decimal sums is wider than its terms. The cast back fails where Spark's sum would.
     return Partial(name, of_events, f"CAST(sum({name}) AS {kind})")
+
+
+def _sum(name: str, value: str, where: str, kind: DataType) -> tuple[Partial, ...]:
+    """A batch's own sum may be too large for `kind`. Only the merged one has to fit."""
+    from pyspark.sql.types import DecimalType, LongType
+
+    spelled, has_terms = kind.simpleString(), f"count({name}) > 0"
+    if isinstance(kind, LongType):
+        total = sums.required(f"try_cast(sum({name}) AS bigint)", has_terms, spelled)
+        return (Partial(name, f"sum({sums.widened(value)}) {where}", total),)
+    if not (isinstance(kind, DecimalType) and kind.precision == 38):
+        return (_total(name, f"sum({value}) {where}", spelled),)
+    halves, carry = sums.Halves(kind.scale), f"{name}_high"
+    high = f"(sum({halves.high(name)}) + coalesce(sum({carry}), 0))"
+    total = sums.required(halves.joined(high, f"sum({halves.low(name)})"), has_terms, spelled)
+    return (
+        Partial(name, f"CAST(sum({halves.low(value)}) {where} AS {spelled})", total),
+        Partial(carry, f"sum({halves.high(value)}) {where}", "CAST(NULL AS int)"),
+    )
 
 
 def _extreme_by(call: Call, name: str) -> Split:
@@ -128,30 +151,14 @@ def _average(call: Call, name: str, kind: DataType) -> Split:
     value = str(call.arguments[0])
     if isinstance(mean_type, DoubleType):  # Spark averages integers as doubles too
         value, sum_type = f"CAST({value} AS double)", mean_type
-    total = _total(name, f"sum({value}) {call.filter}", sum_type.simpleString())
+    total, *carry = _sum(name, value, call.filter, sum_type)
     count = _total(f"{name}_n", f"count({value}) {call.filter}", "bigint")
     divisor = f"nullif({count.merged}, 0)"
     if isinstance(mean_type, DecimalType) and isinstance(sum_type, DecimalType):
-        mean = _exact_quotient(total.merged, divisor, sum_type.scale, mean_type.scale)
+        mean = sums.quotient(total.merged, divisor, sum_type.scale, mean_type.scale)
     else:
         mean = f"{total.merged} / {divisor}"
-    return Split((total, count), f"CAST({mean} AS {mean_type.simpleString()})")
-
-
-def _exact_quotient(total: str, count: str, scale: int, wanted_scale: int) -> str:
-    """`total / count` as text, rounded half up exactly once, as Spark's avg rounds it.
-
-    Spark's `/` would round at a scale of its own first, and overflow on large values. So this is
-    a long division of whole numbers in two steps: the last 18 digits, and those before them.
-    """
-    shift = 10 ** (wanted_scale - scale)
-    digits = f"CAST(translate(CAST({total} AS string), '-.', '') AS decimal(38,0))"
-    block = f"({count} * {10**18 // shift}BD)"
-    rest = f"({digits} % {block})"
-    high = f"CAST(({digits} - {rest}) / {block} AS decimal(20,0))"
-    low = f"({rest} * {2 * shift}BD + {count}) div (2 * {count})"
-    sign = f"if({total} < 0, '-', '')"
-    return f"concat({sign}, CAST({high} * {10**18}BD + {low} AS string), 'E-{wanted_scale}')"
+    return Split((total, *carry, count), f"CAST({mean} AS {mean_type.simpleString()})")
 
 
 def _field_types(kind: DataType) -> list[DataType]:

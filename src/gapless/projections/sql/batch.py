@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from gapless.declare.types import quote
 from gapless.projections.method import Changes, Recall, Spread, storable
 from gapless.projections.sql.refusals import require_distinct_names
+from gapless.projections.sql.sums import order_independent
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -36,9 +37,11 @@ class BatchQuery:
         return False
 
     def answer(self, logs: Mapping[str, DataFrame]) -> DataFrame:
-        frame = self._session_with(logs).sql(self.sql)
+        spark = self._session_with(logs)
+        frame = spark.sql(self.sql)
         require_distinct_names(frame.columns)
-        return frame
+        exact = order_independent(spark, self.sql)
+        return frame if exact == self.sql else spark.sql(exact).toDF(*frame.columns)
 
     def _session_with(self, logs: Mapping[str, DataFrame]) -> SparkSession:
         spark = logs[self.logs[0]].sparkSession

@@ -166,6 +166,11 @@ def parse(text: str) -> tuple[Span, exp.Query]:
     return Span(text, words), trees[0]
 
 
+def tokenized(text: str) -> Span:
+    """Text that was made from a query that `parse` has accepted."""
+    return Span(text, tuple(Dialect.get_or_raise("spark").tokenize(text)))
+
+
 def _name_windows(tokens: list[Token]) -> None:
     """To Spark `window` is a function and a column, except in `WINDOW name AS (...)`."""
     for index, token in enumerate(tokens):
