@@ -135,6 +135,8 @@ def _projection(
     counts = models.quarantine(live).counts() if live else {}
     waiting = counts.get(State.BAD, 0) + counts.get(State.PARKED, 0)
     state, advice = _state(definition, live, lag, name in models.paused())
+    if live and (damage := models.damage(live)):
+        state, advice = "failed", [f"{damage} Run `gapless rebuild {name}`."]
     if live and own and project.has_store and (hold := _rewound(project.store, live)):
         state, advice = "held", [hold]
     if topics.trouble and state in ("current", "behind", "following"):

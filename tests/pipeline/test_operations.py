@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from gapless.declare import schema
 from gapless.events import Append, NewEvent
+from gapless.models import keys
 from gapless.models.shape import Column
 from tests.pipeline.rig import ROWS, TOTALS
 from tests.servers import eventually
@@ -17,17 +18,14 @@ MAXIMA = "SELECT _stream AS stream, max(amount) AS top, count(*) AS n FROM log G
 
 
 def index_names(rig):
-    is_sqlite = rig.settings["models"]["url"].startswith("sqlite")
-    catalog = (
-        "sqlite_master WHERE type = 'index' AND tbl_name"
-        if is_sqlite
-        else "pg_indexes WHERE tablename"
-    )
-    column = "sql" if is_sqlite else "indexdef"
-    return sorted(
-        re.search(r'\("?(\w+)', text)[1]
-        for (text,) in rig.sql(f"SELECT {column} FROM {catalog} = 'totals'")
-    )
+    """The first column of each index, the primary key's among them."""
+    if rig.settings["models"]["url"].startswith("sqlite"):
+        first = "(SELECT name FROM pragma_index_info(i.name) WHERE seqno = 0)"
+        return sorted(
+            name for (name,) in rig.sql(f"SELECT {first} FROM pragma_index_list('totals') i")
+        )
+    found = rig.sql("SELECT indexdef FROM pg_indexes WHERE tablename = 'totals'")
+    return sorted(re.search(r'\("?(\w+)', text)[1] for (text,) in found)
 
 
 def test_an_edited_query_waits_for_a_rebuild_which_keeps_views_indexes_and_grants(each_rig):
@@ -173,6 +171,8 @@ def test_audit_names_rows_changed_by_hand_and_repair_mends_them(each_rig):
     rig = each_rig.declare().define("totals", query, batch_events=20)
     rig.fill(30)
     assert rig.run() == []
+    with rig.project.models.database.transaction():  # so that a row can be doubled
+        keys.remove(rig.project.models.table(rig.project.models.get("totals")))
     rig.sql("UPDATE totals SET share = share * (1 + 1e-13)")
     rig.sql("UPDATE totals SET total = total + 1 WHERE stream = 's1'")
     rig.sql("UPDATE totals SET share = share + 0.001 WHERE stream = 's2'")

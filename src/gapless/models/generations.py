@@ -1,16 +1,19 @@
 """How generations begin, are copied, take over and end. Each function is one transaction."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from uuid import uuid4
 
 import msgspec
 from msgspec.structs import replace
 
-from gapless.errors import InvalidInput, Superseded
+from gapless.errors import GaplessError, InvalidInput, Rejected, Superseded
+from gapless.models import decisions, keys
 from gapless.models.cursor import Cursors
 from gapless.models.models import Generation, Models, Role
 from gapless.models.quarantine import State
 from gapless.models.shape import Column, Shape
+from gapless.models.table import Table
 from gapless.projections.method import Changes
 
 
@@ -32,40 +35,72 @@ def begin(
         generation = _create(models, name, role, fingerprint, shape, like=live)
         apply(models, generation, first)
         if live:
-            models.quarantine(generation).put(models.quarantine(live).entries([State.DISCARDED]))
+            decisions.carry_discards(models, generation, live)
     return generation
 
 
 def apply(models: Models, generation: Generation, changes: Changes) -> None:
     """Write a step's changes, inside the caller's transaction."""
-    table = models.table(generation)
-    if changes.replaced is not None:
-        table.delete(changes.replaced)
-    table.insert(changes.rows)
+    with writing(models, generation) as table:
+        if changes.replaced is not None:
+            table.delete(changes.replaced)
+        table.insert(changes.rows)
     models.save_state(generation, changes.state)
+
+
+@contextmanager
+def writing(models: Models, generation: Generation) -> Iterator[Table]:
+    """Its table, inside the caller's transaction. Damage is never blamed on an event."""
+    models.hold_definition(generation)
+    table = models.table(generation)
+    try:
+        yield table
+    except Rejected as error:
+        if not keys.is_repeated(table, error):
+            raise
+        raise GaplessError(
+            "Its table has a row for a key that its saved state lacks, so one of them was changed "
+            f"by hand. Run `gapless audit {generation.name} --repair`."
+        ) from error
 
 
 def snapshot(models: Models, name: str) -> Generation:
     """Keep the live generation as it is now, in place of the last snapshot."""
     with models.changing(name) as live:
+        models.require_undamaged(live)
         return _copy(models, live, Role.SNAPSHOT, live)
 
 
 def restore(models: Models, snapshot: Generation) -> Generation:
     """A shadow that begins where a snapshot was taken."""
     with models.changing(snapshot.name) as live:
-        shadow = _copy(models, models.get(snapshot.name, Role.SNAPSHOT), Role.SHADOW, live)
-        # An event that the snapshot has applied stays applied, so it must not be listed.
-        aside = {entry.event.id for entry in models.quarantine(shadow).entries()}
-        reached = {p: c.head.position for log in shadow.cursors.values() for p, c in log.items()}
-        discarded = [
-            entry
-            for entry in models.quarantine(live).entries([State.DISCARDED])
-            if entry.event.id in aside
-            or entry.event.position > reached.get(entry.event.partition, 0)
-        ]
-        models.quarantine(shadow).put(discarded)
+        snapshot = models.get(snapshot.name, Role.SNAPSHOT)
+        cure = "Rebuild it without --from-snapshot."
+        if damage := models.damage(snapshot):
+            raise InvalidInput(f"The snapshot of {live.name} cannot be used. {damage} {cure}")
+        for entry in decisions.applied_discards(models, snapshot, live):
+            raise InvalidInput(
+                f"The snapshot of {live.name} has applied event {entry.place}, which was discarded "
+                f"since. {cure}"
+            )
+        shadow = _copy(models, snapshot, Role.SHADOW, live)
+        decisions.carry_discards(models, shadow, live)
+        decisions.carry_releases(models, shadow, live)
         return shadow
+
+
+def follow_discards(models: Models, shadow: Generation, live: Generation) -> Generation | None:
+    """The shadow, with what was discarded since it began. None if it has applied such an event."""
+    with models.database.transaction():
+        if decisions.applied_discards(models, shadow, live):
+            return None
+        if not decisions.carry_discards(models, shadow, live):
+            return shadow
+        revision = uuid4().hex  # which wakes a partition that was held at one of them
+        update = "UPDATE _gapless_generations SET revision = $2 WHERE id = $1"
+        if not models.database.execute(update, shadow.id, revision):
+            raise Superseded(f"Another rebuild of {shadow.name} has replaced this one.")
+        return replace(shadow, revision=revision)
 
 
 def stand_still(models: Models, name: str, seconds: float) -> Generation:
@@ -106,6 +141,7 @@ def take_over(
         current = models.find(shadow.name, Role.SHADOW)
         if current is None or current.revision != shadow.revision:
             raise Superseded(f"Another rebuild of {shadow.name} has replaced this one.")
+        decisions.carry_releases(models, shadow, live)
         models.table(live).become(models.table(shadow))
         models.table(shadow).drop()
         _forget(models, live)
@@ -141,7 +177,7 @@ def _create(
         f"CREATE TABLE {generation.state_table} (key {text} PRIMARY KEY, state TEXT NOT NULL)"
     )
     models.table(generation).create(models.table(like) if like else None)
-    models.table(generation).index()
+    models.table(generation).index(primary=role is Role.LIVE)
     return generation
 
 
@@ -165,4 +201,4 @@ def _forget(models: Models, generation: Generation) -> None:
     execute("DELETE FROM _gapless_generations WHERE id = $1", generation.id)
     execute("DELETE FROM _gapless_cursors WHERE generation = $1", generation.id)
     execute("DELETE FROM _gapless_quarantine WHERE generation = $1", generation.id)
-    execute(f"DROP TABLE {generation.state_table}")
+    models.state(generation).drop()

@@ -14,14 +14,15 @@ from msgspec.structs import replace
 from gapless.database import Database
 from gapless.database.migrating import migrate
 from gapless.database.notes import SqlNotes
-from gapless.errors import InvalidInput, Superseded, did_you_mean
+from gapless.errors import GaplessError, InvalidInput, Superseded, did_you_mean
 from gapless.events import Head
 from gapless.models.cursor import Cursor, Cursors
 from gapless.models.quarantine import Quarantine, printable
-from gapless.models.shape import Shape
+from gapless.models.shape import Column, Shape
 from gapless.models.table import Table
 
 _CURSOR_COLUMNS = ("generation", "log", "partition", "position", "checksum", "hold", "hints")
+STATE = Shape((Column("key", "string"), Column("state", "string")), ("key",))
 
 
 class Role(StrEnum):
@@ -113,6 +114,35 @@ class Models:
         name = generation.name if is_live else f"_gapless_rows_{generation.id}"
         return Table(self.database, name, generation.shape)
 
+    def state(self, generation: Generation) -> Table:
+        return Table(self.database, generation.state_table, STATE)
+
+    def damage(self, generation: Generation) -> str | None:
+        """A sentence on how the definitions of its table and its saved state were changed."""
+        flaws = self.table(generation).flaws()
+        flaws += [f"its saved state is damaged: {flaw}" for flaw in self.state(generation).flaws()]
+        if not flaws or not self.is_current(generation):  # a rebuild changes both on purpose
+            return None
+        text = "; ".join(flaws)
+        return f"{text[0].upper()}{text[1:]}."
+
+    def require_undamaged(self, generation: Generation) -> None:
+        if damage := self.damage(generation):
+            raise GaplessError(f"{damage} Run `gapless rebuild {generation.name}`.")
+
+    def hold_definition(self, generation: Generation) -> None:
+        """Refuse a damaged table, and keep ALTER TABLE out until this transaction ends."""
+        if self.database.dialect == "postgres":
+            tables = f"{self.table(generation)}, {generation.state_table}"
+            self.database.execute(f"LOCK TABLE {tables} IN ROW EXCLUSIVE MODE")
+        self.require_undamaged(generation)
+
+    def is_current(self, generation: Generation, *, lock: bool = False) -> bool:
+        """Whether no other generation has taken its place. With `lock`, none can meanwhile."""
+        select = "SELECT 1 FROM _gapless_generations WHERE id = $1 AND role = $2 "
+        select += self.database.for_update * lock
+        return bool(self.database.rows(select, generation.id, generation.role.value))
+
     def quarantine(self, generation: Generation) -> Quarantine:
         return Quarantine(self.database, generation.id)
 
@@ -198,10 +228,10 @@ class Models:
         return {name for (name,) in self.database.rows("SELECT name FROM _gapless_pauses")}
 
     def _interrupt(self, name: str) -> None:
-        self.database.execute(
-            "UPDATE _gapless_generations SET revision = $2 WHERE name = $1 AND role = 'live'",
-            *(name, uuid4().hex),
-        )
+        update = "UPDATE _gapless_generations SET revision = $2 WHERE name = $1 AND role = 'live'"
+        # An update that has waited for a takeover finds the old row gone, and not the new one.
+        if not self.database.execute(update, name, uuid4().hex):
+            self.database.execute(update, name, uuid4().hex)
 
 
 def _hints(cursor: Cursor) -> tuple[str | None, str]:

@@ -34,6 +34,10 @@ _TYPES = {
     "map": ("json", "JSON_TEXT"),
     "struct": ("json", "JSON_TEXT"),
 }
+_IN_CATALOG = {
+    "timestamptz": "timestamp with time zone",
+    "timestamp": "timestamp without time zone",
+}
 _TO_SQLITE: dict[str, Convert] = {
     "decimal": lambda value: format(value, "f"),
     "date": date.isoformat,
@@ -75,6 +79,11 @@ class Column(Struct, frozen=True, array_like=True):
 
     def bare(self, dialect: str) -> str:
         return self.declared(dialect).partition(" COLLATE")[0]
+
+    def is_kept_as(self, dialect: str, found: str) -> bool:
+        """Whether this is its type, as the database's catalog spells it."""
+        bare = self.bare(dialect)
+        return found.lower().replace(", ", ",") == _IN_CATALOG.get(bare, bare).lower()
 
     def to_database(self, dialect: str, values: list[Any]) -> list[Any]:
         convert = _TO_SQLITE.get(self.kind) if dialect == "sqlite" else None

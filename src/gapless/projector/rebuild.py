@@ -1,6 +1,7 @@
 """Fills a shadow beside a live read model, and lets it take over once it is at least as far."""
 
 import logging
+from collections.abc import Callable
 from contextlib import closing, suppress
 
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from gapless.project import Project
 from gapless.projections.definitions import Definition
 from gapless.projector.beginning import begin
 from gapless.projector.foreign.history import refuse_shrinking
+from gapless.projector.lost import lost_place, save_if_lost
 from gapless.projector.projector import Projector
 from gapless.projector.reading.following import follow
 from gapless.projector.reading.reader import StoreReader
@@ -30,8 +32,12 @@ def rebuild(
     *,
     from_snapshot: bool = False,
     accept_loss: bool = False,
+    tell: Callable[[str], None] = _log.warning,
 ) -> Generation:
-    """If it fails or is killed, the live read model is as it was."""
+    """If it fails or is killed, the live read model is as it was.
+
+    `tell` hears of each file in which rows were saved that the store cannot give again.
+    """
     models, name = project.models, definition.name
     if models.find(name) is None:
         begin(project, spark, definition, Role.LIVE)
@@ -39,16 +45,26 @@ def rebuild(
     guards_rows = is_foreign and not (accept_loss or from_snapshot)
     if guards_rows:
         refuse_shrinking(project, definition, models.get(name))
-    if from_snapshot:
-        shadow = generations.restore(models, _snapshot(project, definition))
-    else:
-        shadow = begin(project, spark, definition, Role.SHADOW)
+
+    def new_shadow() -> Generation:
+        if from_snapshot:
+            return generations.restore(models, _snapshot(project, definition))
+        return begin(project, spark, definition, Role.SHADOW)
+
+    shadow, unsaved = new_shadow(), [Role.LIVE, Role.SNAPSHOT]
     try:
         with closing(_filler(project, spark, definition)) as filler:
             while True:
                 shadow = _catch_up(filler, shadow)
                 live = generations.stand_still(models, name, _STAND_STILL_SECONDS)
-                if is_foreign or _lagging(project, definition, shadow, live):
+                # A later discard gives `live` a new revision, which refuses the takeover.
+                if (following := generations.follow_discards(models, shadow, live)) is None:
+                    _log.info("%s: an applied event was discarded meanwhile. Starting again.", name)
+                    generations.stand_still(models, name, 0)
+                    shadow = new_shadow()
+                    continue
+                has_news, shadow = following != shadow, following
+                if has_news or is_foreign or _lagging(project, definition, shadow, live):
                     shadow = _catch_up(filler, shadow)
                 if guards_rows:  # retention may have moved on meanwhile
                     refuse_shrinking(project, definition, live)
@@ -61,7 +77,12 @@ def rebuild(
                         + f' With on_bad_event = "quarantine" in [projections.{name}], a rebuild '
                         "sets bad events aside."
                     )
+                for role in list(unsaved):
+                    if saved := save_if_lost(project, name, role):
+                        unsaved.remove(role)
+                        tell(saved)
                 if _take_over(project, definition, shadow, live):
+                    _drop_lost_snapshot(project, name, is_saved=Role.SNAPSHOT not in unsaved)
                     return models.get(name)
     except BaseException:
         with suppress(GaplessError):
@@ -77,7 +98,19 @@ def _snapshot(project: Project, definition: Definition) -> Generation:
             f"{definition.name} has no snapshot of its present query. "
             "Rebuild it without --from-snapshot."
         )
+    if place := lost_place(project, snapshot):
+        raise InvalidInput(
+            f"The snapshot of {definition.name} has events that the store has lost, up to {place}. "
+            "Rebuild it without --from-snapshot."
+        )
     return snapshot
+
+
+def _drop_lost_snapshot(project: Project, name: str, *, is_saved: bool) -> None:
+    """No rebuild can begin at it, and each would save it again."""
+    snapshot = project.models.find(name, Role.SNAPSHOT)
+    if is_saved and snapshot and lost_place(project, snapshot):
+        generations.end(project.models, snapshot)
 
 
 def _filler(

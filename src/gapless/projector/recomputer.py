@@ -1,5 +1,6 @@
 """Keeps a read model that has no incremental plan, by computing all of it again from the store."""
 
+import logging
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
@@ -10,15 +11,18 @@ from gapless.declare.decoding import PROBLEM
 from gapless.declare.types import quote
 from gapless.errors import GaplessError, StoreRewound
 from gapless.models.cursor import Cursor, Cursors
-from gapless.models.models import Generation
+from gapless.models.models import Generation, Role
 from gapless.project import Project
 from gapless.projections.definitions import Definition
 from gapless.projections.method import Spread, storable
 from gapless.projector import staging
 from gapless.projector.beginning import check_fingerprint
 from gapless.projector.foreign import history
+from gapless.projector.lost import save_if_lost
 from gapless.projector.projector import Projected
 from gapless.spark import frames, session
+
+_log = logging.getLogger(__name__)
 
 
 class Recomputer:
@@ -39,14 +43,18 @@ class Recomputer:
         history.refuse_shrinking(self._project, self._definition, generation)
         project, models = self._project, self._project.models
         with ExitStack() as stack:
-            answer = stack.enter_context(answer_at(project, self._spark, self._definition, cursors))
+            logs = stack.enter_context(logs_at(project, self._spark, self._definition, cursors))
+            answer = storable(self._definition.method.answer(logs))
             staged, rows = None, None
             if session.is_cluster():
                 stage = staging.staged(models, project.models_url, generation.shape, Spread(answer))
                 staged = stack.enter_context(stage)
             else:
                 rows = answer.toArrow()
+            if generation.role is Role.LIVE and (saved := save_if_lost(project, generation.name)):
+                _log.warning("%s", saved)
             with models.committing(generation):
+                models.hold_definition(generation)
                 models.table(generation).clear()
                 if staged:
                     staged.apply(models, generation)
@@ -72,14 +80,14 @@ class Recomputer:
 
 
 @contextmanager
-def answer_at(
+def logs_at(
     project: Project,
     spark: SparkSession,
     definition: Definition,
     cursors: Cursors,
     without: Collection[str] = (),
-) -> Iterator[DataFrame]:
-    """The plain batch answer over the store up to these cursors, less the events with these ids."""
+) -> Iterator[dict[str, DataFrame]]:
+    """Each log's decoded events up to these cursors, less the events with these ids."""
     left_out = pa.table({"id": pa.array(without, pa.string())})
     with session.translating(), ExitStack() as stack:
         logs = {}
@@ -94,7 +102,7 @@ def answer_at(
                     "Change the log's schema to fit it."
                 )
             logs[log] = decoded.select(*map(quote, decoded.columns[:-1]))
-        yield storable(definition.method.answer(logs))
+        yield logs
 
 
 def _passed(

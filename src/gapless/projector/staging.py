@@ -17,14 +17,14 @@ from pyspark.sql import DataFrame
 
 from gapless.database import Database, connect, identifier
 from gapless.errors import GaplessError, Unavailable
-from gapless.models.models import Generation, Models
+from gapless.models import generations
+from gapless.models.models import STATE, Generation, Models
 from gapless.models.shape import Column, Shape
 from gapless.models.table import Table
 from gapless.projections.method import Recall, Spread
 
 _PREFIX = "_gapless_stage_"
 _ATTEMPT = Column("_gapless_attempt", "bigint")
-_STATE = (Column("key", "string"), Column("state", "string"))
 _ABANDONED_SECONDS = 6 * 3600
 
 
@@ -64,11 +64,12 @@ class Staged:
     state: Stage | None
 
     def apply(self, models: Models, generation: Generation) -> None:
-        table = models.table(generation)
-        if self.replaced:
-            table.delete_selected(self.replaced.rows)
-            self.replaced.require_whole()
-        self.rows.move(str(table))
+        with generations.writing(models, generation) as table:
+            if self.replaced:
+                table.delete_selected(self.replaced.rows)
+                self.replaced.require_whole()
+            table.admit(f"({self.rows.rows})")
+            self.rows.move(str(table))
         if self.state:
             update = "ON CONFLICT (key) DO UPDATE SET state = excluded.state"
             self.state.move(generation.state_table, update)
@@ -86,7 +87,7 @@ def staged(models: Models, url: str, shape: Shape, spread: Spread) -> Iterator[S
         yield Staged(
             stage(spread.rows, shape.columns),
             None if spread.replaced is None else stage(spread.replaced, keys),
-            None if spread.state is None else stage(spread.state, _STATE),
+            None if spread.state is None else stage(spread.state, STATE.columns),
         )
 
 

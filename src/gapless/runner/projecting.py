@@ -8,7 +8,7 @@ from functools import cached_property
 from pyspark.sql import SparkSession
 
 from gapless import journal
-from gapless.errors import GaplessError, StoreRewound, counted
+from gapless.errors import GaplessError, StoreRewound, Superseded, Unavailable, counted
 from gapless.lease import Lease
 from gapless.models import generations
 from gapless.models.cursor import places_of
@@ -92,7 +92,7 @@ class Projecting(Worker):
                 self._snapshot_if_due(live)
                 return Pace.DONE
         keeper = self._keeper = self._keeper or self._new_keeper()
-        projected = keeper.step(live)
+        projected = self._batch(keeper, live)
         self.events_read += projected.events_read
         if self._has_reloaded(projected.generation):
             return Pace.BUSY
@@ -119,6 +119,18 @@ class Projecting(Worker):
             self._keeper.close()
         self._keeper = None
         self._lease.resign()
+
+    def _batch(self, keeper: Projector | Recomputer, live: Generation) -> Projected:
+        """A missing table fails a round in the database's words, which do not give the cause."""
+        try:
+            return keeper.step(live)
+        except (Superseded, Unavailable):
+            raise
+        except GaplessError as error:
+            if not self._project.models.is_current(live):
+                raise Superseded(f"A rebuild has replaced {self.name} meanwhile.") from error
+            self._project.models.require_undamaged(live)
+            raise
 
     @property
     def _is_divisible(self) -> bool:
@@ -153,10 +165,11 @@ class Projecting(Worker):
 
     def _prepare(self, live: Generation) -> None:
         project, definition, settings = self._project, self._definition, self._definition.settings
-        if not project.models.table(live).is_whole():
-            raise GaplessError(f"Its table or a column is gone. Run `gapless rebuild {self.name}`.")
+        project.models.require_undamaged(live)
         with project.models.database.transaction():
             project.models.database.lock_schema()
+            if not project.models.is_current(live, lock=True):
+                raise Superseded(f"A rebuild has replaced {self.name} meanwhile.")
             project.models.table(live).index(settings.indexes)
         for log, reads in definition.reads.items() if project.has_store else ():
             readers.record(project.store, log, f"projection {self.name}", reads)

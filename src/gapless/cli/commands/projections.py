@@ -91,7 +91,12 @@ def rebuild(
         definition = definitions.load(project.root, project.settings).get(name)
         spark = project.spark()
         live = rebuild(
-            project, spark, definition, from_snapshot=from_snapshot, accept_loss=accept_loss
+            project,
+            spark,
+            definition,
+            from_snapshot=from_snapshot,
+            accept_loss=accept_loss,
+            tell=out.print,
         )
     err.print(f"Rebuilt {name}.")
     for hold in live.holds:
