@@ -1,11 +1,9 @@
 """Audits a whole project, and mends what differs."""
 
 import logging
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Callable, Collection
 
-import msgspec
-
+from gapless.audit import verdicts
 from gapless.audit.report import Audit, ModelAudit, TopicAudit
 from gapless.audit.tables import audit_table
 from gapless.audit.topics import audit_topic
@@ -41,15 +39,15 @@ def audit(project: Project, only: Collection[str] = ()) -> Audit:
             report.models.append(audit_table(project, spark, defined.get(name)))
         except GaplessError as error:
             report.models.append(ModelAudit(name, unverifiable=str(error)))
-    with suppress(GaplessError):  # a role that may only read can still audit
-        project.models.notes.put(
-            "audit", "last", msgspec.json.encode(report, enc_hook=str).decode()
-        )
+    verdicts.record(project, report)
     return report
 
 
-def repair(project: Project, report: Audit) -> None:
-    """Publish again what Kafka lacks, and rebuild the tables that differ."""
+def repair(project: Project, report: Audit, tell: Callable[[str], None] = _log.warning) -> None:
+    """Publish again what Kafka lacks, and rebuild the tables that differ.
+
+    `tell` hears of each table that is left as it is, and of each file of saved rows.
+    """
     for topic in (topic for topic in report.topics if topic.differs):
         first: dict[int, int] = {}
         for finding in (topic.damage[kind] for kind in topic.damage.keys() - {"unknown"}):
@@ -61,5 +59,20 @@ def repair(project: Project, report: Audit) -> None:
         Run(project, once=True, only=[RELAY])()
     defined = definitions.load(project.root, project.settings)
     for model in (model for model in report.models if model.differs):
+        definition = defined.get(model.name)
+        if fenced := _fenced(project, definition.method.logs):
+            tell(
+                f"{model.name} is not rebuilt while the log {fenced} is fenced, since it may hold "
+                f"events that the store has lost. Run `gapless recover {fenced}` first."
+            )
+            continue
         _log.info("Rebuilding %s.", model.name)
-        rebuild(project, project.spark(), defined.get(model.name))
+        try:
+            rebuild(project, project.spark(), definition, tell=tell)
+        except GaplessError as error:  # the audit that follows reports it, and the others go on
+            tell(f"{model.name} is not repaired. {error}")
+
+
+def _fenced(project: Project, logs: Collection[str]) -> str | None:
+    own = [log for log in logs if project.has_store and log not in project.settings.topics]
+    return next((log for log in own if (info := project.store.find_log(log)) and info.fence), None)

@@ -38,6 +38,21 @@ class TopicAudit(Struct, frozen=True):
         return bool(self.damage)
 
 
+class StateEntry(Struct, frozen=True):
+    """An entry of saved state that differs. A side that lacks it is None."""
+
+    key: str | None
+    saved: str | None
+    expected: str | None
+
+    def __str__(self) -> str:
+        if self.saved is None and self.expected is not None:
+            return f"missing state: {self.key} = {self.expected!r}"
+        if self.expected is None:
+            return f"unexpected state: {self.key} = {self.saved!r}"
+        return f"altered state: {self.key} = {self.saved!r}, not {self.expected!r}"
+
+
 class ModelAudit(Struct, frozen=True):
     name: str
     events: int = 0
@@ -49,8 +64,11 @@ class ModelAudit(Struct, frozen=True):
     missing_rows: list[dict[str, Any]] = []
     unexpected_rows: list[dict[str, Any]] = []
     fault: str | None = None
-    """Why the table is wrong as a whole."""
+    """Why the table is wrong as a whole, as it is where its saved state differs."""
     unverifiable: str | None = None
+    wrong_state: int = 0
+    """Entries of saved state that are missing, unexpected or altered."""
+    wrong_state_entries: list[StateEntry] = []
 
     @property
     def differs(self) -> bool:

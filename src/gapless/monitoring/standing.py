@@ -7,10 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import get_args
 
-import msgspec
-
 from gapless import journal, status
-from gapless.audit.report import Audit
+from gapless.audit import verdicts
 from gapless.errors import GaplessError
 from gapless.project import Project
 from gapless.projections import definitions
@@ -38,8 +36,14 @@ _DISCARDED = Series(
 _REBUILDING = Series(
     "gapless_projection_rebuilding", "1 while it has a shadow table.", "projection"
 )
-_AUDIT_CLEAN = Series("gapless_audit_clean", "1 if the last audit checked all and found nothing.")
+_AUDIT_CLEAN = Series("gapless_audit_clean", "1 if every part's standing verdict is clean.")
 _AUDIT_TIME = Series("gapless_audit_timestamp_seconds", "When the last audit ended.")
+_PART_CLEAN = Series(
+    "gapless_audit_part_clean", "1 if its last audit found it equal.", "kind", "name"
+)
+_PART_TIME = Series(
+    "gapless_audit_part_timestamp_seconds", "When it was last audited.", "kind", "name"
+)
 
 
 class _Follower:
@@ -101,9 +105,18 @@ def read(project: Project) -> Iterator[Reading]:
         yield from _PROJECTION.readings(each.name, each.lag, heals)
     yield from _SOURCE.readings(found.sources)
     yield from _SINK.readings(found.sinks)
-    if note := notes.get("audit", "last"):
-        yield _AUDIT_CLEAN(msgspec.json.decode(note.text, type=Audit).is_clean)
-        yield _AUDIT_TIME(round(time.time() - note.age))
+    yield from _audits(verdicts.standing(project))
+
+
+def _audits(standing: list[verdicts.Verdict]) -> Iterator[Reading]:
+    clean = [not (each.part.differs or each.part.unverifiable) for each in standing]
+    times = [round(time.time() - each.age) for each in standing]
+    if standing:
+        yield _AUDIT_CLEAN(all(clean))
+        yield _AUDIT_TIME(max(times))
+    for each, is_clean, at in zip(standing, clean, times, strict=True):
+        yield _PART_CLEAN(is_clean, each.kind, each.name)
+        yield _PART_TIME(at, each.kind, each.name)
 
 
 class Standing:

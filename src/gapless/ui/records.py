@@ -1,13 +1,13 @@
-"""What changes seldom: heals, quarantines and the last audit."""
+"""What changes seldom: heals, quarantines and the audits' verdicts."""
 
-from decimal import Decimal
 from typing import Any
 
-import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gapless import journal
-from gapless.audit.report import Audit, ModelAudit, TopicAudit
+from gapless.audit import verdicts
+from gapless.audit.report import ModelAudit, TopicAudit
 from gapless.errors import counted
 from gapless.models.quarantine import State
 from gapless.project import Project
@@ -50,6 +50,7 @@ class AuditPart(Struct, frozen=True):
     verdict: str
     text: str
     details: list[str] = []
+    at: float = 0.0
 
 
 class LastAudit(Struct, frozen=True):
@@ -98,15 +99,18 @@ def _quarantine(project: Project, name: str) -> Quarantine | None:
 
 
 def _audit(project: Project, now: float) -> LastAudit | None:
-    if not (note := project.models.notes.get("audit", "last")):
+    parts = [
+        replace(_topic(part) if isinstance(part, TopicAudit) else _table(part), at=now - age)
+        for *_, part, age in verdicts.standing(project)
+    ]
+    if not parts:
         return None
-    audit = msgspec.json.Decoder(Audit, float_hook=Decimal).decode(note.text)
-    parts = [*map(_topic, audit.topics), *map(_table, audit.models)]
-    if any(part.differs for part in audit.parts):
-        return LastAudit(now - note.age, "bad", "differences", parts)
-    if not audit.is_clean:
-        return LastAudit(now - note.age, "warn", "incomplete", parts)
-    return LastAudit(now - note.age, "good", "clean", parts)
+    at, tones = max(part.at for part in parts), {part.tone for part in parts}
+    if "bad" in tones:
+        return LastAudit(at, "bad", "differences", parts)
+    if "warn" in tones:
+        return LastAudit(at, "warn", "incomplete", parts)
+    return LastAudit(at, "good", "clean", parts)
 
 
 def _topic(topic: TopicAudit) -> AuditPart:
@@ -132,6 +136,7 @@ def _table(model: ModelAudit) -> AuditPart:
         return AuditPart("table", model.name, "good", "equal", text)
     details = [_row("missing", row) for row in model.missing_rows]
     details += [_row("unexpected", row) for row in model.unexpected_rows]
+    details += [str(entry)[:MAX_DETAIL] for entry in model.wrong_state_entries]
     text = model.fault or f"{model.missing:,} missing and {model.unexpected:,} unexpected: {text}"
     return AuditPart("table", model.name, "bad", "differs", text, details)
 

@@ -24,17 +24,18 @@ def audit(
     """Prove that Kafka holds every event, and that each table equals its query."""
     from gapless.audit.audit import audit, repair
 
+    notices: list[str] = []
     with open_project() as project:
         report, before = audit(project, names or ()), None
         if mend and any(part.differs for part in report.parts):
             if not as_json:
                 print_audit(report)
                 out.print()
-            repair(project, report)
+            repair(project, report, notices.append if as_json else out.print)
             report, before = audit(project, names or ()), report
     if as_json:
         parts = {"topics": report.topics, "models": report.models, "before_repair": before}
-        print_json({"clean": report.is_clean, **parts})
+        print_json({"clean": report.is_clean, **parts, "repair_notices": notices})
     else:
         print_audit(report)
         if not mend and any(part.differs for part in report.parts):
@@ -69,14 +70,14 @@ def _print_topic(topic: TopicAudit) -> None:
 
 
 def _print_model(model: ModelAudit) -> None:
-    if model.unverifiable or model.fault:
+    if model.unverifiable or (model.fault and not model.wrong_state):
         verdict = f"unverifiable. {model.unverifiable}" if model.unverifiable else model.fault
         return out.print(f"table {model.name}: {verdict}")
-    verdict = "differ from" if model.differs else "equal"
+    verdict = "differ from" if model.missing or model.unexpected else "equal"
     less = f", less {model.quarantined:,} in quarantine" * bool(model.quarantined)
     out.print(
         f"table {model.name}: {model.rows:,} rows {verdict} its query over "
-        f"{model.events:,} events{less}."
+        f"{model.events:,} events{less}.{f' {model.fault}' * bool(model.fault)}"
     )
     for kind, count, rows in (
         ("missing", model.missing, model.missing_rows),
@@ -87,4 +88,6 @@ def _print_model(model: ModelAudit) -> None:
             out.print(f"  {kind}: {', '.join(cells)}")
         if count > len(rows):
             out.print(f"  {kind}: {count - len(rows):,} more")
+    for entry in model.wrong_state_entries:
+        out.print(f"  {entry}")
     return None

@@ -67,17 +67,20 @@ class FoldMethod:
         ranked = events.selectExpr(f"struct({keys}) AS key", f"{time} AS time", "struct(*) AS row")
         history = "collect_list(struct(unix_micros(time) AS time, row))"
         histories = ranked.groupBy("key").agg(_expression(history).alias("history"))
-        return _mapped(histories, partial(_replay, self.address), self.columns)
+        return mapped(histories, partial(_replay, self.address), self.columns)
 
-    def step(self, events: DataFrame, recall: Recall) -> Changes:
-        import pyarrow.compute as pc
-
-        rows = of_types(events, self.types).selectExpr(
+    def hashed(self, events: DataFrame) -> DataFrame:
+        """The events that it folds: the `hash` under which their key is saved, `time` and `row`."""
+        return of_types(events, self.types).selectExpr(
             f"{digest([quote(name) for name in self.key])} AS hash",
             "unix_micros(_time) AS time",
             "struct(*) AS row",
         )
-        rows = self._with_saved(rows, recall)
+
+    def step(self, events: DataFrame, recall: Recall) -> Changes:
+        import pyarrow.compute as pc
+
+        rows = self._with_saved(self.hashed(events), recall)
         if self.spans_streams:
             rows = rows.selectExpr("*", f"to_json(row, {EXACT_JSON}) AS json")
         ordered = rows.repartition("hash").sortWithinPartitions(
@@ -85,7 +88,7 @@ class FoldMethod:
         )
         extra: Columns = {_KEPT: Scalar.BOOLEAN, _SAVED: Scalar.STRING, PROBLEM: Scalar.STRING}
         work = partial(_advance, self.address, self.key, self.spans_streams)
-        found = storable(_mapped(ordered, work, self.columns | extra)).toArrow()
+        found = storable(mapped(ordered, work, self.columns | extra)).toArrow()
         if problems := pc.drop_null(found[PROBLEM]):
             raise Rejected(problems[0].as_py())
         state = {k: v for each in found[_SAVED].to_pylist() for k, v in json.loads(each).items()}
@@ -117,7 +120,7 @@ def _expression(sql: str) -> Any:
     return expr(sql)
 
 
-def _mapped(frame: DataFrame, work: Any, columns: Columns) -> DataFrame:
+def mapped(frame: DataFrame, work: Any, columns: Columns) -> DataFrame:
     """`work` turns an iterator of rows into another, as dicts."""
     from pyspark.sql import types
     from pyspark.sql.pandas.types import to_arrow_schema

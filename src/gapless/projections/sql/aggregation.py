@@ -35,6 +35,8 @@ if TYPE_CHECKING:
     from pyspark.sql.types import StructType
 
 _STATES = "_gapless_states"
+TIE = "_tie"
+"""Ends the name of a decoded column with the place that breaks a tie in min_by or max_by."""
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,27 @@ class Aggregation(BatchQuery):
             replaced = found.where(IS_SAVED).select(*self._key_columns)
             yield Spread(rows, replaced, state.union(first_seen))
 
+    def decoded(self, events: DataFrame, states: DataFrame) -> DataFrame:
+        """What groups' entries mean: `key`, the GROUP BY values of the witness, and the partials.
+
+        `events` only gives the types. An entry that cannot be read is left out.
+        """
+        spark = self._session_with({self.logs[0]: events})
+        splits = self._split(spark)
+        schema = _literal(self._summarize(spark, splits)[1].add("_corrupt_record", "string"))
+        parsed = f"from_json(state, {schema}, {STATE_JSON.replace('FAILFAST', 'PERMISSIVE')})"
+        rows = states.toDF(GROUP, "state").selectExpr(GROUP, f"{parsed} AS state")
+        rows = rows.where("state IS NOT NULL AND state._corrupt_record IS NULL")
+        rows.select(GROUP, "state.*").createOrReplaceTempView(_STATES)
+        selected = [f"{GROUP} AS key", "true AS _gapless_is_read"]
+        selected += [f"{key.sql} AS _gapless_key{n}" for n, key in enumerate(self.keys)]
+        for name in (part.name for each in splits for part in each.partials):
+            rank = [f"{name}.v0 AS {name}", f"struct({name}.v1, {name}.v2) AS {name}{TIE}"]
+            selected += rank if name.endswith("_at") else [name]
+        return storable(
+            spark.sql(f"SELECT {', '.join(selected)} FROM {_STATES} {quote(self.alias)}")
+        )
+
     @property
     def _key_columns(self) -> list[str]:
         return [f"key{index}" for index in range(len(self.keys))]
@@ -177,9 +200,8 @@ class Aggregation(BatchQuery):
     ) -> tuple[DataFrame, DataFrame]:
         """The new rows and the new state of the groups."""
         spark, partials, distinct = states.sparkSession, self._partials(splits), _distinct(splits)
-        schema = state_type.json().replace("\\", "\\\\").replace("'", "\\'")
         decoded = states.selectExpr(
-            GROUP, f"from_json(state, '{schema}', {STATE_JSON}) AS state", *distinct
+            GROUP, f"from_json(state, {_literal(state_type)}, {STATE_JSON}) AS state", *distinct
         )
         columns = [f"state.{quote(p.name)}" for p in partials if p.name not in distinct]
         columns += [f"state.{name} + coalesce({name}, 0) AS {name}" for name in distinct]
@@ -195,6 +217,10 @@ class Aggregation(BatchQuery):
             f"FROM {_STATES} GROUP BY {GROUP}"
         )
         return rows, state
+
+
+def _literal(schema: StructType) -> str:
+    return "'{}'".format(schema.json().replace("\\", "\\\\").replace("'", "\\'"))
 
 
 def _fetch(rows: DataFrame, state: DataFrame) -> tuple[pa.Table, dict[str, str]]:

@@ -50,12 +50,12 @@ function audit(last, { now }) {
       "`gapless audit` proves that Kafka holds every event, and that each table equals its query.";
     return [null, empty("idle", "No audit has run yet", text)];
   }
-  const part = ({ kind, name, tone, verdict, text, details }) =>
+  const part = ({ kind, name, tone, verdict, text, details, at }) =>
     row(
       `${kind} ${name}`,
       tone,
       [h("b", h("span.kind", kind), " ", name), " ", h("span.muted", prose(text))],
-      verdict,
+      at < last.at - 1 ? [verdict, ", ", when(at, now)] : verdict,
       details.map((line) => h("p.detail", line)),
     );
   return [[when(last.at, now), badge(last.tone, last.verdict)], h("ul.rows", last.parts.map(part))];

@@ -52,7 +52,7 @@ function problems({ servers, flow, records }) {
   for (const node of flow.value ?? []) if (node.tone === "bad") found.push(about(node));
   if (records.value?.audit?.tone === "bad") {
     const cure = prose("They are listed below. `gapless audit --repair` mends them.");
-    found.push(notice("bad", "audit", "The last audit found differences", h("p", cure)));
+    found.push(notice("bad", "audit", "An audit found differences", h("p", cure)));
   }
   return found;
 }
