@@ -69,7 +69,10 @@ def records(count: int) -> Outgoing:
         payload = {"number": n, "cents": n % 997, "country": "Iceland", "note": "x" * 64}
         event = NewEvent(str(uuid.uuid4()), "OrderPaid", msgspec.json.encode(payload))
         sequencer.take(Append(f"order-{n % 1000}", [event]), 0)
-    return [(e.stream.encode(), e.payload, wire.headers(e, "bench", 0)) for e in sequencer.added]
+    return [
+        (e.stream.encode(), e.payload, wire.headers(e, "bench", "0" * 16, 0))
+        for e in sequencer.added
+    ]
 
 
 def new_topic(broker: str) -> str:

@@ -20,7 +20,7 @@ def relay(stage: Stage) -> Result:
     with closing(open_store(stage.store)) as store:
         reads = (store.read(LOG, p, 0, head.position) for p, head in store.heads(LOG).items())
         records = [
-            (event.payload, event.stream, event.partition, wire.headers(event, LOG, 1))
+            (event.payload, event.stream, event.partition, wire.headers(event, LOG, "0" * 16, 1))
             for read in reads
             for event in read
         ]

@@ -43,11 +43,11 @@ groups:
           summary: "The store of {{ $labels.log }} was rewound, and refuses appends."
           runbook: docs/runbook.md#gaplesslogfenced
       - alert: GaplessRelayMissing
-        expr: max by (job, log) (gapless_log_state{state="no relay"}) == 1
+        expr: max by (job, log) (gapless_log_state{state=~"no relay|held|failed"}) == 1
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "Events of {{ $labels.log }} wait, and no relay runs."
+          summary: "Events of {{ $labels.log }} wait, and no relay publishes them."
           runbook: docs/runbook.md#gaplessrelaymissing
       - alert: GaplessRelayBehind
         expr: max by (job, log) (gapless_relay_lag_seconds) > 60

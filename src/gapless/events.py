@@ -8,6 +8,8 @@ from typing import Any
 from msgspec import Struct
 from xxhash import xxh64_intdigest
 
+from gapless.errors import GaplessError
+
 JSON = "application/json"
 HASH_SEED = 42  # fixed by Spark's xxhash64, which must compute the same terms
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -86,6 +88,17 @@ class Head(Struct, frozen=True, gc=False):
     def before(cls, position: int, term: int, checksum: int) -> "Head":
         """The head that this event follows."""
         return cls(position - 1, checksum ^ term)
+
+
+class PartitionHeld(GaplessError):
+    """One event cannot be read or published until someone acts. Other partitions go on."""
+
+    def __init__(self, reason: str, partition: int, position: int) -> None:
+        super().__init__(reason, partition, position)
+        self.reason, self.partition, self.position = reason, partition, position
+
+    def __str__(self) -> str:
+        return self.reason
 
 
 def term(event: StoredEvent) -> int:

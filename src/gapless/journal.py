@@ -25,7 +25,7 @@ class Heals(Struct, frozen=True):
 
 
 class Report(Struct, frozen=True):
-    """Where a source or a sink stood after its last step."""
+    """Where a source or a sink stood after its last step, or why a relay's failed."""
 
     events: int = 0
     """How many it has moved in all."""
@@ -50,8 +50,19 @@ def heals(notes: Notes) -> dict[str, Heals]:
 
 
 def record_report(notes: Notes, subject: str, report: Report) -> None:
-    """`subject` is `source NAME`, in the store's notes, or `sink NAME`, in the models'."""
+    """`subject` is `source NAME` or `relay LOG` in the store's notes, or `sink NAME`."""
     notes.put("reports", subject, msgspec.json.encode(report).decode())
+
+
+def drop_report(notes: Notes, subject: str) -> None:
+    notes.drop("reports", subject)
+
+
+def last_trouble(notes: Notes, subject: str) -> tuple[str, float] | None:
+    """With its age in seconds."""
+    note = notes.get("reports", subject)
+    trouble = msgspec.json.decode(note.text, type=Report).trouble if note else None
+    return (trouble, note.age) if note and trouble else None
 
 
 def reports(notes: Notes) -> dict[str, Report]:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from itertools import islice
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
@@ -16,14 +17,16 @@ from gapless.project import Project
 from gapless.projections import definitions
 from gapless.projector.foreign.status import Survey
 from gapless.store import LogInfo, Store
-from gapless.store.ledger import Ledger
+from gapless.store.ledger import Ledger, Progress
 
-LogState: TypeAlias = Literal["relayed", "relaying", "no relay", "fenced"]
+LogState: TypeAlias = Literal["relayed", "relaying", "no relay", "fenced", "held", "failed"]
 ProjectionState: TypeAlias = Literal[
     "current", "behind", "following", "new", "paused", "held", "edited", "failed", "invalid"
 ]
 FlowState: TypeAlias = Literal["current", "behind", "following", "new", "failed"]
 _TROUBLE = ("no relay", "fenced", "held", "edited", "failed", "invalid")
+_FAILING_SECONDS = 60.0
+"""A relay that still runs has tried again by then."""
 
 
 class Lag(Struct, frozen=True):
@@ -40,6 +43,8 @@ class LogStatus(Struct, frozen=True):
     events: int
     lag: Lag
     advice: list[str] = []
+    stray_records: int = 0
+    """Records in its topic that are not its events."""
 
 
 class ProjectionStatus(Struct, frozen=True):
@@ -109,13 +114,34 @@ def _flow(name: str, report: journal.Report | None) -> FlowStatus:
 
 def _log(store: Store, log: LogInfo) -> LogStatus:
     ledger = Ledger(store, log.name)
-    lag = _lag(store, log.name, ledger.load().verified)
+    progress = ledger.load()
+    lag = _lag(store, log.name, progress.verified)
     events = sum(head.position for head in store.heads(log.name).values())
+    state, advice = _relay_state(store, log, ledger, progress, lag)
+    if strays := sum(each.count for each in progress.strays.values()):
+        places = (f"partition {p} offset {s.last_offset}" for p, s in progress.strays.items())
+        advice.append(
+            f"The relay has passed over {counted(strays, 'stray record')} in its topic, most "
+            f"recently at {', '.join(islice(places, 3))}. Find what else writes there."
+        )
+    return LogStatus(log.name, state, events, lag, advice, strays)
+
+
+def _relay_state(
+    store: Store, log: LogInfo, ledger: Ledger, progress: Progress, lag: Lag
+) -> tuple[LogState, list[str]]:
     if log.fence:
-        return LogStatus(log.name, "fenced", events, lag, [log.fence])
-    if lag.events and not holders(store.notes, ledger.job):
-        return LogStatus(log.name, "no relay", events, lag, ["Events wait. Run `gapless run`."])
-    return LogStatus(log.name, "relaying" if lag.events else "relayed", events, lag)
+        return "fenced", [log.fence]
+    holds = [hold.reason for _, hold in sorted(progress.holds.items())]
+    if holders(store.notes, ledger.job):
+        return "held" if holds else "relaying" if lag.events else "relayed", holds
+    trouble, age = journal.last_trouble(store.notes, ledger.job) or (None, 0.0)
+    if trouble and age < _FAILING_SECONDS:
+        return "failed", [trouble, *holds]
+    if not lag.events:
+        return "relayed", []
+    advice = ["Events wait. Run `gapless run`.", *holds]
+    return "held" if holds else "no relay", advice + [f"Its last error: {trouble}"] * bool(trouble)
 
 
 def _projection(

@@ -31,10 +31,10 @@ def numbered(numbers, path) -> list[StoredEvent]:
     return stored([NewEvent(f"id-{n}", "Said", b'{"n": %d}' % n, time=1) for n in numbers], path)
 
 
-def publish(broker, log, events, positions, epoch=0) -> None:
+def publish(broker, log, events, positions, epoch=0, identity="a" * 16) -> None:
     chosen = (events[position - 1] for position in positions)
     records = (
-        {"key": e.stream, "value": e.payload, "headers": wire.headers(e, log, epoch)}
+        {"key": e.stream, "value": e.payload, "headers": wire.headers(e, log, identity, epoch)}
         for e in chosen
     )
     broker.send(log, records)

@@ -23,14 +23,15 @@ from gapless.models.models import Models
 from gapless.settings import LogSettings
 from gapless.sinks import formats as sink_formats
 from gapless.sources.progress import Bookmark
-from gapless.store import SqlStore
+from gapless.store import SqlStore, identity
 from gapless.store.ledger import Ledger
 from gapless.topic import wire
-from gapless.topic.topic import Topic
+from gapless.topic.log_topic import LogTopic
 from gapless.topic.trail import Trail, open_windows
 from tests.compatibility import frozen
 
 OWN, SHARED = '{"format": 99, "progress": 0, "trails": 0}', '{"gapless": 99, "trail": 0}'
+RECORD = "99 0123456789abcdef 0000 ?"  # every format begins with its log and its partition
 
 
 class Future:
@@ -74,10 +75,11 @@ READERS = {
     "consumers' table": lambda f: open_cursors(f.tables("consumers").url),
     "spool": lambda f: Spool(f.tables("spool").path),
     "relay": lambda f: Ledger(f.note("relayed", "log"), "log").load(),
+    "identity": lambda f: identity.load(f.note("identity", "log").notes, "log"),
     "source": lambda f: Bookmark(f.note("sources", "shop").notes, "shop"),
     "ingest": lambda f: Bookkeeping(f.note("ingest", "topic log").notes, "topic", "log").load(),
     "sink": lambda f: sink_formats.decode(OWN, dict, "Table lake"),
-    "record": lambda f: wire.read(f.message("gapless", "99 ?")),
+    "record": lambda f: wire.read(f.message("gapless", RECORD)),
     "commit": lambda f: Place.decode(SHARED),
     "pause": lambda f: client_formats.decode(SHARED, Pause, "The pause"),
     "dead letter": lambda f: letters.read(f.message("gapless_failure", SHARED)),
@@ -99,9 +101,9 @@ def test_a_newer_format_is_refused(name, tmp_path):
 
 
 def test_a_newer_record_is_refused_before_spark_would_pass_over_it(kafka):
-    with closing(Topic({"bootstrap.servers": kafka}, f"future-{frozen.new_tag()}")) as topic:
+    with closing(LogTopic({"bootstrap.servers": kafka}, f"future-{frozen.new_tag()}")) as topic:
         topic.create(1, 1_000_000)
-        newer = {"topic": topic.name, "key": "a", "value": "", "headers": [("gapless", "99 ?")]}
+        newer = {"topic": topic.name, "key": "a", "value": "", "headers": [("gapless", RECORD)]}
         frozen.produce(kafka, [newer])
         with pytest.raises(NewerFormat):
             open_windows(topic, {0: Trail()}, 1_000_000)

@@ -17,7 +17,7 @@ def test_it_needs_no_project_and_knows_gaplesss_own_records(theirs):
     rig.send(1, 2, b"plain \x1b[2J", b"\xff", None, partition=1)
     event = StoredEvent(0, 1, "s", 1, "id", "T", "1.0", "application/json", 0, "", b"{}", True, 0)
     producer = rig.producer()
-    producer.produce(rig.topic, b"{}", "s", 0, headers=wire.headers(event, "log", 1))
+    producer.produce(rig.topic, b"{}", "s", 0, headers=wire.headers(event, "log", "0" * 16, 1))
     producer.flush()
     found = rig.json("inspect", rig.topic, "--bootstrap", rig.bootstrap)
     assert [(each["start"], each["end"]) for each in found["partitions"]] == [(0, 1), (0, 5)]

@@ -60,6 +60,9 @@ def file(tmp_path_factory):
     return tmp_path_factory.mktemp("parsers") / "file"
 
 
+OWN = "0123456789abcdef"
+
+
 def record(headers, key=b"s", value=b"", partition=0):
     told = {"headers": headers, "key": key, "value": value, "partition": partition, "offset": 7}
     return SimpleNamespace(**{name: lambda each=each: each for name, each in told.items()})
@@ -86,14 +89,30 @@ events = st.builds(
 @quick
 @given(events, st.integers(0, 99_999))
 def test_an_event_comes_back_from_its_headers(event, epoch):
-    sent = wire.headers(event, "log", epoch)
+    sent = wire.headers(event, "log", OWN, epoch)
     headers = [(name, text.encode() if isinstance(text, str) else text) for name, text in sent]
     got = record(headers, event.stream.encode(), event.payload, event.partition)
-    assert wire.read(got) == (epoch, event)
-    mark = wire.Mark(7, epoch, event.position, event.checksum, event.ends_append)
-    assert wire.mark(7, headers) == mark
-    cut = {name: int(sent[0][1][at - 1 :][:width]) for name, (at, width) in wire.NUMBERS.items()}
+    assert wire.read(got) == (OWN, epoch, event)
+    mark = wire.Mark(7, epoch, event.position, event.checksum, event.ends_append, OWN)
+    assert wire.mark(got) == mark
+    place, body = sent[0][1], sent[0][1][wire.BODY[2] - 1 :]
+    cut = {name: int(body[at - 1 :][:width]) for name, (at, width) in wire.NUMBERS.items()}
     assert cut == {name: getattr(event, name, epoch) for name in cut}
+    address = [place[at - 1 :][:width] for at, width in wire.ADDRESS.values()]
+    assert address == [OWN, f"{event.partition:04}", wire.NOT_ERASED]
+
+    elsewhere = record(headers, event.stream.encode(), event.payload, event.partition + 1)
+    assert (wire.read(elsewhere), wire.mark(elsewhere)) == (None, wire.Mark(7))
+    headers[0] = ("gapless", f"1 {body}".encode())
+    assert wire.read(got) == ("", epoch, event)
+
+
+@pytest.mark.parametrize("place", [f"3 {OWN} 0000 ?", f"2 {OWN} 0000 000000001 ?"])
+def test_a_newer_or_erased_record_is_refused_only_by_readers_of_its_log(place):
+    found = record([("gapless", place.encode())])
+    assert wire.read(found, "f" * 16) is None
+    with pytest.raises(InvalidInput, match="Upgrade Gapless"):
+        wire.read(found, OWN)
 
 
 @quick
@@ -102,14 +121,10 @@ def test_an_event_comes_back_from_its_headers(event, epoch):
     st.lists(st.none() | st.binary(max_size=3), max_size=8),
     st.none() | st.binary(max_size=3),
 )
-def test_any_headers_are_an_event_or_foreign_or_of_a_newer_format(place, others, key):
+def test_any_headers_are_an_event_or_a_stray_record(place, others, key):
     headers = list(zip((*wire.HEADERS, wire.METADATA), [place, *others], strict=False))
-    try:
-        found = wire.read(record(headers, key))
-    except InvalidInput:
-        assert place.startswith(b"2")
-    else:
-        assert found is None or found[1].position == int(place.split(b" ")[2])
+    found = wire.read(record(headers, key))
+    assert found is None or found[2].position == int(place.split(b" ")[2])
 
 
 @quick

@@ -22,8 +22,9 @@ from gapless.declare import schema
 from gapless.errors import GaplessError, InvalidInput
 from gapless.events import Append, NewEvent
 from gapless.project import Project
+from gapless.relay.claim import claim
 from gapless.runner.run import Run
-from gapless.topic.topic import Topic
+from gapless.topic.log_topic import LogTopic
 from tests.servers import eventually
 
 TOTALS = "SELECT _stream AS stream, sum(amount) AS total, count(*) AS n FROM log GROUP BY _stream"
@@ -35,7 +36,7 @@ class Rig:
 
     def __init__(self, root, bootstrap, store=None, models=None, partitions=2, topic=None):
         self.root, self.bootstrap = root, bootstrap
-        self.topic = topic or f"log-{uuid4().hex}"
+        self.topic = topic or f"log_{uuid4().hex}"
         self.settings = {
             "store": {"url": store or f"sqlite:///{root}/store.db"},
             "models": {"url": models or f"sqlite:///{root}/models.db"},
@@ -160,8 +161,9 @@ class Rig:
 
     def publish(self, events):
         """Put exactly these records on the topic, as a faulty relay or broker might."""
-        with closing(Topic(self.project.kafka, self.topic)) as topic:
+        with closing(LogTopic(self.project.kafka, self.topic)) as topic:
             topic.create(self.settings["logs"]["log"]["partitions"], 1_000_000)
+            topic.identity = claim(self.project.store, "log", topic)
             topic.publish(events, "log", 1)
 
     def records(self, partition=0):
@@ -176,7 +178,7 @@ class Rig:
             return found
 
     def positions(self, partition=0):
-        return [int(dict(r.headers())["gapless"].split()[2]) for r in self.records(partition)]
+        return [int(dict(r.headers())["gapless"].split()[5]) for r in self.records(partition)]
 
     def expire(self, before=-1, partition=0):
         """Move the log's start, as retention does."""

@@ -1,6 +1,7 @@
 """Kafka loses, repeats, reorders and expires records. The tables stay exact."""
 
 import os
+import re
 from collections import Counter
 from datetime import UTC, datetime
 
@@ -34,7 +35,8 @@ def test_a_record_is_the_bare_payload_with_cloudevents_headers_in_javas_partitio
     assert first.value() == b'{"amount": 7}'
     assert datetime.fromisoformat(headers.pop("ce_time")) == datetime(2017, 7, 14, 2, 40, 0, 1, UTC)
     assert first.timestamp()[1] > 1_700_000_000_000
-    assert headers.pop("ce_id") and headers.pop("gapless").startswith("1 00001 000000000000001 ")
+    place = rf"2 [0-9a-f]{{16}} {first.partition():04} 000000000 00001 000000000000001 "
+    assert headers.pop("ce_id") and re.match(place, headers.pop("gapless"))
     assert headers == {
         "ce_type": "Noted",
         "ce_source": "/gapless/log",

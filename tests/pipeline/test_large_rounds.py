@@ -11,6 +11,7 @@ from gapless.events import Append, NewEvent
 from gapless.lease import holders
 from gapless.projector.reading import kafka_reader, reader, records
 from gapless.projector.reading.leap import Leap, fair_cap
+from gapless.runner.run import Run
 from tests.pipeline.rig import ROWS, TOTALS
 from tests.servers import eventually
 
@@ -132,3 +133,19 @@ def test_two_runs_split_the_partitions_and_one_takes_all_when_the_other_ends(new
         rig.append(*((f"stream {n}", n) for n in range(40)))
         eventually(is_exact)
     assert not any(holders(notes, job) for job in jobs)
+
+
+@pytest.mark.parametrize("has_store", [True, False])
+def test_an_append_far_larger_than_a_batch_is_read_about_once(rig, outsider, has_store):
+    reading = (rig if has_store else outsider(rig)).define("rows", ROWS, batch_events=200)
+    rig.fill(10)
+    events = [NewEvent(str(n), "Noted", b'{"amount": %d}' % n) for n in range(3000)]
+    rig.project.store.append("log", [Append("large", events)])
+    rig.sent += [("large", n) for n in range(3000)]
+    rig.fill(10)
+    assert rig.run("relay") == []
+
+    run = Run(reading.project, once=True, only=["projector"])
+    assert run() == []
+    assert reading.rows("rows") == rig.expected_rows()
+    assert 3020 <= run.events_read <= 3020 + 200

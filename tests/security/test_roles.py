@@ -11,7 +11,7 @@ from confluent_kafka.admin import NewTopic
 
 import gapless
 from gapless.errors import Denied
-from gapless.topic.topic import Topic
+from gapless.topic.log_topic import LogTopic
 from tests.pipeline.rig import TOTALS
 from tests.security import manual
 
@@ -65,7 +65,7 @@ def test_the_pipeline_runs_with_the_documented_acls_and_grants(rig, broker, data
     rig.reopen()
     assert rig.cli("recover", "log")[0] == 0
     assert database.sql("SELECT count(*) FROM store._gapless_events") == [(20,)]
-    with closing(Topic(rig.project.kafka, rig.topic)) as topic:
+    with closing(LogTopic(rig.project.kafka, rig.topic)) as topic:
         topic.delete_records()
     assert rig.records() == []
 

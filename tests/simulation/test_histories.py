@@ -12,9 +12,11 @@ from gapless.database import connect
 from gapless.relay.repair import republish
 from gapless.store import SqlStore
 from gapless.topic.trail import Bookmark, Trail
-from tests.simulation.world import FAULTS, Reader, World
+from tests.simulation.reader import Reader
+from tests.simulation.world import FAULTS, World
 
 HISTORIES = 500
+PATHS = ("edges", "large batch", "large batch refused", "lengthened window")
 
 
 def settle(world, readers):
@@ -31,6 +33,7 @@ def play(store, seed):
     world = World(store, f"log_{seed}", chance)
     with_store, without_store = readers = Reader(world, True), Reader(world, False)
     moves = [world.append, world.run_relay, world.run_relay, with_store.step, without_store.step]
+    world.append()
     for _ in range(chance.randint(10, 60)):
         chance.choice(moves)()
 
@@ -59,7 +62,7 @@ def test_any_mix_of_faults_ends_with_every_event_applied_once_and_in_order(first
             except AssertionError as failure:
                 failure.add_note(f"seed {seed}")
                 raise
-    assert all(happened[fault] > HISTORIES / 10 for fault in (*FAULTS, "edges")), happened
+    assert all(happened[fault] > HISTORIES / 10 for fault in (*FAULTS, *PATHS)), happened
 
 
 @given(st.lists(st.integers(1, 1000), min_size=1, max_size=400))

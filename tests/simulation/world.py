@@ -4,20 +4,28 @@ import itertools
 from contextlib import suppress
 from dataclasses import dataclass
 
-from msgspec.structs import replace
-
 from gapless.errors import Superseded, Unavailable
-from gapless.events import Append, NewEvent, StoredEvent, term
-from gapless.models.cursor import Cursor
-from gapless.projector.reading import chain
-from gapless.projector.reading.history import StoredHistory
+from gapless.events import Append, Head, NewEvent, StoredEvent, term
 from gapless.relay.relay import Relay
 from gapless.settings import LogSettings
 from gapless.store.ledger import Ledger
-from gapless.topic.trail import Extent, open_windows
+from gapless.store.sequencing import Sequencer
+from gapless.topic.trail import Extent
 from gapless.topic.wire import Mark
 
-FAULTS = ("lose", "repeat", "reorder", "cut", "recreate", "expire", "crash", "zombie", "rival")
+FAULTS = (
+    "lose",
+    "repeat",
+    "reorder",
+    "cut",
+    "recreate",
+    "expire",
+    "crash",
+    "zombie",
+    "rival",
+    "stray",
+)
+OWN, OTHER = "a" * 16, "b" * 16
 
 
 @dataclass(frozen=True)
@@ -26,10 +34,14 @@ class Record:
     stamp: int
     time: int
     leader: int
+    identity: str | None = OWN
+    """None for a record that no relay wrote."""
 
 
 class World:
     """One partition, since partitions share nothing. It is also the relay's and readers' topic."""
+
+    identity = OWN
 
     def __init__(self, store, log, chance):
         store.create_log(log, LogSettings(partitions=1))
@@ -75,7 +87,7 @@ class World:
         for offset in offsets:
             self._go_wrong(rarely=True)
             if self._has(offset):
-                found[offset] = self.records[offset].event
+                found[offset] = self.records[offset]
         return found
 
     def marks(self, spans):
@@ -90,7 +102,7 @@ class World:
             if tuple(each.time for each in pair) == times and pair[0].leader == pair[1].leader:
                 self.happened.add("edges")
                 ends = zip((offsets[0], offsets[-1]), pair, strict=True)
-                return {partition: [marks_of({at: each.event})[0] for at, each in ends]}
+                return {partition: [marks_of({at: each})[0] for at, each in ends]}
         return {}
 
     def publish(self, events, log, epoch):
@@ -108,6 +120,15 @@ class World:
 
     def _write(self, events, now=0):
         self.records += [Record(event, next(self._stamps), now, self.leader) for event in events]
+
+    def _write_strays(self):
+        """Another log's first events, or records that no relay wrote."""
+        sequencer = Sequencer("other", {0: Head()}, {}, {}, now=0)
+        sequencer.take(Append("s", [NewEvent(f"stray-{n}", "Noted", b"{}") for n in range(3)]), 0)
+        identity = self.chance.choice([OTHER, None])
+        self.records += [
+            Record(event, next(self._stamps), 0, self.leader, identity) for event in sequencer.added
+        ]
 
     def _has(self, offset):
         return self.start <= offset < len(self.records)
@@ -127,6 +148,8 @@ class World:
             self.records, self.start, self.topic_id = [], 0, f"id-{next(self._stamps)}"
         if self._strikes("expire", scale / 2):
             self.start = self.chance.randint(self.start, len(self.records))
+        if self._strikes("stray", scale / 2):
+            self._write_strays()
         if self.in_flight and self._strikes("zombie", scale):
             self._write(self.in_flight.pop(self.chance.randrange(len(self.in_flight))))
         if not self._is_nested and self._strikes("rival", scale):
@@ -139,50 +162,10 @@ class World:
             raise Unavailable("The process dies here, and starts again from what it committed.")
 
 
-class Reader:
-    """A read model that is the list of the ids applied to it."""
-
-    def __init__(self, world, has_store):
-        self.world, self.has_store = world, has_store
-        self.cursor, self.applied = Cursor(), []
-        self.batch = world.chance.randint(1, 12)
-
-    def step(self):
-        """Whether it has more to do."""
-        world, cursor = self.world, self.cursor
-        try:
-            owed = world.ledger.load().verified[0]
-            window = open_windows(
-                world, {0: cursor.trail}, self.batch, look_back=not self.has_store
-            )[0]
-            records = world.read(window.offsets)
-        except Unavailable:
-            return True
-        if self.has_store:
-            fill = chain.Backfill(StoredHistory(world.store, world.log, 0), 1, owed, self.batch)
-            reading = chain.with_store(cursor, window, marks_of(self._garbled(records)), fill)
-        else:
-            reading = chain.without_store(cursor, window, marks_of(records))
-        events = [records[offset] for offset in reading.offsets]
-        for span in reading.backfill:
-            events += world.store.read(world.log, 0, span.start - 1, span[-1])
-        assert all(event.payload == b"{}" for event in events)
-        self.applied += [event.id for event in sorted(events, key=lambda event: event.position)]
-        self.cursor = reading.cursor
-        assert self.applied == world.appended[: self.cursor.head.position]
-        assert self.cursor.head.position in world.append_ends
-        assert not self.cursor.diverged
-        return reading.has_more or self.cursor != cursor
-
-    def _garbled(self, records):
-        for offset, event in records.items():
-            if self.world.faults and self.world.chance.random() < 0.03:
-                records[offset] = replace(event, payload=b"altered")
-        return records
-
-
 def marks_of(records):
     return [
-        Mark(offset, 1, event.position, event.checksum, event.ends_append, term(event))
-        for offset, event in records.items()
+        Mark(at, 1, (e := r.event).position, e.checksum, e.ends_append, r.identity, term(e))
+        if r.identity
+        else Mark(at)
+        for at, r in records.items()
     ]

@@ -3,12 +3,16 @@
 from contextlib import closing
 
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.functions import expr
 
 from gapless.audit.report import EXAMPLES, Finding, Place, TopicAudit
 from gapless.project import Project
+from gapless.relay.claim import check
 from gapless.spark import frames, session
+from gapless.store import identity
 from gapless.store.ledger import Ledger
-from gapless.topic.topic import Topic, TopicMissing
+from gapless.topic.failures import TopicMissing
+from gapless.topic.log_topic import LogTopic
 from gapless.topic.trail import Extent, Trail
 
 _FINDINGS = """
@@ -17,10 +21,14 @@ WITH copies AS (
         s.position IS NOT NULL AS is_known,
         coalesce(r.term = s.term AND r.checksum = s.checksum, false) AS is_true
     FROM records r LEFT JOIN stored s ON r.partition = s.partition AND r.position = s.position
+), sorted AS (
+    -- The relay passes no record of a lost event, so what it has passed is a stray one.
+    SELECT *, position IS NULL OR (NOT is_known AND offset <= passed) AS is_stray
+    FROM copies LEFT JOIN relayed USING (partition)
 ), placed AS (
     SELECT partition, position, min(stream) AS stream, bool_or(is_known) AS is_known,
         count_if(is_true) AS copies, min(offset) FILTER (WHERE is_true) AS offset
-    FROM copies WHERE position IS NOT NULL GROUP BY partition, position
+    FROM sorted WHERE is_stray IS NOT TRUE GROUP BY partition, position
 ), ordered AS (
     SELECT *, position < max(position) FILTER (WHERE copies > 0)
         OVER (PARTITION BY partition ORDER BY offset ROWS UNBOUNDED PRECEDING) AS is_late
@@ -43,7 +51,7 @@ WITH copies AS (
 )
 SELECT partition, position, stream, explode(kinds) AS kind FROM judged
 UNION ALL
-SELECT partition, 0, stream, 'foreign' FROM records WHERE position IS NULL
+SELECT partition, 0, stream, 'foreign' FROM sorted WHERE is_stray
 """
 
 
@@ -52,15 +60,20 @@ def audit_topic(project: Project, spark: SparkSession, log: str) -> TopicAudit:
     # In this order, traffic cannot make a difference: what the relay had verified is within the
     # extent, and what is within the extent is below the heads.
     trails = Ledger(store, log).load().trails
-    with closing(Topic(project.kafka, name)) as topic:
+    known = identity.load(store.notes, log)
+    with closing(LogTopic(project.kafka, name, known.id)) as topic:
         try:
             extent = topic.extent()
+            if known.id and known.topic != topic.address():
+                check(store, log, topic)
         except TopicMissing:
             extent = Extent("", {})
     heads = store.heads(log)
     spans = [(partition, range(1, head.position + 1)) for partition, head in heads.items()]
     compared = ("partition", "position", "stream", "checksum", f"{frames.TERM} AS term")
     records = frames.from_kafka(spark, project.kafka, name, extent.offsets)
+    own = identity.load(store.notes, log).id  # it has one before its first record is published
+    records = records.withColumn("position", expr(f"IF(identity IN ('', '{own}'), position, NULL)"))
     records = records.where(f"epoch >= {store.log(log).epoch} OR position IS NULL")
     stored = frames.from_store(spark, project.store_url, log, spans)
     relayed = ", ".join(_relayed(partition, trail, extent) for partition, trail in trails.items())
@@ -72,8 +85,8 @@ def audit_topic(project: Project, spark: SparkSession, log: str) -> TopicAudit:
         records.createOrReplaceTempView("records")
         stored.createOrReplaceTempView("stored")
         spark.sql(
-            "CREATE OR REPLACE TEMP VIEW relayed (partition, verified, expired, has_expiry) "
-            f"AS VALUES {relayed}"
+            "CREATE OR REPLACE TEMP VIEW relayed "
+            f"(partition, verified, passed, expired, has_expiry) AS VALUES {relayed}"
         )
         with frames.pinned(spark.sql(_FINDINGS)) as found:
             findings = _summarize(found)
@@ -85,7 +98,8 @@ def _relayed(partition: int, trail: Trail, extent: Extent) -> str:
     is_same = trail.topic_id == extent.topic_id
     start = extent.offsets.get(partition, range(0)).start if is_same else 0
     expired = max((mark.position for mark in trail.bookmarks if mark.offset < start), default=0)
-    return f"({partition}L, {trail.last.position}L, {expired}L, {start > 0})"
+    passed = trail.last.offset if is_same else -1
+    return f"({partition}L, {trail.last.position}L, {passed}L, {expired}L, {start > 0})"
 
 
 def _summarize(found: DataFrame) -> dict[str, Finding]:

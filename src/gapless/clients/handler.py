@@ -13,7 +13,7 @@ from gapless.declare.event import Event, Recorded, Version
 from gapless.errors import GaplessError, InvalidInput, Rejected
 from gapless.events import StoredEvent
 from gapless.lease import holders
-from gapless.store import readers
+from gapless.store import identity, readers
 from gapless.store.ledger import Ledger
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class LogReader:
     def __init__(
         self, function: Callable[..., object], log: str, project: "Project | None"
     ) -> None:
-        self.log, annotation = log, _annotation(function)
+        self.log, self._project, annotation = log, project, _annotation(function)
         classes = [
             cls
             for cls in get_args(annotation) or (annotation,)
@@ -67,6 +67,13 @@ class LogReader:
             )
         self.types = self._catalog.types_of(annotation)
         """None for all."""
+
+    def identity(self) -> str:
+        """The log's, where the store can tell."""
+        project = self._project
+        return (
+            identity.load(project.store.notes, self.log).id if project and project.has_store else ""
+        )
 
     def announce(self, project: "Project", group: str) -> None:
         """Tell the store which versions this group reads, for `gapless schema can-deploy`."""

@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 from msgspec.structs import replace
@@ -60,9 +61,15 @@ class Lane:
             return False
         return bool((self.queue and not self.waiting.is_full) or self.waiting.due(time.time()))
 
-    def open(self, resumption: Resumption, is_log: bool, waiting: Waiting) -> None:
+    def open(
+        self, resumption: Resumption, owner: Callable[[], str] | None, waiting: Waiting
+    ) -> None:
+        """On a log, `owner` gives its identity."""
         self.place = place = resumption.place
-        self.sequence = Sequence(place.head, place.epoch, resumption.may_skip) if is_log else None
+        self.sequence = owner and Sequence(
+            *(place.head, place.epoch, resumption.may_skip),
+            *(place.identity or "", owner, resumption.is_first),
+        )
         self.waiting, self.is_open, self.reached_end = waiting, True, False
         self.is_held = False
         if resumption.warning:
@@ -95,13 +102,14 @@ class Lane:
         """The place once this record, if any, is finished too."""
         assert self.place
         head, epoch, trail = self.place.head, self.place.epoch, self.place.trail
+        identity = self.place.identity
         if self.sequence:
             head = Head(event.position, event.checksum) if event else self.sequence.head
-            epoch = self.sequence.epoch
+            epoch, identity = self.sequence.epoch, self.sequence.identity or identity
         if message is not None:
             offset = message.offset()
             trail = trail.extended(Bookmark(offset, stamp(message), offset + 1, head.position))
-        return Place(trail, head, epoch, self.waiting.offsets)
+        return Place(trail, head, epoch, self.waiting.offsets, identity=identity)
 
     def settle(self) -> None:
         self.place, self.last = self.place_after(self.last), None

@@ -1,7 +1,9 @@
 """Finds where a lane goes on: it loads the group's place, and checks it against the topic."""
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import closing
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -15,6 +17,7 @@ from gapless.clients.place import Held, Place, resume_foreign, resume_log
 from gapless.clients.topics import AnyTopic
 from gapless.clients.waiting import Waiting
 from gapless.errors import GaplessError, InvalidInput, Unavailable
+from gapless.topic.log_topic import LogTopic
 from gapless.topic.trail import Trail, open_windows
 
 _log = logging.getLogger(__name__)
@@ -25,13 +28,15 @@ class Opener:
         self,
         options: Options,
         topics: Mapping[str, AnyTopic],
-        logs: Collection[str],
+        logs: Mapping[str, Callable[[], str]],
         fetcher: Fetcher,
         cursors: Cursors | None,
         mailroom: Mailroom,
         archive: Archive | None,
     ) -> None:
+        """`logs` has, by topic, what the store says of its log's identity."""
         self._archive = archive
+        self._identities: dict[str, str] = {}
         self._options, self._topics, self._logs = options, topics, logs
         self._fetcher, self._cursors, self._mailroom = fetcher, cursors, mailroom
 
@@ -93,10 +98,20 @@ class Opener:
             standing = saved.trail
         resume = resume_log if is_log else resume_foreign
         resumption = resume(saved, standing, kept, options.start, options.unsafe_accept_loss)
-        lane.open(resumption, is_log, self._waiting(lane, resumption.place))
+        if resumption.place.identity:
+            self._identities[lane.topic] = resumption.place.identity
+        owner = partial(self._identity, lane.topic) if is_log else None
+        lane.open(resumption, owner, self._waiting(lane, resumption.place))
         if saved is None:
             _log.info("%s: the group has no offset, and begins at %d.", lane, resumption.offset)
         self._fetcher.start(lane, resumption.offset)
+
+    def _identity(self, name: str) -> str:
+        """That of the store, of another partition's place, or of the topic's first events."""
+        if not self._identities.get(name):
+            with closing(LogTopic(self._topics[name].kafka, name)) as topic:
+                self._identities[name] = self._logs[name]() or topic.owner()
+        return self._identities[name]
 
     def _was_compacted(self, lane: Lane, saved: Place, standing: Trail, kept: range) -> bool:
         """Whether the last record that was read is gone only because its key has a newer one."""

@@ -29,6 +29,8 @@ class Place(formats.Versioned, frozen=True):
     """The retry topic's offsets of records before this place that are unfinished, ascending."""
     pause: float = 0.0
     """In a commit, the time of the newest pause of the group that the owner has stopped for."""
+    identity: str | msgspec.UnsetType = msgspec.UNSET
+    """Of the log, once a record has named it."""
 
     @classmethod
     def at(cls, offset: int) -> "Place":
@@ -57,6 +59,8 @@ class Resumption(msgspec.Struct, frozen=True):
     may_skip: bool = False
     """Whether a log may go on at whatever position comes next."""
     warning: str | None = None
+    is_first: bool = False
+    """Whether the offset is the oldest that the partition holds."""
 
 
 def resume_log(
@@ -73,7 +77,8 @@ def resume_log(
     if place.offset > kept.stop:
         place = replace(place, trail=Trail(standing.topic_id))
     loss = _loss(saved, standing, kept) if saved else None
-    return Resumption(place, offset, may_skip, loss and f"{loss} Reading from offset {offset}.")
+    warning = loss and f"{loss} Reading from offset {offset}."
+    return Resumption(place, offset, may_skip, warning, offset == kept.start)
 
 
 def resume_foreign(

@@ -3,20 +3,45 @@
 Records beyond a hole are passed over and not kept: the relay publishes the whole suffix again.
 """
 
+from collections.abc import Callable
+
 from gapless.events import Head, StoredEvent, term
 
 
 class Sequence:
-    """One partition. `admits` decides; `advance` follows once the event is finished."""
+    """One partition. `admits` decides; `advance` follows once the event is finished.
 
-    def __init__(self, head: Head, epoch: int, may_skip: bool = False) -> None:
+    `owner` gives the identity of the topic's log, if it can be told. `is_first` says whether
+    reading begins with the oldest record that the partition holds.
+    """
+
+    def __init__(
+        self,
+        head: Head,
+        epoch: int,
+        may_skip: bool = False,
+        identity: str = "",
+        owner: Callable[[], str] = str,
+        is_first: bool = False,
+    ) -> None:
         self.head, self.epoch, self._may_skip = head, epoch, may_skip
         """`epoch` is the newest that is known to share this history."""
+        self.identity, self._owner, self._is_first = identity, owner, is_first
+        """`identity` is that of the last event's log, if its record named one."""
         self.is_broken = False
         """Whether a record since the last event has shown a hole or another history."""
         self._has_diverged = False
 
-    def admits(self, event: StoredEvent, epoch: int) -> bool:
+    def is_stray(self, identity: str) -> bool:
+        """Whether a record is of another log. One of format 1 names none."""
+        if not identity or (self.identity or self._owner()) in ("", identity):
+            self._is_first = False
+            return False
+        if self._is_first and self.head.position:  # the log may have been replaced
+            self.is_broken = self._has_diverged = True
+        return True
+
+    def admits(self, event: StoredEvent, epoch: int, identity: str = "") -> bool:
         head = self.head
         if epoch < self.epoch:
             return False
@@ -26,9 +51,11 @@ class Sequence:
             event.position, term(event), event.checksum
         )
         if is_next or (event.position, event.checksum) == (head.position, head.checksum):
-            self.epoch = epoch
+            self.epoch, self.identity = epoch, identity or self.identity
             if is_next or self._has_diverged:
                 self.is_broken = self._has_diverged = self._may_skip = False
+        elif self.identity and not identity:
+            pass  # once format 2 has come, format 1 may continue the history and raises no doubt
         elif head.position and (epoch > self.epoch or event.position == head.position):
             self.is_broken = self._has_diverged = True
         elif event.position > head.position:
@@ -42,8 +69,8 @@ class Sequence:
         if self._has_diverged:
             return (
                 f"Kafka shows another history than the one handled up to position "
-                f"{self.head.position}, as after a restore of the store. Unless the relay "
-                "confirms that position, start over under a new group id."
+                f"{self.head.position}, as after the store was restored or replaced. Unless the "
+                "relay confirms that position, start over under a new group id."
             )
         if self.is_broken:
             return (

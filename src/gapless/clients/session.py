@@ -78,7 +78,10 @@ class Session:
         )
         self.worker = Worker(function, options, readers, cursors, mailroom)
         self.worker.tally.begin(topics)
-        self._opener = Opener(options, topics, logs, self._fetcher, cursors, mailroom, archive)
+        identities = {topic: reader.identity for topic, reader in readers.items()}
+        self._opener = Opener(
+            options, topics, identities, self._fetcher, cursors, mailroom, archive
+        )
         self._check_at = time.monotonic() + _CHECK_SECONDS
         self.paused_by_group: set[str] = set()
         self.statistics = self._fetcher.statistics

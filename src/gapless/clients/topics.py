@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import ConfigResource  # type: ignore[attr-defined]
 from xxhash import xxh64
 
@@ -49,9 +48,8 @@ def stamp(message: Any) -> int:
 class AnyTopic(Topic):
     """A topic that need not carry a log."""
 
-    def stamps(self, offsets: Mapping[int, int]) -> dict[int, int]:
-        found = self.read({p: range(offset, offset + 1) for p, offset in offsets.items()})
-        return dict.fromkeys(offsets, 0) | {each.partition(): stamp(each) for each in found}
+    def _stamp(self, record: Any) -> int:
+        return stamp(record)
 
     def config(self) -> dict[str, str]:
         resource = ConfigResource("topic", self.name)
@@ -65,12 +63,8 @@ class AnyTopic(Topic):
             cluster = self._admin.list_topics(timeout=_TIMEOUT)
             if self.name in cluster.topics:
                 return
-            try:
-                make_topic(self._admin, self.name, 1, config, _TIMEOUT)
+            if make_topic(self._admin, self.name, 1, config, _TIMEOUT):
                 _log.info("Made topic %s.", self.name)
-            except KafkaException as error:
-                if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                    raise
         deadline = time.monotonic() + _TIMEOUT
         while time.monotonic() < deadline:  # its leader takes a moment to hear of it
             with suppress(Unavailable):

@@ -24,6 +24,7 @@ from gapless.events import StoredEvent
 from gapless.telemetry.tracing import is_on as is_tracing
 from gapless.topic import wire
 from gapless.topic.failures import missing_acl
+from gapless.topic.log_topic import SeveralLogs
 
 _log = logging.getLogger(__name__)
 _SLICE_SECONDS = 0.1
@@ -64,6 +65,9 @@ class Worker:
                     pass
         except (Fenced, Unavailable) as error:
             lane.report(str(error))
+            lane.close()
+        except SeveralLogs as error:
+            lane.report(str(error), is_held=True)
             lane.close()
 
     def _flow(self, lane: Lane, deadline: float) -> None:
@@ -159,12 +163,14 @@ class Worker:
 
     def _next_event(self, lane: Lane, message: Any) -> StoredEvent | None:
         assert lane.sequence
-        found = wire.read(message)
-        if found and lane.sequence.admits(found[1], found[0]):
-            return found[1]
-        if not found and not lane.has_strangers:
+        found = wire.read(message, lane.sequence.identity)
+        if found and not lane.sequence.is_stray(found[0]):
+            identity, epoch, event = found
+            if lane.sequence.admits(event, epoch, identity):
+                return event
+        elif not lane.has_strangers:
             lane.has_strangers = True
-            _log.warning("%s: passing over records that no relay wrote.", lane)
+            _log.warning("%s: passing over records that no relay wrote for this log.", lane)
         # Beyond a hole the place stays, so that a cut behind it cannot hide the mended records.
         if not lane.sequence.is_broken:
             lane.last = message

@@ -29,6 +29,8 @@ class Cursor(Struct, frozen=True):
     hold: str | None = None
     place: Place | None = None
     """In a foreign topic, where a position is an offset plus one."""
+    identity: str = ""
+    """Of the log that it follows, once the store or a record has told it."""
 
     @classmethod
     def at(cls, place: Place) -> "Cursor":
@@ -64,8 +66,8 @@ def rewound(name: str, log: str, partition: int, position: int) -> str:
     """The hold of a cursor that has diverged."""
     return (
         f"The log no longer has the event that was applied at {partition}:{position}: its store "
-        f"was rewound. Run `gapless recover {log}` where the store is, and if this stays, "
-        f"`gapless rebuild {name}`."
+        f"was rewound or replaced. Run `gapless recover {log}` where the store is, and if this "
+        f"stays, `gapless rebuild {name}`."
     )
 
 

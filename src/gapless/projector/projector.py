@@ -11,6 +11,7 @@ from pyspark.sql import SparkSession
 
 from gapless import journal
 from gapless.errors import GaplessError, Rejected, counted
+from gapless.models import rewinds
 from gapless.models.cursor import Cursor, rewound
 from gapless.models.models import Generation, Role
 from gapless.project import Project
@@ -53,6 +54,7 @@ class Projector:
         share: Callable[[int], Sequence[int]] = range,
     ) -> None:
         self._models, self._url, self._spark = project.models, project.models_url, spark
+        self._store = project.store if project.has_store else None
         self._definition, self._reader = definition, reader
         self._sharing, self._share = sharing or Sharing(), share
         [(self._log, self._decoder)] = definition.decoders.items()
@@ -126,6 +128,9 @@ class Projector:
         if is_changed:
             generation = self._models.get(generation.name, generation.role)
         self._left_as = commit.standing(generation)
+        has_diverged = any(reading.cursor.diverged for reading in batch.readings.values())
+        if has_diverged and self._store and generation.role is Role.LIVE:
+            rewinds.fence_if_ahead(self._store, generation)
         if (filled := batch.filled) and generation.role is Role.LIVE:
             text = f"took {counted(filled, 'event')} from the store."
             _log.info("%s: %s", generation.name, text)
@@ -153,7 +158,7 @@ class Projector:
         cursor, name, log = reading.cursor, self._definition.name, self._log
         if cursor.place:
             return replace(cursor, hold=cursor.place.loss and explained(name, cursor.place.loss))
-        missing, hold = cursor.head.position + 1, None
+        missing, hold = cursor.head.position + 1, reading.trouble
         if cursor.diverged:
             hold = rewound(name, log, partition, cursor.head.position)
         elif cursor.is_at_hole and not reading.has_more:

@@ -10,6 +10,7 @@ from pyspark.sql import DataFrame, SparkSession
 from gapless.declare.decoding import PROBLEM
 from gapless.declare.types import quote
 from gapless.errors import GaplessError, StoreRewound
+from gapless.models import rewinds
 from gapless.models.cursor import Cursor, Cursors
 from gapless.models.models import Generation, Role
 from gapless.project import Project
@@ -40,6 +41,8 @@ class Recomputer:
         is_due = generation.age >= self._interval or not generation.cursors
         if not is_due or (cursors := self._pin()) == generation.cursors:
             return Projected(generation, has_more=False)
+        if self._project.has_store and generation.role is Role.LIVE:
+            rewinds.fence_if_ahead(self._project.store, generation)
         history.refuse_shrinking(self._project, self._definition, generation)
         project, models = self._project, self._project.models
         with ExitStack() as stack:

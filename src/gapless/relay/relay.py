@@ -5,21 +5,24 @@ acknowledged. So a failed send, a cut log, a deleted topic and a crash are all t
 """
 
 import logging
+import time
 from collections.abc import Collection, Mapping, Sequence
 from itertools import chain
 
 from msgspec import Struct
 
 from gapless import journal
-from gapless.errors import StoreRewound
-from gapless.events import runs
+from gapless.errors import StoreRewound, counted
+from gapless.events import Head, PartitionHeld
+from gapless.relay.sorting import Sorter
 from gapless.store import LogInfo, Store
-from gapless.store.ledger import Ledger
-from gapless.topic.topic import Topic
+from gapless.store.ledger import Hold, Ledger, Progress, Strays
+from gapless.topic.log_topic import LogTopic
 from gapless.topic.trail import Window, open_windows
 from gapless.topic.wire import Mark
 
 _log = logging.getLogger(__name__)
+_RETRY_HELD_SECONDS = 5.0
 
 
 class Checked(Struct, frozen=True):
@@ -27,6 +30,11 @@ class Checked(Struct, frozen=True):
     advanced: bool
     """Whether the check found anything new on Kafka."""
     reached_end: bool
+    holds: dict[int, Hold]
+
+
+class MustCheck(Exception):
+    """Sending has stopped, and goes on after the next check."""
 
 
 class _Sent(Struct, frozen=True):
@@ -42,11 +50,15 @@ class Relay:
     """`batch` is how far it sends ahead of its checks, in each partition."""
 
     def __init__(
-        self, log: str, store: Store, ledger: Ledger, topic: Topic, batch: int = 100_000
+        self, log: str, store: Store, ledger: Ledger, topic: LogTopic, batch: int = 100_000
     ) -> None:
         self._log, self._store, self._ledger, self._topic = log, store, ledger, topic
         self._batch = batch
         self._sent: dict[int, _Sent] = {}
+        self._newest: dict[int, Head] = {}
+        """By partition, the last event on Kafka. What is sent next must follow from it."""
+        self._holds: dict[int, Hold] = {}
+        self._retry_at: dict[int, float] = {}
         self._epoch = 0
 
     @property
@@ -62,42 +74,91 @@ class Relay:
         edges = self._edges(windows, sent)
         marks = self._topic.marks({p: w.offsets for p, w in windows.items() if p not in edges})
         # The store is read after Kafka, so it has whatever any relay has published.
-        self._epoch = self._open_log().epoch
-        trails = {}
+        log = self._open_log()
+        self._epoch, sorter = log.epoch, Sorter(self._store, log, self._topic, before)
+        trails, strays = {}, {}
         for partition, window in windows.items():
             found, kept = edges.get(partition) or marks[partition], window.trail.last.position
-            current = [mark for mark in found if mark.epoch >= self._epoch]
-            self._fence_if_rewound(partition, current)
-            is_whole = partition in edges and current == found
-            trails[partition] = window.read_to(
-                found[-1].position if is_whole else verify(kept, current)
-            )
+            sorted_ = sorter.sort(partition, window, found)
+            if sorted_.lost:
+                self._fence(partition, sorted_.lost[0])
+            is_whole = partition in edges and sorted_.known == found
+            position = found[-1].position if is_whole else verify(kept, sorted_.known)
+            trails[partition] = window.read_to(position)
+            self._remember(partition, position, sorted_.known)
+            if sorted_.strays:
+                strays[partition] = self._note_strays(partition, sorted_.strays, before)
             if kept < before.verified[partition]:
                 self._note_loss(partition, kept, before.verified[partition])
         if trails != mine:
-            self._ledger.save(before, trails)
+            self._ledger.save(before, trails, strays)
         verified = before.verified | {p: trail.last.position for p, trail in trails.items()}
+        self._holds = {p: hold for p, hold in before.holds.items() if verified[p] < hold.position}
         self._sent = {
             p: _Sent(verified[p], verified[p]) for p, w in windows.items() if w.reaches_end
         }
-        return Checked(verified, trails != mine, len(self._sent) == len(windows))
+        stuck = {p: hold for p, hold in self._holds.items() if self._is_stuck(p, verified[p])}
+        return Checked(verified, trails != mine, len(self._sent) == len(windows), stuck)
 
     def send(self) -> int:
         """Publish what follows, in the partitions that the last check read to their end."""
         sent, self._sent = self._sent, {}  # after a failure, only a check can say what arrived
         heads = self._store.heads(self._log)
-        ends = {p: min(heads[p].position, each.after + self._batch) for p, each in sent.items()}
-        spans = {p: (sent[p].until, end) for p, end in ends.items() if end > sent[p].until}
-        if spans:
+        # A held partition comes first, so that its failure interrupts no other.
+        order = sorted(sent, key=lambda partition: partition not in self._holds)
+        ends = {p: self._end(p, sent[p], heads[p]) for p in order}
+        ends = {p: end for p, end in ends.items() if end.position > sent[p].until}
+        if ends:
             if self._open_log().epoch != self._epoch:
                 return 0
-            reads = (self._store.read(self._log, p, *span) for p, span in spans.items())
-            now = self._topic.publish(chain.from_iterable(reads), self._log, self._epoch)
-            for partition, (_, until) in spans.items():
-                first = (sent[partition].times or (now,))[0]
-                sent[partition] = _Sent(sent[partition].after, until, (first, now))
-        self._sent = sent
-        return sum(until - after for after, until in spans.values())
+            now = self._publish({p: (sent[p].until, end.position) for p, end in ends.items()})
+            self._newest |= ends
+        self._sent = sent | {
+            p: _Sent(sent[p].after, end.position, ((sent[p].times or (now,))[0], now))
+            for p, end in ends.items()
+        }
+        return sum(end.position - sent[p].until for p, end in ends.items())
+
+    def _end(self, partition: int, sent: _Sent, head: Head) -> Head:
+        """The last event to send now. It stops at once where the store has gone back."""
+        newest, position = self._newest[partition], min(head.position, sent.after + self._batch)
+        if (hold := self._holds.get(partition)) and not self._is_retry_due(partition, sent):
+            position = min(position, hold.position - 1)
+        if head == newest or (head.position > newest.position and position <= sent.until):
+            return newest
+        try:
+            if newest.position == sent.until and self._store.has_lost(self._log, partition, newest):
+                del self._newest[partition]
+                raise MustCheck
+        except PartitionHeld:
+            pass  # reading on from there names the damage
+        if position == head.position:
+            return head
+        return Head(position, self._store.head_at(self._log, partition, position).checksum)
+
+    def _publish(self, spans: Mapping[int, tuple[int, int]]) -> int:
+        reads = (self._store.read(self._log, p, *span) for p, span in spans.items())
+        try:
+            return self._topic.publish(chain.from_iterable(reads), self._log, self._epoch)
+        except PartitionHeld as held:
+            position = max(held.position, spans[held.partition][0] + 1)
+            self._retry_at[held.partition] = time.monotonic() + _RETRY_HELD_SECONDS
+            self._ledger.hold(held.partition, Hold(position, held.reason))
+            raise MustCheck from held
+
+    def _is_retry_due(self, partition: int, sent: _Sent) -> bool:
+        is_next = sent.until >= self._holds[partition].position - 1
+        return is_next and time.monotonic() >= self._retry_at.get(partition, 0.0)
+
+    def _is_stuck(self, partition: int, verified: int) -> bool:
+        """Whether this relay has tried the held event, and Kafka has all that comes before it."""
+        return partition in self._retry_at and verified == self._holds[partition].position - 1
+
+    def _remember(self, partition: int, position: int, marks: Sequence[Mark]) -> None:
+        if mark := next((mark for mark in reversed(marks) if mark.position == position), None):
+            self._newest[partition] = Head(position, mark.checksum)
+        elif partition not in self._newest or self._newest[partition].position != position:
+            self._newest[partition] = self._store.head_at(self._log, partition, position)
 
     def _edges(
         self, windows: Mapping[int, Window], sent: Mapping[int, _Sent]
@@ -132,15 +193,23 @@ class Relay:
         _log.warning("%s: %s", self._log, text)
         journal.record_heal(self._store.notes, self._ledger.job, verified - kept, text)
 
-    def _fence_if_rewound(self, partition: int, marks: Sequence[Mark]) -> None:
-        if strangers := unknown_to(self._store, self._log, partition, marks, self._epoch):
-            reason = (
-                f"Kafka holds an event at {self._log} {partition}:{strangers[0].position} that the "
-                "store lacks or knows differently, as after a restore from an older backup. "
-                f"Appends are fenced. Run `gapless recover {self._log}`."
+    def _note_strays(self, partition: int, marks: Sequence[Mark], before: Progress) -> Strays:
+        if partition not in before.strays:
+            _log.warning(
+                "%s: passing over %s in partition %d that no relay of this log put there.",
+                *(self._log, counted(len(marks), "stray record"), partition),
             )
-            self._store.fence(self._log, reason)
-            raise StoreRewound(reason)
+        count = before.strays.get(partition, Strays()).count + len(marks)
+        return Strays(count, max(mark.offset for mark in marks))
+
+    def _fence(self, partition: int, lost: Mark) -> None:
+        reason = (
+            f"Kafka holds an event at {self._log} {partition}:{lost.position} that the "
+            "store lacks or knows differently, as after a restore from an older backup. "
+            f"Appends are fenced. Run `gapless recover {self._log}`."
+        )
+        self._store.fence(self._log, reason)
+        raise StoreRewound(reason)
 
 
 def verify(position: int, marks: Sequence[Mark]) -> int:
@@ -149,14 +218,3 @@ def verify(position: int, marks: Sequence[Mark]) -> int:
         if mark.position == position + 1:
             position += 1
     return position
-
-
-def unknown_to(
-    store: Store, log: str, partition: int, marks: Sequence[Mark], epoch: int
-) -> list[Mark]:
-    """The records that are not of the store's history, by position."""
-    known: dict[int, int] = {}
-    for run in runs(sorted({mark.position for mark in marks})):
-        known |= store.checksums(log, partition, run.start - 1, run[-1])
-    strangers = [m for m in marks if known.get(m.position) != m.checksum or m.epoch > epoch]
-    return sorted(strangers, key=lambda mark: mark.position)

@@ -1,15 +1,22 @@
 """Runs one log's relay, for the partitions that its lease gives this process."""
 
+import logging
 import time
 
+from gapless import journal
 from gapless.errors import GaplessError, StoreRewound
 from gapless.lease import Lease
+from gapless.models import rewinds
 from gapless.project import Project
-from gapless.relay.relay import Checked, Relay
+from gapless.relay.claim import claim
+from gapless.relay.relay import Checked, MustCheck, Relay
 from gapless.runner.worker import Pace, Worker
+from gapless.store import witnesses
 from gapless.store.ledger import Ledger
-from gapless.topic.topic import Topic, TopicMissing
+from gapless.topic.failures import TopicMissing
+from gapless.topic.log_topic import LogTopic
 
+_log = logging.getLogger(__name__)
 _CHECK_BUSY_SECONDS, _CHECK_IDLE_SECONDS = 0.5, 2.0
 _GATHER_SECONDS = 0.01
 """The pause after a small send, which keeps a trickle of events from using a whole core."""
@@ -19,13 +26,14 @@ _MANY = 1000
 class Relaying(Worker):
     def __init__(self, project: Project, log: str, once: bool) -> None:
         super().__init__(f"relay of {log}", once)
-        self._store, self._log = project.store, log
+        self._project, self._store, self._log = project, project.store, log
         self._ledger = Ledger(self._store, log)
         self._lease = Lease(self._store.notes, self._ledger.job)
-        self._topic = Topic(project.kafka, project.settings.topic(log))
+        self._topic = LogTopic(project.kafka, project.settings.topic(log))
         self._relay = Relay(log, self._store, self._ledger, self._topic)
         self._goal = {p: head.position for p, head in self._store.heads(log).items()}
-        self._has_topic = self._may_hurry = False
+        self._has_topic = self._may_hurry = self._has_seen_tables = False
+        self._may_have_reported = True
         self._checked_at = 0.0
 
     def step(self) -> Pace:
@@ -39,6 +47,9 @@ class Relaying(Worker):
                     self._checked_at = 0.0
                     return Pace.BUSY if checked.advanced else Pace.IDLE
             return self._send()
+        except MustCheck:
+            self._checked_at = 0.0
+            return Pace.BUSY
         except BaseException as error:
             self._has_topic, self._checked_at = False, 0.0
             if isinstance(error, TopicMissing):
@@ -47,6 +58,10 @@ class Relaying(Worker):
 
     def on_failure(self, error: GaplessError) -> None:
         self._lease.resign()  # another process may do better
+        if not isinstance(error, StoreRewound):  # `status` sees that for itself
+            self._may_have_reported = True
+            report = journal.Report(trouble=str(error))
+            journal.record_report(self._store.notes, self._ledger.job, report)
 
     def close(self) -> None:
         self._topic.close()
@@ -56,16 +71,32 @@ class Relaying(Worker):
         log = self._store.log(self._log)
         if log.fence:
             raise StoreRewound(log.fence)
+        self._look_at_tables()
         if not self._has_topic:
             self._topic.create(log.partitions, log.max_event_bytes)
             self._has_topic = True
+        self._topic.identity = claim(self._store, self._log, self._topic)
         mine = self._lease.share(log.partitions)
         had_sent = self._relay.has_unchecked
         checked = self._relay.check(mine)
-        self.trouble, self._checked_at = None, time.monotonic()
+        witnesses.fence_if_any(self._store, self._log)
+        holds = " ".join(hold.reason for _, hold in sorted(checked.holds.items()))
+        self.trouble, self._checked_at = GaplessError(holds) if holds else None, time.monotonic()
+        if self._may_have_reported:
+            journal.drop_report(self._store.notes, self._ledger.job)
+            self._may_have_reported = False
         # Where nothing that was sent shows, hurrying would flood a leader whose followers lag.
         self._may_hurry = checked.advanced or not had_sent
         return checked
+
+    def _look_at_tables(self) -> None:
+        """Once, as the relay is the first to run after a restore. Projectors look later on."""
+        if not self._has_seen_tables:
+            self._has_seen_tables = True
+            try:
+                rewinds.report(self._store, rewinds.live_tables(self._project.models), self._log)
+            except GaplessError as error:  # a relay needs no access to them
+                _log.debug("%s: the read models cannot be read: %s", self.name, error)
 
     def _send(self) -> Pace:
         count = self._relay.send()
@@ -76,4 +107,4 @@ class Relaying(Worker):
         return Pace.BUSY if count else Pace.IDLE
 
     def _is_done(self, checked: Checked) -> bool:
-        return all(checked.verified[partition] >= goal for partition, goal in self._goal.items())
+        return all(checked.verified[p] >= at or p in checked.holds for p, at in self._goal.items())

@@ -72,7 +72,7 @@ def stopped(name: str, before: Cursor, after: Cursor, event: StoredEvent, reason
 
 def explained(name: str, log: str, partition: int, reading: Reading) -> Cursor:
     """The reading's cursor, with a hold if events are lost or missing."""
-    cursor, hold = reading.cursor, None
+    cursor, hold = reading.cursor, reading.trouble
     place = f"{partition}:{cursor.head.position + 1}"
     if cursor.place and (loss := cursor.place.loss):
         hold = f"{loss.cause} `gapless resume {name} {FLAG}` keeps the table and reads on."

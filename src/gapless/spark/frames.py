@@ -39,10 +39,11 @@ READ_TERM = _TERM(digest="digest")
 def from_kafka(
     spark: SparkSession, kafka: Mapping[str, str], topic: str, spans: Mapping[int, range]
 ) -> DataFrame:
-    """Also has `offset`, `epoch` and `digest`. Where no relay wrote it, the position is null."""
+    """Also has `offset`, `identity`, `epoch` and `digest`. A stray record's position is null."""
     spans = {partition: span for partition, span in spans.items() if span}
     if not spans:
-        return of(spark, []).selectExpr("*", "0L AS offset", "0L AS epoch", "0L AS digest")
+        extras = ("0L AS offset", "'' AS identity", "0L AS epoch", "0L AS digest")
+        return of(spark, []).selectExpr("*", *extras)
     options = {
         **java.READING,
         **java.spark_options(kafka),
@@ -57,7 +58,8 @@ def from_kafka(
     if len(spans) < (cores := spark.sparkContext.defaultParallelism):
         options["minPartitions"] = str(cores)
     records = spark.read.format("kafka").options(**options).load()
-    rest = f"substring(place, {wire.HASHED})"
+    is_old = "substring(place, 1, 2) = cast('1 ' AS binary)"
+    rest = f"substring(body, {wire.HASHED})"
     cut = records.selectExpr(
         "cast(partition AS bigint) AS partition",
         "offset",
@@ -68,20 +70,26 @@ def from_kafka(
         f"cast({_header('content-type')} AS string) AS content_type",
         f"coalesce(cast({_header(wire.METADATA)} AS string), '') AS metadata",
         "coalesce(value, X'') AS payload",
+    ).selectExpr("*", f"substring(place, IF({is_old}, {wire.BODY[1]}, {wire.BODY[2]})) AS body")
+    address = {name: _text("place", *span) for name, span in wire.ADDRESS.items()}
+    is_addressed = (
+        f"substring(place, 1, 2) = cast('{wire.FORMAT} ' AS binary) "
+        f"AND try_cast({address['partition']} AS bigint) = partition "
+        f"AND {address['erasure']} = '{wire.NOT_ERASED}'"
     )
-    is_ours = f"substring(place, 1, 2) = cast('{wire.FORMAT} ' AS binary)"
-    timed = f"cast(substring(place, {wire.HASHED + 2}) AS string)"
+    timed = f"cast(substring(body, {wire.HASHED + 2}) AS string)"
     made = {
-        "position": f"IF({is_ours}, {_number('position')}, NULL)",
+        "identity": f"IF({is_old}, '', {address['identity']})",
+        "position": f"IF({is_old} OR {is_addressed}, {_number('position')}, NULL)",
         "version": _number("version"),
         "schema_version": f"substring({timed}, instr({timed}, ' ') + 1)",
         "time": f"try_cast(substring_index({timed}, ' ', 1) AS bigint)",
-        "ends_append": f"substring(place, {wire.HASHED}, 1) <=> X'31'",
+        "ends_append": f"substring(body, {wire.HASHED}, 1) <=> X'31'",
         "checksum": f"coalesce({_number('checksum')}, -1)",
         "epoch": f"coalesce({_number('epoch')}, 0)",
         "digest": _digest(rest, *_DIGESTED),
     }
-    names = (*FIELDS, "offset", "epoch", "digest")
+    names = (*FIELDS, "offset", "identity", "epoch", "digest")
     return cut.selectExpr(*(f"{made.get(name, name)} AS {name}" for name in names))
 
 
@@ -177,6 +185,8 @@ def _header(name: str) -> str:
 
 
 def _number(name: str) -> str:
-    return "try_cast(cast(substring(place, {}, {}) AS string) AS bigint)".format(
-        *wire.NUMBERS[name]
-    )
+    return f"try_cast({_text('body', *wire.NUMBERS[name])} AS bigint)"
+
+
+def _text(column: str, start: int, width: int) -> str:
+    return f"cast(substring({column}, {start}, {width}) AS string)"

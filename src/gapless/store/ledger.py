@@ -3,9 +3,11 @@
 from collections.abc import Callable, Mapping
 
 import msgspec
+from msgspec.structs import replace
 
 from gapless import formats
 from gapless.errors import Superseded
+from gapless.events import Head
 from gapless.notes import Note
 from gapless.store.store import Store
 from gapless.topic.trail import Trail
@@ -14,10 +16,34 @@ FORMAT = 1
 _KIND = "relayed"
 
 
+class Hold(msgspec.Struct, frozen=True):
+    position: int
+    reason: str
+
+
+class Strays(msgspec.Struct, frozen=True):
+    """Records in one partition that are no events of the log."""
+
+    count: int = 0
+    last_offset: int = -1
+
+
+class Recovery(msgspec.Struct, frozen=True):
+    """Once the store has this head, it has lost no event that lies below this offset."""
+
+    topic_id: str
+    offset: int
+    head: Head
+
+
 class Progress(msgspec.Struct, frozen=True):
     trails: dict[int, Trail] = {}
     resets: int = 0
     """How often an operator has moved the trails."""
+    holds: dict[int, Hold] = {}
+    """By partition, the event that cannot be published."""
+    strays: dict[int, Strays] = {}
+    recoveries: dict[int, Recovery] = {}
     format: int = FORMAT
 
     @property
@@ -35,7 +61,9 @@ class Ledger:
     def load(self) -> Progress:
         return self._read(self._notes.get(_KIND, self._log.name))
 
-    def save(self, before: Progress, trails: Mapping[int, Trail]) -> None:
+    def save(
+        self, before: Progress, trails: Mapping[int, Trail], strays: Mapping[int, Strays]
+    ) -> None:
         """Move these partitions, if they are still as in `before`. Others may have moved."""
 
         def moved(now: Progress) -> Progress:
@@ -43,14 +71,25 @@ class Ledger:
                 now.trails[p] != before.trails[p] for p in trails
             ):
                 raise Superseded(f"Another process has moved the relay of {self._log.name}.")
-            return Progress(now.trails | dict(trails), now.resets)
+            after = now.trails | dict(trails)
+            holds = {p: h for p, h in now.holds.items() if after[p].last.position < h.position}
+            return replace(now, trails=after, holds=holds, strays=now.strays | dict(strays))
 
         self._change(moved)
+
+    def hold(self, partition: int, hold: Hold) -> None:
+        """It ends when the partition's trail reaches the event."""
+        self._change(lambda now: replace(now, holds=now.holds | {partition: hold}))
+
+    def note_recovery(self, recoveries: dict[int, Recovery]) -> None:
+        self._change(lambda now: replace(now, recoveries=now.recoveries | recoveries))
 
     def reset(self, change: Callable[[int, Trail], Trail]) -> None:
         """Change every partition's trail. This wins over any relay's step in flight."""
         self._change(
-            lambda now: Progress({p: change(p, t) for p, t in now.trails.items()}, now.resets + 1)
+            lambda now: replace(
+                now, trails={p: change(p, t) for p, t in now.trails.items()}, resets=now.resets + 1
+            )
         )
 
     def _change(self, change: Callable[[Progress], Progress]) -> None:
@@ -64,4 +103,4 @@ class Ledger:
         what = f"The progress of the relay of {self._log.name}"
         saved = formats.decode(what, note.text, Progress, FORMAT) if note else Progress()
         blank = dict.fromkeys(range(self._log.partitions), Trail())
-        return Progress(blank | saved.trails, saved.resets)
+        return replace(saved, trails=blank | saved.trails)

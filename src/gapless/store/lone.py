@@ -23,6 +23,7 @@ WITH next AS (
     UPDATE _gapless_heads SET position = position + 1, checksum = checksum # {_TERM}
     FROM next, _gapless_logs l
     WHERE log = $1 AND partition = $2 AND l.id = $1 AND fence IS NULL AND max_event_bytes = $5
+        AND l.name = $15 AND l.partitions = $16
         AND next.version = coalesce($6::bigint + 1, next.version)
     RETURNING position, checksum, next.version
 )
@@ -49,7 +50,7 @@ def append(database: Database, log: LogInfo, lone: Append) -> Receipt | None:
             *(log.id, partition, digest(stream, event, moment, True), stream),
             *(log.max_event_bytes, lone.expected_version, moment, now),
             *(event.id, event.type, event.schema_version, event.content_type, event.metadata),
-            event.payload,
+            *(event.payload, log.name, log.partitions),
         )
     except Rejected:
         return None

@@ -19,13 +19,15 @@ from gapless.errors import (
 )
 from gapless.events import Append, Head, Receipt, StoredEvent, partition_of
 from gapless.settings import LogSettings, check_name
-from gapless.store import admission, lone
+from gapless.store import admission, identity, lone
 from gapless.store.recent import RecentVersions
 from gapless.store.sequencing import Sequencer, as_appends
 from gapless.store.store import LogInfo, Store
 
 _FIELDS = StoredEvent.__struct_fields__
-_EVENTS = f"SELECT {', '.join(_FIELDS)} FROM _gapless_events WHERE log = $1"
+# Reads name their log. After a restore, the id that it had may have gone to another.
+_LOG = "log = (SELECT id FROM _gapless_logs WHERE name = $1)"
+_EVENTS = f"SELECT {', '.join(_FIELDS)} FROM _gapless_events WHERE {_LOG}"
 _RANGE = "partition = $2 AND position > $3 AND position <= $4"
 _TYPES = (
     "int4",
@@ -80,6 +82,7 @@ class SqlStore(Store):
             database.insert("_gapless_logs", LogInfo.__struct_fields__, [row])
             heads = [(id, partition, 0, 0) for partition in range(settings.partitions)]
             database.insert("_gapless_heads", ("log", "partition", "position", "checksum"), heads)
+            identity.of_store(self.notes)
         return self.log(name)
 
     def append(self, name: str, appends: Sequence[Append]) -> list[Receipt]:
@@ -198,10 +201,12 @@ class SqlStore(Store):
 
     def heads(self, name: str) -> dict[int, Head]:
         rows = self.database.rows(
-            "SELECT partition, position, checksum FROM _gapless_heads WHERE log = $1 "
+            f"SELECT partition, position, checksum FROM _gapless_heads WHERE {_LOG} "
             "ORDER BY partition",
-            self._id(name),
+            name,
         )
+        if not rows:
+            self.log(name)  # raises if there is no such log
         return {partition: Head(position, checksum) for partition, position, checksum in rows}
 
     def heads_together(self, names: Sequence[str]) -> dict[str, dict[int, Head]]:
@@ -223,8 +228,8 @@ class SqlStore(Store):
         return self._events(name, f"{_RANGE} ORDER BY position", partition, after, until)
 
     def reach(self, name: str, partition: int, after: int, events: int, size: int) -> int:
-        sized = f"FROM _gapless_events WHERE log = $1 AND {_RANGE}"
-        span = (self._id(name), partition, after, after + events)
+        sized = f"FROM _gapless_events WHERE {_LOG} AND {_RANGE}"
+        span = (self._known(name).name, partition, after, after + events)
         [(last, total)] = self.database.rows(
             f"SELECT max(position), coalesce(sum(length(payload)), 0) {sized}", *span
         )
@@ -241,38 +246,37 @@ class SqlStore(Store):
 
     def end_of_append(self, name: str, partition: int, position: int) -> Head | None:
         rows = self.database.rows(
-            "SELECT position, checksum FROM _gapless_events WHERE log = $1 AND partition = $2 "
+            f"SELECT position, checksum FROM _gapless_events WHERE {_LOG} AND partition = $2 "
             "AND position >= $3 AND ends_append ORDER BY position LIMIT 1",
-            *(self._id(name), partition, position),
+            *(self._known(name).name, partition, position),
         )
         return Head(*rows[0]) if rows else None
 
     def checksums(self, name: str, partition: int, after: int, until: int) -> dict[int, int]:
         return dict(
             self.database.rows(
-                f"SELECT position, checksum FROM _gapless_events WHERE log = $1 AND {_RANGE}",
-                *(self._id(name), partition, after, until),
+                f"SELECT position, checksum FROM _gapless_events WHERE {_LOG} AND {_RANGE}",
+                *(self._known(name).name, partition, after, until),
             )
         )
 
     def stored_at(self, name: str, partition: int, position: int) -> float | None:
         rows = self.database.rows(
-            f"SELECT stored_at FROM _gapless_events WHERE log = $1 AND {_RANGE}",
-            *(self._id(name), partition, position - 1, position),
+            f"SELECT stored_at FROM _gapless_events WHERE {_LOG} AND {_RANGE}",
+            *(self._known(name).name, partition, position - 1, position),
         )
         return rows[0][0] / 1e6 if rows else None
 
-    def _id(self, name: str) -> int:
-        return self._known(name).id
-
     def _known(self, name: str) -> LogInfo:
-        """As it was last read. Only its id and its partitions are sure to be so still."""
+        """As it was last read. After a restore, only its name is sure to be so still."""
         if name not in self._logs:
             self._logs[name] = self.log(name)
         return self._logs[name]
 
     def _events(self, name: str, where: str, *parameters: object) -> list[StoredEvent]:
-        rows = self.database.many_rows(f"{_EVENTS} AND {where}", self._id(name), *parameters)
+        rows = self.database.many_rows(
+            f"{_EVENTS} AND {where}", self._known(name).name, *parameters
+        )
         if self.database.dialect == "postgres":  # its booleans are booleans
             return list(starmap(StoredEvent, rows))
         return [StoredEvent.from_row(row) for row in rows]

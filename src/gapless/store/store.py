@@ -1,12 +1,13 @@
 """What every event store offers. One suite of tests holds them all to it."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
 from gapless.errors import GaplessError, InvalidInput, did_you_mean
-from gapless.events import Append, Head, Receipt, StoredEvent, term
+from gapless.events import Append, Head, PartitionHeld, Receipt, StoredEvent, term
 from gapless.notes import Notes
 from gapless.settings import LogSettings
 
@@ -119,6 +120,17 @@ class Store(ABC):
         """Whether a head lies on the partition's history."""
         return self.head_at(name, partition, head.position) == head
 
+    def has_lost(self, name: str, partition: int, head: Head) -> bool:
+        """Whether the partition ends before a head, or has another event there.
+
+        A row that was only damaged is no such loss, and raises `PartitionHeld`.
+        """
+        if self.has(name, partition, head):
+            return False
+        if self.heads(name).get(partition, Head()).position >= head.position:
+            next(self.read(name, partition, head.position - 1, head.position))
+        return True
+
     def read(self, name: str, partition: int, after: int, until: int) -> Iterator[StoredEvent]:
         """The range's events in bounded memory, each checked against the last."""
         head = self.head_at(name, partition, after)
@@ -139,8 +151,16 @@ class Store(ABC):
                 yield event
 
 
-def damaged(log: str, partition: int, position: int) -> GaplessError:
-    return GaplessError(
+def damaged(log: str, partition: int, position: int) -> PartitionHeld:
+    return PartitionHeld(
         f"The store's event at {log} {partition}:{position} is missing or does not match "
-        "its checksum. Something other than Gapless changed it: restore that row from a backup."
+        "its checksum. Something other than Gapless changed it: restore that row from a backup.",
+        partition,
+        position,
     )
+
+
+def damage_in(error: GaplessError) -> PartitionHeld | None:
+    """The same error again, after it has come back from a Spark executor as text."""
+    found = re.match(r"The store's event at (\w+) (\d+):(\d+) is missing", str(error))
+    return damaged(found[1], int(found[2]), int(found[3])) if found else None

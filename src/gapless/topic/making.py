@@ -9,8 +9,8 @@ from confluent_kafka.admin import NewTopic  # type: ignore[attr-defined]
 
 def make_topic(
     admin: Any, name: str, partitions: int, config: Mapping[str, str], timeout: float
-) -> int:
-    """Returns the replication factor.
+) -> int | None:
+    """Returns the replication factor, or None if another process has just made the topic.
 
     Metadata lists only the brokers that are up, so counting them would leave a topic that is made
     during an outage weak for good. The controller knows them all, and refuses what is too much.
@@ -26,6 +26,8 @@ def make_topic(
             admin.create_topics([topic], request_timeout=timeout)[name].result()
             return replicas
         except KafkaException as error:
+            if error.args[0].code() == KafkaError.TOPIC_ALREADY_EXISTS:
+                return None
             if replicas == 1 or error.args[0].code() != KafkaError.INVALID_REPLICATION_FACTOR:
                 raise
             replicas -= 1

@@ -1,14 +1,13 @@
-"""One log's topic on a real cluster."""
+"""A topic on a real cluster: how it is made, how far it reaches, and its records."""
 
 import logging
 import time
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
 from confluent_kafka import (
-    OFFSET_END,
     Consumer,
     KafkaError,
     KafkaException,
@@ -19,10 +18,8 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[attr-defined]
 
 from gapless.errors import InvalidInput, Unavailable
-from gapless.events import StoredEvent
 from gapless.forks import PerProcess
 from gapless.topic import access, admin, pool, properties, wire
-from gapless.topic.delivery import flush as _flush
 from gapless.topic.failures import TopicMissing as TopicMissing
 from gapless.topic.failures import translate
 from gapless.topic.making import make_topic
@@ -32,7 +29,6 @@ from gapless.topic.trail import Extent
 _log = logging.getLogger(__name__)
 _TIMEOUT = 10.0
 _KAFKA_MESSAGE_BYTES = 1_048_588  # Kafka's default limit
-_BUFFER_BYTES, _RECORD_BYTES = 48_000_000, 500  # and so fewer records than librdkafka queues
 READER = {
     "group.id": "gapless-reader",  # never joined and never committed to
     "enable.auto.commit": "false",
@@ -61,6 +57,8 @@ class Topic:
         self._depth = 0
         self._producer: Client | None = None
         self._id = ""
+        self._record_bytes = _KAFKA_MESSAGE_BYTES
+        """The largest batch that the topic takes, as `create` last found it."""
         self._failures: list[KafkaError] = []
 
     def close(self) -> None:
@@ -76,12 +74,12 @@ class Topic:
             if self.name in cluster.topics:
                 self._check(len(cluster.topics[self.name].partitions), partitions)
                 return
-            config = {
-                "cleanup.policy": "delete",
-                "max.message.bytes": str(max(_KAFKA_MESSAGE_BYTES, max_event_bytes * 21 // 20)),
-            }
+            self._record_bytes = max(_KAFKA_MESSAGE_BYTES, max_event_bytes * 21 // 20)
+            config = {"cleanup.policy": "delete", "max.message.bytes": str(self._record_bytes)}
             replicas = make_topic(self._admin, self.name, partitions, config, _TIMEOUT)
-        _log.info("Made topic %s: %d partitions, replication %d.", self.name, partitions, replicas)
+        if replicas:
+            shape = f"{partitions} partitions, replication {replicas}"
+            _log.info("Made topic %s: %s.", self.name, shape)
         deadline = time.monotonic() + _TIMEOUT
         while time.monotonic() < deadline:  # its leaders take a moment to hear of it
             with suppress(Unavailable):
@@ -100,36 +98,8 @@ class Topic:
     def stamps(self, offsets: Mapping[int, int]) -> dict[int, int]:
         stamps = dict.fromkeys(offsets, 0)
         for record in self.read({p: range(offset, offset + 1) for p, offset in offsets.items()}):
-            # Spark would pass over a newer format. Each window that it reads ends in one of these.
-            wire.mark(record.offset(), record.headers())
-            stamps[record.partition()] = wire.stamp(record)
+            stamps[record.partition()] = self._stamp(record)
         return stamps
-
-    def marks(self, spans: Mapping[int, range]) -> dict[int, list[wire.Mark]]:
-        marks: dict[int, list[wire.Mark]] = {partition: [] for partition in spans}
-        for record in self.read(spans):
-            if mark := wire.mark(record.offset(), record.headers()):
-                marks[record.partition()].append(mark)
-        return marks
-
-    def edges(
-        self, windows: Mapping[int, tuple[range, tuple[int, int]]]
-    ) -> dict[int, list[wire.Mark]]:
-        """The first and last mark of each range, if one leader took both at these times."""
-        if self.kafka.get(properties.UNSAFE):  # an acknowledgement may then mean nothing
-            return {}
-        firsts, lasts = (
-            {r.partition(): r for r in self.read({p: w[0][end] for p, w in windows.items()})}
-            for end in (slice(1), slice(-1, None))
-        )
-        found = {}
-        for partition in firsts.keys() & lasts.keys():
-            pair = firsts[partition], lasts[partition]
-            marks = [mark for r in pair if (mark := wire.mark(r.offset(), r.headers()))]
-            is_ours = tuple(record.timestamp()[1] for record in pair) == windows[partition][1]
-            if is_ours and len(marks) == 2 and _have_one_leader(*pair):
-                found[partition] = marks
-        return found
 
     def read(self, spans: Mapping[int, range]) -> Iterator[Any]:
         """The messages at these offsets, or as many of them as Kafka still has."""
@@ -161,44 +131,16 @@ class Topic:
                         consumer.incremental_unassign([TopicPartition(self.name, partition)])
                 deadline = time.monotonic() + _TIMEOUT
 
-    def publish(self, events: Iterable[StoredEvent], log: str, epoch: int) -> int:
-        """Returns their timestamp once Kafka has acknowledged them, which is not yet proof."""
-        now = time.time_ns() // 1_000_000
-        limits = {"delivery.timeout.ms": "15000", "message.max.bytes": "70000000"}
-        failures, name, headers = self._failures, self.name, wire.headers
-        ours = {"delivery.report.only.error": True, "on_delivery": lambda e, _: failures.append(e)}
-        with self._translating("Write"):
-            producer = self._client(Producer, limits | properties.producer(self.kafka) | ours)
-            produce, room = producer.produce, _BUFFER_BYTES
-            for event in events:
-                # By position, since keywords take a fifth of the call.
-                produce(
-                    name,
-                    event.payload,
-                    event.stream,
-                    event.partition,
-                    None,
-                    None,
-                    now,
-                    headers(event, log, epoch),
-                )
-                room -= len(event.payload) + _RECORD_BYTES
-                if room < 0:
-                    _flush(producer, failures)
-                    room = _BUFFER_BYTES
-            _flush(producer, failures)
-        return now
-
-    def delete_records(self) -> None:
-        everything = [TopicPartition(self.name, p, OFFSET_END) for p in self.extent().offsets]
-        with self._translating("Delete"):
-            for future in self._admin.delete_records(everything, request_timeout=60).values():
-                future.result()
+    def _stamp(self, record: Any) -> int:
+        return wire.stamp(record)
 
     def _check(self, partitions: int, needed: int) -> None:
         resource = ConfigResource("topic", self.name)
-        config = self._admin.describe_configs([resource], request_timeout=_TIMEOUT)[resource]
-        is_compacted = "compact" in config.result()["cleanup.policy"].value
+        answer = self._admin.describe_configs([resource], request_timeout=_TIMEOUT)[resource]
+        config = {name: entry.value for name, entry in answer.result().items()}
+        sizes = (config.get(name) for name in ("max.message.bytes", "segment.bytes"))
+        self._record_bytes = min(map(int, filter(None, sizes)), default=_KAFKA_MESSAGE_BYTES)
+        is_compacted = "compact" in config["cleanup.policy"]
         if is_compacted or partitions < needed:
             fault = "is compacted" if is_compacted else f"has {partitions} of {needed} partitions"
             raise InvalidInput(
@@ -259,7 +201,3 @@ class Topic:
             self._depth -= 1
             if not self._depth:
                 self._give_back(is_sound=True)
-
-
-def _have_one_leader(first: Any, last: Any) -> bool:
-    return first.leader_epoch() is not None and first.leader_epoch() == last.leader_epoch()

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 
 class Bookmark(Struct, frozen=True, array_like=True):
@@ -50,6 +51,8 @@ class Window(Struct, frozen=True):
     reaches_end: bool
     skips_expired: bool = False
     """Whether records expired before the reader came to them."""
+    is_first: bool = False
+    """Whether it begins with the oldest record that the partition holds."""
 
     def read_to(self, position: int, resume: int | None = None) -> Trail:
         """The trail of a reader that has read this window."""
@@ -105,13 +108,29 @@ def open_windows(
             has_expired = last.offset < kept[partition].start
             if has_expired or (last.offset < end and old[partition] == last.stamp != 0):
                 stamp, skips = new.get(partition, 0), last.resume < kept[partition].start
-                windows[partition] = Window(trail, span, stamp, span.stop >= end, skips)
+                is_first = span.start == kept[partition].start
+                windows[partition] = Window(trail, span, stamp, span.stop >= end, skips, is_first)
                 del standing[partition]
             else:
                 onward = (Bookmark(resume=min(last.resume, end)),)
                 earlier = trail.bookmarks[:-1] if look_back else onward
                 standing[partition] = Trail(trail.topic_id, earlier)
     return windows
+
+
+def lengthened(source: Source, windows: Mapping[int, Window], records: int) -> dict[int, Window]:
+    """These windows with up to so many more records, less any that was truncated meanwhile."""
+    read = {partition: window.read_to(0) for partition, window in windows.items()}
+    return {
+        p: replace(
+            windows[p],
+            offsets=range(windows[p].offsets.start, after.offsets.stop),
+            stamp=after.stamp,
+            reaches_end=after.reaches_end,
+        )
+        for p, after in open_windows(source, read, records).items()
+        if after.trail == read[p] and after.offsets and not after.skips_expired
+    }
 
 
 def _span(last: Bookmark, kept: range, records: int, aligned: bool) -> range:

@@ -1,12 +1,13 @@
 """`gapless republish` and `gapless recover`."""
 
-from contextlib import closing
+from contextlib import closing, suppress
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from gapless.cli.app import OPERATE, app, err, open_project, out, parse_place
-from gapless.errors import InvalidInput, counted
+from gapless.errors import Denied, InvalidInput, counted
 
 Log = Annotated[str, typer.Argument(help="A log.")]
 
@@ -47,18 +48,33 @@ def recover(
             "--accept-loss", help="Give the lost events up, and start the topic over without them."
         ),
     ] = False,
+    adopt_topic: Annotated[
+        bool,
+        typer.Option(
+            "--adopt-topic",
+            help="Take the topic's events for this log's, when this store replaces a lost one.",
+        ),
+    ] = False,
 ) -> None:
     """After a store was restored from an older backup, take its lost events back from Kafka."""
-    from gapless.relay.repair import accept_loss, take_back
-    from gapless.topic.topic import Topic
+    from gapless.models import rewinds
+    from gapless.relay.claim import adopt
+    from gapless.relay.recovery import accept_loss, take_back
+    from gapless.topic.log_topic import LogTopic
 
     with open_project() as project:
         keepsake = project.root / f"{project.store.log(log).name}.lost.jsonl"
-        with closing(Topic(project.kafka, project.settings.topic(log))) as topic:
+        with closing(LogTopic(project.kafka, project.settings.topic(log))) as topic:
+            if adopt_topic:
+                adopt(project.store, log, topic)
+            tables = []
+            with suppress(Denied):  # projectors report what they find for themselves
+                tables = rewinds.live_tables(project.models)
+            report = partial(rewinds.report, project.store, tables, log)
             if accept:
-                recovered = accept_loss(project.store, log, topic, keepsake)
+                recovered = accept_loss(project.store, log, topic, report, keepsake)
             else:
-                recovered = take_back(project.store, log, topic)
+                recovered = take_back(project.store, log, topic, report)
     if accept:
         kept = f" What Kafka had of them is in {keepsake.name}." * bool(recovered.given_up)
         out.print(f"Gave up {counted(recovered.given_up, 'event')}.{kept}")

@@ -11,7 +11,7 @@ import msgspec
 from gapless.errors import InvalidInput
 from gapless.importer.options import Options
 from gapless.importer.readers import open_reader, text
-from gapless.store import Store
+from gapless.store import Store, identity
 from gapless.topic import wire
 from gapless.topic.topic import Topic
 
@@ -45,10 +45,11 @@ def from_file(path: Path, records: int) -> list[Message]:
 def from_log(store: Store, name: str, records: int) -> list[Message]:
     """The newest events, as the relay publishes them, one partition after another."""
     log, heads = store.log(name), store.heads(name)
+    own = identity.load(store.notes, name).id or "0" * 16
     spans = _newest({p: range(head.position) for p, head in heads.items()}, records)
     events = chain.from_iterable(store.read(name, p, s.start, s.stop) for p, s in spans.items())
     messages = (
-        Message(event.payload, event.stream.encode(), wire.headers(event, name, log.epoch))
+        Message(event.payload, event.stream.encode(), wire.headers(event, name, own, log.epoch))
         for event in events
     )
     return _limited(messages, records)

@@ -37,6 +37,8 @@ class Reading(Struct, frozen=True):
     backfill: Sequence[range] = ()
     """The positions to take from the store."""
     has_more: bool = False
+    trouble: str | None = None
+    """Why the store cannot give the next events."""
 
 
 @dataclass(frozen=True)
@@ -46,19 +48,22 @@ class Backfill:
     owed: int
     """Kafka will bring nothing more up to this position, once it has been read to its end."""
     budget: int
+    identity: str
 
 
 def with_store(cursor: Cursor, window: Window, marks: Sequence[Mark], fill: Backfill) -> Reading:
     if not fill.history.has(cursor.head):
         return Reading(replace(cursor, diverged=True))
-    walk = _Walk(cursor.head, [mark for mark in marks if mark.epoch == fill.epoch])
+    own = [mark for mark in marks if mark.epoch == fill.epoch and mark.may_be_of(fill.identity)]
+    walk = _Walk(cursor.head, own)
     goal = max([fill.owed if window.reaches_end else 0, *walk.by_position])
     backfill: list[range] = []
     budget, ahead = fill.budget, sorted(walk.by_position, reverse=True)
     while True:
         walk.advance()
-        if not fill.history.has(walk.head):  # Kafka knows more than the store: the relay will say
-            return Reading(cursor)
+        if not fill.history.has(walk.head):
+            # A stray record, if the relay has verified another there. If not, the relay will say.
+            return from_store_alone(cursor, fill.history, fill.owed, fill.budget)
         at = walk.head.position
         if at >= goal or budget <= 0:
             break
@@ -73,20 +78,25 @@ def with_store(cursor: Cursor, window: Window, marks: Sequence[Mark], fill: Back
         walk.jump(end)
     is_cut_short = budget <= 0 and at < goal
     trail = window.trail if is_cut_short else window.read_to(walk.settled.position, walk.resume)
-    after = Cursor(walk.settled, trail, fill.epoch, origin=cursor.origin)
+    after = Cursor(walk.settled, trail, fill.epoch, origin=cursor.origin, identity=fill.identity)
     return Reading(after, walk.taken, backfill, is_cut_short or not window.reaches_end)
 
 
-def without_store(cursor: Cursor, window: Window, marks: Sequence[Mark]) -> Reading:
+def without_store(cursor: Cursor, window: Window, found: Sequence[Mark], identity: str) -> Reading:
     """Records beyond a hole are passed over: the relay publishes the whole suffix again."""
+    possible = [mark for mark in found if mark.may_be_of(identity)]
+    # Once format 2 has come, a record of format 1 may continue the history and raises no doubt.
+    marks = [mark for mark in possible if mark.identity or not cursor.identity]
     epoch = max([cursor.epoch, *(mark.epoch for mark in marks)])
-    walk = _Walk(cursor.head, [mark for mark in marks if mark.epoch == epoch])
+    walk = _Walk(cursor.head, [mark for mark in possible if mark.epoch == epoch])
     walk.advance()
-    here = [mark.checksum for mark in walk.by_position.get(cursor.head.position, ())]
+    current = [mark for mark in marks if mark.epoch == epoch]
+    here = [mark.checksum for mark in current if mark.position == cursor.head.position]
+    is_replaced = window.is_first and not possible and any(mark.identity for mark in found)
     is_confirmed = not cursor.head.position or walk.head != cursor.head
     is_confirmed = is_confirmed or cursor.head.checksum in here
-    is_in_doubt = cursor.diverged or epoch > cursor.epoch or bool(here)
-    beyond = max(walk.by_position, default=0)
+    is_in_doubt = cursor.diverged or epoch > cursor.epoch or bool(here) or is_replaced
+    beyond = max((mark.position for mark in current), default=0)
     after = replace(
         cursor,
         head=walk.settled,
@@ -96,6 +106,7 @@ def without_store(cursor: Cursor, window: Window, marks: Sequence[Mark]) -> Read
         missed=window.skips_expired and not marks,
         diverged=is_in_doubt and not is_confirmed,
         hold=None,
+        identity=cursor.identity or walk.identity,
     )
     return Reading(after, walk.taken, has_more=not window.reaches_end)
 
@@ -106,7 +117,15 @@ def from_store_alone(cursor: Cursor, history: History, until: int, budget: int) 
     at = cursor.head.position
     end = history.reach(at, min(budget, until - at)) if at < until else cursor.head
     backfill = [range(at + 1, end.position + 1)] if end.position > at else []
-    return Reading(Cursor(end, cursor.trail), (), backfill, at < end.position < until)
+    after = Cursor(end, cursor.trail, origin=cursor.origin, identity=cursor.identity)
+    return Reading(after, (), backfill, at < end.position < until)
+
+
+def is_inside_append(cursor: Cursor, marks: Sequence[Mark]) -> bool:
+    """Whether these records begin the next append and end none, so that none could be applied."""
+    ahead = [mark for mark in marks if mark.position > cursor.head.position]
+    has_next = any(mark.position == cursor.head.position + 1 for mark in ahead)
+    return has_next and not any(mark.ends_append for mark in ahead)
 
 
 class _Walk:
@@ -115,6 +134,8 @@ class _Walk:
     def __init__(self, head: Head, marks: Sequence[Mark]) -> None:
         self.head = self.settled = head
         self.taken: list[int] = []
+        self.identity = ""
+        """Of the records taken, if they name one."""
         self._unfinished: list[int] = []
         self.by_position: dict[int, list[Mark]] = {}
         for mark in marks:
@@ -134,6 +155,7 @@ class _Walk:
             self.head = Head(mark.position, mark.checksum)
             self._unfinished.append(mark.offset)
             if mark.ends_append:
+                self.identity = mark.identity or self.identity
                 self.jump(self.head)
 
     def jump(self, end_of_append: Head) -> None:

@@ -1,8 +1,8 @@
 """Gets a round's events from Kafka, and from the store where Kafka lacks them."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from pyspark.sql import SparkSession
@@ -12,15 +12,16 @@ from gapless.models.cursor import Cursor
 from gapless.project import Project
 from gapless.projector.reading import chain, records
 from gapless.projector.reading.chain import Reading
-from gapless.projector.reading.leap import Leap, fair_cap, landing
+from gapless.projector.reading.leap import Leap, fair_cap, landings
 from gapless.projector.reading.reader import Batch, StoreReader
-from gapless.projector.reading.records import FEW, Fetched, Records
+from gapless.projector.reading.records import FEW, Fetched, Joined, Records
 from gapless.settings import ProjectionSettings
+from gapless.store import identity
 from gapless.store.ledger import Ledger
 from gapless.topic import wire
+from gapless.topic.log_topic import LogTopic
 from gapless.topic.tail import Tail
-from gapless.topic.topic import Topic
-from gapless.topic.trail import Window, open_windows
+from gapless.topic.trail import Window, lengthened, open_windows
 from gapless.topic.wire import Mark
 
 Decide = Callable[[int, Cursor, Window, list[Mark]], Reading]
@@ -40,7 +41,7 @@ class KafkaReader(StoreReader):
         relay_is_away: Callable[[], bool] = lambda: False,
     ) -> None:
         super().__init__(project, spark, log, settings)
-        self._topic = Topic(project.kafka, project.settings.topic(log))
+        self._topic = LogTopic(project.kafka, project.settings.topic(log))
         self._tail = Tail(self._topic.kafka, self._topic.name)
         self._relay_is_away = relay_is_away
         self._record_bytes = self._largest = 0
@@ -61,7 +62,10 @@ class KafkaReader(StoreReader):
             self._may_be_behind = sum(self._lags(cursors).values()) > FEW
         if not (self._may_be_behind and cursors):
             return None
-        decide, most = self._decider(), self._budget if is_held else self._settings.batch_events
+        decide, most = (
+            self._decider(cursors),
+            self._budget if is_held else self._settings.batch_events,
+        )
         while True:
             limit = self._leap_limit(most)
             windows = self._leap_windows(cursors, limit, is_shared)
@@ -71,17 +75,12 @@ class KafkaReader(StoreReader):
             last = self._last_marks(spans)
             if self._leap_limit(most) >= limit:
                 break
-        readings = {p: decide(p, cursors[p], w, []) for p, w in windows.items() if p not in spans}
-        for partition in spans:
-            if not (found := landing(cursors[partition], windows[partition], last[partition])):
-                return None
-            readings[partition], spans[partition] = found
-        if any(reading.backfill for reading in readings.values()):
+        self._identify(cursors, last)
+        idle = {p: decide(p, cursors[p], w, []) for p, w in windows.items() if p not in spans}
+        found = landings(cursors, windows, last, self._topic.identity, self._is_stored)
+        if not found or any(reading.backfill for reading in idle.values()):
             return None
-        if project.has_store and not all(
-            self._history(p).has(readings[p].cursor.head) for p in spans
-        ):
-            return None
+        readings, spans = idle | found[0], found[1]
         self._tail.close()
         return Leap(self._topic.kafka, self._topic.name, cursors, readings, spans, self._leap_bytes)
 
@@ -90,7 +89,12 @@ class KafkaReader(StoreReader):
         if self._project.has_store:
             lags = self._lags(cursors)
             if lags and (arrived := self._from_tail(cursors, lags)):
-                with self._decided(cursors, self._decider(at_tail=True), *arrived) as batch:
+                with self._decided(
+                    cursors, self._decider(cursors, at_tail=True), *arrived
+                ) as batch:
+                    for partition, reading in batch.readings.items():
+                        if reading.cursor.head != cursors[partition].head:
+                            self._silent_since.pop(partition, None)
                     yield batch
                 return
             cursors = {partition: cursors[partition] for partition in lags}
@@ -98,7 +102,7 @@ class KafkaReader(StoreReader):
         if not cursors:
             yield Batch({})
             return
-        decide = self._decider()
+        decide = self._decider(cursors)
         with (
             self._read_windows(cursors) as (windows, found),
             self._decided(cursors, decide, windows, found) as batch,
@@ -114,11 +118,10 @@ class KafkaReader(StoreReader):
         windows: Mapping[int, Window],
         found: Records,
     ) -> Iterator[Batch]:
-        marks = found.marks
+        self._identify(cursors, marks := found.marks)
         readings = {p: decide(p, cursors[p], windows[p], marks.get(p, [])) for p in windows}
-        taken = found.taken({p: reading.offsets for p, reading in readings.items()})
-        with self._batch(readings, taken) as batch:
-            yield Batch(readings, batch.events, sum(map(len, marks.values())))
+        with self._batch(cursors, readings, found) as batch:
+            yield Batch(batch.readings, batch.events, sum(map(len, marks.values())))
 
     def _lags(self, cursors: Mapping[int, Cursor]) -> dict[int, int]:
         """Of the partitions that are not level with the store, or are held."""
@@ -136,10 +139,12 @@ class KafkaReader(StoreReader):
         now, most = time.monotonic(), min(FEW, self._settings.batch_events)
         silence = max(now - self._silent_since.setdefault(p, now) for p in lags)
         is_steady = all(cursors[p].trail.topic_id and not cursors[p].hold for p in lags)
+        is_steady = is_steady and bool(self._topic.identity)
         if not is_steady or sum(lags.values()) > most or silence > _PATIENCE_SECONDS:
             return None
         offsets = {p: cursor.trail.last.resume for p, cursor in cursors.items()}
-        found = Fetched(self._spark, self._tail.take(offsets, _TAIL_SECONDS, most))
+        arrived = self._tail.take(offsets, _TAIL_SECONDS, most)
+        found = Fetched(self._spark, arrived, self._topic.identity)
         windows = {
             p: Window(
                 cursors[p].trail, range(offsets[p], last.offset() + 1), wire.stamp(last), False
@@ -147,13 +152,25 @@ class KafkaReader(StoreReader):
             for p, last in found.last.items()
             if cursors[p].trail.topic_id and last.offset() > cursors[p].trail.last.offset
         }
-        self._silent_since = {p: self._silent_since[p] for p in lags if p not in windows}
+        self._silent_since = {p: self._silent_since[p] for p in lags}
         return (windows, found) if windows else None
 
-    def _decider(self, *, at_tail: bool = False) -> Decide:
+    def _identify(self, cursors: Mapping[int, Cursor], marks: Mapping[int, Sequence[Mark]]) -> None:
+        """A reader without the store begins with the log that the topic began with."""
+        is_unknown = not (self._project.has_store or self._topic.identity)
+        if is_unknown and any(mark.identity for each in marks.values() for mark in each):
+            self._topic.identity = self._topic.owner()
+
+    def _is_stored(self, partition: int, head: Head) -> bool:
+        return not self._project.has_store or self._history(partition).has(head)
+
+    def _decider(self, cursors: Mapping[int, Cursor], *, at_tail: bool = False) -> Decide:
         if not self._project.has_store:
+            self._topic.identity = next(filter(None, (c.identity for c in cursors.values())), "")
             return self._without_store
         store = self._project.store
+        if not at_tail:
+            self._topic.identity = identity.load(store.notes, self._log).id
         # Read before Kafka is: what was verified by now is in the windows, or else it is lost.
         owed = {} if at_tail else Ledger(store, self._log).load().verified
         if self._relay_is_away():
@@ -169,18 +186,18 @@ class KafkaReader(StoreReader):
         window: Window,
         marks: list[Mark],
     ) -> Reading:
-        budget = self._share(self._budget)
-        fill = chain.Backfill(self._history(partition), epoch, owed.get(partition, 0), budget)
+        history, budget = self._history(partition), self._share(self._budget)
+        fill = chain.Backfill(history, epoch, owed.get(partition, 0), budget, self._topic.identity)
         return chain.with_store(cursor, window, marks, fill)
 
     def _without_store(self, _: int, cursor: Cursor, window: Window, marks: list[Mark]) -> Reading:
+        own = cursor.identity or self._topic.identity
         if self._settings.start == "earliest" and not cursor.head.position:
-            if not marks:
+            if not (first := next((mark for mark in marks if mark.may_be_of(own)), None)):
                 return Reading(Cursor(trail=window.read_to(0)), has_more=not window.reaches_end)
-            first = marks[0]
             head = Head.before(first.position, first.term, first.checksum)
             cursor = Cursor(head, cursor.trail, first.epoch, origin=head.position)
-        return chain.without_store(cursor, window, marks)
+        return chain.without_store(cursor, window, marks, own)
 
     @contextmanager
     def _read_windows(
@@ -197,8 +214,30 @@ class KafkaReader(StoreReader):
                     self._largest = found.largest
                 is_small = found.size <= 2 * self._settings.batch_bytes
                 if is_small or self._limit(self._budget, len(cursors)) >= limit:
-                    yield windows, found
+                    with self._whole_appends(cursors, windows, found, limit) as whole:
+                        yield whole
                     return
+
+    @contextmanager
+    def _whole_appends(
+        self, cursors: Mapping[int, Cursor], windows: dict[int, Window], found: Records, limit: int
+    ) -> Iterator[tuple[dict[int, Window], Records]]:
+        """Reads on where a window ends inside its first append, and reads no record again."""
+        parts = [found]
+        with ExitStack() as reads:
+            while short := {
+                p: window
+                for p, window in windows.items()
+                if not window.reaches_end
+                and chain.is_inside_append(cursors[p], found.marks.get(p, ()))
+            }:
+                more = max(limit, *(len(window.offsets) // 4 for window in short.values()))
+                if not (longer := lengthened(self._topic, short, more)):
+                    break
+                spans = {p: range(short[p].offsets.stop, w.offsets.stop) for p, w in longer.items()}
+                parts.append(reads.enter_context(records.read(self._spark, self._topic, spans)))
+                windows, found = windows | longer, Joined(parts)
+            yield windows, found
 
     def _windows(
         self, cursors: Mapping[int, Cursor], limit: int, *, aligned: bool = False
@@ -232,7 +271,8 @@ class KafkaReader(StoreReader):
 
     def _last_marks(self, spans: Mapping[int, range]) -> dict[int, list[Mark]]:
         """Back to the end of an append, if one is near. It also samples the records' size."""
-        sample = Fetched(self._spark, self._topic.read({p: s[-1:] for p, s in spans.items()}))
+        ends = self._topic.read({p: span[-1:] for p, span in spans.items()})
+        sample = Fetched(self._spark, ends, self._topic.identity)
         self._largest = max(self._largest, sample.largest)
         last = {partition: sample.marks.get(partition, []) for partition in spans}
         unfinished = {p: spans[p][-FEW:] for p, m in last.items() if m and not m[0].ends_append}

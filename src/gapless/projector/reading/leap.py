@@ -39,24 +39,30 @@ class Leap:
     def count(self) -> int:
         return sum(map(len, self.spans.values()))
 
+    @property
+    def shifts(self) -> dict[int, int]:
+        """By partition, what is added to a record's offset to give the position it must have."""
+        return {p: self.before[p].head.position + 1 - span.start for p, span in self.spans.items()}
+
+    @property
+    def expected(self) -> dict[str, int]:
+        """The number of the records, and the exclusive or of their terms."""
+        heads = [self.readings[p].cursor.head for p in self.spans]
+        heads += [self.before[p].head for p in self.spans]
+        return {"count": self.count, "terms": reduce(xor, (head.checksum for head in heads))}
+
     def events(self, spark: SparkSession) -> tuple[DataFrame, Callable[[], bool]]:
         """The unchecked events, and the verdict on them. Ask for it after exactly one action."""
-        shifts = (
-            f"WHEN {p} THEN {self.before[p].head.position + 1 - span.start}L"
-            for p, span in self.spans.items()
-        )
+        shifts = " ".join(f"WHEN {p} THEN {shift}L" for p, shift in self.shifts.items())
         position = expr(
             f"IF(length(payload) > {self.most_bytes // self.count}, raise_error('too large'), "
-            f"offset + CASE partition {' '.join(shifts)} END)"
+            f"offset + CASE partition {shifts} END)"
         )
-        records = frames.from_kafka(spark, self.kafka, self.topic, self.spans)
-        sums, heads = Observation(), [self.readings[p].cursor.head for p in self.spans]
-        heads += [self.before[p].head for p in self.spans]
-        expected = {"count": self.count, "terms": reduce(xor, (head.checksum for head in heads))}
+        records, sums = frames.from_kafka(spark, self.kafka, self.topic, self.spans), Observation()
         observed = records.withColumn("position", position).observe(
             sums, expr("count(*) AS count"), expr(f"bit_xor({frames.READ_TERM}) AS terms")
         )
-        return observed.select(*frames.FIELDS), lambda: _reported(sums) == expected
+        return observed.select(*frames.FIELDS), lambda: _reported(sums) == self.expected
 
 
 def _reported(sums: Observation) -> dict[str, int] | None:
@@ -67,7 +73,24 @@ def _reported(sums: Observation) -> dict[str, int] | None:
     return sums.get if report.isCompleted() and sums._jo.getRow().size() else None  # type: ignore[union-attr]
 
 
-def landing(cursor: Cursor, window: Window, last: Sequence[Mark]) -> tuple[Reading, range] | None:
+def landings(
+    cursors: Mapping[int, Cursor],
+    windows: Mapping[int, Window],
+    last: Mapping[int, Sequence[Mark]],
+    identity: str,
+    is_stored: Callable[[int, Head], bool],
+) -> tuple[dict[int, Reading], dict[int, range]] | None:
+    """The readings and the offsets of a leap, if the `last` marks of every partition allow one."""
+    readings, spans = {}, {}
+    for p, marks in last.items():
+        found = _landing(cursors[p], windows[p], [m for m in marks if m.may_be_of(identity)])
+        if not (found and is_stored(p, found[0].cursor.head)):
+            return None
+        readings[p], spans[p] = found
+    return readings, spans
+
+
+def _landing(cursor: Cursor, window: Window, last: Sequence[Mark]) -> tuple[Reading, range] | None:
     """Where a partition would stand, and the offsets to read, if `last` ends a flawless window."""
     end = next((mark for mark in reversed(last) if mark.ends_append), None)
     if end is None or cursor.hold or cursor.epoch not in (0, end.epoch):
@@ -78,6 +101,7 @@ def landing(cursor: Cursor, window: Window, last: Sequence[Mark]) -> tuple[Readi
     trail = window.read_to(end.position, offsets.stop)
     head = Head(end.position, end.checksum)
     after = replace(cursor, head=head, trail=trail, epoch=end.epoch, missed=False)
+    after = replace(after, identity=end.identity or cursor.identity)
     return Reading(after, has_more=not window.reaches_end), offsets
 
 

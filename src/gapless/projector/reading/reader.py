@@ -1,12 +1,12 @@
 """What every reader gives a round, and the reader that takes its events from the store."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 
 from pyspark.sql import DataFrame, SparkSession
 
-from gapless.errors import StoreRewound
+from gapless.errors import GaplessError, StoreRewound
 from gapless.events import Head
 from gapless.models.cursor import Cursor
 from gapless.project import Project
@@ -14,9 +14,10 @@ from gapless.projector.reading import chain
 from gapless.projector.reading.chain import Reading
 from gapless.projector.reading.history import StoredHistory
 from gapless.projector.reading.leap import Leap
-from gapless.projector.reading.records import FEW
+from gapless.projector.reading.records import FEW, Records
 from gapless.settings import ProjectionSettings
-from gapless.spark import frames
+from gapless.spark import frames, session
+from gapless.store.store import damage_in
 
 HELD_EVENTS = 250_000
 """The most that a round keeps in Spark's memory. One that only passes through may be larger."""
@@ -64,7 +65,7 @@ class StoreReader:
             p: chain.from_store_alone(cursor, self._history(p), heads[p].position, budget)
             for p, cursor in cursors.items()
         }
-        with self._batch(readings, None) as batch:
+        with self._batch(cursors, readings, None) as batch:
             yield batch
 
     def _heads(self) -> dict[int, Head]:
@@ -80,17 +81,30 @@ class StoreReader:
         return StoredHistory(self._project.store, self._log, partition, size)
 
     @contextmanager
-    def _batch(self, readings: dict[int, Reading], records: DataFrame | None) -> Iterator[Batch]:
-        spans = [(p, span) for p, reading in readings.items() for span in reading.backfill]
-        if not spans:
-            yield Batch(readings, records)
-            return
-        with self._stored(spans) as events:
-            yield Batch(readings, events if records is None else records.unionByName(events))
+    def _batch(
+        self, cursors: Mapping[int, Cursor], readings: dict[int, Reading], found: Records | None
+    ) -> Iterator[Batch]:
+        """A partition in which the store has a damaged row stays at its cursor."""
+        with ExitStack() as resources:
+            events = None
+            while spans := [(p, span) for p, each in readings.items() for span in each.backfill]:
+                try:
+                    with session.translating():
+                        events = resources.enter_context(self._stored(spans))
+                    break
+                except GaplessError as error:
+                    if not (damage := damage_in(error)):
+                        raise
+                    held = Reading(cursors[damage.partition], trouble=damage.reason)
+                    readings = readings | {damage.partition: held}
+            taken = found.taken({p: r.offsets for p, r in readings.items()}) if found else None
+            if taken is not None:
+                events = taken if events is None else taken.unionByName(events)
+            yield Batch(readings, events)
 
     def _stored(self, spans: list[tuple[int, range]]) -> AbstractContextManager[DataFrame]:
         if sum(len(span) for _, span in spans) > FEW:
-            url = self._project.store_url
-            return frames.pinned(frames.from_store(self._spark, url, self._log, spans))
+            events = frames.from_store(self._spark, self._project.store_url, self._log, spans)
+            return frames.pinned(events, eager=True)
         reads = (self._project.store.read(self._log, p, s.start - 1, s[-1]) for p, s in spans)
         return nullcontext(frames.of(self._spark, [event for read in reads for event in read]))

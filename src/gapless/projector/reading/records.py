@@ -7,6 +7,7 @@ rest of the round. Either way Spark decodes them and runs the query.
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, Protocol
 
 import pyarrow as pa
@@ -16,11 +17,19 @@ from gapless.errors import Denied, GaplessError, Unavailable
 from gapless.events import StoredEvent, runs, term
 from gapless.spark import frames, session
 from gapless.topic import wire
-from gapless.topic.topic import Topic
+from gapless.topic.log_topic import LogTopic
 from gapless.topic.wire import Mark
 
 FEW, FEW_BYTES = 5_000, 8_000_000
-_MARK = ("offset", "epoch", "position", "checksum", "ends_append", f"{frames.READ_TERM} AS term")
+_MARK = (
+    "offset",
+    "epoch",
+    "position",
+    "checksum",
+    "ends_append",
+    "identity",
+    f"{frames.READ_TERM} AS term",
+)
 
 
 class Records(Protocol):
@@ -38,7 +47,7 @@ class Records(Protocol):
 
 
 class Fetched:
-    def __init__(self, spark: SparkSession, messages: Iterable[Any]) -> None:
+    def __init__(self, spark: SparkSession, messages: Iterable[Any], identity: str) -> None:
         """It stops early once it has more than `FEW_BYTES`."""
         self._spark, self.size, self.largest = spark, 0, 0
         self.marks: dict[int, list[Mark]] = {}
@@ -47,19 +56,12 @@ class Fetched:
         for message in messages:
             partition, offset = message.partition(), message.offset()
             self.last[partition] = message
-            if found := wire.read(message):
-                epoch, event = found
+            if found := wire.read(message, identity):
+                of_log, epoch, event = found
                 self._events[partition, offset] = event
-                self.marks.setdefault(partition, []).append(
-                    Mark(
-                        offset,
-                        epoch,
-                        event.position,
-                        event.checksum,
-                        event.ends_append,
-                        term(event),
-                    )
-                )
+                place = event.position, event.checksum, event.ends_append
+                mark = Mark(offset, epoch, *place, of_log, term(event))
+                self.marks.setdefault(partition, []).append(mark)
                 self.size += len(event.payload)
                 self.largest = max(self.largest, len(event.payload))
             if self.size > FEW_BYTES:
@@ -88,10 +90,33 @@ class _Pinned:
         return frames.matching(self.frame, pa.Table.from_pylist(places)).select(*frames.FIELDS)
 
 
+class Joined:
+    """Several reads of consecutive offsets, as one."""
+
+    def __init__(self, parts: Sequence[Records]) -> None:
+        self._parts = parts
+        self.size = sum(part.size for part in parts)
+        self.largest = max(part.largest for part in parts)
+        self.marks: dict[int, list[Mark]] = {}
+        for partition, marks in (each for part in parts for each in part.marks.items()):
+            self.marks.setdefault(partition, []).extend(marks)
+
+    def taken(self, offsets: Mapping[int, Sequence[int]]) -> DataFrame | None:
+        wanted, found = {partition: set(each) for partition, each in offsets.items()}, []
+        for part in self._parts:
+            own = {
+                p: [mark.offset for mark in marks if mark.offset in wanted.get(p, ())]
+                for p, marks in part.marks.items()
+            }
+            if (frame := part.taken(own)) is not None:
+                found.append(frame)
+        return reduce(lambda first, second: first.unionByName(second), found) if found else None
+
+
 @contextmanager
-def read(spark: SparkSession, topic: Topic, spans: Mapping[int, range]) -> Iterator[Records]:
+def read(spark: SparkSession, topic: LogTopic, spans: Mapping[int, range]) -> Iterator[Records]:
     if sum(map(len, spans.values())) <= FEW:
-        fetched = Fetched(spark, topic.read(spans))
+        fetched = Fetched(spark, topic.read(spans), topic.identity)
         if fetched.size <= FEW_BYTES:
             yield fetched
             return

@@ -4,9 +4,10 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
+from gapless.errors import Unavailable
 from gapless.events import Append, Head, Receipt, StoredEvent
 from gapless.settings import LogSettings, check_name
-from gapless.store import admission
+from gapless.store import admission, identity
 from gapless.store.cassandra import address, grafting, migrating
 from gapless.store.cassandra.notes import CassandraNotes
 from gapless.store.cassandra.session import Session
@@ -27,7 +28,6 @@ class CassandraStore(Store):
             self.close()
             raise
         self.notes = CassandraNotes(self._session)
-        self._opened: dict[str, Tables] = {}
         self._queues: dict[tuple[str, int], threading.Lock] = {}
 
     def close(self) -> None:
@@ -42,6 +42,7 @@ class CassandraStore(Store):
 
     def create_log(self, name: str, settings: LogSettings) -> LogInfo:
         while not (log := self.find_log(check_name("log", name))):
+            identity.of_store(self.notes)
             last = max((log.id for log in self.logs()), default=None)
             id = (last or 0) + 1
             self._session.rows(
@@ -62,11 +63,11 @@ class CassandraStore(Store):
 
     def append(self, name: str, appends: Sequence[Append]) -> list[Receipt]:
         """The appends of one partition are stored together, or none of them."""
-        limit = self.log(name).max_event_bytes
+        log = self.log(name)
         for append in appends:
             for event in append.events:
-                admission.check(append.stream, event, limit)
-        writer = Writer(self._tables(name), appends, lambda: self.log(name).fence)
+                admission.check(append.stream, event, log.max_event_bytes)
+        writer = Writer(Tables(self._session, log), appends, lambda: self._fence(log))
         with ExitStack() as queues:  # only saves this process's threads from racing each other
             for partition in writer.partitions:
                 queues.enter_context(self._queues.setdefault((name, partition), threading.Lock()))
@@ -130,6 +131,11 @@ class CassandraStore(Store):
         self._session.rows(update, value, name)
 
     def _tables(self, name: str) -> Tables:
-        if name not in self._opened:
-            self._opened[name] = Tables(self._session, self.log(name))
-        return self._opened[name]
+        """It looks the log up each time. After a restore, its id may have gone to another."""
+        return Tables(self._session, self.log(name))
+
+    def _fence(self, known: LogInfo) -> str | None:
+        log = self.log(known.name)
+        if (log.id, log.partitions) != (known.id, known.partitions):
+            raise Unavailable("The store was restored meanwhile. Repeat the append.")
+        return log.fence
