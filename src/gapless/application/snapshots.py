@@ -4,8 +4,9 @@ from typing import Any
 
 import msgspec
 
-from gapless.declare import source
 from gapless.declare.catalog import Catalog
+from gapless.declare.fingerprints import Fingerprint, code_of, digest, former
+from gapless.declare.fingerprints.fingerprint import in_ascii, spelled_schema
 from gapless.declare.reducer import Reducer
 from gapless.errors import InvalidInput
 from gapless.events import Head, StoredEvent
@@ -30,15 +31,20 @@ class Snapshots:
         types = catalog.types_of(reducer.takes)
         kinds = [kind for kind in catalog.kinds.values() if types is None or kind.name in types]
         upcasters = [kind.cls.upcast for kind in kinds if hasattr(kind.cls, "upcast")]
-        code = source.of(reducer.function, reducer.state_class, *upcasters)
-        self._fingerprint = source.digest(FORMAT, code, *(repr(kind.schema) for kind in kinds))
+        roots = (reducer.function, reducer.state_class, *upcasters)
+        schemas = [spelled_schema(kind.schema) for kind in kinds]
+        earlier = {digest(FORMAT, text, *schemas) for text in former.texts(*roots).values()}
+        code = code_of(roots, tuple(kind.cls for kind in kinds))
+        current = digest(FORMAT, code.digest, *map(in_ascii, schemas))
+        is_first = self._first_seen(current) == current
+        self._fingerprint = Fingerprint(current, frozenset(earlier if is_first else ()))
 
     def load(self, stream: str) -> tuple[Any, int]:
         note = self._store.notes.get(self._kind(stream), self._reducer.name)
         saved = msgspec.json.decode(note.text, type=_Saved) if note else None
         if (
             saved is None
-            or saved.fingerprint != self._fingerprint
+            or not self._fingerprint.matches(saved.fingerprint)
             or not self._store.has(self._log, saved.partition, saved.head)
         ):
             return None, 0
@@ -51,9 +57,19 @@ class Snapshots:
             raise InvalidInput(f"{self._reducer.name}() can have no snapshot: {error}.") from None
         head = Head(last.position, last.checksum)
         note = msgspec.json.encode(
-            _Saved(self._fingerprint, last.version, last.partition, head, saved)
+            _Saved(self._fingerprint.current, last.version, last.partition, head, saved)
         )
         self._store.notes.put(self._kind(last.stream), self._reducer.name, note.decode())
+
+    def _first_seen(self, current: str) -> str | None:
+        """The fingerprint that stands for release 0.1's in all the log's snapshots of this name.
+
+        One note replaces them all at once, so an edit is noticed in streams not loaded since, too.
+        """
+        notes, place = self._store.notes, (f"snapshots {self._log}", self._reducer.name)
+        if notes.get(*place) is None:
+            notes.swap(*place, None, current)
+        return note.text if (note := notes.get(*place)) else None
 
     def _kind(self, stream: str) -> str:
         return f"snapshot {self._log} {stream}"

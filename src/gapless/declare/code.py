@@ -5,7 +5,9 @@ classes. Those names belong to one project at a time.
 """
 
 import importlib
+import os
 import sys
+import sysconfig
 import tempfile
 import threading
 import traceback
@@ -18,6 +20,8 @@ from gapless.errors import GaplessError, InvalidInput
 
 EVENTS = "events"
 _CONVENTIONAL = (EVENTS, "projections")
+_INSTALLED = {"site-packages", "dist-packages"}
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 
 _lock = threading.RLock()
 _imported: dict[Path, dict[str, ModuleType]] = {}
@@ -42,11 +46,26 @@ def module(root: Path, name: str) -> ModuleType:
                 found = _already(root, name) or importlib.import_module(name)
             except Exception as error:
                 raise InvalidInput(_explained(root, name, error)) from error
-            _imported[root] = _imported.get(root, {}) | modules(root) | {name: found}
-            sources = _sources.setdefault(root, {})
-            for file in filter(None, (_file(root, each) for each in _imported[root].values())):
-                sources.setdefault(file, (root / file).read_bytes())
+            track(root)
+            _imported[root][name] = found
         return _imported[root][name]
+
+
+def track(root: Path) -> None:
+    """Notes what has been imported from the project, so that it is watched and shipped."""
+    root = root.resolve()
+    with _lock:
+        _imported[root] = _imported.get(root, {}) | modules(root)
+        sources = _sources.setdefault(root, {})
+        for file in filter(None, (_file(root, each) for each in _imported[root].values())):
+            if file not in sources:
+                sources[file] = (root / file).read_bytes()
+
+
+def is_library(file: str) -> bool:
+    """Whether a file is Python's own, or an installed package's."""
+    is_installed = not _INSTALLED.isdisjoint(file.replace("\\", "/").split("/"))
+    return is_installed or file.startswith(_STANDARD_LIBRARY)
 
 
 def enter(root: Path) -> None:
@@ -122,7 +141,7 @@ def _unpacked(shipment: Shipment) -> Path:
 
 def _file(root: Path, module: object) -> str | None:
     file = getattr(module, "__dict__", {}).get("__file__")
-    if not isinstance(file, str) or not file.endswith(".py") or "-packages" in file:
+    if not isinstance(file, str) or not file.endswith(".py") or is_library(file):
         return None
     return _within(root, file)
 
@@ -148,7 +167,7 @@ def _evict(root: Path) -> None:
 
 def _explained(root: Path, name: str, error: Exception) -> str:
     frames = traceback.extract_tb(error.__traceback__)
-    own = [f for f in frames if Path(f.filename).is_relative_to(root) and "-packages" not in f[0]]
+    own = [f for f in frames if Path(f.filename).is_relative_to(root) and not is_library(f[0])]
     place = f"{name.replace('.', '/')}.py"
     if own:
         place = f"{Path(own[-1].filename).relative_to(root).as_posix()}, line {own[-1].lineno}"

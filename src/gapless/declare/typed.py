@@ -11,10 +11,13 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gapless.declare import catalog, fields, source
+from gapless.declare import catalog, code, fields, fingerprints
 from gapless.declare.code import Shipment
 from gapless.declare.decoding import META, PROBLEM, text
 from gapless.declare.event import VERSION_PATTERN
+from gapless.declare.fingerprints import former
+from gapless.declare.fingerprints.fingerprint import in_ascii, spelled_field
+from gapless.declare.fingerprints.fstrings import Style
 from gapless.declare.kind import Kind
 from gapless.declare.parsing import Parser, struct
 from gapless.declare.schema import check_names
@@ -42,11 +45,25 @@ class TypedColumns:
         uses: Callable[[str], bool] = lambda _: True,
     ) -> None:
         self._catalog, self._types = events, types
-        self._shipment = Shipment.of(root)  # now, so that it is the code in the fingerprint
         self._kinds = [k for k in events.kinds.values() if types is None or k.name in types]
         self._newest = [kind for kind in self._kinds if kind is events.newest[kind.name]]
         self.columns = _merged(self._newest)
-        self.fingerprint = self._fingerprint(uses)
+        parts = (
+            in_ascii(part)
+            if isinstance(part, str)
+            else fingerprints.as_imported((part.upcast,), (part,)).digest
+            for part in self._fingerprinted(uses)
+        )
+        self.fingerprint = fingerprints.digest(*parts)
+        code.track(root)
+        self._shipment = Shipment.of(root)  # now, so that it is the code in the fingerprint
+
+    def former_fingerprint(self, uses: Callable[[str], bool], style: Style) -> str:
+        """As release 0.1 computed it."""
+        parts = self._fingerprinted(uses)
+        return fingerprints.digest(
+            *(part if isinstance(part, str) else former.texts(part.upcast)[style] for part in parts)
+        )
 
     def decode(self, events: DataFrame) -> DataFrame:
         numbers = (f"try_cast({_part(n)} AS int) AS {part}" for n, part in enumerate(_PARTS, 1))
@@ -118,20 +135,23 @@ class TypedColumns:
         reason = " ".join(f"WHEN {test} THEN {text(words)}" for test, words in reasons.items())
         return f"concat(type, ' ', schema_version, ' ', CASE {reason} END)"
 
-    def _fingerprint(self, uses: Callable[[str], bool]) -> str:
-        """Of what could give other values to events that were applied before it was deployed.
+    def _fingerprinted(self, uses: Callable[[str], bool]) -> list[Any]:
+        """What could give other values to events that were applied before it was deployed.
 
-        A new type cannot, since its events have waited for its class.
+        That is added fields, as text, and the classes that upcast. A new type is neither, since its
+        events have waited for its class.
         """
-        parts: list[object] = []
+        parts: list[Any] = []
         for newest in self._newest:
             older = [k for k in self._kinds if k.name == newest.name and k is not newest]
-            parts += [(newest.name, field) for field in newest.added if uses(field.name)]
+            parts += [
+                f"({newest.name!r}, {spelled_field(f)})" for f in newest.added if uses(f.name)
+            ]
             if self._types is not None or any(
                 uses(f.name) for k in (*older, newest) for f in k.fields
             ):
-                parts += [source.of(kind.cls.upcast) for kind in older]  # type: ignore[attr-defined]
-        return source.digest(*parts)
+                parts += [kind.cls for kind in older]
+        return parts
 
 
 def _part(group: int) -> str:

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from hashlib import sha256
 from pathlib import Path
 
 from sqlglot import exp
 
 from gapless.declare import catalog, code
 from gapless.declare.decoding import Decoder
+from gapless.declare.fingerprints import Fingerprint, digest
+from gapless.declare.fingerprints.fstrings import Style
 from gapless.declare.typed import TypedColumns
 from gapless.errors import GaplessError, InvalidInput, did_you_mean
 from gapless.projections import sql
-from gapless.projections.logs import decoder
+from gapless.projections.logs import decoder, former_fingerprint
 from gapless.projections.method import Method
 from gapless.projections.narrowed import narrowed
 from gapless.projections.python import planner
@@ -36,6 +37,8 @@ class Definition:
     settings: ProjectionSettings
     reads: dict[str, catalog.Reads] = field(default_factory=dict)
     """The schema versions that it can read, for each log that has event classes."""
+    former: frozenset[str] = frozenset()
+    """The fingerprints that release 0.1 gave it."""
 
     @property
     def is_recomputed(self) -> bool:
@@ -48,9 +51,12 @@ class Definition:
     @property
     def fingerprint(self) -> str:
         """Rows that were computed under two fingerprints never meet in one table."""
-        parts = [self.method.fingerprint, str(self.is_recomputed)]
-        parts += [f"{log} {decoder.fingerprint}" for log, decoder in sorted(self.decoders.items())]
-        return sha256("\n".join(parts).encode()).hexdigest()[:32]
+        decoders = {log: each.fingerprint for log, each in self.decoders.items()}
+        return _combined(self.method.fingerprint, self.settings, decoders)
+
+    def matches(self, saved: str) -> bool:
+        """Whether this definition computed the rows that were saved under that fingerprint."""
+        return Fingerprint(self.fingerprint, self.former).matches(saved)
 
 
 @dataclass(frozen=True)
@@ -142,10 +148,19 @@ def _from_sql(root: Path, file: Path, settings: ProjectionSettings) -> Definitio
         raise InvalidInput("It is not UTF-8 text. Save it as UTF-8.") from None
     is_recomputed = settings.recompute_every is not None
     method = sql.plan(text, lambda log: decoder(root, log).columns, recomputed=is_recomputed)
-    decoders = {log: decoder(root, log, uses=mentioned_in(text)) for log in method.logs}
+    uses = mentioned_in(text)
+    decoders = {log: decoder(root, log, uses=uses) for log in method.logs}
     typed = (log for log, each in decoders.items() if isinstance(each, TypedColumns))
     reads = {log: catalog.reader(root, log).reads() for log in typed}
-    return Definition(file.stem, narrowed(method, decoders, settings), decoders, settings, reads)
+    styled = ({log: former_fingerprint(d, uses, s) for log, d in decoders.items()} for s in Style)
+    former = frozenset(_combined(method.fingerprint, settings, each) for each in styled)
+    method = narrowed(method, decoders, settings)
+    return Definition(file.stem, method, decoders, settings, reads, former)
+
+
+def _combined(method: str, settings: ProjectionSettings, decoders: Mapping[str, str]) -> str:
+    by_log = (f"{log} {fingerprint}" for log, fingerprint in sorted(decoders.items()))
+    return digest(method, settings.recompute_every is not None, *by_log)
 
 
 def mentioned_in(query: str) -> Callable[[str], bool]:
@@ -159,9 +174,12 @@ def mentioned_in(query: str) -> Callable[[str], bool]:
 def _from_python(
     root: Path, module: str, attribute: str, name: str, settings: ProjectionSettings
 ) -> Definition:
-    method, found, reads = planner.plan(root, module, attribute)
-    if isinstance(method, FoldMethod) and settings.ordered is False:
+    plan = planner.plan(root, module, attribute)
+    if isinstance(plan.method, FoldMethod) and settings.ordered is False:
         raise InvalidInput(f"A fold is always ordered. Remove `ordered` from [projections.{name}].")
-    [log] = method.logs
-    method = narrowed(method, {log: found}, settings)
-    return Definition(name, method, {log: found}, settings, {log: reads} if reads.majors else {})
+    [log] = plan.method.logs
+    decoders, reads = {log: plan.decoder}, {log: plan.reads} if plan.reads.majors else {}
+    former = frozenset(_combined(method, settings, {log: each}) for method, each in plan.former)
+    return Definition(
+        name, narrowed(plan.method, decoders, settings), decoders, settings, reads, former
+    )

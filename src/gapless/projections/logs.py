@@ -7,6 +7,7 @@ from pathlib import Path
 from gapless import settings
 from gapless.declare import catalog, schema
 from gapless.declare.decoding import Decoder
+from gapless.declare.fingerprints.fstrings import Style
 from gapless.declare.from_json import JsonColumns
 from gapless.declare.typed import TypedColumns
 from gapless.errors import InvalidInput, did_you_mean
@@ -45,6 +46,15 @@ def decoder(
         f"The log {log!r} has no schema in {schema.FOLDER}/; `gapless import` saves one, or "
         "events.py can declare its events. "
         + did_you_mean(log, [*schema.logs(root), *catalog.logs(root)])
+    )
+
+
+def former_fingerprint(found: Decoder, uses: Callable[[str], bool], style: Style) -> str:
+    """As release 0.1 computed it. Only event classes bring Python code into it."""
+    return (
+        found.former_fingerprint(uses, style)
+        if isinstance(found, TypedColumns)
+        else found.fingerprint
     )
 
 

@@ -2,18 +2,21 @@
 
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-from gapless.declare import catalog, code, fields, source
+from gapless.declare import catalog, code, fields
 from gapless.declare.decoding import Decoder
+from gapless.declare.fingerprints import as_imported, digest, former
+from gapless.declare.fingerprints.fingerprint import in_ascii
 from gapless.declare.reducer import Reducer
 from gapless.declare.typed import TypedColumns
 from gapless.declare.types import META_COLUMNS, ArrayType, Columns, StructType
 from gapless.errors import InvalidInput, did_you_mean
 from gapless.projections import sql
-from gapless.projections.logs import decoder
+from gapless.projections.logs import decoder, former_fingerprint
 from gapless.projections.method import Method
 from gapless.projections.python import timeline
 from gapless.projections.python.fold import FoldMethod
@@ -21,8 +24,8 @@ from gapless.projections.python.folder import Address
 from gapless.projections.python.frame import ROWS, FrameMethod
 from gapless.projections.python.marks import MARK, FoldMark, FrameMark
 
-_SELECTS = re.compile(r"\.select(Expr)?\(")
-_TAKES_ALL = re.compile(r"""['"(]\*['")]|\.(columns|schema|dtypes|colRegex)\b""")
+_SELECTS = re.compile(r"^\.select(Expr)?$", re.MULTILINE)
+_TAKES_ALL = re.compile(r"^\*$|\(\*\)|\.(columns|schema|dtypes|colRegex)\b", re.MULTILINE)
 
 
 def marked(root: Path, module: str) -> Iterator[tuple[str, FunctionType]]:
@@ -31,40 +34,79 @@ def marked(root: Path, module: str) -> Iterator[tuple[str, FunctionType]]:
             yield name, value
 
 
-def plan(root: Path, module: str, name: str) -> tuple[Method, Decoder, catalog.Reads]:
+@dataclass(frozen=True)
+class Plan:
+    method: Method
+    decoder: Decoder
+    reads: catalog.Reads
+    former: set[tuple[str, str]]
+    """The fingerprints that release 0.1 gave the method and the decoder."""
+
+
+@dataclass(frozen=True)
+class _Usage:
+    """Tells the columns that a function may read, by the words of its code."""
+
+    mark: FoldMark | FrameMark
+    text: str
+    names_columns: bool
+
+    @property
+    def takes_all(self) -> bool:
+        return isinstance(self.mark, FrameMark) and not self.names_columns
+
+    def __call__(self, column: str) -> bool:
+        is_named = re.search(rf"(?<!\w){re.escape(column)}(?!\w)", self.text, re.IGNORECASE)
+        return self.takes_all or bool(is_named) or column in self.mark.key
+
+    def of(self, columns: Columns) -> Columns:
+        return {
+            c: columns[c] for c in (columns if self.takes_all else sorted(filter(self, columns)))
+        }
+
+
+def plan(root: Path, module: str, name: str) -> Plan:
     function = getattr(code.module(root, module), name)
     mark: FoldMark | FrameMark = getattr(function, MARK)
-    events, text = catalog.reader(root, mark.log), source.of(function)
+    events, texts = catalog.reader(root, mark.log), former.texts(function)
     takes = Reducer(function).takes if isinstance(mark, FoldMark) else mark.events
     types = events.types_of(takes)
-    takes_all = isinstance(mark, FrameMark) and (
-        not _SELECTS.search(text) or bool(_TAKES_ALL.search(text))
-    )
-
-    def uses(column: str) -> bool:
-        is_named = re.search(rf"(?<!\w){re.escape(column)}(?!\w)", text, re.IGNORECASE)
-        return takes_all or bool(is_named) or column in mark.key
-
+    given: list[Any] = [k.cls for k in events.newest.values() if types is None or k.name in types]
+    reached = as_imported((function,), tuple(given) if isinstance(mark, FoldMark) else ())
+    code.track(root)
+    words = reached.words
+    uses = _Usage(mark, words, bool(_SELECTS.search(words)) and not _TAKES_ALL.search(words))
     found = decoder(root, mark.log, types, uses)
     if events.kinds and not isinstance(found, TypedColumns):
         raise InvalidInput(
             f"The log {mark.log!r} has both event classes and schemas/{mark.log}.toml. Remove one."
         )
-    names = found.columns if takes_all else sorted(filter(uses, found.columns))
-    used = {column: found.columns[column] for column in names}
-    parts = (text, mark.key, sorted(types or ()), StructType(used))
+    before: object
+    after: list[object]
+    if isinstance(mark, FoldMark):
+        columns = _table(function, mark, found.columns | META_COLUMNS)
+        before, after = timeline.FORMAT, [StructType(columns)]
+    else:
+        # This changes with the format in which SQL plans save their state.
+        before = sql.plan(f"SELECT count(*) FROM {ROWS}", lambda _: {}).fingerprint
+        after = [mark.merge, mark.by, mark.deleted]
+
+    def parts(text: str, usage: _Usage) -> list[str]:
+        used = StructType(usage.of(found.columns))
+        return list(map(str, (before, text, mark.key, sorted(types or ()), used, *after)))
+
+    fingerprint = digest(*map(in_ascii, parts(reached.digest, uses)))
     method: Method
     if isinstance(mark, FoldMark):
         address = Address(code.Shipment.of(root), module, name, mark.log)
-        columns = _table(function, mark, found.columns | META_COLUMNS)
-        fingerprint = source.digest(timeline.FORMAT, *parts, StructType(columns))
         method = FoldMethod(address, mark.key, columns, types, fingerprint)
     else:
-        # This changes with the format in which SQL plans save their state.
-        merging = sql.plan(f"SELECT count(*) FROM {ROWS}", lambda _: {}).fingerprint
-        fingerprint = source.digest(merging, *parts, mark.merge, mark.by, mark.deleted)
-        method = FrameMethod(root, function, mark, types, list(used), fingerprint)
-    return method, found, events.reads(types)
+        method = FrameMethod(root, function, mark, types, list(uses.of(found.columns)), fingerprint)
+    earlier = set()
+    for style, text in texts.items():
+        usage = _Usage(mark, text, former.names_columns(text))
+        earlier.add((digest(*parts(text, usage)), former_fingerprint(found, usage, style)))
+    return Plan(method, found, events.reads(types), earlier)
 
 
 def _table(function: Callable[..., Any], mark: FoldMark, available: Columns) -> Columns:
