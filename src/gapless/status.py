@@ -193,7 +193,7 @@ def _state(
         return "paused", [f"`gapless resume {name}` lets it go on."]
     if live is None:
         return "new", ["`gapless run` makes its table, once Spark has started."]
-    if live.fingerprint != definition.fingerprint:
+    if not definition.matches(live.fingerprint):
         edited = f"Its definition or its log's schema changed. Run `gapless rebuild {name}`."
         return "edited", [edited, *live.holds]
     if live.failure:

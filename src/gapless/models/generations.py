@@ -1,6 +1,6 @@
 """How generations begin, are copied, take over and end. Each function is one transaction."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from uuid import uuid4
 
@@ -37,6 +37,17 @@ def begin(
         if live:
             decisions.carry_discards(models, generation, live)
     return generation
+
+
+def replace_fingerprint(models: Models, name: str, former: Iterable[str], current: str) -> None:
+    """In all of a read model's generations. No revision changes, as no row does."""
+    with models.database.transaction():
+        for fingerprint in sorted(former):
+            models.database.execute(
+                "UPDATE _gapless_generations SET fingerprint = $3 "
+                "WHERE name = $1 AND fingerprint = $2",
+                *(name, fingerprint, current),
+            )
 
 
 def apply(models: Models, generation: Generation, changes: Changes) -> None:

@@ -7,7 +7,7 @@ from gapless.database import connect
 from gapless.declare.decoding import PROBLEM
 from gapless.errors import GaplessError
 from gapless.models import generations
-from gapless.models.models import Generation, Role
+from gapless.models.models import Generation, Models, Role
 from gapless.models.shape import Column, Shape
 from gapless.project import Project
 from gapless.projections.definitions import Definition
@@ -41,12 +41,23 @@ def outline(project: Project, spark: SparkSession, definition: Definition) -> tu
         )
 
 
+def adopt(models: Models, definition: Definition) -> Generation | None:
+    """The live generation. If an earlier release made it, it gets the current fingerprint first."""
+    live = models.find(definition.name)
+    if live and live.fingerprint != definition.fingerprint and definition.matches(live.fingerprint):
+        generations.replace_fingerprint(
+            models, live.name, definition.former, definition.fingerprint
+        )
+        return models.find(definition.name)
+    return live
+
+
 class Edited(GaplessError):
     pass
 
 
 def check_fingerprint(definition: Definition, generation: Generation) -> None:
-    if generation.fingerprint != definition.fingerprint:
+    if not definition.matches(generation.fingerprint):
         raise Edited(
             "Its definition or its log's schema has changed since its table was filled. "
             f"Run `gapless rebuild {definition.name}`."

@@ -13,7 +13,7 @@ from gapless.models.cursor import Cursor, Cursors
 from gapless.models.models import Generation, Role
 from gapless.project import Project
 from gapless.projections.definitions import Definition
-from gapless.projector.beginning import begin
+from gapless.projector.beginning import adopt, begin
 from gapless.projector.foreign.history import refuse_shrinking
 from gapless.projector.lost import lost_place, save_if_lost
 from gapless.projector.projector import Projector
@@ -39,7 +39,7 @@ def rebuild(
     `tell` hears of each file in which rows were saved that the store cannot give again.
     """
     models, name = project.models, definition.name
-    if models.find(name) is None:
+    if adopt(models, definition) is None:
         begin(project, spark, definition, Role.LIVE)
     is_foreign = any(log in project.settings.topics for log in definition.decoders)
     guards_rows = is_foreign and not (accept_loss or from_snapshot)
@@ -93,7 +93,7 @@ def rebuild(
 
 def _snapshot(project: Project, definition: Definition) -> Generation:
     snapshot = project.models.find(definition.name, Role.SNAPSHOT)
-    if snapshot is None or snapshot.fingerprint != definition.fingerprint:
+    if snapshot is None or not definition.matches(snapshot.fingerprint):
         raise InvalidInput(
             f"{definition.name} has no snapshot of its present query. "
             "Rebuild it without --from-snapshot."

@@ -16,7 +16,7 @@ from gapless.models.models import Generation, Role
 from gapless.project import Project
 from gapless.projections.definitions import Definition
 from gapless.projections.python.fold import FoldMethod
-from gapless.projector.beginning import Edited, begin, check_fingerprint
+from gapless.projector.beginning import Edited, adopt, begin, check_fingerprint
 from gapless.projector.foreign.history import forget_repeats
 from gapless.projector.projector import Projected, Projector
 from gapless.projector.reading.following import follow
@@ -62,15 +62,16 @@ class Projecting(Worker):
 
     def step(self) -> Pace:
         models = self._project.models
+        found = adopt(models, self._definition)
         if self.name in models.paused():
             self.trouble = None
             if self.once:
                 _log.info("%s: paused. `gapless resume %s` lets it go on.", self.name, self.name)
             return Pace.DONE
-        live = models.find(self.name) or begin(self._project, self._spark, self._newest, Role.LIVE)
+        live = found or begin(self._project, self._spark, self._newest, Role.LIVE)
         if live.is_yielding or live.is_paused:
             return Pace.IDLE
-        if self._newest is not self._definition and self._newest.fingerprint == live.fingerprint:
+        if self._newest is not self._definition and self._newest.matches(live.fingerprint):
             self.close()
             self._definition = self._newest
         try:

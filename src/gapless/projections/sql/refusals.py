@@ -10,6 +10,7 @@ from gapless.projections.sql.source import Call, Span, calls
 
 _RECOMPUTE = 'set `recompute_every = "5m"` under the projection\'s section in gapless.toml'
 _MOVING_DATES = ("now", "today", "tomorrow", "yesterday")
+_TABLE_PARTS = ("this", "db", "catalog", "alias", "joins", "laterals", "pivots", "sample")
 _INCREMENTAL_CLAUSES = ("expressions", "from_", "where", "group", "having")
 
 _CONSTRUCTS: dict[type[exp.Expr], str] = {
@@ -86,6 +87,12 @@ def require_repeatable(query: Span, tree: exp.Query) -> None:
             raise _not_deterministic("TABLESAMPLE", "Filter on a hash of _id")
         if isinstance(node, exp.Limit) and node.parent and not node.parent.args.get("order"):
             raise _not_deterministic("LIMIT without ORDER BY", "Add an ORDER BY with no ties")
+        has_clause = any(value and part not in _TABLE_PARTS for part, value in node.args.items())
+        if node.args.get("locks") or (isinstance(node, exp.Table) and has_clause):
+            raise InvalidInput(
+                "A projection reads its whole log, with no time travel (AS OF), lock or table "
+                "option. Remove that clause, and filter with WHERE."
+            )
         if isinstance(node, exp.QueryTransform):
             raise InvalidInput("TRANSFORM ... USING runs a program. Use Spark's own functions.")
 
