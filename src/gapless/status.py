@@ -9,7 +9,8 @@ from msgspec import Struct
 
 from gapless import journal
 from gapless.errors import counted
-from gapless.lease import holders
+from gapless.events import PartitionHeld
+from gapless.lease import LEASE_SECONDS, holders
 from gapless.models.cursor import rewound
 from gapless.models.models import Generation, Role
 from gapless.models.quarantine import State
@@ -25,6 +26,7 @@ ProjectionState: TypeAlias = Literal[
 ]
 FlowState: TypeAlias = Literal["current", "behind", "following", "new", "failed"]
 _TROUBLE = ("no relay", "fenced", "held", "edited", "failed", "invalid")
+_NO_PROJECTOR = "No projector is keeping it. Run `gapless run`."
 _FAILING_SECONDS = 60.0
 """A relay that still runs has tried again by then."""
 
@@ -169,6 +171,8 @@ def _projection(
         state, advice = "held", [topics.trouble]
     if topics.failure and topics.failure not in advice:
         state, advice = "failed" if state == "following" else state, [*advice, topics.failure]
+    if state == "behind":
+        advice += _why_behind(project, name, own, lag)
     if waiting:
         advice.append(f"{counted(waiting, 'event')} set aside: `gapless quarantine list {name}`.")
     return ProjectionStatus(
@@ -183,6 +187,15 @@ def _projection(
         reads=list(definition.method.logs),
         skipped=topics.skipped,
     )
+
+
+def _why_behind(project: Project, name: str, logs: list[str], lag: Lag | None) -> list[str]:
+    """What keeps a table from catching up. A run that must end holds no lease."""
+    stored = [log for log in logs if project.store.find_log(log)]
+    holds = [hold for log in stored for hold in Ledger(project.store, log).load().holds.values()]
+    is_late = lag is not None and lag.seconds > LEASE_SECONDS
+    is_alone = is_late and not holders(project.models.notes, f"projection {name}")
+    return [hold.reason for hold in holds] + [_NO_PROJECTOR] * is_alone
 
 
 def _state(
@@ -208,8 +221,13 @@ def _rewound(store: Store, live: Generation) -> str | None:
     for log, cursors in live.cursors.items():
         for partition, cursor in cursors.items():
             position = 0 if cursor.place else cursor.head.position
-            if position and not (store.find_log(log) and store.has(log, partition, cursor.head)):
-                return rewound(live.name, log, partition, position)
+            try:
+                if position and (
+                    not store.find_log(log) or store.has_lost(log, partition, cursor.head)
+                ):
+                    return rewound(live.name, log, partition, position)
+            except PartitionHeld as damage:
+                return damage.reason
     return None
 
 

@@ -50,7 +50,8 @@ def test_a_damaged_row_under_a_cursor_is_not_taken_for_a_restore(rig):
     rig.sql("UPDATE _gapless_events SET checksum = 1 WHERE position = 5", "store")
     rig.fill(1)
 
-    assert "does not match its checksum" in rig.run()[0]
+    troubles = [*rig.run(), *rig.state("rows")["advice"]]
+    assert len(troubles) == 3 and all("does not match its checksum" in each for each in troubles)
     assert rig.sql("SELECT fence FROM _gapless_logs", "store") == [(None,)]
 
 
@@ -77,6 +78,17 @@ def test_a_record_too_large_for_the_topic_holds_its_partition_until_the_limit_is
         rig.admin.incremental_alter_configs([change])[change].result()
         eventually(lambda: log_status(rig) == ("relayed", ""))
     assert rig.positions(0) == [1, 2, 3, 4]
+
+
+def test_status_says_why_a_table_is_behind_when_no_projector_runs(rig):
+    rig.define("rows", ROWS).fill(2)
+    assert rig.run() == []
+    rig.fill(2)
+    rig.sql("UPDATE _gapless_events SET stored_at = 0", "store")
+    rig.sql("UPDATE _gapless_events SET type = 'Damaged' WHERE position = 4", "store")
+    [hold] = rig.run("relay")
+
+    assert rig.state("rows")["advice"] == [hold, "No projector is keeping it. Run `gapless run`."]
 
 
 def test_status_names_kafka_when_that_is_why_the_relay_fails(new_rig, kafka, monkeypatch):

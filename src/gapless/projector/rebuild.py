@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from pyspark.sql import SparkSession
 
 from gapless.errors import GaplessError, InvalidInput, Rejected, Superseded
-from gapless.models import generations
+from gapless.models import generations, rewinds
 from gapless.models.cursor import Cursor, Cursors
 from gapless.models.models import Generation, Role
 from gapless.project import Project
@@ -41,6 +41,8 @@ def rebuild(
     models, name = project.models, definition.name
     if adopt(models, definition) is None:
         begin(project, spark, definition, Role.LIVE)
+    if project.has_store:
+        rewinds.fence_if_ahead(project.store, models.get(name))
     is_foreign = any(log in project.settings.topics for log in definition.decoders)
     guards_rows = is_foreign and not (accept_loss or from_snapshot)
     if guards_rows:

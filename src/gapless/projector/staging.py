@@ -97,7 +97,7 @@ def recall_anywhere(url: str, generation: Generation) -> Recall:
 
 
 def _recall(url: str, generation: Generation, keys: Sequence[str]) -> dict[str, str]:
-    with closing(connect(url)) as database:
+    with closing(connect(url, existing=True)) as database:
         return Models(database).recall(generation, keys)
 
 

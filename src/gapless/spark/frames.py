@@ -156,7 +156,7 @@ def global_view(frame: DataFrame, name: str) -> Iterator[str]:
 def _read_store(
     url: str, log: str, pieces: list[tuple[int, int, int]], indexes: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
-    with closing(open_store(url)) as store:
+    with closing(open_store(url, existing=True)) as store:
         for index in (index for batch in indexes for index in batch["id"].to_pylist()):
             yield from _batches(store.read(log, *pieces[index]))
 

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 
+from msgspec.structs import replace
 from pyspark.sql import DataFrame, SparkSession
 
 from gapless.errors import GaplessError, StoreRewound
-from gapless.events import Head
+from gapless.events import Head, PartitionHeld
 from gapless.models.cursor import Cursor
 from gapless.project import Project
 from gapless.projector.reading import chain
@@ -85,6 +86,7 @@ class StoreReader:
         self, cursors: Mapping[int, Cursor], readings: dict[int, Reading], found: Records | None
     ) -> Iterator[Batch]:
         """A partition in which the store has a damaged row stays at its cursor."""
+        readings = {p: self._unless_damaged(p, cursors[p], each) for p, each in readings.items()}
         with ExitStack() as resources:
             events = None
             while spans := [(p, span) for p, each in readings.items() for span in each.backfill]:
@@ -101,6 +103,15 @@ class StoreReader:
             if taken is not None:
                 events = taken if events is None else taken.unionByName(events)
             yield Batch(readings, events)
+
+    def _unless_damaged(self, partition: int, cursor: Cursor, reading: Reading) -> Reading:
+        """A cursor at a damaged row looks like one that is ahead of a rewound store."""
+        try:
+            if reading.cursor.diverged and self._project.has_store:
+                self._project.store.has_lost(self._log, partition, cursor.head)
+        except PartitionHeld as damage:
+            return Reading(replace(cursor, diverged=False), trouble=damage.reason)
+        return reading
 
     def _stored(self, spans: list[tuple[int, range]]) -> AbstractContextManager[DataFrame]:
         if sum(len(span) for _, span in spans) > FEW:

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 from gapless.errors import Unavailable
 from gapless.events import Append, Head, Receipt, StoredEvent
+from gapless.forks import PerProcess
 from gapless.settings import LogSettings, check_name
 from gapless.store import admission, identity
 from gapless.store.cassandra import address, grafting, migrating
@@ -28,7 +29,7 @@ class CassandraStore(Store):
             self.close()
             raise
         self.notes = CassandraNotes(self._session)
-        self._queues: dict[tuple[str, int], threading.Lock] = {}
+        self._queues = PerProcess(dict[tuple[str, int], threading.Lock])
 
     def close(self) -> None:
         self._session.close()
@@ -70,7 +71,9 @@ class CassandraStore(Store):
         writer = Writer(Tables(self._session, log), appends, lambda: self._fence(log))
         with ExitStack() as queues:  # only saves this process's threads from racing each other
             for partition in writer.partitions:
-                queues.enter_context(self._queues.setdefault((name, partition), threading.Lock()))
+                queues.enter_context(
+                    self._queues.get().setdefault((name, partition), threading.Lock())
+                )
             return writer.write()
 
     def graft(
