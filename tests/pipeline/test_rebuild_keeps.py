@@ -90,12 +90,12 @@ def test_repair_waits_for_recovery_and_then_saves_the_rows_of_lost_events(new_ri
     assert rig.run("rows") == [] and rig.cli("snapshot", "rows")[0] == 0
     before = rig.rows("rows")
     lose_events_after(rig, 3)
-    rig.project.store.fence("log", "It was restored.")
-    status, output = rig.cli("audit", "rows", "--repair")
-    assert status == 1 and "gapless recover log" in output
-    assert rig.rows("rows") == before
+    for _ in ("before the log is fenced", "and after"):
+        status, output = rig.cli("audit", "rows", "--repair")
+        assert status == 1 and "gapless recover log" in output
+        assert rig.rows("rows") == before and rig.project.store.log("log").fence
 
-    rig.project.store.reopen("log", 2)
+    assert rig.cli("recover", "log", "--accept-loss")[0] == 0
     assert rig.cli("rebuild", "rows", "--from-snapshot")[0] == 2
     status, output = rig.cli("audit", "rows", "--repair")
     assert status == 0 and rig.rows("rows") == rig.expected_rows() != before
@@ -118,6 +118,8 @@ def test_a_held_event_and_a_recomputed_table_are_saved_too(rig, caplog):
     assert (status, b64decode(entry["event"]["payload"])) == (0, b"{bad")
 
     lose_events_after(rig, 1)
+    assert "gapless recover log" in rig.run("totals")[0]
+    assert rig.cli("recover", "log", "--accept-loss")[0] == 0
     assert rig.run("totals") == []
     assert rig.rows("totals") == rig.expected_totals()
     assert len(saved(rig, "totals", "row", caplog.text)) == 2
