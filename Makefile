@@ -37,7 +37,7 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(if $(OUT),--out "$(OUT)")
 
 # The emulator needs another sqlglot than Gapless does.
-$(EMULATOR)/installed: tests/sinks/emulator-requirements.txt | $(INSTALLED)
+$(EMULATOR)/installed: tests/connectors/sinks/emulator-requirements.txt | $(INSTALLED)
 	"$(PYTHON)" -m venv $(EMULATOR)
 	$(EMULATOR)/bin/python -m pip install --quiet --disable-pip-version-check -r $<
 	touch $@

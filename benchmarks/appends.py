@@ -12,8 +12,8 @@ from eventsourcing.persistence import StoredEvent
 from eventsourcing.postgres import PostgresApplicationRecorder, PostgresDatastore
 
 from benchmarks.stage import LOG, Result, Stage, as_append, payment, query
-from gapless.events import Append
-from gapless.settings import LogSettings
+from gapless.core.events import Append
+from gapless.core.settings import LogSettings
 from gapless.store import open_store
 
 Calls = list[list[Append]]

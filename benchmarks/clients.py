@@ -21,13 +21,13 @@ from typing import Any
 import confluent_kafka
 import msgspec
 
-from gapless.clients.consumer import consumer
-from gapless.clients.producer import Producer
-from gapless.drills.kit import topics
-from gapless.events import Append, Head, NewEvent
-from gapless.local.cluster import Cluster
+from gapless.client.consumer.consumer import consumer
+from gapless.client.producer.producer import Producer
+from gapless.core.events import Append, Head, NewEvent
+from gapless.kafka import record_format
+from gapless.kafka.local.cluster import Cluster
+from gapless.ops.drills.kit import topics
 from gapless.store.sequencing import Sequencer
-from gapless.topic import wire
 
 Times = tuple[float, float]
 Outgoing = list[tuple[bytes, bytes, list[tuple[str, Any]]]]
@@ -70,7 +70,7 @@ def records(count: int) -> Outgoing:
         event = NewEvent(str(uuid.uuid4()), "OrderPaid", msgspec.json.encode(payload))
         sequencer.take(Append(f"order-{n % 1000}", [event]), 0)
     return [
-        (e.stream.encode(), e.payload, wire.headers(e, "bench", "0" * 16, 0))
+        (e.stream.encode(), e.payload, record_format.headers(e, "bench", "0" * 16, 0))
         for e in sequencer.added
     ]
 
@@ -113,7 +113,7 @@ def produce(send: Callable[..., Times], broker: str, outgoing: Outgoing) -> Time
     times = send(broker, topic, outgoing)
     found = topics.read(broker, topic)
     assert [message.value for message in found] == [value for _, value, _ in outgoing]
-    assert all(len(message.headers) == len(wire.HEADERS) for message in found)
+    assert all(len(message.headers) == len(record_format.HEADERS) for message in found)
     return times
 
 

@@ -28,8 +28,8 @@ from benchmarks.stage import (
     stage,
     timed,
 )
-from gapless.drills.kit.stage import wait_for
-from gapless.project import Project
+from gapless.ops.drills.kit.stage import wait_for
+from gapless.tables.context import Project
 
 _KEYS = 100_000
 _IMPORT = ("import", "payments.csv", "--log", LOG, "--stream")

@@ -12,10 +12,10 @@ from uuid import uuid4
 
 from benchmarks import streaming
 from benchmarks.stage import LOG, ROWS, Result, Stage, as_append, payment, query, run
-from gapless.drills.kit.stage import wait_for
-from gapless.project import Project
-from gapless.runner.run import Run
+from gapless.ops.drills.kit.stage import wait_for
+from gapless.ops.runner.run import Run
 from gapless.store import open_store
+from gapless.tables.context import Project
 
 _RATE, _CALL_SECONDS = 1000, 0.02
 _SETTLING, _MEASURED = 5 * _RATE, 10 * _RATE

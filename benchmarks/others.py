@@ -11,8 +11,9 @@ from uuid import uuid4
 
 from benchmarks.projections import our_rows
 from benchmarks.stage import COLUMNS, TABLE, Result, Stage, query
-from gapless.drills.kit.stage import wait_for
-from gapless.local import java, ports
+from gapless.core import ports
+from gapless.core.jvm import java
+from gapless.ops.drills.kit.stage import wait_for
 
 _PEERS = Path(__file__).parents[1] / ".venv" / "peers"
 _QUIX = "quixstreams[postgresql]==3.28.1"

@@ -9,9 +9,9 @@ from uuid import uuid4
 from confluent_kafka import Producer
 
 from benchmarks.stage import LOG, Result, Stage, query, run, timed
+from gapless.kafka import properties, record_format
+from gapless.kafka.topic import Topic
 from gapless.store import open_store
-from gapless.topic import properties, wire
-from gapless.topic.topic import Topic
 
 Records = list[tuple[bytes, str, int, list[tuple[str, Any]]]]
 
@@ -20,7 +20,12 @@ def relay(stage: Stage) -> Result:
     with closing(open_store(stage.store)) as store:
         reads = (store.read(LOG, p, 0, head.position) for p, head in store.heads(LOG).items())
         records = [
-            (event.payload, event.stream, event.partition, wire.headers(event, LOG, "0" * 16, 1))
+            (
+                event.payload,
+                event.stream,
+                event.partition,
+                record_format.headers(event, LOG, "0" * 16, 1),
+            )
             for read in reads
             for event in read
         ]

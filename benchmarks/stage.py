@@ -17,12 +17,12 @@ from uuid import uuid4
 import psycopg
 import tomli_w
 
-from gapless.declare import schema
-from gapless.drills.kit.postgres import Postgres
-from gapless.events import Append, NewEvent
-from gapless.local.cluster import Cluster
-from gapless.project import Project
-from gapless.runner.run import Run
+from gapless.core.events import Append, NewEvent
+from gapless.kafka.local.cluster import Cluster
+from gapless.ops.drills.kit.postgres import Postgres
+from gapless.ops.runner.run import Run
+from gapless.schema import log_schema
+from gapless.tables.context import Project
 
 LOG = "payments"
 COLUMNS = {"n": "bigint", "account": "string", "amount": "bigint", "country": "string"}
@@ -90,7 +90,9 @@ class Stage:
             "logs": {LOG: {"topic": topic}},
         }
         (root / "gapless.toml").write_text(tomli_w.dumps(settings))
-        schema.save(root, LOG, {name: schema.parse_type(kind) for name, kind in COLUMNS.items()})
+        log_schema.save(
+            root, LOG, {name: log_schema.parse_type(kind) for name, kind in COLUMNS.items()}
+        )
         for name, text in projections.items():
             (root / "projections" / f"{name}.sql").write_text(text)
         project = Project(root)

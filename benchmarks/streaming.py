@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.streaming import DataStreamWriter
 
 from benchmarks.stage import LOG, PAYLOAD, TABLE, TOTALS, query
-from gapless.spark import session
+from gapless.tables.spark import session
 
 _UPSERT = """INSERT INTO totals SELECT * FROM staged
 ON CONFLICT (account) DO UPDATE SET total = excluded.total, payments = excluded.payments"""

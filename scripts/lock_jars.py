@@ -1,4 +1,4 @@
-"""Rewrite src/gapless/local/jars.lock from the versions below. Needs Maven (`mvn`)."""
+"""Rewrite src/gapless/core/jvm/jars.lock from the versions below. Needs Maven (`mvn`)."""
 
 import hashlib
 import subprocess
@@ -6,7 +6,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-LOCK = Path(__file__).parents[1] / "src" / "gapless" / "local" / "jars.lock"
+LOCK = Path(__file__).parents[1] / "src" / "gapless" / "core" / "jvm" / "jars.lock"
 SPARK = version("pyspark")
 
 WITH_DEPENDENCIES = {

@@ -15,8 +15,9 @@ from uuid import uuid4
 
 import pytest
 
-from gapless.local import jars, java, ports
-from gapless.local.ports import HOST
+from gapless.core import ports
+from gapless.core.jvm import jars, java
+from gapless.core.ports import HOST
 from tests.servers import eventually, missing
 
 _OPENED = (

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 import pytest
 from hypothesis import HealthCheck, settings
 
+from gapless.core.jvm import java
 from gapless.errors import GaplessError
-from gapless.local import java
-from gapless.local.cluster import Cluster
+from gapless.kafka.local.cluster import Cluster
 from tests.servers import Postgres, missing
 
 if TYPE_CHECKING:
@@ -37,12 +37,12 @@ _LONG = ("drills", "cluster", "simulation", "pipeline", "monitoring", "sql", "si
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Function]) -> None:
     """Under xdist, a file's tests stay in one process, and the longest groups begin first."""
-    first, ranks = [*_SHARING, *(f"tests/{folder}/" for folder in _LONG)], {}
+    first, ranks = [*_SHARING, *(f"/{folder}/" for folder in _LONG)], {}
     for item in items:
         file = item.nodeid.partition("::")[0]
         group = next((word for word in _SHARING if word in item.nodeid), file)
         item.add_marker(pytest.mark.xdist_group(group.replace("/", ".")))
-        ranks[item] = next((n for n, s in enumerate(first) if group.startswith(s)), len(first))
+        ranks[item] = next((n for n, s in enumerate(first) if s in group), len(first))
     if hasattr(config, "workerinput"):
         items.sort(key=ranks.get)
 
@@ -91,6 +91,6 @@ def shared_data() -> Path:
 
 @pytest.fixture(scope="session")
 def spark(jvm: Path) -> "SparkSession":
-    from gapless.spark.session import start
+    from gapless.tables.spark.session import start
 
     return start({})

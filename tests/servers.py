@@ -7,8 +7,8 @@ from typing import NoReturn, TypeVar
 
 import pytest
 
-from gapless.drills.kit import postgres
 from gapless.errors import GaplessError
+from gapless.ops.drills.kit import postgres
 
 T = TypeVar("T")
 

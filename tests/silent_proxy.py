@@ -6,7 +6,7 @@ import socketserver
 import threading
 from contextlib import suppress
 
-from gapless.local.ports import HOST
+from gapless.core.ports import HOST
 
 
 class SilentProxy(socketserver.ThreadingTCPServer):

@@ -9,42 +9,42 @@ from typing import TYPE_CHECKING
 from gapless import errors as errors
 
 if TYPE_CHECKING:
-    from gapless.application.project import Project as Project
-    from gapless.application.project import open as open
-    from gapless.clients.consumer import consumer as consumer
-    from gapless.clients.policy import Breaker as Breaker
-    from gapless.clients.policy import Retry as Retry
-    from gapless.clients.producer import Producer as Producer
-    from gapless.clients.record import Record as Record
-    from gapless.clients.table import Table as Table
-    from gapless.declare.event import Event as Event
-    from gapless.declare.event import Recorded as Recorded
-    from gapless.declare.fields import digits as digits
+    from gapless.client.consumer.consumer import consumer as consumer
+    from gapless.client.consumer.policy import Breaker as Breaker
+    from gapless.client.consumer.policy import Retry as Retry
+    from gapless.client.consumer.record import Record as Record
+    from gapless.client.logs.project import Project as Project
+    from gapless.client.logs.project import open as open
+    from gapless.client.producer.producer import Producer as Producer
+    from gapless.client.table.table import Table as Table
+    from gapless.connectors.sinks.streaming.sink import SqlSink as SqlSink
+    from gapless.core.events import Receipt as Receipt
     from gapless.errors import VersionConflict as VersionConflict
-    from gapless.events import Receipt as Receipt
-    from gapless.monitoring.server import monitor as monitor
-    from gapless.projections.python.marks import fold as fold
-    from gapless.projections.python.marks import projection as projection
-    from gapless.sinks.streaming.sink import SqlSink as SqlSink
+    from gapless.ops.monitoring.server import monitor as monitor
+    from gapless.schema.event import Event as Event
+    from gapless.schema.event import Recorded as Recorded
+    from gapless.schema.fields import digits as digits
+    from gapless.tables.projections.python.decorators import fold as fold
+    from gapless.tables.projections.python.decorators import projection as projection
 
 _HOMES = {
-    "Breaker": "clients.policy",
-    "Event": "declare.event",
-    "Producer": "clients.producer",
-    "Project": "application.project",
-    "Receipt": "events",
-    "Record": "clients.record",
-    "Recorded": "declare.event",
-    "Retry": "clients.policy",
-    "SqlSink": "sinks.streaming.sink",
-    "Table": "clients.table",
+    "Breaker": "client.consumer.policy",
+    "Event": "schema.event",
+    "Producer": "client.producer.producer",
+    "Project": "client.logs.project",
+    "Receipt": "core.events",
+    "Record": "client.consumer.record",
+    "Recorded": "schema.event",
+    "Retry": "client.consumer.policy",
+    "SqlSink": "connectors.sinks.streaming.sink",
+    "Table": "client.table.table",
     "VersionConflict": "errors",
-    "consumer": "clients.consumer",
-    "digits": "declare.fields",
-    "fold": "projections.python.marks",
-    "monitor": "monitoring.server",
-    "open": "application.project",
-    "projection": "projections.python.marks",
+    "consumer": "client.consumer.consumer",
+    "digits": "schema.fields",
+    "fold": "tables.projections.python.decorators",
+    "monitor": "ops.monitoring.server",
+    "open": "client.logs.project",
+    "projection": "tables.projections.python.decorators",
 }
 
 if not TYPE_CHECKING:  # a type checker would accept any name

@@ -6,7 +6,7 @@ import subprocess
 
 import psycopg
 
-from gapless.drills.kit.postgres import programs
+from gapless.ops.drills.kit.postgres import programs
 
 _KEYSPACE = "KEYSPACE_NAME"
 

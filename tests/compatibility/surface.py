@@ -15,15 +15,15 @@ import typer
 
 import gapless
 from gapless import errors, testing
-from gapless.application.drafting import Options
-from gapless.application.joining import Joined
-from gapless.application.log import Log
 from gapless.cli.main import application
-from gapless.clients.consumer import Consumer, Status
-from gapless.monitoring import server
-from gapless.settings import Settings
-from gapless.telemetry.meter import Meter
-from gapless.telemetry.probes import Series
+from gapless.client.consumer.consumer import Consumer, Status
+from gapless.client.logs.drafting import Options
+from gapless.client.logs.joining import Joined
+from gapless.client.logs.log import Log
+from gapless.core.settings import Settings
+from gapless.core.telemetry.meter import Meter
+from gapless.core.telemetry.probes import Series
+from gapless.ops.monitoring import server
 from gapless.testing import plugin
 from gapless.testing.scenario import Given, When
 

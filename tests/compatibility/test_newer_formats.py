@@ -6,28 +6,28 @@ from contextlib import closing
 import pytest
 from confluent_kafka import Message
 
-from gapless.clients import formats as client_formats
-from gapless.clients import letters
-from gapless.clients.cursors import Cursors
-from gapless.clients.place import Place
-from gapless.clients.spool import Spool
-from gapless.clients.switch import Pause
-from gapless.database import connect
-from gapless.database.notes import SqlNotes
-from gapless.declare import schema, versions
-from gapless.doctor.clients import record
+from gapless.client.consumer import dead_letters
+from gapless.client.consumer import formats as client_formats
+from gapless.client.consumer.committed_offset import Place
+from gapless.client.consumer.cursors import Cursors
+from gapless.client.consumer.group_pauses import Pause
+from gapless.client.producer.spool import Spool
+from gapless.connectors.sinks import formats as sink_formats
+from gapless.connectors.sources.progress import Bookmark
+from gapless.connectors.topics.ingestion import Bookkeeping
+from gapless.core.database import connect
+from gapless.core.database.notes import SqlNotes
+from gapless.core.settings import LogSettings
 from gapless.errors import NewerFormat
-from gapless.foreign.ingestion import Bookkeeping
-from gapless.local.layout import Layout
-from gapless.models.models import Models
-from gapless.settings import LogSettings
-from gapless.sinks import formats as sink_formats
-from gapless.sources.progress import Bookmark
+from gapless.kafka import record_format
+from gapless.kafka.local.layout import Layout
+from gapless.kafka.log_topic import LogTopic
+from gapless.kafka.offset_history import Trail, open_windows
+from gapless.ops.doctor.clients import record
+from gapless.schema import log_schema, versions
 from gapless.store import SqlStore, identity
-from gapless.store.ledger import Ledger
-from gapless.topic import wire
-from gapless.topic.log_topic import LogTopic
-from gapless.topic.trail import Trail, open_windows
+from gapless.store.relay.progress import Ledger
+from gapless.tables.models.models import Models
 from tests.compatibility import frozen
 
 OWN, SHARED = '{"format": 99, "progress": 0, "trails": 0}', '{"gapless": 99, "trail": 0}'
@@ -79,11 +79,11 @@ READERS = {
     "source": lambda f: Bookmark(f.note("sources", "shop").notes, "shop"),
     "ingest": lambda f: Bookkeeping(f.note("ingest", "topic log").notes, "topic", "log").load(),
     "sink": lambda f: sink_formats.decode(OWN, dict, "Table lake"),
-    "record": lambda f: wire.read(f.message("gapless", RECORD)),
+    "record": lambda f: record_format.read(f.message("gapless", RECORD)),
     "commit": lambda f: Place.decode(SHARED),
     "pause": lambda f: client_formats.decode(SHARED, Pause, "The pause"),
-    "dead letter": lambda f: letters.read(f.message("gapless_failure", SHARED)),
-    "columns": lambda f: schema.load(f.file("schemas/log.toml", "format = 99"), "log"),
+    "dead letter": lambda f: dead_letters.read(f.message("gapless_failure", SHARED)),
+    "columns": lambda f: log_schema.load(f.file("schemas/log.toml", "format = 99"), "log"),
     "event type": lambda f: versions.load(f.file("schemas/log/Paid-1.0.json"), "log"),
     "kafka-clients.json": lambda f: record.load(f.file("kafka-clients.json")),
     "local stack": lambda f: Layout.load(f.file("layout.json") / "layout.json"),

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import gapless
-from gapless.declare import code
+from gapless.schema import code
 from tests.compatibility import dumps, frozen, user
 from tests.compatibility.user import command
 

@@ -12,8 +12,8 @@ import psycopg
 import pytest
 
 import gapless
-from gapless.declare import code
-from gapless.ui.records import records
+from gapless.ops.ui.records import records
+from gapless.schema import code
 from tests.compatibility import dumps, frozen, user
 from tests.compatibility.user import command, day
 

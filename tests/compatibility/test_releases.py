@@ -9,8 +9,8 @@ import pytest
 from deltalake import DeltaTable
 
 import gapless
-from gapless.declare import code
-from gapless.doctor.clients import record
+from gapless.ops.doctor.clients import record
+from gapless.schema import code
 from tests.compatibility import frozen
 from tests.compatibility.user import command
 

@@ -19,8 +19,8 @@ from confluent_kafka.admin import AdminClient, NewTopic
 
 import gapless
 from gapless.cli.main import application
-from gapless.local import ports
-from gapless.local.cluster import Cluster
+from gapless.core import ports
+from gapless.kafka.local.cluster import Cluster
 from tests.compatibility import frozen
 from tests.servers import Postgres
 

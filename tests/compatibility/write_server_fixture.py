@@ -19,9 +19,9 @@ import psycopg
 from confluent_kafka.admin import AdminClient
 
 import gapless
-from gapless.declare import code
-from gapless.local.cluster import Cluster
-from gapless.local.ports import HOST
+from gapless.core.ports import HOST
+from gapless.kafka.local.cluster import Cluster
+from gapless.schema import code
 from tests.cassandra_server import Cassandra, Node
 from tests.compatibility import dumps, frozen, user
 from tests.compatibility.write_fixture import command

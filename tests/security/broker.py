@@ -16,9 +16,9 @@ from confluent_kafka.admin import (
     UserScramCredentialUpsertion,
 )
 
-from gapless.local import ports
-from gapless.local.cluster import Cluster
-from gapless.local.layout import Layout
+from gapless.core import ports
+from gapless.kafka.local.cluster import Cluster
+from gapless.kafka.local.layout import Layout
 from tests.security.authority import issue
 from tests.servers import eventually
 

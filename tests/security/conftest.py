@@ -1,6 +1,6 @@
 import pytest
 
-from tests.pipeline.rig import Rig
+from tests.projector.pipeline.rig import Rig
 from tests.security.broker import SecuredBroker
 from tests.security.database import SecuredDatabase
 from tests.servers import Postgres

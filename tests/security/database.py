@@ -5,9 +5,9 @@ from pathlib import Path
 
 import psycopg
 
-from gapless.database import connect
-from gapless.models.models import Models
+from gapless.core.database import connect
 from gapless.store import open_store
+from gapless.tables.models.models import Models
 from tests.security import manual
 from tests.security.broker import SECRET
 from tests.servers import eventually

@@ -11,14 +11,13 @@ from uuid import uuid4
 import psycopg
 import pytest
 
-from gapless import settings
-from gapless.database import connect, silence
+from gapless.core import ports, settings
+from gapless.core.database import connect, silence
+from gapless.core.events import Append, NewEvent
 from gapless.errors import Denied, GaplessError, InvalidInput, Rejected, Unavailable
-from gapless.events import Append, NewEvent
-from gapless.local import ports
+from gapless.kafka import properties
+from gapless.kafka.topic import Topic
 from gapless.store import open_store
-from gapless.topic import properties
-from gapless.topic.topic import Topic
 from tests.security.broker import SECRET
 from tests.servers import eventually, missing
 from tests.silent_proxy import SilentProxy

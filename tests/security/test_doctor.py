@@ -7,7 +7,7 @@ import pytest
 import tomli_w
 from confluent_kafka import Producer
 
-from tests.doctor.kit import Findings
+from tests.ops.doctor.kit import Findings
 from tests.security.authority import issue
 from tests.security.broker import SECRET
 

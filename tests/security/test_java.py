@@ -10,11 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gapless
-from gapless import settings as project_settings
+from gapless.core import settings as project_settings
 from gapless.errors import Denied, InvalidInput
-from gapless.spark import session
-from gapless.topic import java, listener, properties
-from gapless.topic.topic import Topic
+from gapless.kafka import java_client, listener, properties
+from gapless.kafka.topic import Topic
+from gapless.tables.spark import session
 from tests.security.authority import issue
 from tests.security.broker import PASSWORD, PLAIN_PASSWORD, PLAIN_USER, SECRET
 
@@ -66,7 +66,7 @@ def test_both_clients_get_in_and_spark_needs_none_of_the_files(broker, spark, to
 
     with closing(Topic(kafka, topic)) as librdkafka:
         assert [record.value() for record in librdkafka.read({0: range(1)})] == [b"value"]
-    options = java.spark_options(kafka)
+    options = java_client.spark_options(kafka)
     for path in (text for key, text in kafka.items() if key.endswith(".location")):
         Path(path).unlink()  # as on an executor's machine
     assert read_on_spark(spark, options, topic) == [b"value"]
@@ -74,20 +74,20 @@ def test_both_clients_get_in_and_spark_needs_none_of_the_files(broker, spark, to
 
 def test_a_refusal_of_the_java_client_alone_is_named(broker, spark, topic):
     kafka = broker.user([("Read", "topic", topic)])
-    wrong = java.spark_options(kafka | {"sasl.password": "wrong"})["kafka.sasl.jaas.config"]
+    wrong = java_client.spark_options(kafka | {"sasl.password": "wrong"})["kafka.sasl.jaas.config"]
     by_default = {key: text for key, text in kafka.items() if key != "ssl.ca.location"}
     for refused, meaning in [
         (kafka | {"java.sasl.jaas.config": wrong}, "password of Spark's Java client"),
         (by_default, "Java trusts its own list"),
     ]:
         with pytest.raises(Denied, match=meaning):
-            read_on_spark(spark, java.spark_options(refused), topic)
+            read_on_spark(spark, java_client.spark_options(refused), topic)
 
 
 @settings(max_examples=40)
 @given(password=st.text(st.sampled_from('"\\\n\r\t;=#/*01 aé€😀'), min_size=1))
 def test_java_reads_back_any_password(spark, password):
-    login = java.spark_options(SCRAM | {"sasl.password": password})["kafka.sasl.jaas.config"]
+    login = java_client.spark_options(SCRAM | {"sasl.password": password})["kafka.sasl.jaas.config"]
     common = spark._jvm.org.apache.kafka.common
     given = {"sasl.jaas.config": common.config.types.Password(login)}
     entry = common.security.JaasContext.loadClientContext(given).configurationEntries()[0]
@@ -110,9 +110,9 @@ def test_java_reads_back_any_password(spark, password):
 )
 def test_what_has_no_translation_is_refused_unless_java_has_its_own(kafka, named, stand_in):
     with pytest.raises(InvalidInput, match=f'{named} has no translation.*"java.{stand_in}"'):
-        java.spark_options(kafka)
+        java_client.spark_options(kafka)
     both = kafka | {f"java.{stand_in}": "own"}
-    assert java.spark_options(both)[f"kafka.{stand_in}"] == "own"
+    assert java_client.spark_options(both)[f"kafka.{stand_in}"] == "own"
     assert "own" not in properties.common(both).values()
 
 
@@ -121,18 +121,20 @@ def test_only_certificates_are_taken_from_a_file_that_also_has_the_key(tmp_path)
     (tmp_path / "0a1b2c3d.0").write_text(f"# Größe\n{authority.key_pem()}{authority.pem}")
     (tmp_path / "not hashed.pem").write_text(other.pem)
     for location in (tmp_path, tmp_path / "0a1b2c3d.0"):
-        options = java.spark_options(TLS | {"ssl.ca.location": str(location)})
+        options = java_client.spark_options(TLS | {"ssl.ca.location": str(location)})
         assert options["kafka.ssl.truststore.certificates"] == authority.pem.strip()
 
 
 def test_an_encrypted_key_is_opened_or_refused_without_its_password():
     client = issue("client")
     kafka = TLS | {"ssl.certificate.pem": client.pem, "ssl.key.pem": client.key_pem(PASSWORD)}
-    key = java.spark_options(kafka | {"ssl.key.password": PASSWORD})["kafka.ssl.keystore.key"]
+    key = java_client.spark_options(kafka | {"ssl.key.password": PASSWORD})[
+        "kafka.ssl.keystore.key"
+    ]
     assert load_pem_private_key(key.encode(), None).public_key() == client.key.public_key()
     for wrong in ({}, {"ssl.key.password": SECRET}):
         with pytest.raises(InvalidInput, match=r"Check ssl\.key\.password") as raised:
-            java.spark_options(kafka | wrong)
+            java_client.spark_options(kafka | wrong)
         assert SECRET not in str(raised.value)
 
 

@@ -10,12 +10,12 @@ import pytest
 from confluent_kafka import KafkaException
 
 import gapless
-from gapless.clients.member import Member
+from gapless.client.consumer.member import Member
 from gapless.errors import DeliveryFailed, Denied
-from gapless.runner.run import Run
-from gapless.topic import access
-from gapless.topic.topic import Topic
-from tests.pipeline.rig import TOTALS
+from gapless.kafka import access
+from gapless.kafka.topic import Topic
+from gapless.ops.runner.run import Run
+from tests.projector.pipeline.rig import TOTALS
 from tests.security import manual
 from tests.security.authority import issue
 from tests.security.broker import PLAIN_USER, SECRET

@@ -11,8 +11,8 @@ from confluent_kafka.admin import NewTopic
 
 import gapless
 from gapless.errors import Denied
-from gapless.topic.log_topic import LogTopic
-from tests.pipeline.rig import TOTALS
+from gapless.kafka.log_topic import LogTopic
+from tests.projector.pipeline.rig import TOTALS
 from tests.security import manual
 
 

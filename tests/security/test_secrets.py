@@ -20,10 +20,10 @@ from typer.testing import CliRunner
 
 import gapless
 from gapless.cli.main import application
-from gapless.declare import schema
-from gapless.local import ports
-from gapless.projector.reading.records import FEW
-from tests.pipeline.rig import TOTALS
+from gapless.core import ports
+from gapless.projector.inputs.records import FEW
+from gapless.schema import log_schema
+from tests.projector.pipeline.rig import TOTALS
 from tests.security import manual
 from tests.security.authority import issue
 from tests.security.broker import PASSWORD, SECRET
@@ -74,7 +74,7 @@ def test_a_verbose_run_shows_no_secret_anywhere(rig, broker, database, registry,
     rig.reopen()
     rig.declare().define("totals", TOTALS).fill(FEW + 1)  # so that Spark reads Kafka itself
     rig.sql("CREATE TABLE people AS SELECT 1 AS id; ALTER TABLE people ADD PRIMARY KEY (id)")
-    schema.save(rig.root, "clicks", {"n": schema.parse_type("bigint")})
+    log_schema.save(rig.root, "clicks", {"n": log_schema.parse_type("bigint")})
     ui, routes = ports.pick(2)
     acls = manual.acls("relay", "projector", topic=f"{rig.topic}*", optional=True)
     kafka = broker.user(acls + manual.acls("foreign", topic=clicks))

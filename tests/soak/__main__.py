@@ -11,10 +11,10 @@ from collections import Counter
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
-from gapless.drills.kit import topics
-from gapless.drills.kit.postgres import Postgres
-from gapless.drills.kit.stage import Stage, TooLong, wait_for
-from gapless.settings import NO_STORE
+from gapless.core.settings import NO_STORE
+from gapless.ops.drills.kit import topics
+from gapless.ops.drills.kit.postgres import Postgres
+from gapless.ops.drills.kit.stage import Stage, TooLong, wait_for
 from tests.soak import differences
 from tests.soak.checker import Checker
 from tests.soak.faults import Faults

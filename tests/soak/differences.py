@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import msgspec
 import psycopg
 
-from gapless.drills.kit.topics import Message
+from gapless.ops.drills.kit.topics import Message
 from tests.soak.record import Payment
 
 COLUMNS = {"lines": "id, stream, version, cents", "balances": "stream, payments, balance, latest"}

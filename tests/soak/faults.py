@@ -14,10 +14,10 @@ import psycopg
 from confluent_kafka import KafkaException, TopicCollection
 from confluent_kafka.admin import AdminClient
 
-from gapless.drills.kit import power, topics
-from gapless.drills.kit.postgres import Postgres
-from gapless.drills.kit.stage import wait_for
-from gapless.local.cluster import Cluster
+from gapless.kafka.local.cluster import Cluster
+from gapless.ops.drills.kit import power, topics
+from gapless.ops.drills.kit.postgres import Postgres
+from gapless.ops.drills.kit.stage import wait_for
 from tests.soak.proxy import Proxy
 from tests.soak.record import LOG
 from tests.soak.strays import Strays

@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
-from gapless.drills.kit.stage import wait_for
-from gapless.local.ports import HOST
+from gapless.core.ports import HOST
+from gapless.ops.drills.kit.stage import wait_for
 
 
 @dataclass(eq=False)

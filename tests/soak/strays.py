@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import gapless
-from gapless.declare import code
-from gapless.drills.kit import topics
-from gapless.drills.kit.stage import wait_for
-from gapless.events import partition_of
+from gapless.core.events import partition_of
+from gapless.ops.drills.kit import topics
+from gapless.ops.drills.kit.stage import wait_for
+from gapless.schema import code
 from tests.compatibility import frozen
 from tests.soak import differences
 from tests.soak.record import LOG

@@ -14,7 +14,7 @@ from signal import SIGCONT, SIGKILL, SIGSTOP, Signals
 import psutil
 import tomli_w
 
-from gapless.drills.kit.stage import wait_for
+from gapless.ops.drills.kit.stage import wait_for
 from tests.soak.record import LOG
 
 _log = logging.getLogger(__name__)

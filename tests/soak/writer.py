@@ -17,7 +17,7 @@ from typing import TypeVar
 import msgspec
 
 import gapless
-from gapless.application.log import Log
+from gapless.client.logs.log import Log
 from gapless.errors import Unavailable
 from tests.soak.record import LOG, Payment
 

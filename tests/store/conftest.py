@@ -3,7 +3,7 @@ from uuid import uuid4
 
 import pytest
 
-from gapless.settings import LogSettings
+from gapless.core.settings import LogSettings
 from gapless.store import open_store
 
 

@@ -1,4 +1,4 @@
-from gapless.events import NewEvent, partition_of
+from gapless.core.events import NewEvent, partition_of
 
 
 def event(id, payload=b"{}", **fields):

@@ -5,9 +5,9 @@ from itertools import accumulate
 
 import pytest
 
+from gapless.core.events import Append, Head
+from gapless.core.settings import LogSettings
 from gapless.errors import IdReused, InvalidInput, StoreRewound, VersionConflict
-from gapless.events import Append, Head
-from gapless.settings import LogSettings
 from tests.store.kit import event, everything, stream_in
 
 

@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gapless.events import partition_of, runs
+from gapless.core.events import partition_of, runs
 
 
 def test_streams_go_where_javas_partitioner_sends_them():

@@ -4,8 +4,8 @@ from uuid import uuid4
 
 import pytest
 
-from gapless import lease
-from gapless.lease import Lease, holders
+from gapless.core import lease
+from gapless.core.lease import Lease, holders
 from tests.servers import eventually
 
 

@@ -4,9 +4,9 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+from gapless.core.events import Append
+from gapless.core.settings import LogSettings
 from gapless.errors import IdReused, VersionConflict
-from gapless.events import Append
-from gapless.settings import LogSettings
 from gapless.store import open_store
 from tests.store.kit import event, everything
 

@@ -2,9 +2,9 @@
 
 import pytest
 
+from gapless.core.events import Append
+from gapless.core.settings import LogSettings
 from gapless.errors import InvalidInput
-from gapless.events import Append
-from gapless.settings import LogSettings
 from gapless.store import identity
 from tests.store.kit import event, everything
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from gapless.database import connect
+from gapless.core.database import connect
+from gapless.core.events import Append
 from gapless.errors import GaplessError, InvalidInput
-from gapless.events import Append
 from gapless.store import SqlStore
 from tests.store.kit import event, everything
 

@@ -9,12 +9,12 @@ import typer
 from rich.console import Console
 from typer.core import TyperGroup
 
+from gapless.core.settings import Duration
+from gapless.core.telemetry.logs import JsonFormatter, LoggedStream
 from gapless.errors import InvalidInput
-from gapless.settings import Duration
-from gapless.telemetry.logs import JsonFormatter, LoggedStream
 
 if TYPE_CHECKING:
-    from gapless.project import Project
+    from gapless.tables.context import Project
 
 BUILD, OPERATE, DEVELOP = "Build", "Operate", "Develop"
 """The panels of `gapless --help`."""
@@ -53,7 +53,7 @@ ProjectionName = Annotated[str, typer.Argument(help="A projection.")]
 
 
 def open_project() -> "Project":
-    from gapless.project import Project
+    from gapless.tables.context import Project
 
     return Project(Path.cwd())
 

@@ -10,9 +10,9 @@ import typer
 
 from gapless.cli import commands
 from gapless.cli.app import app, err
+from gapless.core.telemetry.logs import LoggedStream
 from gapless.errors import GaplessError, InvalidInput
-from gapless.spark import jvm
-from gapless.telemetry.logs import LoggedStream
+from gapless.tables.spark import jvm
 
 _log = logging.getLogger("gapless.cli")
 _VALID_ANYWHERE = ("--verbose", "--json-logs")

@@ -10,7 +10,7 @@ from decimal import Decimal
 
 from gapless.cli.printing import aligned
 from gapless.errors import InvalidInput
-from gapless.query.reading import Json, Result
+from gapless.tables.query.reading import Json, Result
 
 # Control characters, line separators, and the marks that reverse the direction of text.
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")

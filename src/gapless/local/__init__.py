@@ -1,1 +1,1 @@
-"""What runs on this machine: Java, the pinned JVM libraries, and a Kafka cluster made of them."""
+"""The public name of the local Kafka cluster, which lives in `gapless.kafka.local`."""

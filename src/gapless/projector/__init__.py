@@ -1,1 +1,4 @@
-"""From Kafka to a read model, in rounds that each commit rows and cursors together."""
+"""Reads events in batches, applies a projection's plan, and commits rows and cursors together.
+
+It may import `tables` and the packages below that, but not `client`.
+"""

@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from gapless.errors import Superseded
-from gapless.models import generations
-from gapless.models.cursor import Cursor, without_vanished
-from gapless.models.models import Generation, Models
-from gapless.models.quarantine import Entry
-from gapless.projections.method import Changes
 from gapless.projector.staging import Staged
+from gapless.tables.models import generations
+from gapless.tables.models.cursor import Cursor, without_vanished
+from gapless.tables.models.models import Generation, Models
+from gapless.tables.models.quarantine import Entry
+from gapless.tables.projections.plan import Changes
 
 _MERGE_SECONDS = 120
 

@@ -9,24 +9,24 @@ from functools import partial
 from msgspec.structs import replace
 from pyspark.sql import SparkSession
 
-from gapless import journal
+from gapless.core import journal
 from gapless.errors import GaplessError, Rejected, counted
-from gapless.models import rewinds
-from gapless.models.cursor import Cursor, rewound
-from gapless.models.models import Generation, Role
-from gapless.project import Project
-from gapless.projections.definitions import Definition
-from gapless.projections.method import Spreadable
-from gapless.projector.beginning import check_fingerprint
+from gapless.projector.bad_event_batch import Round
+from gapless.projector.clean_batch import QuickRound
 from gapless.projector.commit import Commit
-from gapless.projector.foreign.status import explained
-from gapless.projector.quick import QuickRound
-from gapless.projector.reading.chain import Reading
-from gapless.projector.reading.leap import Leap
-from gapless.projector.reading.reader import Batch, StoreReader
-from gapless.projector.reading.sharing import Sharing
-from gapless.projector.round import Round
-from gapless.spark import frames, session
+from gapless.projector.generation_start import check_fingerprint
+from gapless.projector.inputs.foreign_status import explained
+from gapless.projector.inputs.optimistic_batch import Leap
+from gapless.projector.inputs.reader import Batch, StoreReader
+from gapless.projector.inputs.sequence_check import Reading
+from gapless.projector.inputs.sharing import Sharing
+from gapless.tables.context import Project
+from gapless.tables.models import rewinds
+from gapless.tables.models.cursor import Cursor, rewound
+from gapless.tables.models.models import Generation, Role
+from gapless.tables.projections.definitions import Definition
+from gapless.tables.projections.plan import Spreadable
+from gapless.tables.spark import frames, session
 
 _log = logging.getLogger(__name__)
 _RETRY_HELD_SECONDS = 30.0

@@ -8,18 +8,18 @@ from msgspec.structs import replace
 from pyspark.sql import SparkSession
 
 from gapless.errors import GaplessError, InvalidInput, Rejected, Superseded
-from gapless.models import generations, rewinds
-from gapless.models.cursor import Cursor, Cursors
-from gapless.models.models import Generation, Role
-from gapless.project import Project
-from gapless.projections.definitions import Definition
-from gapless.projector.beginning import adopt, begin
-from gapless.projector.foreign.history import refuse_shrinking
-from gapless.projector.lost import lost_place, save_if_lost
+from gapless.projector.generation_start import adopt, begin
+from gapless.projector.inputs.following import follow
+from gapless.projector.inputs.foreign_history import refuse_shrinking
+from gapless.projector.inputs.reader import StoreReader
+from gapless.projector.lost_rows import lost_place, save_if_lost
 from gapless.projector.projector import Projector
-from gapless.projector.reading.following import follow
-from gapless.projector.reading.reader import StoreReader
 from gapless.projector.recomputer import Recomputer
+from gapless.tables.context import Project
+from gapless.tables.models import generations, rewinds
+from gapless.tables.models.cursor import Cursor, Cursors
+from gapless.tables.models.models import Generation, Role
+from gapless.tables.projections.definitions import Definition
 
 _log = logging.getLogger(__name__)
 _STAND_STILL_SECONDS = 60.0

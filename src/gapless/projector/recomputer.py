@@ -7,21 +7,21 @@ from contextlib import ExitStack, contextmanager
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
-from gapless.declare.decoding import PROBLEM
-from gapless.declare.types import quote
 from gapless.errors import GaplessError, StoreRewound
-from gapless.models import rewinds
-from gapless.models.cursor import Cursor, Cursors
-from gapless.models.models import Generation, Role
-from gapless.project import Project
-from gapless.projections.definitions import Definition
-from gapless.projections.method import Spread, storable
 from gapless.projector import staging
-from gapless.projector.beginning import check_fingerprint
-from gapless.projector.foreign import history
-from gapless.projector.lost import save_if_lost
+from gapless.projector.generation_start import check_fingerprint
+from gapless.projector.inputs import foreign_history
+from gapless.projector.lost_rows import save_if_lost
 from gapless.projector.projector import Projected
-from gapless.spark import frames, session
+from gapless.schema.decoding import PROBLEM
+from gapless.schema.types import quote
+from gapless.tables.context import Project
+from gapless.tables.models import rewinds
+from gapless.tables.models.cursor import Cursor, Cursors
+from gapless.tables.models.models import Generation, Role
+from gapless.tables.projections.definitions import Definition
+from gapless.tables.projections.plan import Spread, storable
+from gapless.tables.spark import frames, session
 
 _log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class Recomputer:
             return Projected(generation, has_more=False)
         if self._project.has_store and generation.role is Role.LIVE:
             rewinds.fence_if_ahead(self._project.store, generation)
-        history.refuse_shrinking(self._project, self._definition, generation)
+        foreign_history.refuse_shrinking(self._project, self._definition, generation)
         project, models = self._project, self._project.models
         with ExitStack() as stack:
             logs = stack.enter_context(logs_at(project, self._spark, self._definition, cursors))
@@ -69,7 +69,9 @@ class Recomputer:
     def _pin(self) -> Cursors:
         """All logs as of one moment, so that a join never sees an effect without its cause."""
         project, topics = self._project, self._project.settings.topics
-        foreign = {n: history.pin(project, n) for n in topics if n in self._definition.decoders}
+        foreign = {
+            n: foreign_history.pin(project, n) for n in topics if n in self._definition.decoders
+        }
         if not (logs := [log for log in self._definition.method.logs if log not in topics]):
             return foreign
         store = project.store
@@ -112,6 +114,6 @@ def _passed(
     project: Project, spark: SparkSession, log: str, cursors: Mapping[int, Cursor]
 ) -> DataFrame:
     if log in project.settings.topics:
-        return history.passed(project, spark, log, cursors)
+        return foreign_history.passed(project, spark, log, cursors)
     spans = [(p, range(c.origin + 1, c.head.position + 1)) for p, c in cursors.items()]
     return frames.from_store(spark, project.store_url, log, spans)

@@ -15,13 +15,13 @@ import pyarrow as pa
 from pyspark import TaskContext
 from pyspark.sql import DataFrame
 
-from gapless.database import Database, connect, identifier
+from gapless.core.database import Database, connect, identifier
 from gapless.errors import GaplessError, Unavailable
-from gapless.models import generations
-from gapless.models.models import STATE, Generation, Models
-from gapless.models.shape import Column, Shape
-from gapless.models.table import Table
-from gapless.projections.method import Recall, Spread
+from gapless.tables.models import generations
+from gapless.tables.models.models import STATE, Generation, Models
+from gapless.tables.models.shape import Column, Shape
+from gapless.tables.models.table import Table
+from gapless.tables.projections.plan import Recall, Spread
 
 _PREFIX = "_gapless_stage_"
 _ATTEMPT = Column("_gapless_attempt", "bigint")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
-from gapless.models.quarantine import State
+from gapless.tables.models.quarantine import State
 
 
 class Case(Struct, frozen=True, order=True, gc=False):

@@ -1,7 +1,10 @@
-"""The event store, which is the truth that everything else is measured against."""
+"""The event store, which is the source of truth, and the relay that publishes it to Kafka.
 
-from gapless.database import connect
-from gapless.settings import MAX_CONNECTIONS
+It may import `kafka`, `schema` and `core`.
+"""
+
+from gapless.core.database import connect
+from gapless.core.settings import MAX_CONNECTIONS
 from gapless.store.sql import SqlStore
 from gapless.store.store import LogInfo, Store
 

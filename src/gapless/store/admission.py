@@ -2,9 +2,9 @@
 
 import re
 
-from gapless import limits
+from gapless.core import limits
+from gapless.core.events import JSON, NewEvent
 from gapless.errors import InvalidInput
-from gapless.events import JSON, NewEvent
 
 MAX_NAME_BYTES = limits.NAME_BYTES
 ENVELOPE_BYTES = 700

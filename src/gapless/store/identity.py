@@ -9,8 +9,8 @@ from secrets import token_hex
 
 import msgspec
 
-from gapless import formats
-from gapless.notes import Notes
+from gapless.core import formats
+from gapless.core.notes import Notes
 
 FORMAT = 1
 _KIND, _STORE = "identity", ""

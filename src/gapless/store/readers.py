@@ -2,7 +2,7 @@
 
 import msgspec
 
-from gapless.declare.catalog import Reads
+from gapless.schema.catalog import Reads
 from gapless.store.store import Store
 
 _KIND = "readers"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from gapless.events import Head, StoredEvent
+from gapless.core.events import Head, StoredEvent
 
 _STREAMS = 200_000
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+from gapless.core.events import Append, Head, NewEvent, Receipt, StoredEvent, digest, placed
 from gapless.errors import IdReused, VersionConflict
-from gapless.events import Append, Head, NewEvent, Receipt, StoredEvent, digest, placed
 
 
 class Sequencer:

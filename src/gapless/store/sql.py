@@ -8,18 +8,13 @@ from pathlib import Path
 
 from msgspec.structs import astuple
 
-from gapless.database import Database
-from gapless.database.migrating import migrate
-from gapless.database.notes import SqlNotes
-from gapless.errors import (
-    IdReused,
-    Rejected,
-    StoreRewound,
-    VersionConflict,
-)
-from gapless.events import Append, Head, Receipt, StoredEvent, partition_of
-from gapless.settings import LogSettings, check_name
-from gapless.store import admission, identity, lone
+from gapless.core.database import Database
+from gapless.core.database.migrating import migrate
+from gapless.core.database.notes import SqlNotes
+from gapless.core.events import Append, Head, Receipt, StoredEvent, partition_of
+from gapless.core.settings import LogSettings, check_name
+from gapless.errors import IdReused, Rejected, StoreRewound, VersionConflict
+from gapless.store import admission, identity, single_append
 from gapless.store.recent import RecentVersions
 from gapless.store.sequencing import Sequencer, as_appends
 from gapless.store.store import LogInfo, Store
@@ -89,7 +84,7 @@ class SqlStore(Store):
         count = sum(len(append.events) for append in appends)
         is_lone = count == len(appends) == 1 and self.database.dialect == "postgres"
         if is_lone and self.database.keeps_sessions:
-            if receipt := lone.append(self.database, self._known(name), appends[0]):
+            if receipt := single_append.append(self.database, self._known(name), appends[0]):
                 return [receipt]
         elif count >= _BULK:  # most likely all new, and the index refuses the rest
             with suppress(Rejected, VersionConflict), self.database.transaction():

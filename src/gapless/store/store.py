@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
+from gapless.core.events import Append, Head, PartitionHeld, Receipt, StoredEvent, term
+from gapless.core.notes import Notes
+from gapless.core.settings import LogSettings
 from gapless.errors import GaplessError, InvalidInput, did_you_mean
-from gapless.events import Append, Head, PartitionHeld, Receipt, StoredEvent, term
-from gapless.notes import Notes
-from gapless.settings import LogSettings
 
 PAGE_EVENTS, PAGE_BYTES = 10_000, 16_000_000
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from gapless.application.project import Project
+    from gapless.client.logs.project import Project
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def gapless_table(gapless_project: Project) -> Callable[[str], list[dict[str, An
 @pytest.fixture(scope="session")
 def gapless_kafka(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
     """The address of a local Kafka broker that all tests share."""
-    from gapless.local.cluster import Cluster
+    from gapless.kafka.local.cluster import Cluster
 
     with Cluster(tmp_path_factory.mktemp("gapless-kafka")) as cluster:
         yield cluster.bootstrap

@@ -8,13 +8,13 @@ from uuid import uuid4
 
 import tomli_w
 
-from gapless import settings
-from gapless.application.project import Project
-from gapless.database import identifier
-from gapless.declare import catalog, schema
+from gapless.client.logs.project import Project
+from gapless.core import settings
+from gapless.core.database import identifier
+from gapless.core.limits import toml
 from gapless.errors import Rejected
-from gapless.limits import toml
-from gapless.projections import definitions
+from gapless.schema import catalog, log_schema
+from gapless.tables.projections import definitions
 
 
 class Sandbox(Project):
@@ -23,7 +23,7 @@ class Sandbox(Project):
     def __init__(self, root: Path, folder: Path, kafka: str | None = None) -> None:
         document = toml.read(root / settings.FILE_NAME)
         logs, suffix = document.get("logs", {}), uuid4().hex[:8]
-        for log in {*logs, *catalog.logs(root), *schema.logs(root)}:
+        for log in {*logs, *catalog.logs(root), *log_schema.logs(root)}:
             logs.setdefault(log, {})["topic"] = f"{log}-{suffix}"
         own = {"logs": logs, "projections": document.get("projections", {})}
         own["kafka"] = {"bootstrap.servers": kafka} if kafka else {}
@@ -49,7 +49,7 @@ def table(project: Project, name: str) -> list[dict[str, Any]]:
 
 @contextmanager
 def running(project: Project) -> Iterator[None]:
-    from gapless.runner.run import Run
+    from gapless.ops.runner.run import Run
 
     for error in definitions.load(project.root, project.settings).bad.values():
         raise error

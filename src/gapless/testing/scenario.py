@@ -6,12 +6,12 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any, get_origin
 
-from gapless.declare import fields
-from gapless.declare.event import Event
-from gapless.declare.kind import Kind
-from gapless.declare.reducer import Reducer
 from gapless.errors import InvalidInput
-from gapless.projections.python.marks import MARK
+from gapless.schema import fields
+from gapless.schema.event import Event
+from gapless.schema.event_type import Kind
+from gapless.schema.reducer import Reducer
+from gapless.tables.projections.python.decorators import MARK
 
 START = datetime(2024, 1, 1, tzinfo=UTC)
 

@@ -10,7 +10,7 @@ from gapless.cli.app import OPERATE, AsJson, app, open_project, out
 from gapless.cli.printing import print_json
 
 if TYPE_CHECKING:
-    from gapless.audit.report import Audit, ModelAudit, TopicAudit
+    from gapless.ops.audit.report import Audit, ModelAudit, TopicAudit
 
 
 @app.command(rich_help_panel=OPERATE, epilog="Example: gapless audit revenue --repair")
@@ -22,7 +22,7 @@ def audit(
     as_json: AsJson = False,
 ) -> None:
     """Prove that Kafka holds every event, and that each table equals its query."""
-    from gapless.audit.audit import audit, repair
+    from gapless.ops.audit.audit import audit, repair
 
     notices: list[str] = []
     with open_project() as project:

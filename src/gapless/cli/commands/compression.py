@@ -14,7 +14,7 @@ from gapless.cli.printing import print_json, print_table
 from gapless.errors import InvalidInput, counted
 
 if TYPE_CHECKING:
-    from gapless.doctor.compression.advice import Advice, Trial
+    from gapless.ops.doctor.compression.advice import Advice, Trial
 
 
 @app.command(rich_help_panel=OPERATE, epilog="Example: gapless compression --log sales --rate 500")
@@ -38,9 +38,9 @@ def compression(
     as_json: AsJson = False,
 ) -> None:
     """Measure codecs, batch sizes and linger on a sample of your data, on a real broker."""
-    from gapless.doctor.clients.file import read
-    from gapless.doctor.compression import samples
-    from gapless.doctor.compression.measuring import measure
+    from gapless.ops.doctor.clients.file import read
+    from gapless.ops.doctor.compression import samples
+    from gapless.ops.doctor.compression.measuring import measure
 
     if sum(source is not None for source in (file, log, topic)) != 1:
         raise InvalidInput("Name one sample: a FILE, or --log NAME, or --topic NAME.")
@@ -81,7 +81,7 @@ def _print_json(advice: Advice) -> None:
 
 
 def _print(advice: Advice) -> None:
-    from gapless.doctor.compression.advice import BATCH_SIZES, change, size
+    from gapless.ops.doctor.compression.advice import BATCH_SIZES, change, size
 
     def figures(trial: Trial) -> tuple[int | str, ...]:
         totals = (trial.records, trial.bytes_before, trial.bytes_after)

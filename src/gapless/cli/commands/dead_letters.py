@@ -14,8 +14,8 @@ from gapless.cli.app import OPERATE, AsJson, GroupId, app, err, open_project, ou
 from gapless.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from gapless.clients.letters import Letter
-    from gapless.clients.mailroom import Mailroom
+    from gapless.client.consumer.dead_letters import Letter
+    from gapless.client.consumer.retry_topics import Mailroom
 
 dead_letters = typer.Typer(
     no_args_is_help=True,
@@ -42,7 +42,7 @@ def list_(
     as_json: AsJson = False,
 ) -> None:
     """Print the dead letters that have not been redriven, oldest first, one a line."""
-    from gapless.clients.mailroom import Mailroom
+    from gapless.client.consumer.retry_topics import Mailroom
 
     with open_project() as project:
         count = 0
@@ -63,7 +63,7 @@ def redrive(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print them.")] = False,
 ) -> None:
     """Hand dead letters to their group's handler again. No other group sees them."""
-    from gapless.clients.mailroom import Mailroom
+    from gapless.client.consumer.retry_topics import Mailroom
 
     with open_project() as project, closing(Mailroom(project.kafka, group)) as mailroom:
         count = 0

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from gapless import settings
 from gapless.cli.app import DEVELOP, app, err, out
+from gapless.core import settings
 
 dev = typer.Typer(
     no_args_is_help=True,
@@ -27,7 +27,7 @@ def up(
     ] = False,
 ) -> None:
     """Start the local Kafka, print its bootstrap address, and leave it running."""
-    from gapless.local import stack
+    from gapless.kafka.local import stack
 
     if "bootstrap.servers" in settings.load(Path.cwd()).kafka:
         err.print(
@@ -43,7 +43,7 @@ def up(
 @dev.command(epilog="Example: gapless dev down")
 def down() -> None:
     """Stop the local Kafka. Its topics stay on disk."""
-    from gapless.local import stack
+    from gapless.kafka.local import stack
 
     state_directory = Path.cwd() / settings.STATE_FOLDER
     if not state_directory.is_dir():  # a mistake in the settings must not keep a broker running

@@ -13,9 +13,9 @@ from gapless.cli.printing import print_json
 from gapless.errors import InvalidInput, counted, printable
 
 if TYPE_CHECKING:
-    from gapless.doctor.clients.file import ClientFile
-    from gapless.doctor.examination import Examination
-    from gapless.doctor.report import Finding, Report
+    from gapless.ops.doctor.clients.file import ClientFile
+    from gapless.ops.doctor.examination import Examination
+    from gapless.ops.doctor.report import Finding, Report
 
 _SHOWN = 5
 
@@ -56,8 +56,8 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Find the settings that can lose or reorder records. Exits with 1 if there are any."""
-    from gapless.doctor.clients import file
-    from gapless.doctor.examination import Examination
+    from gapless.ops.doctor.clients import file
+    from gapless.ops.doctor.examination import Examination
 
     is_project = config is None and bootstrap is None
     if client and not config:
@@ -87,8 +87,8 @@ def doctor(
 def client_properties(bootstrap: str, file: ClientFile | None) -> dict[str, str]:
     from confluent_kafka import Producer
 
-    from gapless.doctor.clients.connection import connecting
-    from gapless.topic import properties
+    from gapless.kafka import properties
+    from gapless.ops.doctor.clients.connection import connecting
 
     server = r"(\w+://)?([\w.-]+|\[[\w:.%]+\])(:\d{1,5})?"
     if not re.fullmatch(rf"{server}(, ?{server})*", bootstrap):
@@ -103,8 +103,8 @@ def client_properties(bootstrap: str, file: ClientFile | None) -> dict[str, str]
 
 
 def _examine_project(examination: Examination, topics: list[str], accept: bool) -> None:
-    from gapless.doctor.clients import record
-    from gapless.settings import FILE_NAME
+    from gapless.core.settings import FILE_NAME
+    from gapless.ops.doctor.clients import record
 
     if not Path(FILE_NAME).exists():
         raise InvalidInput(

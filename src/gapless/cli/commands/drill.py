@@ -7,11 +7,11 @@ from msgspec.structs import asdict
 from rich.table import Table
 from rich.text import Text
 
-from gapless import drills
 from gapless.cli.app import DEVELOP, AsJson, app, err, out
 from gapless.cli.printing import print_json
-from gapless.drills.kit.report import Report
-from gapless.drills.kit.stage import Stage
+from gapless.ops import drills
+from gapless.ops.drills.kit.report import Report
+from gapless.ops.drills.kit.stage import Stage
 
 
 @app.command(rich_help_panel=DEVELOP, epilog="Example: gapless drill leader-loss")

@@ -11,9 +11,9 @@ from gapless.cli.app import OPERATE, GroupId, app, err, open_project, out, parse
 from gapless.errors import GaplessError, InvalidInput, did_you_mean
 
 if TYPE_CHECKING:
-    from gapless.clients.group import Group
-    from gapless.clients.switch import Switch
-    from gapless.project import Project
+    from gapless.client.consumer.group import Group
+    from gapless.client.consumer.group_pauses import Switch
+    from gapless.tables.context import Project
 
 group = typer.Typer(
     no_args_is_help=True,
@@ -40,7 +40,7 @@ def pause(
     ] = "60s",
 ) -> None:
     """Pause a group's consumers, and those that join it, until it is resumed."""
-    from gapless.clients.switch import EVERYTHING
+    from gapless.client.consumer.group_pauses import EVERYTHING
 
     seconds = parse_duration("--timeout", timeout)
     with _opened(name) as (project, members, switch):
@@ -56,7 +56,7 @@ def pause(
 @group.command(epilog="Example: gapless group resume mailer")
 def resume(name: GroupId, only: Only = None) -> None:
     """Let a paused group go on."""
-    from gapless.clients.switch import EVERYTHING
+    from gapless.client.consumer.group_pauses import EVERYTHING
 
     with _opened(name) as (project, members, switch):
         paused = switch.paused().keys()
@@ -80,8 +80,8 @@ def paused(name: GroupId) -> None:
 
 @contextmanager
 def _opened(name: str) -> Iterator[tuple["Project", "Group", "Switch"]]:
-    from gapless.clients.group import Group
-    from gapless.clients.switch import Switch
+    from gapless.client.consumer.group import Group
+    from gapless.client.consumer.group_pauses import Switch
 
     with (
         open_project() as project,

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from gapless.cli.app import BUILD, app, err, open_project, out
-from gapless.declare.types import Columns, StructType
 from gapless.errors import InvalidInput
+from gapless.schema.types import Columns, StructType
 
 if TYPE_CHECKING:
-    from gapless.importer import Report
+    from gapless.connectors.importer import Report
 
 _QUIET_ROWS = 100_000
 _OBJECTS_PER_COLLECTION = 50_000  # rows hold no cycles, and looking for some takes a seventh
@@ -72,8 +72,8 @@ def import_(
     ] = False,
 ) -> None:
     """Append the rows of files to a log as events, in file order, each once."""
-    from gapless.declare.schema import parse_type
-    from gapless.importer import Options, import_file, listing
+    from gapless.connectors.importer import Options, import_file, listing
+    from gapless.schema.log_schema import parse_type
 
     options = Options(
         log=log,
@@ -106,7 +106,7 @@ def import_(
         if listing.is_one_file(paths):
             report = import_file(project, paths[0], options, progress)
         else:
-            from gapless.importer.many import import_files
+            from gapless.connectors.importer.many import import_files
 
             report = import_files(project, paths, options, progress)
     for note in report.notes:

@@ -13,9 +13,9 @@ from gapless.cli.printing import print_json, print_table
 from gapless.errors import InvalidInput, counted
 
 if TYPE_CHECKING:
-    from gapless.foreign.inspection import Inspection, Sample
-    from gapless.project import Project
-    from gapless.settings import Settings
+    from gapless.connectors.topics.inspection import Inspection, Sample
+    from gapless.core.settings import Settings
+    from gapless.tables.context import Project
 
 _SERVERS = "bootstrap.servers"
 _RECORD = ("partition", "offset", "time", "key", "value")
@@ -37,11 +37,11 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """Show a topic's partitions, settings, formats and records."""
-    from gapless import settings
-    from gapless.foreign import declaring, inspection
-    from gapless.foreign.topic import ForeignTopic
-    from gapless.local import stack
-    from gapless.settings.foreign import TopicSettings
+    from gapless.connectors.topics import declaring, inspection
+    from gapless.core import settings
+    from gapless.core.settings.foreign import TopicSettings
+    from gapless.kafka.foreign_topic import ForeignTopic
+    from gapless.kafka.local import stack
 
     bare = _bare(writer_schema, message)
     is_in_project = save or not bootstrap or Path(settings.FILE_NAME).exists()
@@ -114,8 +114,9 @@ def _save(
     bare: dict[str, Any],
     sections: dict[tuple[str, ...], dict[str, Any]],
 ) -> None:
-    from gapless.declare import catalog, schema
-    from gapless.foreign import declaring
+    from gapless.connectors.topics import declaring
+    from gapless.schema import catalog
+    from gapless.schema import log_schema as schema
 
     root, known = project.root, project.settings
     section = declaring.section_for(found, name) | bare

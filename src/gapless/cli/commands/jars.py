@@ -9,6 +9,6 @@ from gapless.cli.app import DEVELOP, app, out
 )
 def jars() -> None:
     """Print the JVM libraries that Spark needs, for spark-submit."""
-    from gapless.local.jars import fetch
+    from gapless.core.jvm.jars import fetch
 
     out.print(",".join(jar.as_uri() for jar in fetch("spark")))

@@ -11,22 +11,22 @@ from gapless.errors import GaplessError, InvalidInput
 @app.command(rich_help_panel=BUILD, epilog="Example: gapless check")
 def check() -> None:
     """Validate the settings, the schemas and every projection. It contacts no server."""
-    from gapless.declare import schema
-    from gapless.foreign.registry import Registry
-    from gapless.projections import definitions
-    from gapless.projections.logs import check_topic
-    from gapless.projector.beginning import outline
-    from gapless.sinks import keys
-    from gapless.spark import session
-    from gapless.topic import java, properties
+    from gapless.connectors.sinks import keys
+    from gapless.kafka import java_client, properties
+    from gapless.projector.generation_start import outline
+    from gapless.schema import log_schema
+    from gapless.schema.records.registry import Registry
+    from gapless.tables.projections import definitions
+    from gapless.tables.projections.logs import check_topic
+    from gapless.tables.spark import session
 
     with open_project() as project:
         properties.check(project.settings.kafka)
-        java.spark_options({"bootstrap.servers": ""} | project.settings.kafka)
+        java_client.spark_options({"bootstrap.servers": ""} | project.settings.kafka)
         Registry(project.settings.schema_registry).check()
         session.configuration(project.settings.spark)
-        for log in schema.logs(project.root):
-            schema.load(project.root, log)
+        for log in log_schema.logs(project.root):
+            log_schema.load(project.root, log)
         for name in project.settings.topics:
             check_topic(project.root, name)
         for name in project.settings.sinks:
@@ -51,8 +51,8 @@ def check() -> None:
 @app.command(rich_help_panel=BUILD, epilog="Example: gapless explain revenue")
 def explain(name: ProjectionName) -> None:
     """Show how a projection's table is kept."""
-    from gapless.foreign.decoder import ForeignColumns
-    from gapless.projections import definitions
+    from gapless.tables.projections import definitions
+    from gapless.tables.projections.topic_decoder import ForeignColumns
 
     with open_project() as project:
         definition = definitions.load(project.root, project.settings).get(name)
@@ -84,8 +84,8 @@ def rebuild(
     ] = False,
 ) -> None:
     """Fill a table anew beside the live one, then switch over. Reads go on throughout."""
-    from gapless.projections import definitions
     from gapless.projector.rebuild import rebuild
+    from gapless.tables.projections import definitions
 
     with open_project() as project:
         definition = definitions.load(project.root, project.settings).get(name)
@@ -107,7 +107,7 @@ def rebuild(
 @app.command(rich_help_panel=OPERATE, epilog="Example: gapless snapshot revenue")
 def snapshot(name: ProjectionName) -> None:
     """Keep a copy of a table with its cursors, for `rebuild --from-snapshot`."""
-    from gapless.models import generations
+    from gapless.tables.models import generations
 
     with open_project() as project:
         taken = generations.snapshot(project.models, name)
@@ -141,9 +141,9 @@ def resume(
 
 
 def _accept_losses(name: str) -> None:
-    from gapless.foreign.ingestion import Bookkeeping
-    from gapless.models import generations
-    from gapless.sinks import consent
+    from gapless.connectors.sinks import consent
+    from gapless.connectors.topics.ingestion import Bookkeeping
+    from gapless.tables.models import generations
 
     with open_project() as project:
         topic, count = project.settings.topics.get(name), 0
@@ -159,7 +159,7 @@ def _accept_losses(name: str) -> None:
 
 
 def _set_paused(name: str, paused: bool) -> None:
-    from gapless.projections import definitions
+    from gapless.tables.projections import definitions
 
     with open_project() as project:
         if name not in project.models.paused() and project.models.find(name) is None:

@@ -21,7 +21,7 @@ from gapless.cli.printing import print_json, print_table
 from gapless.errors import InvalidInput, counted, printable
 
 if TYPE_CHECKING:
-    from gapless.models.quarantine import Entry, State
+    from gapless.tables.models.quarantine import Entry, State
 
 quarantine = typer.Typer(
     no_args_is_help=True,
@@ -79,7 +79,7 @@ def release(
     everything: Everything = False,
 ) -> None:
     """Have the projector try bad events again. Those parked behind them follow, in order."""
-    from gapless.models.quarantine import State
+    from gapless.tables.models.quarantine import State
 
     count = _settle(name, State.RELEASED, places, stream, reason, everything)
     err.print(f"Released {counted(count, 'event')} for the projector's next round.")
@@ -94,7 +94,7 @@ def discard(
     everything: Everything = False,
 ) -> None:
     """Leave bad events out of this table for good. Those parked behind them go on."""
-    from gapless.models.quarantine import State
+    from gapless.tables.models.quarantine import State
 
     count = _settle(name, State.DISCARDED, places, stream, reason, everything)
     err.print(f"Discarded {counted(count, 'event')} from {name}. The log is unchanged.")
@@ -144,7 +144,7 @@ def _chosen(
 
 
 def _described(entry: Entry) -> dict[str, Any]:
-    from gapless.events import from_micros
+    from gapless.core.events import from_micros
 
     event = entry.event
     fields = ("partition", "position", "stream", "version", "id", "type", "schema_version")

@@ -25,7 +25,7 @@ def query(
 ) -> None:
     """Read the read models with SQL. Money stays exact, and no JVM starts."""
     from gapless.cli import results
-    from gapless.query import read
+    from gapless.tables.query import read
 
     logging.getLogger("sqlglot").setLevel(logging.ERROR)
     render = {"table": results.as_table, "csv": results.as_csv, "json": results.as_json}[format]

@@ -25,7 +25,7 @@ def republish(
     ] = None,
 ) -> None:
     """Have the relay publish a log again, as for a reader whose records have expired."""
-    from gapless.relay.repair import republish
+    from gapless.store.relay.republish import republish
 
     with open_project() as project:
         heads = project.store.heads(log)
@@ -57,10 +57,10 @@ def recover(
     ] = False,
 ) -> None:
     """After a store was restored from an older backup, take its lost events back from Kafka."""
-    from gapless.models import rewinds
-    from gapless.relay.claim import adopt
-    from gapless.relay.recovery import accept_loss, take_back
-    from gapless.topic.log_topic import LogTopic
+    from gapless.kafka.log_topic import LogTopic
+    from gapless.store.relay.claim import adopt
+    from gapless.store.relay.recovery import accept_loss, take_back
+    from gapless.tables.models import rewinds
 
     with open_project() as project:
         keepsake = project.root / f"{project.store.log(log).name}.lost.jsonl"

@@ -26,7 +26,7 @@ def run(
     ] = None,
 ) -> None:
     """Relay events to Kafka and keep the read models."""
-    from gapless.monitoring.workers import MonitoredRun, monitored
+    from gapless.ops.monitoring.workers import MonitoredRun, monitored
 
     with open_project() as project:
         # The port in the settings belongs to the service, beside which a single pass may run.

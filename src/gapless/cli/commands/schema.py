@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from gapless import settings
 from gapless.cli.app import BUILD, app, err, open_project, out
+from gapless.core import settings
 from gapless.errors import InvalidInput
 
 schema = typer.Typer(
@@ -20,7 +20,7 @@ app.add_typer(schema, name="schema", rich_help_panel=BUILD)
 @schema.command(epilog="Example: gapless schema save && git add schemas")
 def save() -> None:
     """Save each new version in events.py under schemas/, with samples."""
-    from gapless.declare import review
+    from gapless.schema import review
 
     root, logs = _logs()
     _fail_on([f"{log}: {problem}" for log in logs for problem in review.problems(root, log)])
@@ -35,7 +35,7 @@ def save() -> None:
 @schema.command(epilog="Example: gapless schema check")
 def check() -> None:
     """Compare events.py with schemas/, and upcast every saved sample. For CI; needs no server."""
-    from gapless.declare import review, versions
+    from gapless.schema import review, versions
 
     root, logs = _logs()
     problems = []
@@ -54,8 +54,8 @@ def check() -> None:
 @schema.command("can-deploy", epilog="Example: gapless schema can-deploy")
 def can_deploy() -> None:
     """Say whether running readers can read the newest version of each type in events.py."""
-    from gapless.declare import catalog
-    from gapless.declare.compatibility import blockers
+    from gapless.schema import catalog
+    from gapless.schema.compatibility import blockers
     from gapless.store import readers
 
     root, logs = _logs()
@@ -94,7 +94,7 @@ def forget(
 
 def _logs() -> tuple[Path, list[str]]:
     """The settings are not read, since CI may lack the variables in them."""
-    from gapless.declare import review
+    from gapless.schema import review
 
     root = Path.cwd().resolve()
     if not (root / settings.FILE_NAME).exists():

@@ -14,8 +14,8 @@ def reconcile(
     source: Annotated[str, typer.Argument(help="A source that gapless.toml names.")],
 ) -> None:
     """Read a source's whole table again, for the changes that polling cannot see."""
-    from gapless.runner.polling import Polling, notes_of
-    from gapless.sources.progress import Bookmark, Load
+    from gapless.connectors.sources.progress import Bookmark, Load
+    from gapless.ops.runner.polling import Polling, notes_of
 
     with open_project() as project:
         if source not in project.settings.sources:

@@ -13,7 +13,7 @@ from gapless.cli.app import BUILD, app, err, out
 @app.command(rich_help_panel=BUILD, epilog="Example: gapless init shop")
 def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -> None:
     """Write an empty project."""
-    from gapless import scaffold
+    from gapless.cli import scaffold
 
     scaffold.init(folder)
     err.print(
@@ -29,13 +29,14 @@ def demo(
     ] = None,
 ) -> None:
     """Take a generated shop through Kafka and Spark into tables, and audit them."""
-    from gapless import demo, query
-    from gapless.audit.audit import audit
+    from gapless.cli import demo
     from gapless.cli.commands.audit import print_audit
     from gapless.cli.results import as_table
-    from gapless.importer import Options, import_file
-    from gapless.project import Project
-    from gapless.runner.run import Run
+    from gapless.connectors.importer import Options, import_file
+    from gapless.ops.audit.audit import audit
+    from gapless.ops.runner.run import Run
+    from gapless.tables import query
+    from gapless.tables.context import Project
 
     with nullcontext(folder) if folder else TemporaryDirectory(prefix="gapless-demo-") as place:
         demo.write_shop(Path(place))

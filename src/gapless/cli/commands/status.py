@@ -10,7 +10,7 @@ from gapless.cli.app import OPERATE, AsJson, app, open_project, out
 from gapless.cli.printing import print_json, print_table
 
 if TYPE_CHECKING:
-    from gapless.status import Lag, Status
+    from gapless.ops.status import Lag, Status
 
 
 @app.command(rich_help_panel=OPERATE, epilog="Example: gapless status --json")
@@ -18,7 +18,7 @@ def status(as_json: AsJson = False) -> None:
     """Show how far each log, projection, source and sink is behind, and what is held."""
     from msgspec.structs import asdict
 
-    from gapless.status import status
+    from gapless.ops.status import status
 
     with open_project() as project:
         found = status(project)

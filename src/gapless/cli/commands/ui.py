@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from gapless.cli.app import OPERATE, app, err, open_project, out
-from gapless.settings.monitoring import parse_address
+from gapless.core.settings.monitoring import parse_address
 
 
 @app.command(rich_help_panel=OPERATE, epilog="Example: gapless ui --listen 8080")
@@ -21,9 +21,9 @@ def ui(
     ] = "4275",
 ) -> None:
     """Serve a live, read-only page: the flow, lag, holds, heals, findings and streams."""
-    from gapless.ui.access import TOKEN_VARIABLE, Access
-    from gapless.ui.board import Board
-    from gapless.ui.server import Server
+    from gapless.ops.ui.access import TOKEN_VARIABLE, Access
+    from gapless.ops.ui.board import Board
+    from gapless.ops.ui.server import Server
 
     host, port = parse_address(listen)
     access = Access(host, os.environ.get(TOKEN_VARIABLE) or None)

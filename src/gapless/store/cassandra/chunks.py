@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import astuple
 
-from gapless.events import StoredEvent
+from gapless.core.events import StoredEvent
 from gapless.store.cassandra.packing import (
     BUCKET,
     CHUNK_EVENTS,

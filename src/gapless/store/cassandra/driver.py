@@ -16,8 +16,8 @@ from cassandra.cluster import (
 )
 from cassandra.query import tuple_factory
 
+from gapless.core.forks import abandon
 from gapless.errors import InvalidInput
-from gapless.forks import abandon
 from gapless.store.cassandra.address import Address
 
 _QUICKEST_HEARTBEAT = 2.0

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gapless.events import StoredEvent
+from gapless.core.events import StoredEvent
 from gapless.store.cassandra.chunks import Chunks
 from gapless.store.cassandra.indexes import Streams
 from gapless.store.cassandra.packing import Commit

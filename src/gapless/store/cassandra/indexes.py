@@ -7,7 +7,7 @@ after a commit that failed nor after events have moved.
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from gapless.events import StoredEvent
+from gapless.core.events import StoredEvent
 from gapless.store.cassandra.packing import bucket
 from gapless.store.cassandra.session import Request, Session, spread
 

@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 from uuid import NAMESPACE_OID, UUID, uuid4, uuid5
 
-from gapless import formats
+from gapless.core import formats
 from gapless.store.cassandra.session import Session
 
 _FORMATS = (

@@ -2,7 +2,7 @@
 
 from uuid import uuid4
 
-from gapless.notes import Note, Notes
+from gapless.core.notes import Note, Notes
 from gapless.store.cassandra.session import Row, Session
 
 _NOTES = "{keyspace}.gapless_notes"

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gapless.events import Head, StoredEvent
+from gapless.core.events import Head, StoredEvent
 
 BUCKET = 2048
 """Positions, or versions of a stream, in one Cassandra partition."""

@@ -13,9 +13,9 @@ from cassandra import ConsistencyLevel, policies, protocol
 from cassandra.cluster import NoHostAvailable
 from cassandra.connection import ConnectionBusy, ConnectionException
 
-from gapless.backoff import Backoff
+from gapless.core.backoff import Backoff
+from gapless.core.forks import PerProcess
 from gapless.errors import GaplessError, InvalidInput, Unavailable, did_you_mean
-from gapless.forks import PerProcess
 from gapless.store.cassandra.address import Address
 from gapless.store.cassandra.driver import cluster
 

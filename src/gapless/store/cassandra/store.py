@@ -4,12 +4,12 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
+from gapless.core.events import Append, Head, Receipt, StoredEvent
+from gapless.core.forks import PerProcess
+from gapless.core.settings import LogSettings, check_name
 from gapless.errors import Unavailable
-from gapless.events import Append, Head, Receipt, StoredEvent
-from gapless.forks import PerProcess
-from gapless.settings import LogSettings, check_name
 from gapless.store import admission, identity
-from gapless.store.cassandra import address, grafting, migrating
+from gapless.store.cassandra import address, migrating, restore
 from gapless.store.cassandra.notes import CassandraNotes
 from gapless.store.cassandra.session import Session
 from gapless.store.cassandra.tables import Tables
@@ -79,7 +79,7 @@ class CassandraStore(Store):
     def graft(
         self, name: str, epoch: int, chains: Mapping[int, Sequence[StoredEvent]]
     ) -> list[StoredEvent]:
-        moved = grafting.graft(self._tables(name), chains)
+        moved = restore.graft(self._tables(name), chains)
         self.reopen(name, epoch)
         return moved
 

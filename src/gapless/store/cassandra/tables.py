@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from gapless.events import StoredEvent, partition_of
+from gapless.core.events import StoredEvent, partition_of
 from gapless.store.cassandra.chunks import Chunks
 from gapless.store.cassandra.heads import Heads
 from gapless.store.cassandra.indexes import Ids, Streams

@@ -15,9 +15,9 @@ from contextlib import suppress
 from itertools import chain, count
 from uuid import uuid4
 
-from gapless.backoff import Backoff
+from gapless.core.backoff import Backoff
+from gapless.core.events import Append, Receipt, StoredEvent, partition_of
 from gapless.errors import IdReused, StoreRewound, Unavailable, VersionConflict
-from gapless.events import Append, Receipt, StoredEvent, partition_of
 from gapless.store.cassandra.heads import Tip
 from gapless.store.cassandra.packing import Packed, pack
 from gapless.store.cassandra.tables import Tables

@@ -1,0 +1,1 @@
+"""A consumer that handles each event once and in order, with retries and dead letters."""

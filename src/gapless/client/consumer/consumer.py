@@ -1,0 +1,204 @@
+"""A function that is called for each event of a log, or each record of a foreign topic."""
+
+import logging
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from gapless.client.consumer import handler, member
+from gapless.client.consumer.options import Options
+from gapless.client.consumer.partition_state import Lane
+from gapless.client.consumer.policy import Breaker, Retry
+from gapless.client.consumer.session import Session
+from gapless.client.probe import ConsumerProbe
+from gapless.client.topics import Kafka, properties_of
+from gapless.core.backoff import Backoff
+from gapless.core.forks import PerProcess, this_process
+from gapless.core.settings.section import Start
+from gapless.core.telemetry import probes
+from gapless.errors import GaplessError, InvalidInput, Unavailable, did_you_mean
+from gapless.tables.context import Project
+
+_log = logging.getLogger(__name__)
+
+
+class Status(Struct, frozen=True):
+    partitions: dict[tuple[str, int], str | None] = {}
+    """This member's, by topic and number: why each does not go on, or None."""
+    paused: frozenset[str] = frozenset()
+    breaker_is_open: bool = False
+    waiting: int = 0
+    """Records in the retry topic."""
+    dead_letters: int = 0
+    too_old: int = 0
+
+
+class _Run:
+    """A consumer's state in one process. A forked child is no part of its parent's run."""
+
+    def __init__(self) -> None:
+        self.session: Session | None = None
+        self.pausing, self.running = threading.RLock(), threading.Lock()
+        self.stopping = threading.Event()
+
+    def lanes(self, names: frozenset[str] | None = None) -> list[Lane]:
+        return self.session.lanes(names) if self.session else []
+
+
+class Consumer:
+    """`run` calls the handler, on the calling thread. The other methods are for any thread."""
+
+    def __init__(self, function: Callable[..., object], options: Options) -> None:
+        handler.check(function, options)
+        self._function, self._options = function, options
+        self._paused: frozenset[str] = frozenset()
+        self._run = PerProcess(_Run)
+
+    def __call__(self, *arguments: Any, **named: Any) -> object:
+        """The handler itself, as for a unit test."""
+        return self._function(*arguments, **named)
+
+    def run(self, kafka: "Kafka | None" = None, *, once: bool = False) -> None:
+        """Consume until `stop`, SIGTERM or Ctrl-C; with `once`, until caught up.
+
+        Without `kafka`, it uses the project in the current folder.
+        """
+        run = self._run.get()
+        if not run.running.acquire(blocking=False):
+            raise GaplessError("This consumer is running already. Make another for another thread.")
+        try:
+            with _Resources() as resources:
+                source = resources.enter_context(Project(Path.cwd())) if kafka is None else kafka
+                resources.enter_context(_on_sigterm(self.stop))
+                probe = ConsumerProbe(self._options.group, lambda: self._paused)
+                resources.enter_context(probes.attached(probe))
+                if session := self._start(source, resources, once):
+                    run.session = probe.session = session
+                    while not run.stopping.is_set() and not (once and session.is_done()):
+                        session.turn(self._shut)
+        finally:
+            run.stopping.clear()
+            run.running.release()
+
+    def stop(self) -> None:
+        """Have `run` finish the record in hand, commit, leave the group and return."""
+        run = self._run.get()
+        run.stopping.set()
+        for lane in run.lanes():
+            lane.is_interrupted = True
+
+    def pause(self, *names: str) -> None:
+        """Pause these logs or topics, or all. Once this returns, none of their records is in hand
+        or will be, whatever rebalances follow. A handler may call it too."""
+        chosen = self._known(names)
+        with self._run.get().pausing:
+            self._paused |= chosen
+        for lane in self._run.get().lanes(chosen):
+            lane.interrupt()
+
+    def resume(self, *names: str) -> None:
+        with self._run.get().pausing:
+            self._paused -= self._known(names)
+
+    def status(self) -> Status:
+        if not (session := self._run.get().session):
+            return Status(paused=self._paused)
+        lanes = session.lanes()
+        return Status(
+            {(lane.topic, lane.partition): lane.trouble for lane in lanes},
+            self._paused | session.paused_by_group,
+            session.worker.circuit.is_open,
+            sum(len(lane.place.waiting) for lane in lanes if lane.place),
+            session.worker.tally.dead_letters,
+            session.worker.tally.too_old,
+        )
+
+    def _shut(self) -> frozenset[str]:
+        return frozenset(self._options.names) if self._run.get().stopping.is_set() else self._paused
+
+    def _known(self, names: Sequence[str]) -> frozenset[str]:
+        for name in set(names) - set(self._options.names):
+            raise InvalidInput(
+                f"This consumer does not read {name!r}. {did_you_mean(name, self._options.names)}"
+            )
+        return frozenset(names or self._options.names)
+
+    def _start(self, source: Kafka, resources: ExitStack, once: bool) -> Session | None:
+        project = None if isinstance(source, Mapping) else source
+        kafka, failures = properties_of(source), 0
+        member.check(kafka)
+        while not self._run.get().stopping.is_set():
+            try:
+                with ExitStack() as attempt:
+                    session = Session(self._function, self._options, kafka, project, attempt)
+                    resources.push(attempt.pop_all())
+                    return session
+            except Unavailable as error:
+                if once:
+                    raise
+                failures += 1
+                _log.warning("Waiting to start: %s", error)
+                self._run.get().stopping.wait(Backoff(first=0.5).delay(failures))
+        return None
+
+
+def consumer(
+    *logs: str,
+    topics: Sequence[str] = (),
+    group: str,
+    retry: Retry = Retry(),  # noqa: B008
+    breaker: Breaker = Breaker(),  # noqa: B008
+    database: str | None = None,
+    max_age: float | None = None,
+    start: Start = "beginning",
+    unsafe_accept_loss: bool = False,
+) -> Callable[[Callable[..., object]], Consumer]:
+    """Make a function a consumer of logs, or else of foreign `topics`.
+
+    With a `database` URL, the handler's `transaction` commits together with the group's cursor.
+    `max_age` is in seconds.
+    """
+    foreign = (topics,) if isinstance(topics, str) else tuple(topics)
+    options = Options(
+        logs, foreign, group, retry, breaker, database, max_age, start, unsafe_accept_loss
+    )
+    return lambda function: Consumer(function, options)
+
+
+class _Resources(ExitStack):
+    """A handler may fork a child that leaves through `sys.exit`. It closes none of these."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._process = this_process()
+
+    def __exit__(self, *raised: Any) -> bool | None:
+        return self._process == this_process() and super().__exit__(*raised)
+
+
+@contextmanager
+def _on_sigterm(stop: Callable[[], None]) -> Iterator[None]:
+    """Only where the program has made no choice of its own."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    process = this_process()
+
+    def handle(*_: object) -> None:
+        if process == this_process():
+            stop()
+        else:  # a child that a handler forked, which `multiprocessing` ends this way
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGTERM)
+
+    signal.signal(signal.SIGTERM, handle)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)

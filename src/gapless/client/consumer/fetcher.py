@@ -1,0 +1,109 @@
+"""Reads records into lanes, through a client that belongs to no group."""
+
+import logging
+from collections import deque
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from confluent_kafka import Consumer, KafkaException, TopicPartition
+
+from gapless.client.consumer.committed_offset import Place
+from gapless.client.consumer.partition_state import Lane
+from gapless.client.statistics import Statistics
+from gapless.errors import Unavailable
+from gapless.kafka import properties
+
+_log = logging.getLogger(__name__)
+_BATCH = 2000
+_DEFAULTS = {
+    "isolation.level": "read_committed",
+    "fetch.wait.max.ms": "100",
+    "fetch.queue.backoff.ms": "10",
+}
+_OURS = {
+    "enable.auto.commit": "false",
+    "enable.auto.offset.store": "false",
+    "enable.partition.eof": "true",
+    "auto.offset.reset": "error",
+}
+
+
+def reader(kafka: Mapping[str, str], group: str = "gapless-reader") -> Any:
+    """A client that is assigned by hand: it never joins `group`, and never commits."""
+    own = {key: value for key, value in kafka.items() if key != "group.instance.id"}
+    settings = _DEFAULTS | properties.common(own) | _OURS | {"group.id": group}
+    return properties.make(Consumer, settings)
+
+
+def take(client: Any, timeout: float) -> list[Any]:
+    """What has arrived, as soon as anything has: `consume` alone waits for a full batch."""
+    first = client.poll(timeout)
+    return [] if first is None else [first, *client.consume(_BATCH, 0)]
+
+
+class Fetcher:
+    """For the handler's thread."""
+
+    def __init__(self, kafka: Mapping[str, str], group: str) -> None:
+        self.statistics = Statistics(kafka)
+        self._client = reader({**kafka, **self.statistics.properties}, group)
+        self._lanes: dict[tuple[str, int], Lane] = {}
+        self._paused: set[Lane] = set()
+
+    def close(self) -> None:
+        self._client.close()
+
+    def places(self, lanes: Sequence[Lane]) -> list[Place | None]:
+        """What the group has committed."""
+        asked = list(map(_partition, lanes))
+        try:
+            found = {(p.topic, p.partition): p for p in self._client.committed(asked, 10)}
+            return [_place(found[lane.topic, lane.partition]) for lane in lanes]
+        except KafkaException as error:
+            cause = error.args[0].str()
+            raise Unavailable(f"The group's offsets cannot be read: {cause}.") from None
+
+    def start(self, lane: Lane, offset: int) -> None:
+        self._drop_ended(lane)
+        if all(topic != lane.topic for topic, _ in self._lanes):
+            with suppress(KafkaException):  # or librdkafka would look for the leaders in a second
+                self._client.list_topics(lane.topic, 1)
+        self._lanes[lane.topic, lane.partition] = lane
+        self._client.incremental_assign([TopicPartition(lane.topic, lane.partition, offset)])
+        self._client.resume([_partition(lane)])  # librdkafka remembers a pause from before
+
+    def fetch(self, timeout: float) -> None:
+        """Call it when no lane can work. One that still has records then fetches no more."""
+        self._drop_ended()
+        blocked = {lane for lane in self._lanes.values() if lane.queue}
+        if blocked != self._paused:
+            self._client.pause(list(map(_partition, blocked - self._paused)))
+            self._client.resume(list(map(_partition, self._paused - blocked)))
+            self._paused = blocked
+        queues = {key: lane.queue for key, lane in self._lanes.items()}
+        strays: deque[Any] = deque()
+        for message in take(self._client, timeout):
+            queues.get((message.topic(), message.partition()), strays).append(message)
+        for message in strays:
+            _log.debug("Kafka: %s", message.error())
+
+    def _drop_ended(self, restarting: Lane | None = None) -> None:
+        for key, lane in list(self._lanes.items()):
+            if lane.is_revoked or not lane.is_open or lane is restarting:
+                self._client.incremental_unassign([_partition(lane)])
+                self._paused.discard(lane)
+                del self._lanes[key]
+
+
+def _place(committed: Any) -> Place | None:
+    if committed.error:
+        raise KafkaException(committed.error)
+    if committed.offset < 0:
+        return None
+    place = Place.decode(committed.metadata)
+    return place if place and place.offset == committed.offset else Place.at(committed.offset)
+
+
+def _partition(lane: Lane) -> TopicPartition:
+    return TopicPartition(lane.topic, lane.partition)

@@ -1,0 +1,124 @@
+"""The user's function, and what it is called with."""
+
+import inspect
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, get_args
+
+from gapless.client.consumer.committed_offset import Held
+from gapless.client.consumer.options import Options
+from gapless.core.events import StoredEvent
+from gapless.core.lease import holders
+from gapless.errors import GaplessError, InvalidInput, Rejected
+from gapless.schema import catalog
+from gapless.schema.event import Event, Recorded, Version
+from gapless.store import identity, readers
+from gapless.store.relay.progress import Ledger
+
+if TYPE_CHECKING:
+    from gapless.tables.context import Project
+
+_log = logging.getLogger(__name__)
+
+
+def check(function: Callable[..., object], options: Options) -> frozenset[str]:
+    """The parameters that a handler takes beside its first."""
+    name = getattr(function, "__name__", "The handler")
+    kinds = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+    if any(is_kind(function) for is_kind in kinds):
+        raise InvalidInput(f"Calling {name} would not run it. Write it as a plain `def`.")
+    parameters = list(inspect.signature(function).parameters.values())
+    offered = {"recorded": bool(options.logs), "transaction": bool(options.database)}
+    named = [p for p in parameters[1:] if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    wanted = {p.name for p in named if p.default is p.empty or offered.get(p.name)}
+    if not parameters or not all(offered.get(each) for each in wanted):
+        raise InvalidInput(
+            f"{name} must take the event or record first. It may also take `recorded`, on a log, "
+            "and `transaction`, where the consumer has a `database`."
+        )
+    return frozenset(wanted)
+
+
+class LogReader:
+    """Decodes the events of one log that a handler's annotation asks for."""
+
+    def __init__(
+        self, function: Callable[..., object], log: str, project: "Project | None"
+    ) -> None:
+        self.log, self._project, annotation = log, project, _annotation(function)
+        classes = [
+            cls
+            for cls in get_args(annotation) or (annotation,)
+            if isinstance(cls, type) and issubclass(cls, Event) and cls.__declared__
+        ]
+        own = [cls for cls in classes if cls.__declared__ and cls.__declared__.log == log]
+        if own and len(own) < len(classes):  # a union over several logs
+            annotation = own[0]
+            for cls in own[1:]:
+                annotation |= cls
+        self._catalog = (
+            catalog.reader(project.root, log) if project else catalog.Catalog(log, own, [])
+        )
+        if classes and not self._catalog.kinds:
+            raise InvalidInput(
+                f"The handler takes {classes[0].__name__}, but the log {log!r} has no event "
+                "classes. Check its name, or declare them in events.py."
+            )
+        self.types = self._catalog.types_of(annotation)
+        """None for all."""
+
+    def identity(self) -> str:
+        """The log's, where the store can tell."""
+        project = self._project
+        return (
+            identity.load(project.store.notes, self.log).id if project and project.has_store else ""
+        )
+
+    def announce(self, project: "Project", group: str) -> None:
+        """Tell the store which versions this group reads, for `gapless schema can-deploy`."""
+        readers.record(
+            project.store, self.log, f"consumer {group}", self._catalog.reads(self.types)
+        )
+
+    def warn_if_not_relayed(self, project: "Project") -> None:
+        """Or else a consumer would look caught up while events wait in the store."""
+        with suppress(GaplessError):  # the log may be new, or its heads not granted
+            store = project.store
+            ledger = Ledger(store, self.log)
+            verified = ledger.load().verified
+            is_behind = any(h.position > verified[p] for p, h in store.heads(self.log).items())
+            if is_behind and not holders(store.notes, ledger.job):
+                _log.warning("Events of %s wait for a relay. Run `gapless run`.", self.log)
+
+    def decode(self, stored: StoredEvent) -> object:
+        try:
+            return self._catalog.decode(stored)
+        except Rejected as error:
+            version = Version.parse(stored.schema_version)
+            kinds = self._catalog.kinds
+            if kinds and version and (stored.type, version.major) not in kinds:
+                raise Held(str(error)) from None  # the reader is at fault, and not the event
+            raise
+
+
+def extras(
+    wanted: frozenset[str], stored: StoredEvent | None, event: object, transaction: Any
+) -> dict[str, Any]:
+    found: dict[str, Any] = {"transaction": transaction} if "transaction" in wanted else {}
+    if stored and "recorded" in wanted:
+        found["recorded"] = Recorded.of(stored, event)
+    return found
+
+
+def _annotation(function: Callable[..., object]) -> Any:
+    """Of the first parameter alone: the others' may name what is imported only for type checks."""
+    first = next(iter(inspect.signature(function).parameters.values()))
+    if not isinstance(first.annotation, str):
+        return Any if first.annotation is first.empty else first.annotation
+    try:
+        return eval(first.annotation, getattr(inspect.unwrap(function), "__globals__", {}))
+    except NameError as error:
+        raise InvalidInput(
+            f"The handler's annotation cannot be read: {error}. Import it at the module's top."
+        ) from None

@@ -1,0 +1,45 @@
+"""What a consumer is told, checked before it starts."""
+
+from dataclasses import dataclass, field
+
+from gapless.client.consumer.policy import Breaker, Retry
+from gapless.client.consumer.retry_topics import check_group
+from gapless.core.settings import check_name
+from gapless.core.settings.section import Start
+from gapless.errors import InvalidInput
+
+
+@dataclass(frozen=True)
+class Options:
+    logs: tuple[str, ...]
+    topics: tuple[str, ...]
+    group: str
+    retry: Retry
+    breaker: Breaker
+    database: str | None = field(repr=False)  # the URL may hold a password
+    max_age: float | None
+    start: Start
+    unsafe_accept_loss: bool
+
+    def __post_init__(self) -> None:
+        check_group(self.group)
+        if not isinstance(self.retry, Retry) or not isinstance(self.breaker, Breaker):
+            raise InvalidInput("Write retry=gapless.Retry(attempts=3), and breaker=Breaker(...).")
+        for log in self.logs:
+            check_name("log", log)
+        if bool(self.logs) == bool(self.topics):
+            raise InvalidInput(
+                "A consumer reads either logs or foreign topics. Write "
+                'consumer("orders", ...) or consumer(topics=["clicks"], ...).'
+            )
+        if self.start not in ("beginning", "earliest"):
+            raise InvalidInput(
+                f'start={self.start!r} is unknown. Use "beginning" or "earliest"; `max_age` '
+                "leaves out old records."
+            )
+        if self.max_age is not None and self.max_age <= 0:
+            raise InvalidInput("max_age must be more than 0 seconds, or None for no limit.")
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.logs or self.topics

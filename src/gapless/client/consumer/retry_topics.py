@@ -1,0 +1,123 @@
+"""A group's retry, dead-letter and redrive topics."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+from confluent_kafka import KafkaException, Producer
+from msgspec.structs import replace
+
+from gapless.client.consumer import dead_letters as letters
+from gapless.client.consumer.dead_letters import Failure, Letter
+from gapless.client.topics import AnyTopic
+from gapless.errors import InvalidInput, Unavailable
+from gapless.kafka import delivery, properties
+from gapless.kafka.failures import missing_acl
+from gapless.kafka.topic import TopicMissing
+
+_HEADROOM = 65_536  # for our header, beside a record at its own topic's limit
+_RETRY_RETENTION = 30 * 86_400_000
+_LIMITS = {"delivery.timeout.ms": "15000", "message.max.bytes": "100000000", "linger.ms": "0"}
+
+
+def check_group(group: str) -> str:
+    if not isinstance(group, str) or not re.fullmatch(r"[a-zA-Z0-9._-]{1,240}", group):
+        raise InvalidInput(
+            f"{group!r} cannot be a group id. Use letters, digits, dots, hyphens and "
+            "underscores, and the same id at every start."
+        )
+    return group
+
+
+class Mailroom:
+    """Each topic has one partition, so an offset names a letter. For one thread."""
+
+    def __init__(self, kafka: Mapping[str, str], group: str) -> None:
+        self._kafka = kafka
+        self.retry, self.dead, self.redrive = (
+            f"{check_group(group)}.{kind}" for kind in ("retry", "dead", "redrive")
+        )
+        self._producer: Any = None
+
+    def close(self) -> None:
+        if self._producer:
+            self._producer.close()
+        self._producer = None
+
+    def prepare(self, largest_record: int, *, retries: bool) -> None:
+        retention = {self.dead: -1, self.redrive: -1} | (
+            {self.retry: _RETRY_RETENTION} if retries else {}
+        )
+        for name, milliseconds in retention.items():
+            config = {
+                "cleanup.policy": "delete",
+                "retention.ms": str(milliseconds),
+                "retention.bytes": "-1",
+                "max.message.bytes": str(largest_record + _HEADROOM),
+            }
+            with closing(AnyTopic(self._kafka, name)) as topic:
+                topic.ensure(config)
+
+    def post(self, topic: str, original: Any, failure: Failure) -> Letter:
+        """Returns once Kafka has the letter."""
+        self._producer = self._producer or properties.make(
+            Producer, properties.producer(self._kafka) | _LIMITS
+        )
+        reports: list[tuple[Any, Any]] = []
+        try:
+            self._producer.produce(
+                topic,
+                original.value(),
+                original.key(),
+                0,
+                headers=letters.headers(original, failure),
+                on_delivery=lambda *report: reports.append(report),
+            )
+            delivery.flush(self._producer, [])
+            [(error, stored)] = reports
+            if error:
+                raise KafkaException(error)
+        except KafkaException as refusal:
+            self.close()
+            denied = missing_acl(refusal.args[0], self._kafka, topic=topic, acl="Write")
+            raise denied or Unavailable(
+                f"Topic {topic} did not take a failed record: {refusal.args[0].str()}. Check the "
+                "brokers, and that the topic exists and its max.message.bytes suffices."
+            ) from None
+        return Letter(stored.offset(), failure, original)
+
+    def waiting(self, offsets: Sequence[int]) -> list[Letter]:
+        """Those of these records that the retry topic still has."""
+        wanted = set(offsets)
+        span = range(min(wanted), max(wanted) + 1) if wanted else range(0)
+        return [letter for letter in self._read(self.retry, span) if letter.offset in wanted]
+
+    def dead_letters(self) -> Iterator[Letter]:
+        """Those that have not been redriven."""
+        with closing(AnyTopic(self._kafka, self.dead)) as topic:
+            try:
+                topic.extent()
+            except TopicMissing:
+                raise InvalidInput(
+                    f"There is no topic {self.dead}. Check the group id: its consumers make the "
+                    "topic when they start with Retry(attempts=...)."
+                ) from None
+        redriven = {letter.failure.letter for letter in self._read(self.redrive)}
+        return (letter for letter in self._read(self.dead) if letter.offset not in redriven)
+
+    def send_back(self, dead: Letter) -> None:
+        """One write both hands a letter to its group, and no other, and marks it as redriven."""
+        self.post(self.redrive, dead.original, replace(dead.failure, letter=dead.offset))
+
+    def _read(self, name: str, span: range | None = None) -> Iterator[Letter]:
+        if span is not None and not span:
+            return
+        with closing(AnyTopic(self._kafka, name)) as topic:
+            try:
+                kept = topic.extent().offsets[0]
+            except TopicMissing:
+                return
+            span = span or kept
+            both = range(max(span.start, kept.start), min(span.stop, kept.stop))
+            yield from filter(None, map(letters.read, topic.read({0: both})))

@@ -1,0 +1,148 @@
+"""Appends inside a user's transaction.
+
+They are gathered, and written once as the outermost `with` block ends: logs in the order of their
+names, partitions in the order of their numbers, as every writer locks them. A transaction may do
+so only once, since a second write could lock out of that order.
+"""
+
+import asyncio
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Self, Unpack
+
+from gapless.client.logs import metrics
+from gapless.client.logs.drafting import Options, draft
+from gapless.core.database import Database
+from gapless.core.events import Append, Receipt
+from gapless.core.forks import PerProcess, postponed, this_process
+from gapless.errors import GaplessError, InvalidInput
+from gapless.schema.catalog import Catalog
+from gapless.schema.event import Event
+from gapless.store import SqlStore
+
+LOCK_TIMEOUT = "30s"
+IDLE_TIMEOUT = "20s"
+"""How long a transaction may hold a partition without a word. Its waiters outlast that."""
+
+_blocks: PerProcess[dict[int, list["Joined"]]] = PerProcess(dict)
+"""By the identity of the user's connection: the outermost open block, and those inside it."""
+
+
+class Joined:
+    """Use it with `with`, or with `async with` for an async connection or session."""
+
+    receipts: list[Receipt]
+    """One for each append, once the outermost block has ended. They count after the commit."""
+
+    def __init__(self, catalog: Catalog, connection: Any) -> None:
+        self._catalog, self._connection = catalog, connection
+        self._appends: list[Append] = []
+        self._is_open, self._owner = False, this_process()
+        self.receipts = []
+
+    def append(
+        self,
+        stream: str,
+        events: Event | Iterable[Event],
+        *,
+        expected_version: int | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        """A `VersionConflict` is raised when the block ends."""
+        if not self._is_open:
+            raise InvalidInput("This append would never be written. Call it inside `with`.")
+        if this_process() != self._owner:
+            raise InvalidInput(
+                "This transaction belongs to the process that forked this one. Open a connection "
+                "here, and join that."
+            )
+        self._appends.append(draft(self._catalog, stream, events, expected_version, options))
+
+    def __enter__(self) -> Self:
+        self._is_open, self._owner = True, this_process()
+        _blocks.get().setdefault(id(self._connection), []).append(self)
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        if blocks := self._leave(failure):
+            with postponed:
+                from gapless.core.database.borrowed import borrow, driver_connection
+
+                _write(borrow(driver_connection(self._connection)), blocks)
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, failure: object, *_: object) -> None:
+        with postponed:
+            from gapless.core.database.borrowed import borrow, driver_connection
+
+        if not (blocks := self._leave(failure)):
+            return
+        connection = self._connection
+        if hasattr(connection, "run_sync"):
+            connection = await connection.run_sync(driver_connection)
+        database = borrow(connection, asyncio.get_running_loop())
+        writing = asyncio.ensure_future(asyncio.to_thread(_write, database, blocks))
+        try:
+            await asyncio.shield(writing)
+        except asyncio.CancelledError:
+            # The thread must be done with the connection before its owner rolls back.
+            with suppress(GaplessError):
+                await writing
+            raise
+
+    def _leave(self, failure: object) -> list["Joined"]:
+        """The blocks whose appends are now due."""
+        self._is_open = False
+        if failure:
+            self._appends.clear()
+        if this_process() != self._owner or _blocks.get()[id(self._connection)][0] is not self:
+            return []
+        blocks = _blocks.get().pop(id(self._connection))
+        return [] if failure else [block for block in blocks if block._appends]
+
+
+def _write(database: Database, blocks: list[Joined]) -> None:
+    if not database.columns("_gapless_logs"):
+        raise InvalidInput(
+            f"{database} does not hold the event store, and a transaction cannot span two "
+            "databases. Connect to the one at [store] url in gapless.toml."
+        )
+    with _all_or_nothing(database):
+        store = SqlStore(database)
+        written = {}
+        for log in sorted({block._catalog.log for block in blocks}):
+            appends = [a for block in blocks if block._catalog.log == log for a in block._appends]
+            with metrics.measuring(log, len(appends)):
+                written[log] = iter(store.write(store.log(log), appends))
+    for block in blocks:
+        block.receipts = [next(written[block._catalog.log]) for _ in block._appends]
+
+
+@contextmanager
+def _all_or_nothing(database: Database) -> Iterator[None]:
+    """A user who catches the error keeps a usable transaction, and none of our locks."""
+    database.execute("SAVEPOINT gapless_append")
+    try:
+        if database.dialect == "postgres":
+            _claim_only_write(database)
+        yield
+    except BaseException:
+        with suppress(GaplessError):
+            database.execute("ROLLBACK TO SAVEPOINT gapless_append")
+        raise
+    database.execute("RELEASE SAVEPOINT gapless_append")
+
+
+def _claim_only_write(database: Database) -> None:
+    if database.rows("SELECT current_setting('gapless.joined', true)") == [("yes",)]:
+        raise InvalidInput(
+            "This transaction has written its appends already, and a second write could deadlock. "
+            "Put all in one `joining` block, or nest the blocks."
+        )
+    database.rows(
+        "SELECT set_config('gapless.joined', 'yes', true), set_config('lock_timeout', $1, true), "
+        "set_config('idle_in_transaction_session_timeout', $2, true)",
+        *(LOCK_TIMEOUT, IDLE_TIMEOUT),
+    )

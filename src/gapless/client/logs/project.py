@@ -1,0 +1,106 @@
+"""The project as an application sees it."""
+
+import os
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from gapless.client.logs.log import Log
+from gapless.core.backoff import Backoff
+from gapless.core.events import Receipt
+from gapless.core.fair_semaphore import Turns
+from gapless.core.forks import PerProcess, postponed
+from gapless.errors import Behind, InvalidInput, Rejected, did_you_mean
+from gapless.schema import catalog
+from gapless.tables import context
+from gapless.tables.models.models import Generation
+from gapless.tables.models.quarantine import State
+
+_POLLING = Backoff(first=0.005, longest=0.05)
+
+
+class Project(context.Project):
+    def __init__(self, root: str | os.PathLike[str]) -> None:
+        super().__init__(root)
+        # A query changes its session, so it has a connection of its own, outside the pool.
+        self._queries = PerProcess(partial(Turns, self.settings.models.max_connections))
+
+    def log(self, name: str) -> Log:
+        """A log that events.py declares, which is made if it is new, or one that is stored."""
+        return self._once(f"log {name}", lambda: self._open_log(name))
+
+    def query(self, sql: str, parameters: Sequence[object] = ()) -> list[dict[str, Any]]:
+        """Rows from the read models, as `gapless query` gives them. `$1` is the first parameter."""
+        with postponed:
+            from gapless.tables.query import read
+
+        turn = self._queries.get().turn("The read models' database")
+        with turn, read(self.models_url, sql, parameters) as result:
+            return [dict(zip(result.columns, row, strict=True)) for row in result.rows]
+
+    def wait_for(self, receipt: Receipt, projection: str, *, timeout: float = 10) -> None:
+        """Return once the read model reflects the append, also if it takes no row from it.
+
+        Raises `Behind`, a `TimeoutError`, after so many seconds, and `Rejected` if the projection
+        has set one of the append's events aside.
+        """
+        deadline, polls = time.monotonic() + timeout, 0
+        while True:
+            live = self.models.find(projection)
+            if not live and not polls:
+                with postponed:  # it imports the project's code
+                    self._require_defined(projection)
+            if live and live.cursors and receipt.log not in live.cursors:
+                raise InvalidInput(f"{projection} does not read the log {receipt.log!r}.")
+            cursor = live and live.cursor(receipt.log, receipt.partition)
+            if live and cursor and cursor.head.position >= receipt.position:
+                return self._require_applied(receipt, live)
+            if time.monotonic() >= deadline:
+                raise Behind(
+                    f"{projection} has not reached event {receipt.partition}:{receipt.position} "
+                    f"after {timeout:g} s. {_why_behind(receipt, live)}"
+                )
+            polls += 1
+            time.sleep(_POLLING.delay(polls))
+
+    def _open_log(self, name: str) -> Log:
+        events = catalog.reader(self.root, name)
+        if events.kinds:
+            self.store.create_log(name, self.settings.log(name))
+        self.store.log(name)
+        return Log(self.store, events)
+
+    def _require_defined(self, name: str) -> None:
+        """Only where the files tell: a service may be deployed without the projections."""
+        from gapless.tables.projections import definitions
+
+        if (self.root / definitions.FOLDER / f"{name}.sql").is_file():
+            return
+        names = definitions.load(self.root, self.settings).names
+        is_unreadable = any(each.endswith(".py") for each in names)  # it may define any name
+        if names and name not in names and not is_unreadable:
+            raise InvalidInput(f"There is no projection {name!r}. {did_you_mean(name, names)}")
+
+    def _require_applied(self, receipt: Receipt, live: Generation) -> None:
+        own = range(receipt.position - max(receipt.added, 1) + 1, receipt.position + 1)
+        for _, state, stream, position in self.models.quarantine(live).summary():
+            if stream == receipt.stream and position in own and state is not State.HELD:
+                raise Rejected(
+                    f"{live.name} has set event {receipt.partition}:{position} aside. See why "
+                    f"with `gapless quarantine show {live.name} {receipt.partition}:{position}`."
+                )
+
+
+def open(path: str | os.PathLike[str] = ".") -> Project:
+    """The project in this folder. It connects to nothing before it must, and starts no JVM."""
+    return Project(path)
+
+
+def _why_behind(receipt: Receipt, live: Generation | None) -> str:
+    if live is None:
+        return "It has no table yet: check its name, and that `gapless run` is running."
+    if live.is_paused:
+        return f"It is paused: run `gapless resume {live.name}`."
+    hold = live.cursor(receipt.log, receipt.partition).hold
+    return hold or live.failure or "Check that `gapless run` is running, or wait longer."

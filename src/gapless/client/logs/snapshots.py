@@ -1,0 +1,75 @@
+"""A stream's state as of a version, so that a command need not read the stream from its start."""
+
+from typing import Any
+
+import msgspec
+
+from gapless.core.events import Head, StoredEvent
+from gapless.errors import InvalidInput
+from gapless.schema.catalog import Catalog
+from gapless.schema.fingerprints import Fingerprint, code_of, digest, former
+from gapless.schema.fingerprints.fingerprint import in_ascii, spelled_schema
+from gapless.schema.reducer import Reducer
+from gapless.store import Store
+
+FORMAT = 1
+
+
+class _Saved(msgspec.Struct, frozen=True):
+    fingerprint: str
+    version: int
+    partition: int
+    head: Head
+    state: str
+
+
+class Snapshots:
+    """One is used only under the code that made it, and while its last event is still stored."""
+
+    def __init__(self, store: Store, catalog: Catalog, reducer: Reducer) -> None:
+        self._store, self._log, self._reducer = store, catalog.log, reducer
+        types = catalog.types_of(reducer.takes)
+        kinds = [kind for kind in catalog.kinds.values() if types is None or kind.name in types]
+        upcasters = [kind.cls.upcast for kind in kinds if hasattr(kind.cls, "upcast")]
+        roots = (reducer.function, reducer.state_class, *upcasters)
+        schemas = [spelled_schema(kind.schema) for kind in kinds]
+        earlier = {digest(FORMAT, text, *schemas) for text in former.texts(*roots).values()}
+        code = code_of(roots, tuple(kind.cls for kind in kinds))
+        current = digest(FORMAT, code.digest, *map(in_ascii, schemas))
+        is_first = self._first_seen(current) == current
+        self._fingerprint = Fingerprint(current, frozenset(earlier if is_first else ()))
+
+    def load(self, stream: str) -> tuple[Any, int]:
+        note = self._store.notes.get(self._kind(stream), self._reducer.name)
+        saved = msgspec.json.decode(note.text, type=_Saved) if note else None
+        if (
+            saved is None
+            or not self._fingerprint.matches(saved.fingerprint)
+            or not self._store.has(self._log, saved.partition, saved.head)
+        ):
+            return None, 0
+        return self._reducer.load(saved.state), saved.version
+
+    def save(self, state: Any, last: StoredEvent) -> None:
+        try:
+            saved = self._reducer.dump(state).decode()
+        except (ValueError, TypeError) as error:
+            raise InvalidInput(f"{self._reducer.name}() can have no snapshot: {error}.") from None
+        head = Head(last.position, last.checksum)
+        note = msgspec.json.encode(
+            _Saved(self._fingerprint.current, last.version, last.partition, head, saved)
+        )
+        self._store.notes.put(self._kind(last.stream), self._reducer.name, note.decode())
+
+    def _first_seen(self, current: str) -> str | None:
+        """The fingerprint that stands for release 0.1's in all the log's snapshots of this name.
+
+        One note replaces them all at once, so an edit is noticed in streams not loaded since, too.
+        """
+        notes, place = self._store.notes, (f"snapshots {self._log}", self._reducer.name)
+        if notes.get(*place) is None:
+            notes.swap(*place, None, current)
+        return note.text if (note := notes.get(*place)) else None
+
+    def _kind(self, stream: str) -> str:
+        return f"snapshot {self._log} {stream}"

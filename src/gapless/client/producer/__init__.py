@@ -1,0 +1,1 @@
+"""A producer that keeps order, reports every failure and can spool to disk."""

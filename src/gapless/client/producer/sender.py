@@ -1,0 +1,196 @@
+"""A producer's client, spool and thread in one process."""
+
+import logging
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+
+from gapless.client import metrics
+from gapless.client.probe import ProducerProbe
+from gapless.client.producer.drain import ROOM_SECONDS, Drain
+from gapless.client.producer.outbox import Outbox
+from gapless.client.producer.spool import Outgoing, Spool
+from gapless.core.telemetry import probes
+from gapless.errors import DeliveryFailed, GaplessError, Unavailable, Undelivered, counted
+
+_log = logging.getLogger(__name__)
+_TICK, _ADOPT_SECONDS = 0.02, 10.0
+CLOSED = "The producer is closed. Make a new one."
+
+
+class Sender:
+    """Nothing overtakes: while the spool holds anything, every new record goes there, and the
+    outbox holds only copies of the spool's oldest."""
+
+    def __init__(self, kafka: Mapping[str, str], spool: Spool | None, timeout: float) -> None:
+        if spool:
+            spool.adopt()
+        self._adopt_at = time.monotonic() + _ADOPT_SECONDS
+        self._outbox, self._spool = Outbox(kafka), spool
+        self._drain = self._spool and Drain(self._spool, self._outbox, self._call_attention)
+        self._timeout = timeout
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+        self._turn = 0
+        self._undelivered: list[Undelivered] = []
+        self._is_spooling = bool(self._spool and self._spool.records)
+        self._needs_attention = True
+        metrics.UNDELIVERED.begin(self._outbox.client_id)
+        self._probe = ExitStack()
+        self._probe.enter_context(probes.attached(ProducerProbe(self._outbox, self._spool)))
+        self._thread = threading.Thread(target=self._run, name="gapless-producer", daemon=True)
+        self._thread.start()
+
+    @property
+    def spooled(self) -> int:
+        return self._spool.records if self._spool else 0
+
+    def send(self, record: Outgoing) -> None:
+        with self._lock:
+            if self._needs_attention:
+                self._raise_failures()
+            if not self._is_spooling:
+                self._turn += 1
+                try:
+                    return self._outbox.put(self._turn, record)
+                except BufferError:
+                    if self._put_when_there_is_room(record):
+                        return None
+            assert self._spool
+            return self._spool.admit(record)
+
+    def flush(self) -> None:
+        with self._lock:
+            self._flush()
+            self._raise_failures()
+
+    def close(self) -> None:
+        if self._closed.is_set():
+            return
+        try:
+            with self._lock:
+                try:
+                    self._adopt()
+                    was_spooling = self._is_spooling  # or else this flush has found Kafka away
+                    self._flush()
+                    if was_spooling:
+                        self._await_drain()
+                except Unavailable as error:
+                    self._give_up(self._spool.unwritten() if self._spool else [], str(error))
+                self._raise_failures()
+        finally:
+            self._closed.set()
+            self._probe.close()
+            self._thread.join()
+            self._needs_attention = True
+            self._outbox.close()
+            if self._spool:
+                self._spool.close()
+
+    def _flush(self) -> None:
+        while not self._is_spooling and (self._outbox.wait(_TICK) or self._outbox.is_broken):
+            if self._outbox.is_stalled(self._timeout) or self._outbox.is_broken:
+                self._trip()
+        self._step()
+
+    def _await_drain(self) -> None:
+        left, progress_at = self.spooled, time.monotonic()
+        while self._is_spooling and time.monotonic() - progress_at < self._timeout:
+            if self._outbox.wait() and self._outbox.is_stalled(self._timeout):
+                break
+            time.sleep(_TICK)
+            self._step()
+            if self.spooled < left:
+                left, progress_at = self.spooled, time.monotonic()
+        if self.spooled:
+            _log.warning("Left in the spool for its next producer: %s.", counted(left, "record"))
+
+    def _put_when_there_is_room(self, record: Outgoing) -> bool:
+        deadline = time.monotonic() + (ROOM_SECONDS if self._spool else self._timeout)
+        while time.monotonic() < deadline:
+            self._outbox.wait(0.005)
+            try:
+                self._outbox.put(self._turn, record)
+                return True
+            except BufferError:
+                continue
+        self._trip()
+        if not self._spool:
+            self._raise_failures()
+            raise Unavailable("The record does not fit. Raise queue.buffering.max.kbytes.")
+        return False
+
+    def _trip(self) -> None:
+        """What was taken goes to the spool even beyond its limit, which one buffer may exceed."""
+        records = self._outbox.take_back()
+        self._hear_refusals()
+        refusal = self._outbox.watch.refusal
+        if not self._spool:
+            silence = f"Kafka did not answer within {self._timeout:g} s"
+            return self._give_up(records, refusal or silence)
+        cause = f"{refusal} Meanwhile" if refusal else "Kafka is away or behind, so"
+        _log.warning("%s records go to %s.", cause, self._spool.path)
+        self._is_spooling = True
+        for record in records:
+            self._spool.add(record)
+        return None
+
+    def _run(self) -> None:
+        while not self._closed.wait(_TICK):
+            with self._lock:
+                try:
+                    self._step()
+                    if time.monotonic() >= self._adopt_at:
+                        self._adopt()
+                except GaplessError as error:  # the next flush meets it too, and raises
+                    _log.debug("The spool: %s", error)
+
+    def _step(self) -> None:
+        unanswered = self._outbox.wait()
+        if not self._is_spooling:
+            self._hear_refusals()
+            if self._outbox.is_broken or (unanswered and self._outbox.is_stalled(self._timeout)):
+                self._trip()
+        if self._spool and self._drain and self._is_spooling:
+            try:
+                self._spool.sync()
+            finally:  # on a full disk, draining makes room
+                self._drain.step(unanswered)
+                if not self._spool.records:
+                    _log.info("The spool is empty, so records go straight to Kafka again.")
+                    self._is_spooling = False
+
+    def _adopt(self) -> None:
+        """Send what forked processes have left. Records in the outbox must be answered first."""
+        is_busy = not self._is_spooling and (self._outbox.wait() or self._outbox.is_broken)
+        if not self._spool or is_busy:
+            return
+        self._adopt_at = time.monotonic() + _ADOPT_SECONDS
+        if not self._is_spooling:
+            self._hear_refusals()
+        try:
+            self._needs_attention |= self._spool.adopt()
+        finally:
+            self._is_spooling |= bool(self._spool.records)
+
+    def _call_attention(self) -> None:
+        self._needs_attention = True
+
+    def _hear_refusals(self) -> None:
+        for _, record, reason in self._outbox.refused():
+            self._give_up([record], reason)
+
+    def _give_up(self, records: Sequence[Outgoing], reason: str) -> None:
+        self._undelivered += [Undelivered(*record, reason.rstrip(".")) for record in records]
+        metrics.UNDELIVERED.count(self._outbox.client_id, by=len(records))
+        self._needs_attention = True
+
+    def _raise_failures(self) -> None:
+        if self._closed.is_set():
+            raise GaplessError(CLOSED)
+        for record, reason in self._spool.take_refused() if self._spool else ():
+            self._give_up([record], reason)
+        records, self._undelivered, self._needs_attention = self._undelivered, [], False
+        if records:
+            raise DeliveryFailed(records)

@@ -1,0 +1,1 @@
+"""A compacted topic as a local key-value view."""

@@ -1,1 +1,0 @@
-"""Kafka clients for the services around the pipeline: consumer, producer and table. No Spark."""

@@ -1,0 +1,61 @@
+"""The two passes over many files as Spark jobs, whose results reach the driver in file order."""
+
+from collections.abc import Generator, Iterator, Sequence
+from functools import partial
+from operator import itemgetter
+from typing import Any
+
+import msgspec
+from pyspark import SparkContext, StorageLevel
+
+from gapless.connectors.importer import tasks
+from gapless.connectors.importer.drafts import Draft
+from gapless.connectors.importer.options import Options
+from gapless.connectors.importer.passes import Plan
+from gapless.connectors.importer.tasks import File, Surveyed
+from gapless.errors import InvalidInput
+
+_TASKS_PER_CORE = 4
+_BATCHES_AT_ONCE = 4
+"""How many the driver holds. With their size, that bounds its memory."""
+
+
+def surveyed(
+    spark: SparkContext, options: Options, files: Sequence[File]
+) -> Iterator[tuple[File, Surveyed]]:
+    """Raises the fault of the first file that has one."""
+    results = _spread(spark, files).map(partial(tasks.survey, options)).collect()
+    for file, result in zip(files, results, strict=True):
+        if isinstance(result, InvalidInput):
+            raise result
+        yield file, result
+
+
+def drafted(
+    spark: SparkContext, plan: Plan, files: Sequence[tuple[File, int]]
+) -> Generator[list[Draft], None, None]:
+    """The batches wait on the executors' disks, and are shuffled into pieces of a few each."""
+    batches = _spread(spark, files).flatMap(partial(tasks.draft, plan))
+    batches.persist(StorageLevel.DISK_ONLY)
+    try:
+        listed = batches.mapValues(_fault).collect()
+        if fault := next(filter(None, map(itemgetter(1), listed)), None):
+            raise fault
+        piece_of = {key: n // _BATCHES_AT_ONCE for n, (key, _) in enumerate(listed)}
+        pieces = batches.partitionBy(max(piece_of.values(), default=0) + 1, piece_of.__getitem__)
+        for piece in pieces.glom().toLocalIterator(prefetchPartitions=True):
+            for _, batch in sorted(piece, key=itemgetter(0)):
+                if isinstance(batch, InvalidInput):  # an executor was lost, and read a file anew
+                    raise batch
+                yield msgspec.msgpack.decode(batch, type=list[Draft])
+    finally:
+        batches.unpersist()
+
+
+def _spread(spark: SparkContext, items: Sequence[Any]) -> Any:
+    most = spark.defaultParallelism * _TASKS_PER_CORE
+    return spark.parallelize(items, max(1, min(len(items), most)))
+
+
+def _fault(batch: bytes | InvalidInput) -> InvalidInput | None:
+    return batch if isinstance(batch, InvalidInput) else None

@@ -1,0 +1,145 @@
+"""Each column's type: what the user said, or else what is saved, or else what its values need."""
+
+from collections import Counter
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field
+from shlex import quote
+
+from gapless.connectors.importer.rows import BadRow, ColumnPath, find_name, too_many_columns
+from gapless.connectors.importer.shapes import Kind
+from gapless.connectors.importer.styles import Styles
+from gapless.connectors.importer.survey import Profile
+from gapless.core import limits
+from gapless.errors import InvalidInput
+from gapless.schema import widening
+from gapless.schema.types import ArrayType, DecimalType, Scalar, StructType, Type
+
+_TYPED = (Kind.NUMBER, Kind.TIME, Kind.BOOLEAN, Kind.BINARY, Kind.OBJECT, Kind.ARRAY)
+_OVERRIDE = "--column gives it another type"
+
+
+@dataclass
+class Inference:
+    styles: Styles
+    overrides: Mapping[ColumnPath, Type]
+    names: Set[ColumnPath]
+    """The columns that name streams, types and events. Any text is at home in them."""
+    notes: list[str] = field(default_factory=list)
+
+    def row_type(self, root: Profile, saved: StructType | None) -> StructType:
+        if len(root.fields) > limits.COLUMNS:
+            raise too_many_columns()
+        return self._struct(root, saved, ())
+
+    def _type(self, column: Profile, saved: Type | None, path: ColumnPath) -> Type:
+        if path in self.overrides:
+            return self.overrides[path]
+        of = self._fresh(column, path) if saved is None else self._following(saved, column, path)
+        if saved is None and any(shape.padded for shape in column.values):
+            self._note(path, "has spaces around some values, which are kept unless you pass --trim")
+        return of
+
+    def _struct(self, column: Profile, saved: StructType | None, path: ColumnPath) -> StructType:
+        fields = dict(saved.fields) if saved else {}
+        unmatched = list(fields)
+        for name, child in column.fields.items():
+            if known := find_name(name, unmatched):
+                unmatched.remove(known)
+            elif other := find_name(name, fields):
+                raise InvalidInput(
+                    f"Columns {other!r} and {name!r} are one name to SQL, which ignores letter "
+                    "case. Rename one."
+                )
+            fields[known or name] = self._type(child, fields.get(known or name), (*path, name))
+        return StructType(fields)
+
+    def _following(self, saved: Type, column: Profile, path: ColumnPath) -> Type:
+        """Values that fit no wider type are left for the second pass to report."""
+        if isinstance(saved, StructType):
+            return self._struct(column, saved, path)
+        if isinstance(saved, ArrayType):
+            return ArrayType(self._type(column.elements or Profile(), saved.element, path))
+        kinds = {shape.kind for shape in column.values}
+        if saved == Scalar.BIGINT and path in self.names and kinds - {Kind.NUMBER}:
+            return Scalar.STRING
+        if saved == Scalar.STRING and kinds == {Kind.NUMBER} and path not in self.names:
+            self._note(path, "has only numbers here, but stays text as the saved schema says")
+        if saved == Scalar.BIGINT or isinstance(saved, DecimalType):
+            return widening.widened(saved, self._needs(column, path))
+        return saved
+
+    def _fresh(self, column: Profile, path: ColumnPath) -> Type:
+        kind = self._kind(column, path)
+        if kind is Kind.NUMBER:
+            of = widening.narrowest(self._readings(column, kind, path))
+            if of == Scalar.DOUBLE and of not in self._readings(column, kind, path):
+                self._note(path, "needs more than 38 digits, so it is a double, and not exact")
+            return of
+        if kind is Kind.TIME:
+            timed = Scalar.TIMESTAMP in self._readings(column, kind, path)
+            return Scalar.TIMESTAMP if timed else Scalar.DATE
+        if kind is Kind.ARRAY:
+            return ArrayType(self._fresh(column.elements or Profile(), path))
+        if kind is Kind.OBJECT and 0 < len(column.fields) <= limits.COLUMNS:
+            return self._struct(column, None, path)
+        return {Kind.BOOLEAN: Scalar.BOOLEAN, Kind.BINARY: Scalar.BINARY}.get(kind, Scalar.STRING)
+
+    def _kind(self, column: Profile, path: ColumnPath) -> Kind:
+        """A type cannot be narrowed later, so a few strays are reported, not taken for text."""
+        counts: Counter[Kind] = Counter()
+        for shape, seen in column.values.items():
+            counts[shape.kind] += seen.count
+        kind = max(_TYPED, key=counts.__getitem__)
+        if not counts:
+            self._note(path, f"has no values, so it is text. {_OVERRIDE}")
+            return Kind.TEXT
+        if counts[kind] == counts.total():
+            return kind
+        if path in self.names:
+            return Kind.TEXT
+
+        strays = [seen for shape, seen in column.values.items() if shape.kind is not kind]
+        stray, others = strays[0], counts.total() - counts[kind] - counts[Kind.GAP]
+        mostly = counts[kind] > 0 and counts[kind] >= 2 * others
+        if mostly and not (kind is Kind.NUMBER and _are_codes(column)):
+            name = ".".join(path)
+            raise BadRow(
+                stray.line,
+                name,
+                f"{stray.text} is unlike the column's other values, which are {kind}. Correct it, "
+                f"or pass --null {stray.text} if it means no value, or keep the column as text "
+                f"with --column {quote(f'{name}=string')}.",
+            )
+        if 2 * (counts[kind] + counts[Kind.QUANTITY]) >= counts.total():
+            self._note(path, f"is text, because of values such as {stray.text}. {_OVERRIDE}")
+        return Kind.TEXT
+
+    def _readings(self, column: Profile, kind: Kind, path: ColumnPath) -> set[Type]:
+        style = self.styles.of(column, kind, ".".join(path))
+        return {of for shape in column.values for used, of in shape.readings if used == style}
+
+    def _needs(self, column: Profile, path: ColumnPath) -> set[Type]:
+        """The types of its numbers without trailing zeros: 2.0 is no reason to widen a bigint."""
+        mark = self.styles.of(column, Kind.NUMBER, ".".join(path))
+        return {
+            DecimalType(of.precision - shape.zeros, of.scale - shape.zeros)
+            if isinstance(of, DecimalType) and of.scale >= shape.zeros
+            else of
+            for shape in column.values
+            for used, of in shape.readings
+            if used == mark
+        }
+
+    def _note(self, path: ColumnPath, remark: str) -> None:
+        self.notes.append(f"Column {'.'.join(path)!r} {remark}.")
+
+
+def _are_codes(column: Profile) -> bool:
+    """Leading zeros make any numbers codes; letters among the digits make integers codes."""
+    codes = [shape for shape in column.values if shape.kind is Kind.CODE]
+    fractions = any(
+        of == Scalar.DOUBLE or (isinstance(of, DecimalType) and of.scale)
+        for shape in column.values
+        for _, of in shape.readings
+    )
+    return any(shape.readings or not fractions for shape in codes)

@@ -1,0 +1,158 @@
+"""One import from start to end. It writes nothing until every row has been checked."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby, islice
+from operator import attrgetter
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import TypeAlias
+
+from gapless.connectors.importer import planning, spool
+from gapless.connectors.importer.drafts import Draft, Roles
+from gapless.connectors.importer.identity import Find, Sifter
+from gapless.connectors.importer.options import Options
+from gapless.connectors.importer.passes import first_pass, second_pass
+from gapless.connectors.importer.readers import open_reader
+from gapless.connectors.importer.rows import BadRow, Reader
+from gapless.core.events import Append
+from gapless.errors import InvalidInput, Superseded
+from gapless.schema import log_schema
+from gapless.schema.types import Columns
+from gapless.store import admission
+from gapless.tables.context import Project
+
+Progress: TypeAlias = Callable[[str, int, int | None], None]
+"""Takes a stage's name, how many rows it has done, and how many there are if that is known."""
+Keep: TypeAlias = Callable[[Iterable[Draft]], int]
+
+_APPEND_EVENTS = 1000
+
+
+@dataclass(frozen=True)
+class Report:
+    columns: Columns
+    """The log's schema after the import."""
+    previous: Columns | None
+    """Its schema before."""
+    rows: int = 0
+    added: int = 0
+    """New events; in a dry run, those that there would be."""
+    known: int = 0
+    """Rows that were stored already."""
+    changed: int = 0
+    """Rows that are stored with other content, and were skipped on request."""
+    repeated: int = 0
+    """Rows with the id and the content of an earlier row."""
+    notes: tuple[str, ...] = ()
+
+
+Check: TypeAlias = Callable[[Columns | None, Find | None, Keep], Report]
+"""Takes the saved schema and a way to find stored events, and has every new draft kept."""
+
+
+def import_file(
+    project: Project, path: Path, options: Options, progress: Progress = lambda *_: None
+) -> Report:
+    """Appends the file's new rows to the log, in order.
+
+    A crash leaves the schema and some first rows stored; the same call then stores the rest.
+    """
+
+    def check(saved: Columns | None, find: Find | None, keep: Keep) -> Report:
+        unit = "line"
+        try:
+            reader = open_reader(path, options)
+            unit = reader.unit
+            return _check(reader, options, saved, find, keep, progress)
+        except InvalidInput as error:
+            raise located(error, path.name, unit) from error
+
+    return run(project, options, check, progress)
+
+
+def run(project: Project, options: Options, check: Check, progress: Progress) -> Report:
+    log, store = options.log, project.store
+    has_events = store.find_log(log) and any(head.position for head in store.heads(log).values())
+    project.state_directory.mkdir(exist_ok=True)
+    with TemporaryFile(dir=project.state_directory) as waiting:
+
+        def keep(drafts: Iterable[Draft]) -> int:
+            return spool.write(
+                waiting, _admitted(drafts, project.settings.log(log).max_event_bytes)
+            )
+
+        find = partial(store.find, log) if has_events else None
+        report = check(log_schema.load(project.root, log), find, keep)
+        if options.dry_run or not report.rows:
+            return report
+        _save_schema(project.root, log, report)
+        raced = report.added - _store(project, log, spool.read(waiting), report, progress)
+    return replace(report, added=report.added - raced, known=report.known + raced)
+
+
+def located(error: InvalidInput, file: str, unit: str) -> InvalidInput:
+    if isinstance(error, BadRow):
+        return InvalidInput(f"{file}, {error.describe(unit)}")
+    return InvalidInput(f"{file}: {error}")
+
+
+def _check(
+    reader: Reader,
+    options: Options,
+    saved: Columns | None,
+    find: Find | None,
+    keep: Keep,
+    progress: Progress,
+) -> Report:
+    root, count = first_pass(reader, options, lambda done: progress("Reading", done, None))
+    if not count:
+        Roles.find(root, options)
+        return Report(saved or {}, saved, notes=reader.notes)
+    plan = planning.plan(root, reader.delimiter, options, saved, is_empty=find is None)
+    sifter = Sifter(options, find)
+    drafts = second_pass(
+        reader, count, plan, lambda done: progress("Checking", done, count), spelled=sifter.spells
+    )
+    counts = count, keep(sifter.new(drafts)), sifter.known, sifter.changed, sifter.repeated
+    return Report(plan.row_type.fields, saved, *counts, notes=(*reader.notes, *plan.notes))
+
+
+def _admitted(drafts: Iterable[Draft], max_event_bytes: int) -> Iterator[Draft]:
+    for draft in drafts:
+        try:
+            admission.check(draft.stream, draft.event(), max_event_bytes)
+        except InvalidInput as error:
+            raise BadRow(draft.line, None, str(error)) from None
+        yield draft
+
+
+def _save_schema(root: Path, log: str, report: Report) -> None:
+    current = log_schema.load(root, log)
+    if current not in (report.previous, report.columns):
+        raise Superseded(f"The schema of {log} changed during the import. Run it again.")
+    if current != report.columns:  # an untouched file keeps its owner's comments
+        log_schema.save(root, log, report.columns)
+
+
+def _store(
+    project: Project, log: str, batches: Iterable[list[Draft]], report: Report, progress: Progress
+) -> int:
+    """Returns how many were new: fewer than expected if the same import runs elsewhere too."""
+    project.store.create_log(log, project.settings.log(log))
+    done = added = 0
+    for batch in batches:
+        added += sum(receipt.added for receipt in project.store.append(log, _appends(batch)))
+        done += len(batch)
+        progress("Storing", done, report.added)
+    return added
+
+
+def _appends(batch: list[Draft]) -> list[Append]:
+    appends = []
+    for stream, run in groupby(batch, attrgetter("stream")):
+        events = (draft.event() for draft in run)
+        while some := list(islice(events, _APPEND_EVENTS)):
+            appends.append(Append(stream, some))
+    return appends

@@ -1,0 +1,75 @@
+"""The two passes over one file. Spark's executors run them too, for the files of a folder."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import TypeVar
+
+from gapless.connectors.importer.drafts import Draft, Drafter, Roles
+from gapless.connectors.importer.grid_drafts import GridDrafter
+from gapless.connectors.importer.identity import OPENING_ROWS
+from gapless.connectors.importer.options import Options
+from gapless.connectors.importer.payloads import Converters
+from gapless.connectors.importer.rows import Reader
+from gapless.connectors.importer.shapes import classifier
+from gapless.connectors.importer.styles import Styles
+from gapless.connectors.importer.survey import Profile, survey, survey_grid
+from gapless.schema.types import StructType
+
+T = TypeVar("T")
+
+_PROGRESS_ROWS = 5000
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the first pass has settled, and the second follows."""
+
+    options: Options
+    root: Profile
+    row_type: StructType
+    roles: Roles
+    styles: Styles
+    notes: tuple[str, ...]
+
+
+def first_pass(
+    reader: Reader, options: Options, report: Callable[[int], None] = lambda _: None
+) -> tuple[Profile, int]:
+    classify = classifier(options, all_text=reader.delimiter is not None)
+    if grid := reader.grid:
+        blocks = grid.blocks(_reporting(grid.records(), report))
+        return survey_grid(reader.declared, grid, blocks, classify)
+    return survey(reader.declared, _reporting(reader.rows(), report), classify)
+
+
+def second_pass(
+    reader: Reader,
+    count: int,
+    plan: Plan,
+    report: Callable[[int], None] = lambda _: None,
+    *,
+    spelled: bool,
+) -> Iterator[Draft]:
+    """Rows that were written to the file since its `count` was taken are left for another time."""
+    drafter = Drafter(plan.root, plan.row_type, plan.roles, Converters(plan.options, plan.styles))
+    if not (grid := reader.grid):
+        rows = _reporting(islice(reader.rows(), count), report)
+        opening = drafter.drafts(islice(rows, OPENING_ROWS), spelled=True)
+        return chain(opening, drafter.drafts(rows, spelled=spelled))
+    records, by_column = (
+        _reporting(islice(grid.records(), count), report),
+        GridDrafter(drafter, grid),
+    )
+    opening = drafter.drafts(grid.rows(islice(records, OPENING_ROWS)), spelled=True)
+    rest = (by_column.drafts(block, spelled=spelled) for block in grid.blocks(records))
+    return chain(opening, chain.from_iterable(rest))
+
+
+def _reporting(rows: Iterable[T], report: Callable[[int], None]) -> Iterator[T]:
+    done = 0
+    for done, row in enumerate(rows, 1):
+        if done % _PROGRESS_ROWS == 0:
+            report(done)
+        yield row
+    report(done)

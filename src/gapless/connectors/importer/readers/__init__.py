@@ -1,0 +1,71 @@
+"""One reader per kind of file, chosen by the file's content and then by its name."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from gapless.connectors.importer.options import Options
+from gapless.connectors.importer.readers import delimited, json_lines, text
+from gapless.connectors.importer.rows import BadRow, Reader, Row, find_name
+from gapless.errors import InvalidInput
+
+_SUFFIXES = {".csv": "csv", ".tsv": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}
+_ARCHIVES = {
+    b"PK\x03\x04": "a zip archive or an Excel workbook. Unpack it, or save it as CSV",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save it as CSV",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it",
+    b"\xfd7zXZ": "compressed with xz. Unpack it",
+    b"BZh91AY": "compressed with bzip2. Unpack it",
+}
+
+
+def open_reader(path: Path, options: Options) -> Reader:
+    reader = _open(path, options)
+    return _renamed(reader, options.renames) if options.renames else reader
+
+
+def _open(path: Path, options: Options) -> Reader:
+    if not path.exists():
+        raise InvalidInput("There is no such file. Check its path.")
+    if not path.is_file():
+        raise InvalidInput("It is not a plain file, which an import reads twice. Name a file.")
+    with text.open_bytes(path) as file:
+        start = file.read(4096)
+    if not start.strip():
+        raise InvalidInput("The file is empty. Export it again.")
+    for signature, what in _ARCHIVES.items():
+        if start.startswith(signature):
+            raise InvalidInput(f"It is {what}.")
+
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if options.format == "parquet" or start.startswith(b"PAR1\x15") or suffix == ".parquet":
+        from gapless.connectors.importer.readers import parquet  # PyArrow is slow to load
+
+        return parquet.read(path)
+    content = text.Text.detect(path, options.encoding)
+    looks_like_json = start.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{")
+    if (options.format or ("jsonl" if looks_like_json else _SUFFIXES.get(suffix))) == "jsonl":
+        return json_lines.read(content)
+    return delimited.read(content, options)
+
+
+def _renamed(reader: Reader, renames: Mapping[str, str]) -> Reader:
+    @lru_cache(maxsize=4096)
+    def new_name(name: str) -> str:
+        return renames.get(find_name(name, renames) or "", name)
+
+    def rename(line: int, values: Mapping[str, Any]) -> dict[str, Any]:
+        names = list(map(new_name, values))
+        if len(set(names)) < len(names):
+            raise BadRow(line, None, "--rename gives two columns one name. Choose another.")
+        return dict(zip(names, values.values(), strict=True))
+
+    def rows() -> Iterator[Row]:
+        return ((line, rename(line, values)) for line, values in reader.rows())
+
+    grid = reader.grid and replace(reader.grid, names=list(map(new_name, reader.grid.names)))
+    if grid and len(set(grid.names)) < len(grid.names):
+        grid = None  # the rows tell whether both columns have values
+    return replace(reader, rows=rows, declared=rename(1, reader.declared), grid=grid)

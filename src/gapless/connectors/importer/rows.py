@@ -1,0 +1,101 @@
+"""Rows as every kind of file yields them, and how their columns are named."""
+
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from gapless.core import limits
+from gapless.errors import InvalidInput
+
+Row: TypeAlias = tuple[int, dict[str, Any]]
+"""A line number, and values by column. A null value is None or absent."""
+
+Record: TypeAlias = tuple[int, list[str]]
+"""A line number, and a text for each column. A null value is empty."""
+
+ColumnPath: TypeAlias = tuple[str, ...]
+
+_BLOCK_CELLS, _BLOCK_CHARACTERS = 80_000, 4_000_000
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Rows of text under one header. They can be worked on by column, which is much quicker."""
+
+    names: list[str]
+    records: Callable[[], Iterator[Record]]
+
+    def rows(self, records: Iterable[Record]) -> Iterator[Row]:
+        for line, cells in records:
+            yield line, {name: cell for name, cell in zip(self.names, cells, strict=True) if cell}
+
+    def blocks(self, records: Iterable[Record]) -> Iterator[list[Record]]:
+        """Bounded in cells and in characters."""
+        block: list[Record] = []
+        size, most = 0, _BLOCK_CELLS // len(self.names)
+        for record in records:
+            block.append(record)
+            size += len("".join(record[1]))
+            if len(block) >= most or size >= _BLOCK_CHARACTERS:
+                yield block
+                block, size = [], 0
+        if block:
+            yield block
+
+    def columns(self, block: list[Record]) -> dict[str, tuple[str, ...]]:
+        return dict(zip(self.names, zip(*[cells for _, cells in block], strict=True), strict=True))
+
+
+@dataclass(frozen=True)
+class Reader:
+    """One file's rows, and what is known before they are read."""
+
+    rows: Callable[[], Iterator[Row]]
+    """Reads the file from its start."""
+    declared: Mapping[str, Any] = field(default_factory=dict)
+    """The columns that the file announces, each with a value of its type, or None."""
+    delimiter: str | None = None
+    """Set for delimited text, where numbers and booleans can be told only by their looks."""
+    unit: str = "line"
+    """What the rows' numbers count."""
+    notes: tuple[str, ...] = ()
+    """What was assumed in order to read it."""
+    grid: Grid | None = None
+    """The same rows, where the file is delimited text."""
+
+
+class BadRow(InvalidInput):
+    def __init__(self, line: int, column: str | None, problem: str) -> None:
+        super().__init__(line, column, problem)
+        self.line, self.column, self.problem = line, column, problem
+
+    def describe(self, unit: str) -> str:
+        column = "" if self.column is None else f", column {self.column!r}"
+        return f"{unit} {self.line}{column}: {self.problem}"
+
+    def __str__(self) -> str:
+        return self.describe("line")
+
+
+def too_many_columns() -> InvalidInput:
+    return InvalidInput(f"It has more than {limits.COLUMNS:,} columns. Import fewer.")
+
+
+def too_deep(line: int) -> BadRow:
+    return BadRow(line, None, f"Values nest more than {limits.DEPTH} deep. Flatten them.")
+
+
+def fold(name: str) -> str:
+    """What is left of a column's name when spellings that mean the same are made equal."""
+    return unicodedata.normalize("NFC", name).strip().lower()
+
+
+def find_name(wanted: str, names: Iterable[str]) -> str | None:
+    return next((name for name in names if fold(name) == fold(wanted)), None)
+
+
+def excerpt(value: object) -> str:
+    """A value as a message quotes it."""
+    text = str(value)
+    return repr(text if len(text) <= 40 else f"{text[:37]}...")

@@ -1,0 +1,170 @@
+"""What one value could be. A column has few shapes, however many values it has."""
+
+import re
+from collections.abc import Callable, Mapping
+from datetime import date, datetime
+from decimal import Decimal
+from enum import StrEnum
+from functools import lru_cache, partial
+from typing import NamedTuple, TypeVar
+
+from gapless.connectors.importer import numbers, times
+from gapless.connectors.importer.options import Options
+from gapless.schema.types import DecimalType, Scalar, Type
+
+_Value = TypeVar("_Value")
+
+
+class Kind(StrEnum):
+    """Each is spelled as a message speaks of a column of them."""
+
+    BOOLEAN = "true or false"
+    NUMBER = "numbers"
+    TIME = "dates"
+    BINARY = "bytes"
+    OBJECT = "objects"
+    ARRAY = "arrays"
+    TEXT = "text"
+    CODE = "codes"
+    """Digits that name something, and so show that a column of integers is not for arithmetic."""
+    QUANTITY = "numbers in quotes, or with units"
+    GAP = "words for a missing value"
+    BLANK = "spaces"
+    NULL = "nulls"
+
+
+class Shape(NamedTuple):
+    kind: Kind
+    readings: tuple[tuple[str, Type], ...] = ()
+    """The narrowest type under each style, a decimal mark or a date order, that can read it."""
+    disputed: bool = False
+    """Whether its value depends on the style."""
+    padded: bool = False
+    zeros: int = 0
+    """How many digits of a number's scale are trailing zeros."""
+
+
+BOOLEANS = {"true": True, "false": False}
+_GAP = re.compile(
+    r"[-?.\u2013\u2014]+|n/?a|nan|nat|null|none|nil|\\n|#[a-z/0]+[!?]?|[-+]?inf(inity)?"
+)
+_ZERO_PADDED_OR_PHONE = re.compile(r"-?0\d+([.,]\d+)?|\+\d{7,}|\d{39,}")
+_CODE = re.compile(r"(?=.*\d)(?=.*([^\W\d]|\d[-/]\d))[\w/.:-]+")
+_QUANTITY = re.compile(r"[-(]?[$€£¥] ?-?[\d.,]+\)?|\([\d.,]+\)|-?[\d.,]+( ?[-%$€£]| [^\W\d]{1,3})?")
+_LONGEST_SPELLING = 200
+_SHORT_NUMBER = re.compile(r"[-+]?[0-9.,]{1,18}")
+_WORD = re.compile(r"[A-Za-z]++(?![.,]? )")  # starts no number, and no date as a month's name does
+_ONES = str.maketrans("23456789", "1" * 8)
+
+
+def classifier(options: Options, *, all_text: bool) -> Callable[[object], Shape]:
+    """`all_text` is for files that cannot mark a value as a number or a boolean."""
+    marks = (options.decimal,) if options.decimal else numbers.MARKS
+    orders = (options.date_order,) if options.date_order else times.ORDERS
+
+    # Which digits are zeros decides the shape of a short number; what the others are does not.
+    of_outline = lru_cache(maxsize=4096)(partial(_number_shape, marks=marks))
+    timestamp = Shape(Kind.TIME, tuple((order, Scalar.TIMESTAMP) for order in orders))
+
+    @lru_cache(maxsize=4096)
+    def of_number(text: str) -> Shape:
+        readings = tuple((mark, _number_type(Decimal(text))) for mark in marks)
+        return Shape(Kind.NUMBER, readings, zeros=_zeros(Decimal(text)))
+
+    def plain(text: str, raw: str) -> Shape:
+        return Shape(_text_kind(text), padded=text != raw and not options.trim)
+
+    @lru_cache(maxsize=65_536)
+    def of_text(raw: str) -> Shape:
+        text = raw.strip()
+        if raw in options.nulls or text in options.nulls:
+            return Shape(Kind.NULL)
+        if all_text and text.lower() in BOOLEANS:
+            return Shape(Kind.BOOLEAN)
+        if all_text and _SHORT_NUMBER.fullmatch(text) and (shape := of_outline(_outline(text))):
+            return shape
+        if not options.date_format and _WORD.match(text):
+            return plain(text, raw)
+        if not options.date_format and times.iso(text):
+            return timestamp
+        if all_text and (shape := _number_shape(text, marks)):
+            return shape
+        moments = {order: times.parse(text, order, options.date_format) for order in orders}
+        if shape := _shape(Kind.TIME, moments, _time_type):
+            unsure = len(orders) > 1 and times.has_short_year(text)
+            return Shape(Kind.TIME, _everywhere(orders, shape), True) if unsure else shape
+        return plain(text, raw)
+
+    def of_value(value: object) -> Shape:
+        match value:
+            case str():
+                return of_text(value) if len(value) <= _LONGEST_SPELLING else Shape(Kind.TEXT)
+            case bool():
+                return Shape(Kind.BOOLEAN)
+            case int() | Decimal():
+                return of_number(_outline(str(Decimal(value))))
+            case float():
+                return Shape(Kind.NUMBER, tuple((mark, Scalar.DOUBLE) for mark in marks))
+            case date():
+                return Shape(Kind.TIME, tuple((order, _time_type(value)) for order in orders))
+            case bytes():
+                return Shape(Kind.BINARY)
+            case dict() | tuple():
+                return Shape(Kind.OBJECT)
+            case list():
+                return Shape(Kind.ARRAY)
+        return Shape(Kind.TEXT)
+
+    return of_value
+
+
+def _outline(number: str) -> str:
+    return number.translate(_ONES) if _SHORT_NUMBER.fullmatch(number) else number
+
+
+def _number_shape(text: str, marks: tuple[str, ...]) -> Shape | None:
+    values = {mark: numbers.parse(text, mark) for mark in marks}
+    if not (shape := _shape(Kind.NUMBER, values, _number_type)):
+        return None
+    if _ZERO_PADDED_OR_PHONE.fullmatch(text):
+        return shape._replace(kind=Kind.CODE)
+    if len(marks) > 1 and text.count(".") > 1 and "," not in text:
+        return None  # 192.168.100.200 is no evidence of a decimal comma
+    return shape._replace(zeros=max(_zeros(n) for n in values.values() if n is not None))
+
+
+def _zeros(number: Decimal) -> int:
+    return numbers.size(number)[1] - numbers.size(numbers.trimmed(number))[1]
+
+
+def _shape(
+    kind: Kind, values: Mapping[str, _Value | None], type_of: Callable[[_Value], Type]
+) -> Shape | None:
+    read = {style: value for style, value in values.items() if value is not None}
+    readings = tuple((style, type_of(value)) for style, value in read.items())
+    return Shape(kind, readings, len(set(read.values())) > 1) if read else None
+
+
+def _everywhere(styles: tuple[str, ...], shape: Shape) -> tuple[tuple[str, Type], ...]:
+    return tuple((style, shape.readings[0][1]) for style in styles)
+
+
+def _number_type(number: Decimal) -> Type:
+    before, after = (min(digits, 99) for digits in numbers.size(number))
+    if (before, after) == (19, 0) and int(number) in numbers.BIGINT:
+        return Scalar.BIGINT  # shorter integers keep their length, in case fractions join them
+    return DecimalType(before + after, after)
+
+
+def _time_type(moment: date) -> Type:
+    return Scalar.TIMESTAMP if isinstance(moment, datetime) else Scalar.DATE
+
+
+def _text_kind(text: str) -> Kind:
+    if not text:
+        return Kind.BLANK
+    if _GAP.fullmatch(text.lower()):
+        return Kind.GAP
+    if _QUANTITY.fullmatch(text):
+        return Kind.QUANTITY
+    return Kind.CODE if _CODE.fullmatch(text) else Kind.TEXT

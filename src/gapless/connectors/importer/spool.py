@@ -1,0 +1,43 @@
+"""Checked drafts wait on disk, so what is stored is what was checked, even if the file changes."""
+
+from collections.abc import Iterable, Iterator
+from typing import IO
+
+import msgspec
+
+from gapless.connectors.importer.drafts import Draft
+
+_BATCH_EVENTS = 10_000
+_BATCH_BYTES = 8_000_000
+_LENGTH_BYTES = 8
+
+
+def batches(drafts: Iterable[Draft]) -> Iterator[list[Draft]]:
+    """Bounded in number and in bytes."""
+    batch: list[Draft] = []
+    size = 0
+    for draft in drafts:
+        batch.append(draft)
+        size += len(draft.payload)
+        if len(batch) == _BATCH_EVENTS or size >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def write(file: IO[bytes], drafts: Iterable[Draft]) -> int:
+    """Returns how many there were."""
+    count = 0
+    for batch in batches(drafts):
+        data = msgspec.msgpack.encode(batch)
+        file.write(len(data).to_bytes(_LENGTH_BYTES) + data)
+        count += len(batch)
+    file.flush()
+    return count
+
+
+def read(file: IO[bytes]) -> Iterator[list[Draft]]:
+    file.seek(0)
+    while length := int.from_bytes(file.read(_LENGTH_BYTES)):
+        yield msgspec.msgpack.decode(file.read(length), type=list[Draft])

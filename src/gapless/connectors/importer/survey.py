@@ -1,0 +1,173 @@
+"""The first pass over a file: which shapes each column has, and where each first appears."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from gapless.connectors.importer.rows import (
+    ColumnPath,
+    Grid,
+    Record,
+    Row,
+    excerpt,
+    fold,
+    too_deep,
+    too_many_columns,
+)
+from gapless.connectors.importer.shapes import Kind, Shape
+from gapless.core import limits
+from gapless.errors import InvalidInput, did_you_mean
+
+_RECENT_TEXTS, _RECENT_LENGTH = 256, 64
+
+
+@dataclass(slots=True)
+class Sighting:
+    line: int
+    text: str
+    count: int = 0
+
+
+@dataclass(slots=True)
+class Profile:
+    """The values of one column. Its size does not grow with their number."""
+
+    shapes: dict[Shape, Sighting] = field(default_factory=dict)
+    """In the order of their first lines."""
+    fields: "dict[str, Profile]" = field(default_factory=dict)
+    elements: "Profile | None" = None
+    recent: dict[str, Sighting] = field(default_factory=dict)
+    """A shortcut from texts to their shapes' sightings, since most texts recur."""
+
+    @property
+    def values(self) -> dict[Shape, Sighting]:
+        """The shapes that say something about its type."""
+        silent = (Kind.NULL, Kind.BLANK)
+        return {shape: seen for shape, seen in self.shapes.items() if shape.kind not in silent}
+
+    def walk(self) -> "Iterator[Profile]":
+        yield self
+        for child in (*self.fields.values(), *([self.elements] if self.elements else [])):
+            yield from child.walk()
+
+    def absorb(self, other: "Profile", offset: int) -> None:
+        """Add the values of a later file, whose lines are numbered from `offset`."""
+        for shape, seen in other.shapes.items():
+            first = self.shapes.setdefault(shape, Sighting(offset + seen.line, seen.text))
+            first.count += seen.count
+        for name, child in other.fields.items():
+            if name in self.fields or len(self.fields) <= limits.COLUMNS:
+                self.fields.setdefault(name, Profile()).absorb(child, offset)
+        if other.elements:
+            self.elements = self.elements or Profile()
+            self.elements.absorb(other.elements, offset)
+
+    def find(self, dotted: str, option: str) -> ColumnPath:
+        """The column that a user means, spelled as the file spells it."""
+        paths = {fold(".".join(path)): path for path in self._paths()}
+        if fold(dotted) not in paths:
+            known = did_you_mean(dotted, (".".join(path) for path in paths.values()))
+            raise InvalidInput(f"It has no column {dotted!r}, which {option} names. {known}")
+        return paths[fold(dotted)]
+
+    def at(self, path: ColumnPath) -> "Profile":
+        return self.fields[path[0]].at(path[1:]) if path else self
+
+    def is_single(self, path: ColumnPath) -> bool:
+        """Whether the path leads, through no array, to something that is not an object."""
+        if self.elements or not path:
+            return not (self.elements or self.fields)
+        return self.fields[path[0]].is_single(path[1:])
+
+    def _paths(self) -> Iterator[ColumnPath]:
+        for name, child in self.fields.items():
+            yield (name,)
+            nested = child.elements or child
+            yield from ((name, *path) for path in nested._paths())
+
+
+def survey(
+    declared: Mapping[str, Any], rows: Iterable[Row], classify: Callable[[object], Shape]
+) -> tuple[Profile, int]:
+    """The profile of the rows as a whole, and their number."""
+    fields = 0
+
+    def see_fields(profile: Profile, values: Mapping[str, Any], line: int, depth: int) -> None:
+        nonlocal fields
+        if depth > limits.DEPTH:
+            raise too_deep(line)
+        for name, value in values.items():
+            if (child := profile.fields.get(name)) is None:
+                if len(profile.fields) > limits.COLUMNS:
+                    if not depth:
+                        raise too_many_columns()
+                    continue  # one field too many is enough to tell that there are too many
+                check_fields(fields := fields + 1)
+                child = profile.fields[name] = Profile()
+            if type(value) is str and (sighting := child.recent.get(value)):
+                sighting.count += 1
+            elif value is not None:
+                see(child, value, line, depth)
+
+    def see(profile: Profile, value: Any, line: int, depth: int) -> None:
+        shape = classify(value)
+        if (sighting := profile.shapes.get(shape)) is None:
+            sighting = profile.shapes[shape] = Sighting(line, excerpt(value))
+        sighting.count += 1
+        if type(value) is str and len(value) <= _RECENT_LENGTH:
+            if len(profile.recent) == _RECENT_TEXTS:
+                profile.recent.clear()
+            profile.recent[value] = sighting
+        elif shape.kind is Kind.OBJECT:
+            see_fields(profile, as_object(value), line, depth + 1)
+        elif shape.kind is Kind.ARRAY:
+            profile.elements = profile.elements or Profile()
+            holder = Profile(fields={"": profile.elements})
+            for element in value:
+                see_fields(holder, {"": element}, line, depth + 1)
+
+    root, count = Profile(), 0
+    see_fields(root, declared, 0, 0)
+    for line, values in rows:
+        see_fields(root, values, line, 0)
+        count += 1
+    return root, count
+
+
+def survey_grid(
+    declared: Mapping[str, Any],
+    grid: Grid,
+    blocks: Iterable[list[Record]],
+    classify: Callable[[object], Shape],
+) -> tuple[Profile, int]:
+    """What `survey` gives for the same rows, with one look at each distinct text of a block."""
+    root, count = survey(declared, (), classify)
+    for block in blocks:
+        columns = grid.columns(block)
+        unseen = [name for name in columns if name not in root.fields and any(columns[name])]
+        for name in sorted(unseen, key=lambda name: list(map(bool, columns[name])).index(True)):
+            if len(root.fields) <= limits.COLUMNS:
+                root.fields[name] = Profile()
+        for name, column in root.fields.items():
+            for text, times in Counter(filter(None, columns[name])).items():
+                shape = classify(text)
+                if (sighting := column.shapes.get(shape)) is None:
+                    line = block[columns[name].index(text)][0]
+                    sighting = column.shapes[shape] = Sighting(line, excerpt(text))
+                sighting.count += times
+        count += len(block)
+    return root, count
+
+
+def check_fields(count: int) -> None:
+    if count > limits.FILE_FIELDS:
+        raise InvalidInput(
+            f"The rows have more than {limits.FILE_FIELDS:,} different nested fields. Where keys "
+            "are data, write an array of objects instead."
+        )
+
+
+def as_object(value: dict[str, Any] | tuple[Any, Any]) -> dict[str, Any]:
+    """The entries of a Parquet map arrive as pairs."""
+    return value if isinstance(value, dict) else {"key": value[0], "value": value[1]}

@@ -1,0 +1,75 @@
+"""What Spark's executors do with one file of many. A fault is a result, so that it stays whole."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from gapless.connectors.importer.job import located
+from gapless.connectors.importer.options import Options
+from gapless.connectors.importer.passes import Plan, first_pass, second_pass
+from gapless.connectors.importer.readers import open_reader
+from gapless.connectors.importer.spool import batches
+from gapless.connectors.importer.survey import Profile
+from gapless.errors import InvalidInput
+
+LINES = 2**40
+"""Among many files, a line's number is its file's number times this, plus its own."""
+
+
+@dataclass(frozen=True)
+class File:
+    number: int
+    path: Path
+    name: str
+    """As the user would write it."""
+
+
+@dataclass(frozen=True)
+class Surveyed:
+    root: Profile
+    rows: int
+    digest: str
+    delimiter: str | None
+    unit: str
+    notes: tuple[str, ...]
+
+
+def survey(options: Options, file: File) -> Surveyed | InvalidInput:
+    unit = "line"
+    try:
+        reader = open_reader(file.path, options)
+        unit = reader.unit
+        root, rows = first_pass(reader, options)
+        with file.path.open("rb") as raw:
+            digest = hashlib.file_digest(raw, "sha256").hexdigest()
+    except (InvalidInput, OSError) as error:
+        return _fault(error, file, unit)
+    for column in root.walk():
+        column.recent.clear()
+    return Surveyed(root, rows, digest, reader.delimiter, unit, reader.notes)
+
+
+def draft(
+    plan: Plan, counted: tuple[File, int]
+) -> Iterator[tuple[tuple[int, int], bytes | InvalidInput]]:
+    """Encoded batches of drafts, each under its file's number and its own."""
+    (file, rows), unit, number = counted, "line", 0
+    spelled = not (plan.options.id or plan.options.file_id)
+    try:
+        reader = open_reader(file.path, plan.options)
+        unit = reader.unit
+        for number, batch in enumerate(batches(second_pass(reader, rows, plan, spelled=spelled))):
+            for each in batch:
+                each.line += file.number * LINES
+            yield (file.number, number), msgspec.msgpack.encode(batch)
+    except (InvalidInput, OSError) as error:
+        yield (file.number, number + 1), _fault(error, file, unit)
+
+
+def _fault(error: InvalidInput | OSError, file: File, unit: str) -> InvalidInput:
+    if isinstance(error, OSError):
+        error = InvalidInput(f"It cannot be read: {error.strerror}. Check its permissions.")
+    return located(error, file.name, unit)

@@ -1,0 +1,136 @@
+"""Dates and times as people write them, and the instants that they mean."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
+from decimal import Decimal
+
+from gapless.core.events import from_micros
+
+ORDERS = ("dmy", "mdy")
+
+_MONTH_NAMES = (
+    "january february march april may june july august september october november december"
+)
+_MONTHS = {
+    name[:length]: number
+    for number, name in enumerate(_MONTH_NAMES.split(), 1)
+    for length in (3, 4, None)
+}
+_CLOCK = (
+    r"(?:(?:t|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<part>\d+))?)?"
+    r"(?:[ \u202f]?(?P<half>[ap])\.?m\.?)?"
+    r" ?(?P<utc>z|utc|gmt)?(?:(?P<sign>[-+])(?P<hours>\d\d)(?::?(?P<minutes>[0-5]\d))?)?)?"
+)
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+_PATTERNS = [
+    re.compile(day + _CLOCK, re.ASCII | re.IGNORECASE)
+    for day in (
+        r"(?P<year>\d{4})(?P<gap>[-/.])(?P<month>\d\d?)(?P=gap)(?P<day>\d\d?)",
+        r"(?P<one>\d\d?)(?P<gap>[-/])(?P<two>\d\d?)(?P=gap)(?P<year>\d{4})",
+        r"(?P<one>\d\d?)/(?P<two>\d\d?)/(?P<year>\d\d)",
+        r"(?P<one>\d\d)(?P<gap>[-.])(?P<two>\d\d)(?P=gap)(?P<year>\d\d)",
+        r"(?P<day>\d\d?)\. ?(?P<month>\d\d?)\. ?(?P<year>\d{4})",
+        _WEEKDAY + r"(?P<day>\d\d?)\.?[-/ ](?P<month>[a-z]{3,9})\.?[-/ ](?P<year>\d{4}|\d\d)",
+        _WEEKDAY + r"(?P<month>[a-z]{3,9})\.? (?P<day>\d\d?)(?:st|nd|rd|th)?,? (?P<year>\d{4})",
+    )
+]
+_ISO = re.compile(
+    r"\d{4}-\d\d-\d\d[ T](?:[01]\d|2[0-3]):\d\d:\d\d(?:\.\d{1,6})?(?:Z|[-+]\d\d:[0-5]\d)?", re.ASCII
+)
+_TWO_DIGITS = re.compile(r"\d\d")  # as every year has
+_SHORT_YEAR = re.compile(r"\d\d?[-/.]\d\d?[-/.]\d\d(?!\d)")
+_MICROS_IN = {"s": Decimal(10**6), "ms": Decimal(1000), "us": Decimal(1), "ns": Decimal("0.001")}
+_PLAUSIBLE_MICROS = (315_532_800 * 10**6, 7_258_118_400 * 10**6)  # 1980 to 2200
+_MOST_DIGITS = 100
+_SPREADSHEET_EPOCH = datetime.fromisoformat("1899-12-30")
+
+
+def parse(text: str, order: str, format: str | None = None) -> date | None:
+    """A date, or a datetime that has a zone only if the text has. None if it is neither."""
+    if format:
+        with suppress(ValueError, re.error):
+            moment = datetime.strptime(text, format)  # noqa: DTZ007
+            return moment if re.search("%[HIXc]", format) else moment.date()
+    if found := iso(text):
+        return found
+    for pattern in _PATTERNS if _TWO_DIGITS.search(text) else ():
+        if match := pattern.fullmatch(text):
+            with suppress(ValueError):
+                return _moment(match.groupdict(""), order)
+    return None
+
+
+def iso(text: str) -> datetime | None:
+    """A shortcut for the spelling that programs write, in which no order is in doubt."""
+    try:
+        return datetime.fromisoformat(text) if _ISO.fullmatch(text) else None
+    except ValueError:
+        return None
+
+
+def has_short_year(text: str) -> bool:
+    """Such a date could also have its year first, so no other date can vouch for its order."""
+    return bool(_SHORT_YEAR.match(text))
+
+
+def instant(moment: date, zone: tzinfo, repeated_hour: str | None) -> datetime:
+    """In UTC. A date means its start, and a time with no zone of its own is in `zone`."""
+    if not isinstance(moment, datetime):
+        moment = datetime(moment.year, moment.month, moment.day, tzinfo=zone)
+    elif moment.tzinfo is None and zone is UTC:
+        return moment.replace(tzinfo=UTC)
+    elif moment.tzinfo is None:
+        first, second = moment.replace(tzinfo=zone), moment.replace(tzinfo=zone, fold=1)
+        shift = (first.utcoffset() or timedelta()) - (second.utcoffset() or timedelta())
+        if shift < timedelta():
+            raise ValueError(f"never happened in {zone}, whose clocks skipped it. Check --timezone")
+        if shift and not repeated_hour:
+            raise ValueError(f"happened twice in {zone}. Pass --repeated-hour first or second")
+        moment = second if repeated_hour == "second" else first
+    return moment.astimezone(UTC)
+
+
+def from_number(number: Decimal, unit: str | None) -> datetime:
+    """A count since 1970, or a spreadsheet's days, which have no zone."""
+    if number and number.adjusted() > _MOST_DIGITS:
+        raise OverflowError  # 1e900000 would take a minute to become an integer
+    if unit == "spreadsheet":
+        return _SPREADSHEET_EPOCH + timedelta(seconds=round(number * 86_400))
+    if unit:
+        return from_micros(int(number * _MICROS_IN[unit]))
+    # The plausible ranges of the units do not overlap, so at most one matches.
+    for factor in _MICROS_IN.values():
+        if _PLAUSIBLE_MICROS[0] <= number * factor < _PLAUSIBLE_MICROS[1]:
+            return from_micros(int(number * factor))
+    raise ValueError(
+        "is a number that does not look like a time since 1970. Pass --time-unit s, ms, us, ns "
+        "or spreadsheet, or a --date-format such as %Y%m%d"
+    )
+
+
+def _moment(parts: dict[str, str], order: str) -> date:
+    if "one" in parts:
+        day, month = (parts["one"], parts["two"])[:: 1 if order == "dmy" else -1]
+    else:
+        day, month = parts["day"], parts["month"]
+    year = int(parts["year"])
+    if len(parts["year"]) == 2:
+        year += 2000 if year < 69 else 1900
+    on = date(year, _MONTHS.get(month.lower()) or int(month), int(day))
+    if not parts["hour"]:
+        return on
+    hour = int(parts["hour"])
+    if parts["half"]:
+        if not 1 <= hour <= 12:
+            raise ValueError(hour)
+        hour = hour % 12 + (12 if parts["half"] in "pP" else 0)
+    clock = hour, int(parts["minute"]), int(parts["second"] or 0), int(f"{parts['part']:0<6.6}")
+    return datetime(on.year, on.month, on.day, *clock, tzinfo=_offset(parts))
+
+
+def _offset(parts: dict[str, str]) -> tzinfo | None:
+    if not parts["sign"]:
+        return UTC if parts["utc"] else None
+    offset = timedelta(hours=int(parts["hours"]), minutes=int(parts["minutes"] or 0))
+    return timezone(-offset if parts["sign"] == "-" else offset)

@@ -1,0 +1,23 @@
+"""How `gapless resume NAME --accept-loss` reaches a sink, whose cursors are in its destination."""
+
+from gapless.core import journal
+from gapless.core.notes import Notes
+
+FLAG = "--accept-loss"
+_KIND = "sink consent"
+
+
+def give(notes: Notes, name: str) -> int:
+    """Returns how many losses the sink has reported. It holds for those, and for no later one."""
+    report = journal.reports(notes).get(f"sink {name}")
+    if losses := (report.trouble or "").count(FLAG) if report else 0:
+        notes.put(_KIND, name, "")
+    return losses
+
+
+def is_given(notes: Notes, name: str) -> bool:
+    return notes.get(_KIND, name) is not None
+
+
+def use_up(notes: Notes, name: str) -> None:
+    notes.drop(_KIND, name)

@@ -1,0 +1,165 @@
+"""Parquet files under a Delta Lake log. The progress is in the commit that adds the files."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+from uuid import uuid4
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from deltalake import CommitProperties, DeltaTable, write_deltalake
+from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
+from pyspark.sql import DataFrame
+
+from gapless.connectors.sinks.destination import Saved
+from gapless.errors import GaplessError, InvalidInput, Superseded, Unavailable
+from gapless.tables.spark import frames
+
+_REVISION, _PROGRESS, _VERSION = "gaplessRevision", "gaplessProgress", "gaplessVersion"
+_KEYS_PER_PASS = 1_000_000
+
+
+class DeltaFolder:
+    def __init__(self, location: str) -> None:
+        self._location = location
+
+    def __str__(self) -> str:
+        return f"The Delta table at {self._location}"
+
+    def close(self) -> None:
+        pass
+
+    def load(self) -> Saved:
+        with self._translating():
+            return _saved(self._open())
+
+    def commit(self, before: Saved, rows: DataFrame, key: str | None, progress: str) -> Saved:
+        """The log's next version can be written once, and this never tries the one after it."""
+        new = rows.toArrow()
+        with self._translating():
+            table = self._open()
+            if _saved(table).revision != before.revision:
+                raise Superseded(f"{self} has been changed meanwhile.")
+            if table:
+                self._check(new.schema, pa.schema(table.schema().to_arrow()))
+            known = _known(table, key, new[key]) if table and key and new.num_rows else None
+        if known:
+            new = frames.matching(rows, known, "anti").toArrow()
+        after = Saved((uuid4().hex,), progress)
+        with self._translating():
+            self._write(table, new, {_REVISION: after.revision[0], _PROGRESS: progress})
+        return after
+
+    def _open(self) -> DeltaTable | None:
+        try:
+            return DeltaTable(self._location)
+        except TableNotFoundError:
+            return None
+
+    def _write(self, table: DeltaTable | None, rows: pa.Table, notes: dict[str, str]) -> None:
+        rows = rows.cast(pa.schema([field.with_nullable(True) for field in rows.schema]))
+        version = table.version() + 1 if table else 0
+        once = CommitProperties(notes | {_VERSION: str(version)}, max_commit_retries=0)
+        try:
+            if table:
+                write_deltalake(
+                    table, rows, mode="append", schema_mode="merge", commit_properties=once
+                )
+            else:
+                write_deltalake(self._location, rows, mode="error", commit_properties=once)
+        except DeltaError as error:
+            now = self._open()
+            has_moved = now is not None and (table is None or now.version() > table.version())
+            if has_moved and (isinstance(error, CommitFailedError) or table is None):
+                raise Superseded(f"{self} has been changed meanwhile.") from error
+            raise
+
+    def _check(self, given: pa.Schema, kept: pa.Schema) -> None:
+        """The library would cast some values, and could round them."""
+        if clash := _clash(given, kept):
+            raise InvalidInput(
+                f"{self} has the column {clash[1].name!r} as {clash[1].type}, and the log has "
+                f"{clash[0].name!r} as {clash[0].type}. Name a new folder, which is then filled."
+            )
+
+    @contextmanager
+    def _translating(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, DeltaError) as error:
+            text = " ".join(re.sub(r"\x1b\[\d+m|↳", "", str(error)).split()).rstrip(".")[:500]
+            if isinstance(error, OSError):
+                cure = "Check that it can be reached, is writable and has room."
+                raise Unavailable(f"{self}: {text}. {cure}") from error
+            raise GaplessError(f"{self}: {text}.") from error
+
+
+def _saved(table: DeltaTable | None) -> Saved:
+    if table and (commit := last_commit(table.history())):
+        return Saved((commit[_REVISION],), commit[_PROGRESS])
+    # `count` would miss the rows of files without statistics.
+    return Saved((), has_strange_rows=bool(table and any(each.num_rows for each in table.scan())))
+
+
+def last_commit(history: Iterable[Mapping[str, Any]]) -> Mapping[str, Any] | None:
+    """Our newest commit that still counts. A RESTORE takes the progress back with the rows.
+
+    The library numbers the history by counting, and so miscounts behind a commit that has no
+    `commitInfo`. Ours say their own versions, and a RESTORE says the one before it.
+    """
+    newest = math.inf
+    for commit in history:
+        before = commit.get("readVersion", commit["version"] - 1)
+        if int(commit.get(_VERSION, before + 1)) > newest:
+            continue
+        if _PROGRESS in commit:
+            return commit
+        if commit.get("operation") == "RESTORE":
+            version = str(commit.get("operationParameters", {}).get("version"))
+            newest = int(version) if version.isdigit() else -1
+    return None
+
+
+def _known(table: DeltaTable, key: str, keys: pa.ChunkedArray) -> pa.Table | None:
+    """Those of these keys that the table has.
+
+    It reads the whole column: files' statistics round decimals and times, so pruning by them could
+    let a repeat through.
+    """
+    if key not in (field.name for field in table.schema().fields):
+        return None
+    wanted, found = keys.drop_null().combine_chunks(), []
+    for column in _passes(pa.RecordBatchReader.from_stream(table.scan(columns=[key]))):
+        column = column.cast(wanted.type)
+        found += column.filter(pc.is_in(column, wanted)).chunks
+    return pa.table({key: pa.chunked_array(found, wanted.type)})
+
+
+def _passes(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.ChunkedArray]:
+    arrays, size = [], 0
+    for batch in batches:
+        arrays.append(batch[0])
+        if (size := size + batch.num_rows) >= _KEYS_PER_PASS:
+            yield pa.chunked_array(arrays)
+            arrays, size = [], 0
+    if arrays:
+        yield pa.chunked_array(arrays)
+
+
+def _clash(given: Iterable[pa.Field], kept: Iterable[pa.Field]) -> tuple[pa.Field, pa.Field] | None:
+    by_name = {field.name.lower(): field for field in kept}
+    for field in given:
+        other = by_name.get(field.name.lower(), field)
+        if other.name != field.name or not _fits(field.type, other.type):
+            return field, other
+    return None
+
+
+def _fits(given: pa.DataType, kept: pa.DataType) -> bool:
+    if pa.types.is_list(given) and pa.types.is_list(kept):
+        return _fits(given.value_type, kept.value_type)
+    if pa.types.is_struct(given) and pa.types.is_struct(kept):
+        return not _clash(given, kept)
+    return bool(given == kept)

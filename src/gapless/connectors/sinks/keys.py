@@ -1,0 +1,40 @@
+"""The column by which a sink tells a repeat. Importing it imports no Spark."""
+
+from dataclasses import dataclass
+
+from gapless.core.settings import check_name
+from gapless.errors import InvalidInput
+from gapless.schema.types import META_COLUMNS, Columns, quote
+from gapless.tables.context import Project
+from gapless.tables.projections import logs
+from gapless.tables.projections.input_filters import field_of
+
+
+@dataclass(frozen=True)
+class Key:
+    column: str
+    value: str
+    """In Spark SQL."""
+
+
+def check(project: Project, name: str) -> Key | None:
+    """Refuse a sink that cannot work as declared. It contacts no server."""
+    settings = project.settings.sinks[check_name("sink", name)]
+    topic = project.settings.topics.get(settings.log)
+    field = settings.dedupe_by or (topic.dedupe_by if topic else None)
+    try:
+        columns = logs.decoder(project.root, settings.log).columns
+        return _key(columns | META_COLUMNS, field) if field else None
+    except InvalidInput as error:
+        raise InvalidInput(f"[sinks.{name}]: {error}") from None
+
+
+def _key(columns: Columns, field: str) -> Key:
+    """A nested field gets a column of its own, so that the destination can compare it."""
+    path = field_of(columns, field)
+    if path == ("_stream",):
+        return Key("_stream", "nullif(_stream, '')")  # a foreign record may have no key
+    column = path[0] if len(path) == 1 else "_" + "_".join(path)
+    if len(path) > 1 and column.lower() in map(str.lower, columns):
+        raise InvalidInput(f"dedupe_by needs the column {column}, which the log has for itself.")
+    return Key(column, ".".join(map(quote, path)))

@@ -1,0 +1,142 @@
+"""Keeps one sink, a round at a time. Its destination is its only memory."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from msgspec import Struct
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.functions import expr
+
+from gapless.connectors.sinks import consent, formats, keys, screening
+from gapless.connectors.sinks.destination import Destination, Saved
+from gapless.connectors.sinks.repeats import first_of_each
+from gapless.errors import InvalidInput
+from gapless.projector.inputs.reader import Batch, StoreReader
+from gapless.tables.context import Project
+from gapless.tables.models.cursor import Cursor, without_vanished
+from gapless.tables.projections import logs
+from gapless.tables.spark import frames, session
+
+_RETRY_HELD_SECONDS = 30.0
+_RENEW_SECONDS = 86_400.0  # Delta forgets old commits, and BigQuery can expire idle tables
+
+
+class Progress(Struct, frozen=True):
+    log: str
+    cursors: dict[int, Cursor] = {}
+    saved_at: float = 0.0
+
+    @property
+    def events(self) -> int:
+        return sum(cursor.head.position - cursor.origin for cursor in self.cursors.values())
+
+    @property
+    def holds(self) -> list[str]:
+        return list({c.hold: None for _, c in sorted(self.cursors.items()) if c.hold})
+
+
+@dataclass(frozen=True)
+class Sunk:
+    progress: Progress
+    """As the round left it."""
+    has_committed: bool
+    has_advanced: bool
+    has_more: bool
+    events_read: int
+
+
+class Sink:
+    def __init__(
+        self,
+        project: Project,
+        spark: SparkSession,
+        name: str,
+        reader: StoreReader,
+        destination: Destination,
+    ) -> None:
+        self._project, self._spark, self._name = project, spark, name
+        self._reader, self._destination = reader, destination
+        self._settings = project.settings.sinks[name]
+        self._skip = self._settings.skip
+        self._key = keys.check(project, name)
+        self._known: tuple[Saved, Progress] | None = None
+        self._retry_at = 0.0
+
+    def close(self) -> None:
+        self._reader.close()
+        self._destination.close()
+
+    def step(self) -> Sunk:
+        saved, before = self._known = self._known or self._load()
+        notes = self._project.models.notes
+        accepts_loss = consent.is_given(notes, self._name)
+        with session.translating(), self._reader.read(self._to_read(before, accepts_loss)) as batch:
+            after = self._apply(batch, saved, before)
+        if accepts_loss:
+            consent.use_up(notes, self._name)
+        has_more = any(
+            each.has_more and after.cursors[p].hold == each.cursor.hold
+            for p, each in batch.readings.items()
+        )
+        filled = sum(len(span) for each in batch.readings.values() for span in each.backfill)
+        has_advanced = after.events != before.events
+        return Sunk(after, after is not before, has_advanced, has_more, batch.records + filled)
+
+    def _load(self) -> tuple[Saved, Progress]:
+        saved, log = self._destination.load(), self._settings.log
+        if saved.has_strange_rows and not self._key:
+            raise InvalidInput(
+                f"{self._destination} has rows, and no cursors that say which events they are. "
+                "Name an empty table, or set dedupe_by so that only missing rows are added."
+            )
+        if saved.progress is None:
+            return saved, Progress(log)
+        progress = formats.decode(saved.progress, Progress, self._destination)
+        if progress.log != log:
+            raise InvalidInput(
+                f"{self._destination} is filled from {progress.log}, not from {log}. Give "
+                f"[sinks.{self._name}] a table of its own."
+            )
+        return saved, progress
+
+    def _to_read(self, progress: Progress, accepts_loss: bool) -> Mapping[int, Cursor]:
+        """A partition that waits at a bad event rests, and then meets what was edited meanwhile."""
+        cursors = {p: progress.cursors.get(p, Cursor()) for p in range(self._reader.partitions())}
+        if accepts_loss:
+            cursors = {p: cursor.accepting_loss() for p, cursor in cursors.items()}
+        if time.monotonic() < self._retry_at:
+            return {p: c for p, c in cursors.items() if not c.hold or c.diverged or c.is_at_hole}
+        if progress.holds:
+            self._skip = self._project.read_settings().sinks.get(self._name, self._settings).skip
+        self._retry_at = time.monotonic() + _RETRY_HELD_SECONDS
+        return cursors
+
+    def _apply(self, batch: Batch, saved: Saved, before: Progress) -> Progress:
+        name, log = self._name, self._settings.log
+        read = {p: screening.explained(name, log, p, each) for p, each in batch.readings.items()}
+        cursors = without_vanished(before.cursors | read, self._reader.partitions)
+        is_due = time.time() > before.saved_at + _RENEW_SECONDS
+        if batch.events is None and cursors == before.cursors and not is_due:
+            return before
+        events = frames.of(self._spark, []) if batch.events is None else batch.events
+        decoder = logs.decoder(self._project.root, log)  # these events may have come with a column
+        with frames.pinned(screening.with_limits(decoder.decode(events))) as decoded:
+            bad = screening.first_bad(name, events, decoded, self._skip)
+            for event, reason in bad:
+                start = before.cursors.get(event.partition, Cursor())
+                end = cursors[event.partition]
+                cursors[event.partition] = screening.stopped(name, start, end, event, reason)
+            if cursors == before.cursors and not is_due:
+                return before
+            rows = screening.rows_before(decoded, {e.partition: e.position for e, _ in bad})
+            return self._commit(saved, rows, Progress(log, cursors, time.time()))
+
+    def _commit(self, saved: Saved, rows: DataFrame, after: Progress) -> Progress:
+        if key := self._key:
+            keyed = rows.withColumn(key.column, expr(key.value))
+            rows = first_of_each(keyed, key.column, ("_partition", "_position"))
+        self._known = None  # a commit that fails may have gone through
+        column, text = key.column if key else None, formats.encode(after)
+        self._known = self._destination.commit(saved, rows, column, text), after
+        return after

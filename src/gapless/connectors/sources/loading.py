@@ -1,0 +1,105 @@
+"""A pass over the whole table, read by Spark: the first load, and every reconcile."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial, reduce
+from itertools import islice
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+
+from gapless.connectors.sources.destination import Destination
+from gapless.connectors.sources.progress import Bookmark, Load
+from gapless.connectors.sources.rows import Encoder, check_distinct
+from gapless.connectors.sources.sql import SqlTable
+from gapless.connectors.sources.table import Chunk, Table
+from gapless.connectors.sources.to_log import ToLog
+from gapless.core.settings.sources import SourceSettings
+from gapless.errors import GaplessError
+from gapless.schema.types import quote
+from gapless.tables.spark.session import translating
+
+_BATCH_ROWS = 10_000
+
+
+@dataclass(frozen=True)
+class Loader:
+    spark: SparkSession
+    settings: SourceSettings
+    table: Table
+    encoder: Encoder
+    destination: Destination
+
+    def step(self, bookmark: Bookmark, load: Load) -> None:
+        """Deliver one chunk for each connection, and then save how far that was."""
+        before = bookmark.progress
+        if load.only_deletes_left:
+            events, rest = self._delete(bookmark), None
+        else:
+            chunks = list(islice(self.table.chunks(load.after), self.settings.connections))
+            events = self._deliver(bookmark, chunks)
+            if chunks[-1].until is not None:
+                rest = Load(chunks[-1].until)
+            else:
+                may_delete = self.settings.deletes and before.loads
+                rest = Load(only_deletes_left=True) if may_delete else None
+        done = {} if rest else {"loads": before.loads + 1, "loaded_at": time.time()}
+        bookmark.change(events=before.events + events, load=rest, **done)
+
+    def _deliver(self, bookmark: Bookmark, chunks: list[Chunk]) -> int:
+        read, progress = self.table.read, bookmark.progress
+        if self.settings.poll and isinstance(self.table, SqlTable) and not progress.loads:
+            read = partial(self.table.read_up_to, top=progress.top)
+        with self._translating():
+            fetched = _union(read(self.spark, chunk) for chunk in chunks).toArrow()
+        events, seen = 0, set[str]()
+        for start in range(0, fetched.num_rows, _BATCH_ROWS):
+            columns = fetched.slice(start, _BATCH_ROWS).columns
+            rows = self.encoder.rows([column.to_pylist() for column in columns])
+            check_distinct(rows, seen)
+            events += self.destination.deliver(rows, bookmark.confirm)
+        return events
+
+    def _delete(self, bookmark: Bookmark) -> int:
+        if not (self.settings.deletes and isinstance(self.destination, ToLog)):
+            return 0
+        key, events = self.encoder.layout.key, 0
+        chunks = joined(list(self.table.chunks(None)), self.settings.connections)
+        with self._translating():
+            rows = _union(self.table.read(self.spark, chunk) for chunk in chunks)
+            present = rows.select(*map(quote, key)).mapInArrow(
+                partial(_keys, self.encoder), "key string"
+            )
+            gone = self.destination.vanished(present)
+            while keys := list(islice(gone, _BATCH_ROWS)):
+                events += self.destination.delete(keys, key, bookmark.confirm)
+        return events
+
+    @contextmanager
+    def _translating(self) -> Iterator[None]:
+        try:
+            with translating():
+                yield
+        except GaplessError:
+            if isinstance(self.table, SqlTable):
+                self.table.now()  # an outage is told better by our own connection
+            raise
+
+
+def joined(chunks: Sequence[Chunk], most: int) -> list[Chunk]:
+    size = -(-len(chunks) // most)
+    groups = (chunks[start : start + size] for start in range(0, len(chunks), size))
+    return [Chunk(group[0].after, group[-1].until) for group in groups]
+
+
+def _union(frames: Iterable[DataFrame]) -> DataFrame:
+    """Its partitions, and so its collected rows, keep the order of the frames."""
+    return reduce(lambda whole, frame: whole.union(frame), frames)
+
+
+def _keys(encoder: Encoder, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        keys = encoder.keys([column.to_pylist() for column in batch.columns])
+        yield pa.record_batch({"key": pa.array(keys, pa.string())})

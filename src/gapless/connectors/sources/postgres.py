@@ -1,0 +1,141 @@
+"""A table or view of PostgreSQL."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+from urllib.parse import quote
+
+from psycopg import ConnectionInfo
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.sql import Literal
+
+from gapless.connectors.sources.sql import Column, SqlTable, decimal
+from gapless.core.database import connect, identifier, silence
+from gapless.core.settings.sources import SourceSettings
+from gapless.errors import InvalidInput, did_you_mean
+from gapless.schema.types import ArrayType, Scalar, Type
+
+_SESSION = (
+    "SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; SET IntervalStyle = 'iso_8601'; "
+    "SET extra_float_digits = 3; SET bytea_output = 'hex'"
+)
+_TABLES = """
+    SELECT c.oid, n.nspname, c.relname, pg_table_is_visible(c.oid)
+    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f')
+    AND n.nspname NOT IN ('pg_catalog', 'information_schema')
+"""
+# A domain counts as its base type.
+_COLUMNS = """
+    SELECT a.attname, coalesce(e.typname, b.typname), e.oid IS NOT NULL,
+        greatest(a.atttypmod, t.typtypmod), array_position(i.indkey::int2[], a.attnum)
+    FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
+    JOIN pg_type b ON b.oid = coalesce(nullif(t.typbasetype, 0), t.oid)
+    LEFT JOIN pg_type e ON e.typarray = b.oid
+    LEFT JOIN pg_index i ON i.indrelid = a.attrelid AND i.indisprimary
+        AND array_position(i.indkey::int2[], a.attnum) < i.indnkeyatts
+    WHERE a.attrelid = $1 AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum
+"""
+# Any user may see these locks, and a transaction has one before it has written anything: its
+# now() is fixed from its start. Processes without a user, such as autovacuum, write no rows.
+_OPEN = """
+    SELECT l.pid || ' ' || l.virtualxid FROM pg_locks l JOIN pg_stat_activity a USING (pid)
+    WHERE l.locktype = 'virtualxid' AND l.mode = 'ExclusiveLock' AND l.pid <> pg_backend_pid()
+    AND a.datname = current_database() AND a.usesysid IS NOT NULL
+"""
+_TYPES: dict[str, Type] = {
+    **dict.fromkeys(("int2", "int4", "int8", "oid"), Scalar.BIGINT),
+    **dict.fromkeys(("float4", "float8"), Scalar.DOUBLE),
+    **dict.fromkeys(("timestamp", "timestamptz"), Scalar.TIMESTAMP),
+    "bool": Scalar.BOOLEAN,
+    "date": Scalar.DATE,
+    "bytea": Scalar.BINARY,
+}
+_SHARED_WITH_JDBC = ("sslmode", "sslrootcert", "sslcert", "sslkey", "options")
+
+
+class PostgresTable(SqlTable):
+    def __init__(self, settings: SourceSettings) -> None:
+        self._url = f"postgresql://{settings.url.partition('://')[2]}"
+        self._database = connect(self._url)
+        with ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            oid, name = self._find(settings.table)
+            rows = self._database.rows(_COLUMNS, oid)
+            key = sorted((row[-1], row[0]) for row in rows if row[-1] is not None)
+            columns = {row[0]: _column(*row[:-1]) for row in rows}
+            super().__init__(settings, name, columns, [name for _, name in key])
+            on_failure.pop_all()
+
+    def close(self) -> None:
+        self._database.close()
+
+    def query(self, sql: str) -> Sequence[Sequence[Any]]:
+        with self._database.snapshot():  # a pooled session may be another one each time
+            self._database.execute(_SESSION.replace("SET ", "SET LOCAL "))
+            return self._database.rows(sql)
+
+    def literal(self, column: Column, text: str) -> str:
+        return Literal(text).as_string()  # without a type, so it takes the column's
+
+    def compare(self, columns: Sequence[Column], sign: str, bound: Sequence[str]) -> str:
+        names = ", ".join(column.ordered for column in columns)
+        return f"({names}) {sign} ({', '.join(map(self.literal, columns, bound))})"
+
+    def now(self) -> float:
+        return float(self.query("SELECT extract(epoch FROM clock_timestamp())")[0][0])
+
+    def open_transactions(self) -> frozenset[str]:
+        if self.query("SELECT pg_is_in_recovery()")[0][0]:
+            raise InvalidInput(
+                f"{self._database} is a standby, which cannot see the transactions that may yet "
+                "commit. Poll the primary, or set unsafe_ignore_transactions and a longer grace."
+            )
+        return frozenset(name for (name,) in self.query(_OPEN))
+
+    def jdbc_options(self) -> dict[str, str]:
+        """From the live connection, so that PGPASSWORD and .pgpass work for Spark too."""
+        with self._database.holding() as connection:
+            return self._jdbc_options(connection.info)
+
+    def _jdbc_options(self, info: ConnectionInfo) -> dict[str, str]:
+        given = conninfo_to_dict(self._url)
+        if info.host.startswith(("/", "@")):
+            raise InvalidInput("Spark cannot use a Unix socket. Put a host in the source's url.")
+        host = f"[{info.host}]" if ":" in info.host else info.host
+        return {key: str(given[key]) for key in _SHARED_WITH_JDBC if key in given} | {
+            "url": f"jdbc:postgresql://{host}:{info.port}/{quote(info.dbname, safe='')}",
+            "driver": "org.postgresql.Driver",
+            "user": info.user,
+            "password": info.password,
+            "ApplicationName": "gapless",
+            "tcpKeepAlive": "true",
+            "loginTimeout": "30",
+            "socketTimeout": f"{silence.UNEXPLAINED_SECONDS:.0f}",
+            "sessionInitStatement": _SESSION,
+        }
+
+    def _find(self, wanted: str) -> tuple[int, str]:
+        tables = {}
+        for oid, schema, table, is_visible in self.query(_TABLES):
+            for name in (f"{schema}.{table}", table)[: 1 + is_visible]:
+                tables[name] = oid, f"{identifier(schema)}.{identifier(table)}"
+        if wanted not in tables:
+            known = did_you_mean(wanted, tables)
+            raise InvalidInput(f"{self._database} has no table {wanted!r}. {known}")
+        return tables[wanted]
+
+
+def open_table(settings: SourceSettings) -> PostgresTable:
+    return PostgresTable(settings)
+
+
+def _column(name: str, type_name: str, is_array: bool, modifier: int) -> Column:
+    quoted, of = identifier(name), _TYPES.get(type_name, Scalar.STRING)
+    if type_name in ("numeric", "money"):
+        of = decimal(*divmod(modifier - 4, 1 << 16)) if modifier >= 4 else decimal(None, None)
+    exact = f"{quoted}::numeric{'[]' * is_array}" if type_name == "money" else quoted
+    if is_array:
+        return Column(ArrayType(of), quoted, f"to_json({exact}::text[])::text")
+    tick = 10.0 ** -(modifier if modifier >= 0 else 6) if of == Scalar.TIMESTAMP else 0.0
+    return Column(of, exact, f"{exact}::text", type_name == "timestamptz", tick)

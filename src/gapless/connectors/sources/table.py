@@ -1,0 +1,92 @@
+"""What every kind of source offers: its columns, its chunks, and a chunk as a DataFrame."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from gapless.core.settings.sources import SourceSettings
+from gapless.errors import InvalidInput, did_you_mean
+from gapless.schema.types import Columns
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+_MODULES = {
+    "postgresql": "postgres",
+    "postgres": "postgres",
+    "mariadb": "mariadb",
+    "mysql": "mariadb",
+    "cassandra": "cassandra",
+}
+
+
+@dataclass(frozen=True)
+class Layout:
+    columns: Columns
+    key: tuple[str, ...]
+    """The columns that tell one row from another."""
+
+    def chosen(self, settings: SourceSettings) -> "Layout":
+        """What the settings take of the table, with names as the table spells them."""
+        key = tuple(self.find(name, "key") for name in settings.key) or self.key
+        if not key:
+            raise InvalidInput(
+                f"{settings.table} has no primary key. Name columns that are unique together and "
+                'never null, as in key = ["id"].'
+            )
+        roles = {role: getattr(settings, role) for role in ("stream", "type", "time", "poll")}
+        wanted = {self.find(name, "columns") for name in settings.columns} or set(self.columns)
+        wanted |= {*key, *(self.find(name, role) for role, name in roles.items() if name)}
+        return Layout({name: of for name, of in self.columns.items() if name in wanted}, key)
+
+    def find(self, name: str, setting: str) -> str:
+        alike = [each for each in self.columns if each.lower() == name.lower()]
+        if not alike:
+            known = did_you_mean(name, self.columns)
+            raise InvalidInput(f"The table has no column {name!r}, which {setting} names. {known}")
+        return name if name in alike else alike[0]
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """The rows above one bound, up to and including another. None is an end of the table.
+
+    Only the table reads a bound. It is saved as the load's progress, and no row may cross it
+    without a change of key.
+    """
+
+    after: str | None
+    until: str | None
+
+
+class Table(ABC):
+    """For one thread. Its methods raise `Unavailable` while the server is away."""
+
+    layout: Layout
+    """As `Layout.chosen` leaves it."""
+
+    @abstractmethod
+    def chunks(self, after: str | None) -> Iterator[Chunk]:
+        """The rest of the table, in adjoining chunks of about `chunk_rows`. At least one."""
+
+    @abstractmethod
+    def read(self, spark: "SparkSession", chunk: Chunk) -> "DataFrame":
+        """The layout's columns in their order, each of its type or as text."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+def open_table(settings: SourceSettings) -> Table:
+    scheme = settings.url.partition("://")[0].partition("+")[0]
+    if scheme not in _MODULES:
+        raise InvalidInput(
+            "A source's url must begin with postgresql://, mariadb:// or cassandra://. Check it "
+            "in gapless.toml."
+        )
+    table: Table = import_module(f"gapless.connectors.sources.{_MODULES[scheme]}").open_table(
+        settings
+    )
+    return table

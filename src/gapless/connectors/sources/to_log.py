@@ -1,0 +1,153 @@
+"""Rows become the events of a log. The store is the only record of what each row was.
+
+The states of a row have the ids `SOURCE:KEY:1`, `SOURCE:KEY:2` and so on. A row is stored only if
+it differs from its last state, so any reading can be repeated, and of two writers that race for
+the next state the store takes one.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import groupby, islice
+from operator import itemgetter
+from typing import TYPE_CHECKING, NamedTuple
+
+import msgspec
+
+from gapless.connectors.sources.destination import Destination
+from gapless.connectors.sources.rows import Row
+from gapless.core.events import Append, NewEvent, StoredEvent
+from gapless.errors import IdReused, InvalidInput, Superseded
+from gapless.schema import log_schema, widening
+from gapless.schema.types import META_COLUMNS, Columns, DecimalType, StructType
+from gapless.tables.context import Project
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+_DELETED = '{"deleted":"true"}'
+_APPEND_EVENTS = 1000
+
+
+class State(NamedTuple):
+    number: int
+    event: StoredEvent
+
+
+class ToLog(Destination):
+    drops_repeats = True
+
+    def __init__(self, project: Project, source: str, log: str) -> None:
+        self._project, self._store, self._source, self._log = project, project.store, source, log
+
+    def prepare(self, columns: Columns) -> Columns:
+        """A saved type may be its owner's choice, so it stands unless the table's is wider."""
+        for name in columns:
+            if name.lower() in META_COLUMNS:
+                raise InvalidInput(
+                    f"Every log has a column {name.lower()!r} of its own. Leave the table's out "
+                    "of `columns`, or read a view that renames it."
+                )
+        saved = log_schema.load(self._project.root, self._log)
+        merged = dict(saved or {})
+        for name, of in columns.items():
+            can_grow = isinstance(of, DecimalType | StructType)
+            if name not in merged or (can_grow and widening.holds(of, merged[name])):
+                merged[name] = of
+        if merged != saved:
+            log_schema.save(self._project.root, self._log, merged)
+        self._store.create_log(self._log, self._project.settings.log(self._log))
+        return {name: merged[name] for name in columns}
+
+    def deliver(self, rows: Sequence[Row], confirm: Callable[[], None]) -> int:
+        states = self._states([row.key for row in rows])
+        events = []
+        for row in rows:
+            number, last = states.get(row.key, (0, None))
+            exists = last is not None and last.metadata != _DELETED
+            if not (exists and last and last.payload == row.payload):
+                type = row.type or ("updated" if exists else "inserted")
+                event = NewEvent(self._id(row.key, number + 1), type, row.payload, row.time)
+                events.append((row.stream, event))
+        return self._append(events, confirm)
+
+    def vanished(self, present: "DataFrame") -> Iterator[str]:
+        """The keys that are live in the log and not among these."""
+        from pyspark.sql import functions as f
+
+        from gapless.tables.spark import frames
+
+        heads = self._store.heads(self._log)
+        spans = [(partition, range(1, head.position + 1)) for partition, head in heads.items()]
+        events = frames.from_store(present.sparkSession, self._project.store_url, self._log, spans)
+        pattern = rf"(?s)^{self._source}:(.*):(\d{{1,18}})\z"
+        key, number = (f.regexp_extract("id", pattern, group) for group in (1, 2))
+        live = (
+            events.where(f.col("id").rlike(pattern))
+            .groupBy(key.alias("key"))
+            .agg(f.max_by("metadata", number.cast("bigint")).alias("metadata"))
+            .where(f.col("metadata") != _DELETED)
+        )
+        gone = live.join(present, "key", "anti").select("key")
+        return (row.key for row in gone.toLocalIterator())
+
+    def delete(
+        self, keys: Sequence[str], columns: Iterable[str], confirm: Callable[[], None]
+    ) -> int:
+        """Each event has only the key's `columns`."""
+        events = []
+        for key, (number, last) in self._states(keys).items():
+            if last.metadata != _DELETED:
+                fields = msgspec.json.decode(last.payload, type=dict[str, msgspec.Raw])
+                payload = msgspec.json.encode({n: fields[n] for n in columns if n in fields})
+                event = NewEvent(self._id(key, number + 1), "deleted", payload, metadata=_DELETED)
+                events.append((last.stream, event))
+        return self._append(events, confirm)
+
+    def close(self) -> None:
+        """The store is the project's."""
+
+    def _id(self, key: str, number: int) -> str:
+        return f"{self._source}:{key}:{number}"
+
+    def _states(self, keys: Sequence[str]) -> dict[str, State]:
+        return last_states(keys, self._id, partial(self._store.find, self._log))
+
+    def _append(self, events: list[tuple[str, NewEvent]], confirm: Callable[[], None]) -> int:
+        if not events:
+            return 0
+        appends = []
+        for stream, run in groupby(events, itemgetter(0)):
+            waiting = (event for _, event in run)
+            while some := list(islice(waiting, _APPEND_EVENTS)):
+                appends.append(Append(stream, some))
+        # The states were looked up before this, so a writer that comes after it takes the same ids.
+        confirm()
+        try:
+            return sum(receipt.added for receipt in self._store.append(self._log, appends))
+        except IdReused as error:
+            raise Superseded(f"Another process has stored {error.id}.") from None
+
+
+def last_states(
+    keys: Iterable[str],
+    id_of: Callable[[str, int], str],
+    find: Callable[[Sequence[str]], Mapping[str, StoredEvent]],
+) -> dict[str, State]:
+    """Doubles and then halves, so a row with a million states takes forty look-ups."""
+    states: dict[str, State] = {}
+    absent: dict[str, int] = {}
+    probes = dict.fromkeys(keys, 1)
+    while probes:
+        ids = [id_of(key, number) for key, number in probes.items()]
+        found, tried, probes = find(ids), probes, {}
+        for (key, number), id in zip(tried.items(), ids, strict=True):
+            if id in found:
+                states[key] = State(number, found[id])
+            else:
+                absent[key] = number
+            known = states[key].number if key in states else 0
+            if key not in absent:
+                probes[key] = 2 * known
+            elif absent[key] > known + 1:
+                probes[key] = (known + absent[key]) // 2
+    return states

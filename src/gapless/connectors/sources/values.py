@@ -1,0 +1,119 @@
+"""A table's values become a payload's. Each may arrive as its own type or as the database's text.
+
+Spark and the poller must give one row the same bytes, or every row would seem to have changed.
+"""
+
+import json
+import math
+import re
+from collections.abc import Callable
+from datetime import UTC, date, datetime, tzinfo
+from decimal import Decimal
+from functools import partial
+from typing import Any, TypeAlias
+
+import msgspec
+
+from gapless.connectors.importer import numbers
+from gapless.schema.types import ArrayType, DecimalType, Scalar, StructType, Type
+
+Converter: TypeAlias = Callable[[Any], Any]
+"""Raises `ValueError` or `ArithmeticError` for a value that is not of its type."""
+
+_NO_DATE = re.compile(r"-?infinity|(0000-\d\d-\d\d|\d{4}-00-\d\d|\d{4}-\d\d-00)( .*)?")
+_TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+_NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}  # as Spark reads them
+
+
+def converter(of: Type, zone: tzinfo) -> Converter:
+    """`zone` is that of times which name none."""
+    match of:
+        case StructType():
+            fields = {name: converter(field, zone) for name, field in of.fields.items()}
+            return partial(_struct, fields)
+        case ArrayType():
+            return partial(_array, converter(of.element, zone))
+        case DecimalType():
+            return partial(_decimal, of)
+        case Scalar.TIMESTAMP:
+            return partial(_instant, zone)
+    return _SCALARS[of]
+
+
+def text(value: Any) -> str:
+    """A payload's value as a name."""
+    return value if type(value) is str else msgspec.json.encode(value).decode().strip('"')
+
+
+def _struct(fields: dict[str, Converter], value: Any) -> dict[str, Any]:
+    return {name: f(value[name]) for name, f in fields.items() if value.get(name) is not None}
+
+
+def _array(element: Converter, value: Any) -> list[Any]:
+    items = json.loads(value) if isinstance(value, str) else value
+    if not isinstance(items, list):
+        raise ValueError(value)
+    return [None if item is None else element(item) for item in items]
+
+
+def _decimal(of: DecimalType, value: Any) -> msgspec.Raw:
+    if not (number := Decimal(value)).is_finite():
+        raise ValueError(value)
+    number = numbers.trimmed(number)
+    before, after = numbers.size(number)
+    if before > of.precision - of.scale or after > of.scale:
+        raise ValueError(value)
+    return msgspec.Raw(f"{number:f}")
+
+
+def _bigint(value: Any) -> int:
+    number = Decimal(value)
+    if number != (whole := int(number)) or whole not in numbers.BIGINT:
+        raise ValueError(value)
+    return whole
+
+
+def _double(value: Any) -> float | str:
+    number = float(value)
+    return number if math.isfinite(number) else _NOT_FINITE[str(number)]
+
+
+def _boolean(value: Any) -> bool:
+    if (truth := _TRUTHS.get(str(value).lower())) is None:
+        raise ValueError(value)
+    return truth
+
+
+def _binary(value: Any) -> bytes:
+    return bytes.fromhex(value.removeprefix("\\x")) if isinstance(value, str) else bytes(value)
+
+
+def _string(value: Any) -> str:
+    return value if isinstance(value, str) else text(value)
+
+
+def _date(value: Any) -> date | None:
+    if isinstance(value, str):
+        return None if _NO_DATE.fullmatch(value) else date.fromisoformat(value)
+    return date(value.year, value.month, value.day)
+
+
+def _instant(zone: tzinfo, value: Any) -> datetime | None:
+    """Of an hour that the zone repeats, the first."""
+    if isinstance(value, datetime):  # a plain one: pandas has a subclass with nanoseconds
+        moment = datetime.combine(value.date(), value.timetz())
+    elif _NO_DATE.fullmatch(str(value)):
+        return None
+    else:
+        moment = datetime.fromisoformat(str(value))
+    return moment.replace(tzinfo=moment.tzinfo or zone).astimezone(UTC)
+
+
+_SCALARS: dict[Type, Converter] = {
+    Scalar.STRING: _string,
+    Scalar.BOOLEAN: _boolean,
+    Scalar.BIGINT: _bigint,
+    Scalar.DOUBLE: _double,
+    Scalar.DATE: _date,
+    Scalar.BINARY: _binary,
+}

@@ -1,0 +1,105 @@
+"""A foreign topic's records as the events of a log, and how far that has come."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gapless.core import formats
+from gapless.core.events import JSON, Append, NewEvent
+from gapless.core.notes import Note, Notes
+from gapless.errors import Rejected, Superseded
+from gapless.kafka.foreign_offsets import Place
+from gapless.kafka.foreign_topic import key_text, micros, stamp
+from gapless.schema.records.transcoder import RECORD, TOMBSTONE, unframed
+from gapless.store import admission
+
+FORMAT = 1
+_KIND = "ingest"
+_BYTES = "application/octet-stream"
+_OBJECT = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal)
+_YEAR_10000 = 253_402_300_800_000_000
+
+
+class Progress(Struct, frozen=True):
+    format: int = FORMAT
+    places: dict[int, Place] = {}
+
+
+@dataclass(frozen=True)
+class Bookkeeping:
+    """Progress is noted after the append. Ids make the appends that a crash repeats harmless."""
+
+    notes: Notes
+    topic: str
+    log: str
+
+    def load(self) -> tuple[Note | None, Progress]:
+        if (note := self.notes.get(_KIND, f"{self.topic} {self.log}")) is None:
+            return None, Progress()
+        return note, formats.decode(f"The progress of {self.topic}", note.text, Progress, FORMAT)
+
+    def save(self, before: Note | None, places: dict[int, Place]) -> None:
+        text = msgspec.json.encode(Progress(places=places)).decode()
+        if not self.notes.swap(_KIND, f"{self.topic} {self.log}", before, text):
+            raise Superseded(f"Another process has ingested {self.topic} meanwhile.")
+
+    def accept_losses(self) -> int:
+        """Returns how many partitions had met one."""
+        note, progress = self.load()
+        lost = {p: replace(at, accepts_loss=True) for p, at in progress.places.items() if at.loss}
+        if lost:
+            self.save(note, progress.places | lost)
+        return len(lost)
+
+
+@dataclass(frozen=True)
+class Drafter:
+    topic: str
+    topic_id: str
+    field: Sequence[str] = ()
+    """The names that lead to the value by which repeats are known."""
+    as_json: Callable[[bytes], bytes] = unframed
+    deletes: bool = False
+    """Whether a tombstone has a meaning. If not, its empty payload makes it a bad event."""
+
+    def append(self, record: Any) -> Append:
+        """A value that cannot be read is kept as it is, for projections to hold or set aside."""
+        value, partition, offset = record.value(), record.partition(), record.offset()
+        payload, content_type, fields = b"{}" * self.deletes if value is None else value, _BYTES, {}
+        with suppress(Rejected, ValueError, ArithmeticError, RecursionError):
+            payload = payload if value is None else self.as_json(value)
+            fields = _OBJECT.decode(payload)
+            # The store refuses U+0000 in what is labelled JSON. A projection can set it aside.
+            content_type = _BYTES if b"\\u0000" in payload else JSON
+        key, time = key_text(record.key()), micros(record)
+        named = self._named(fields | {"_stream": key or None})
+        identity = (self.topic_id, partition, offset, stamp(record)) if named is None else (named,)
+        place = {"topic": self.topic, "partition": str(partition), "offset": str(offset)}
+        event = NewEvent(
+            sha256(repr((self.topic, *identity)).encode()).hexdigest()[:32],
+            TOMBSTONE if value is None else RECORD,
+            payload,
+            time if time < _YEAR_10000 else None,
+            content_type=content_type,
+            metadata=msgspec.json.encode(place).decode(),
+        )
+        return Append(_fitted(key) or f"{self.topic}-{partition}", [event])
+
+    def _named(self, value: Any) -> str | None:
+        for name in self.field:
+            value = value.get(name) if isinstance(value, dict) else None
+        return None if value is None or not self.field else str(value)
+
+
+def _fitted(key: str) -> str:
+    """Long keys stay apart, within the length of a stream's name."""
+    if len(key.encode()) <= admission.MAX_NAME_BYTES:
+        return key
+    return f"{key[:200]}...{sha256(key.encode()).hexdigest()}"

@@ -1,0 +1,182 @@
+"""What the store and the read models need from a database."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import Any, ClassVar, TypeAlias
+
+from gapless.core.forks import PerProcess, this_process
+from gapless.errors import GaplessError
+
+Row: TypeAlias = tuple[Any, ...]
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+class _Held(threading.local):
+    connection: Any = None
+
+
+class Database(ABC):
+    """Each process has its own bounded pool of connections.
+
+    A thread holds one for a statement, or for a whole `transaction` or `snapshot`, and never two.
+    So nothing may be left in a session, and a holder must not wait for another thread that needs
+    one. A child that is forked inside a transaction is outside it: the parent alone ends it.
+
+    Statements take `$1`, `$2`... as parameters. Drivers' errors become `Unavailable` (wait),
+    `Rejected` (these values) or `GaplessError` (someone must act).
+    """
+
+    dialect: ClassVar[str]
+    driver_error: ClassVar[type[Exception]]
+    for_update: ClassVar[str]
+    """Ends a SELECT whose rows must stay locked until the transaction ends."""
+    now: ClassVar[str]
+    """Seconds since 1970, by the database's clock."""
+    _begin_write: ClassVar[str]
+    _begin_read: ClassVar[str]
+
+    def __init__(self) -> None:
+        self._held = PerProcess(_Held)
+
+    @property
+    def connection(self) -> Any:
+        """The driver's, inside a `transaction`, a `snapshot` or `holding`."""
+        if (connection := self._held.get().connection) is None:
+            raise RuntimeError("A thread holds a connection only inside a transaction.")
+        return connection
+
+    def holding(self) -> AbstractContextManager[Any]:
+        """The driver's connection, with its errors translated."""
+        return _Hold(self, self.driver_error)
+
+    def rows(self, sql: str, *parameters: object) -> list[Row]:
+        with self.holding() as connection:
+            return list(self._execute(connection, sql, parameters).fetchall())
+
+    def many_rows(self, sql: str, *parameters: object) -> list[Row]:
+        """As `rows`, and quicker for a large result of numbers, text and bytes."""
+        return self.rows(sql, *parameters)
+
+    def execute(self, sql: str, *parameters: object) -> int:
+        """Run a statement, and return how many rows it changed."""
+        with self.holding() as connection:
+            return int(self._execute(connection, sql, parameters).rowcount)
+
+    @contextmanager
+    def transaction(self, *, commit: bool = True) -> Iterator[None]:
+        """All or nothing. If the commit itself raises `Unavailable`, either may be the case."""
+        with self._between(self._begin_write, "COMMIT" if commit else "ROLLBACK"):
+            yield
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """Reads that all see one moment, and block no writer."""
+        with self._between(self._begin_read, "ROLLBACK"):
+            yield
+
+    @contextmanager
+    def translating(self) -> Iterator[None]:
+        try:
+            yield
+        except self.driver_error as error:
+            raise self._translate(error) from error
+
+    def allow_pause(self, seconds: int) -> None:
+        """Let this transaction be silent for so long before the server ends it."""
+        if self.dialect == "postgres":
+            self.execute(f"SET LOCAL idle_in_transaction_session_timeout = '{seconds:d}s'")
+
+    def migrating(self) -> AbstractContextManager[None]:
+        """Surrounds the check of our own tables, which must be there from then on."""
+        return nullcontext()
+
+    @contextmanager
+    def _between(self, begin: str, end: str) -> Iterator[None]:
+        owner = this_process()
+        with _Hold(self, translated=()):
+            self.execute(begin)
+            try:
+                yield
+                if this_process() == owner:
+                    self.execute(end)
+            except BaseException:
+                if this_process() == owner:
+                    with suppress(GaplessError):  # the database may have rolled back by itself
+                        self.execute("ROLLBACK")
+                raise
+
+    @property
+    def keeps_sessions(self) -> bool:
+        """False behind a pooler, where only a `transaction` is sure to be durable."""
+        return True
+
+    @property
+    @abstractmethod
+    def in_transaction(self) -> bool: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """Close this process's connections; one that is held, when its holder is done."""
+
+    @abstractmethod
+    def _lend(self) -> AbstractContextManager[Any]:
+        """A connection from the pool. It goes back only in the process that took it."""
+
+    @abstractmethod
+    def _execute(self, connection: Any, sql: str, parameters: Sequence[object]) -> Any: ...
+
+    @abstractmethod
+    def _translate(self, error: Any) -> GaplessError: ...
+
+    @abstractmethod
+    def insert(
+        self,
+        table: str,
+        columns: Sequence[str],
+        rows: Iterable[Sequence[object]],
+        types: Sequence[str] = (),
+    ) -> None:
+        """Add many rows in the quickest way that the database has. PostgreSQL's `types` help."""
+
+    @abstractmethod
+    def stream(self, sql: str, size: int) -> Iterator[list[Row]]:
+        """A large result, so many rows at a time. Call it inside `snapshot`."""
+
+    @abstractmethod
+    def each(self, parameter: str) -> str:
+        """A table of the texts in a list parameter, with the one column `value`."""
+
+    @abstractmethod
+    def columns(self, table: str) -> dict[str, str]:
+        """A table's columns and their types; nothing if there is no such table."""
+
+    @abstractmethod
+    def lock_schema(self) -> None:
+        """Keep other migrations out until this transaction ends."""
+
+
+class _Hold:
+    """Borrows a connection unless the thread has one. As a generator, it would slow appends."""
+
+    def __init__(self, database: Database, translated: type[Exception] | tuple[()]) -> None:
+        self._database, self._translated, self._held = database, translated, database._held.get()
+        self._loan = database._lend() if self._held.connection is None else None
+
+    def __enter__(self) -> Any:
+        if self._loan:
+            self._held.connection = self._loan.__enter__()
+        return self._held.connection
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        try:
+            if isinstance(error, self._translated):
+                raise self._database._translate(error) from error
+        finally:
+            if self._loan:
+                self._held.connection = None
+                self._loan.__exit__(None, None, None)

@@ -1,0 +1,1 @@
+"""Finds Java, and fetches the pinned JVM libraries that Kafka and Spark run with."""

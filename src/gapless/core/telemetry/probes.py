@@ -1,0 +1,110 @@
+"""What the running parts of a process tell when they are asked: readings and signs of life.
+
+A scrape does the asking, so the parts pay nothing for it, and one that hangs still shows.
+"""
+
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from gapless.core.telemetry import meter
+
+if TYPE_CHECKING:
+    from prometheus_client import Metric
+
+
+class Reading(NamedTuple):
+    series: "Series"
+    labels: tuple[str, ...]
+    value: float
+
+
+class Series:
+    """A metric that is read at a scrape: a counter if its name ends in `_total`, or a gauge."""
+
+    def __init__(self, name: str, help: str, *labels: str) -> None:
+        self.name, self.help, self.labels = name, help, labels
+
+    def __call__(self, value: float, *labels: str) -> Reading:
+        return Reading(self, labels, value)
+
+
+class Vital(NamedTuple):
+    """How one loop is doing."""
+
+    name: str
+    is_alive: bool = True
+    busy_seconds: float = 0.0
+    """How long it has been in its current step."""
+    obstacle: str | None = None
+    """Why it is not ready, in fixed words: whoever reaches the port may read them."""
+
+
+STARTING, WAITING, FAILING = "is starting", "waits for a server", "fails"
+
+
+class Probe(Protocol):
+    """Any thread may ask it."""
+
+    def readings(self) -> Iterable[Reading]: ...
+
+    def vitals(self) -> Iterable[Vital]: ...
+
+
+_probes: list[Probe] = []
+_registering = threading.Lock()
+
+
+@contextmanager
+def attached(probe: Probe) -> Iterator[None]:
+    if meter.is_on():
+        register()
+    _probes.append(probe)
+    try:
+        yield
+    finally:
+        _probes.remove(probe)
+
+
+def register() -> None:
+    """Show the probes' readings in prometheus_client's default registry."""
+    with _registering:
+        _register_once()
+    meter.catch_up()
+
+
+def vitals() -> list[Vital]:
+    return [vital for probe in _probes.copy() for vital in probe.vitals()]
+
+
+def families(readings: Iterable[Reading]) -> Iterator["Metric"]:
+    """Readings with the same labels, as of two consumers of one group, are added up."""
+    from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+    found: dict[Series, dict[tuple[str, ...], float]] = {}
+    for series, labels, value in readings:
+        values = found.setdefault(series, {})
+        values[labels] = values.get(labels, 0) + value
+    for series, values in found.items():
+        kind = CounterMetricFamily if series.name.endswith("_total") else GaugeMetricFamily
+        family = kind(series.name, series.help, labels=series.labels)
+        for labels, value in values.items():
+            family.add_metric(labels, value)
+        yield family
+
+
+class _Collector:
+    def describe(self) -> Iterable["Metric"]:
+        return ()  # or else registering would scrape
+
+    def collect(self) -> Iterable["Metric"]:
+        return families(reading for probe in _probes.copy() for reading in probe.readings())
+
+
+@cache
+def _register_once() -> None:
+    from prometheus_client import REGISTRY
+
+    REGISTRY.register(_Collector())

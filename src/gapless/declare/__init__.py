@@ -1,1 +1,0 @@
-"""What events look like: column types and the schemas saved under schemas/."""

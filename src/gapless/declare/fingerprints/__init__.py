@@ -1,6 +1,0 @@
-"""Fingerprints of users' Python code: they change when the code does, and with nothing else."""
-
-from gapless.declare.fingerprints.fingerprint import Fingerprint, digest
-from gapless.declare.fingerprints.reach import Code, as_imported, code_of
-
-__all__ = ["Code", "Fingerprint", "as_imported", "code_of", "digest"]

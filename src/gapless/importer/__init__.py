@@ -1,6 +1,0 @@
-"""Files become events: their rows are surveyed, then all checked, and only then stored."""
-
-from gapless.importer.job import Report, import_file
-from gapless.importer.options import Options
-
-__all__ = ["Options", "Report", "import_file"]

@@ -1,0 +1,135 @@
+"""Why a client cannot get in.
+
+To its caller, librdkafka makes a wrong password look like an outage: it tries again until the call
+times out. The reason goes to the client's error callback alone.
+"""
+
+import logging
+import math
+import re
+import threading
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka.admin import AdminClient
+
+from gapless.errors import Denied
+from gapless.kafka import listener, properties
+from gapless.kafka.ownership import Client
+
+_log = logging.getLogger(__name__)
+# librdkafka tells of failures, again and again, and never of a success. So what it told expires.
+_DOWN_SECONDS, _ASK_AGAIN_SECONDS, _REFUSAL_SECONDS = 2.0, 10.0, 15.0
+_POLL_SECONDS = 0.05
+_BROKER = re.compile(r"(?:GroupCoordinator: )?(?:\w+://)?([^\s/]+:\d+)(?:/\w+)?: ")
+_REFUSALS = {
+    r"Unsupported SASL mechanism.*mechanisms: (?P<offered>[\w,-]*)": (
+        "does not offer the SASL mechanism. Set sasl.mechanism to one of: {offered}."
+    ),
+    r"SASL authentication error: (?!.*Local: )": (
+        "refuses the user name or password. Check sasl.username and sasl.password, and "
+        "that the user exists for this sasl.mechanism."
+    ),
+    r"certificate verify failed": (
+        "has a certificate that is not trusted. Check that ssl.ca.location has its "
+        "authority, and that the certificate is in date and names this host."
+    ),
+    r"alert (certificate \w+|bad certificate|unknown ca|unsupported certificate)": (
+        "wants a client certificate that it trusts. Check ssl.certificate.location and "
+        "ssl.key.location."
+    ),
+}
+
+
+class Watch:
+    """A client's `error_cb`. It hears only while the client is polled."""
+
+    def __init__(self, kafka: Mapping[str, Any]) -> None:
+        self._servers = listener.addresses(kafka["bootstrap.servers"])
+        self._protocol = kafka.get("security.protocol", "plaintext").upper()
+        self._theirs: Callable[[KafkaError], object] | None = kafka.get("error_cb")
+        self._refusal = ""
+        self._refused_at = self._down_at = self._ask_at = -math.inf
+
+    @property
+    def refusal(self) -> str | None:
+        """Why a broker could not be used of late, if a setting is to blame."""
+        return self._refusal if time.monotonic() - self._refused_at < _REFUSAL_SECONDS else None
+
+    @property
+    def is_shut_out(self) -> bool:
+        """One broker's refusal is not enough: another may let the client in."""
+        return time.monotonic() - self._down_at < _DOWN_SECONDS and self.refusal is not None
+
+    def __call__(self, error: KafkaError) -> None:
+        _log.debug("Kafka: %s", error)
+        if refusal := explain(error.str(), self._protocol):
+            self._refusal, self._refused_at = refusal, time.monotonic()
+        if error.code() == KafkaError._ALL_BROKERS_DOWN:
+            self._down_at = time.monotonic()
+            if self._down_at >= max(self._ask_at, self._refused_at + _ASK_AGAIN_SECONDS):
+                self._ask_at = math.inf
+                threading.Thread(target=self._ask, name="gapless-protocol", daemon=True).start()
+        if self._theirs:
+            self._theirs(error)
+
+    def _ask(self) -> None:
+        """librdkafka says nothing of a broker that hangs up."""
+        answers = {}
+        for host, port in self._servers:
+            if spoken := listener.protocols(host, port):
+                answers[f"{host}:{port}"] = spoken
+        if answers and all(self._protocol not in spoken for spoken in answers.values()):
+            broker, spoken = answers.popitem()
+            self._refusal = _other_protocol(broker, " or ".join(spoken), self._protocol)
+            self._refused_at = time.monotonic()
+        self._ask_at = time.monotonic() + _ASK_AGAIN_SECONDS
+
+
+def explain(complaint: str, protocol: str) -> str | None:
+    """None for what an outage can cause. It repeats none of the text, which may quote a login."""
+    if not (broker := _BROKER.match(complaint)):
+        return None
+    if "not valid in current SASL state" in complaint:
+        return _other_protocol(broker[1], protocol.removeprefix("SASL_"), protocol)
+    for sign, meaning in _REFUSALS.items():
+        if found := re.search(sign, complaint):
+            return f"Kafka at {broker[1]} {meaning.format(**found.groupdict())}"
+    return None
+
+
+def _other_protocol(broker: str, spoken: str, configured: str) -> str:
+    return (
+        f"Kafka at {broker} speaks {spoken}, not {configured}. Set security.protocol to that, or "
+        "use another port."
+    )
+
+
+def admin(kafka: Mapping[str, str], timeout: float) -> Client:
+    """A client that a broker has let in. Raises Denied, or KafkaException if none answers."""
+    watch, deadline = Watch(kafka), time.monotonic() + timeout
+    client = properties.make(AdminClient, properties.common(kafka) | {"error_cb": watch})
+    try:
+        while not _has_metadata(client):
+            client.poll(0)
+            is_late = time.monotonic() > deadline
+            if (watch.is_shut_out or is_late) and (refusal := watch.refusal):
+                raise Denied(refusal)
+            if is_late:
+                raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+    except BaseException:
+        client.close()
+        raise
+    return client
+
+
+def _has_metadata(client: Client) -> bool:
+    """A new client asks by itself, and needs no ACL for that."""
+    began = time.monotonic()
+    try:
+        client.cluster_id(timeout=_POLL_SECONDS)
+    except KafkaException:  # at once if the metadata has come, and the cluster has no id
+        return time.monotonic() - began < _POLL_SECONDS / 2
+    return True

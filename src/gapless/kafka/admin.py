@@ -1,0 +1,69 @@
+"""An admin client that keeps clear of the ways in which librdkafka 2.16 aborts the process.
+
+- When a request about a group times out and its coordinator is found afterwards, librdkafka frees
+  the request twice. `list_offsets` can be freed by its timeout too. So no request times out in
+  librdkafka: the deadline is ours, and the owner closes a client that has missed one.
+- `describe_cluster` fails an assertion if the answer lists no broker, as that of a broker does
+  which has been fenced after a pause. So it is no way to learn whether Kafka is up.
+- While a partition has no known leader, `list_offsets` works on its request from the calling thread
+  and lets any new metadata free it from another. So `offsets` asks only when all have leaders, and
+  an admin client serves one thread at a time.
+"""
+
+import time
+from concurrent.futures import Future
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
+from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
+
+from gapless.kafka.ownership import Client
+
+_LONGEST_SECONDS = 3600.0  # that librdkafka accepts
+_BLOCKING = {"cluster_id", "list_topics", "poll"}
+
+
+class Answer:
+    """A future with a deadline."""
+
+    def __init__(self, admin: "Admin", future: Future[Any], deadline: float) -> None:
+        self._admin, self._future, self._deadline = admin, future, deadline
+
+    def result(self) -> Any:
+        try:
+            return self._future.result(max(0.0, self._deadline - time.monotonic()))
+        except TimeoutError:
+            raise KafkaException(KafkaError(KafkaError._TIMED_OUT)) from None
+
+
+class Admin(Client):
+    """Each request needs a `request_timeout`, and gives an `Answer` in place of each future."""
+
+    def __getattr__(self, name: str) -> Any:
+        method = super().__getattr__(name)
+        if name in _BLOCKING:
+            return method
+
+        def request(*arguments: Any, request_timeout: float, **options: Any) -> Any:
+            deadline = time.monotonic() + request_timeout
+            asked = method(*arguments, request_timeout=_LONGEST_SECONDS, **options)
+            if isinstance(asked, dict):
+                return {key: Answer(self, future, deadline) for key, future in asked.items()}
+            return Answer(self, asked, deadline)
+
+        return request
+
+
+def offsets(admin: Any, topic: Any, timeout: float, **options: Any) -> dict[int, tuple[int, int]]:
+    """Each partition's first and next offset, for a topic that `admin` has just described."""
+    leaderless = KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
+    if not all(each.leader and each.leader.host for each in topic.partitions):
+        raise leaderless
+    places = [TopicPartition(topic.name, each.id) for each in topic.partitions]
+    sides = []
+    for spec in (OffsetSpec.earliest(), OffsetSpec.latest()):  # type: ignore[no-untyped-call]
+        asked = admin.list_offsets(dict.fromkeys(places, spec), request_timeout=timeout, **options)
+        sides.append([asked[place].result().offset for place in places])
+        if min(sides[-1], default=0) < 0:  # and no error, for a leader that it cannot reach
+            raise leaderless
+    return {place.partition: (start, end) for place, start, end in zip(places, *sides, strict=True)}

@@ -1,0 +1,178 @@
+"""A topic that carries a log: it publishes events, and reads their marks back."""
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from confluent_kafka import OFFSET_END, KafkaError, KafkaException, Producer, TopicPartition
+
+from gapless.core import limits
+from gapless.core.events import PartitionHeld, StoredEvent
+from gapless.errors import GaplessError
+from gapless.kafka import properties, record_format
+from gapless.kafka.delivery import flush
+from gapless.kafka.record_format import Mark
+from gapless.kafka.topic import Topic
+
+_BUFFER_BYTES, _RECORD_BYTES = 48_000_000, 500  # and so fewer records than librdkafka queues
+_BATCH_BYTES = 1_000_000  # librdkafka's default
+_MOST_ENVELOPE_BYTES = 700 + 5 * limits.NAME_BYTES
+_TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)
+_SEARCHED_RECORDS = 1000
+"""How far into a partition its first event is looked for."""
+
+
+class SeveralLogs(GaplessError):
+    """A reader without the store cannot tell which of the logs on a topic is meant."""
+
+
+class LogTopic(Topic):
+    """`identity` is that of the log, or empty while it is not known."""
+
+    def __init__(self, kafka: Mapping[str, str], name: str, identity: str = "") -> None:
+        super().__init__(kafka, name)
+        self.identity, self._cluster_id = identity, ""
+
+    def close(self) -> None:
+        super().close()
+        self._cluster_id = ""
+
+    def address(self) -> str:
+        """Its cluster's id and its name, which stay the same when it is deleted and made again."""
+        if not self._cluster_id:
+            with self._translating():
+                self._cluster_id = str(self._admin.list_topics(timeout=self._timeout).cluster_id)
+        return f"{self._cluster_id} {self.name}"
+
+    def marks(self, spans: Mapping[int, range]) -> dict[int, list[Mark]]:
+        marks: dict[int, list[Mark]] = {partition: [] for partition in spans}
+        for record in self.read(spans):
+            marks[record.partition()].append(record_format.mark(record, self.identity))
+        return marks
+
+    def events(self, partition: int, offsets: Sequence[int]) -> dict[int, StoredEvent]:
+        """The unchecked events at these offsets, by offset."""
+        wanted = set(offsets)
+        records = self.read({partition: range(min(wanted, default=0), max(wanted, default=-1) + 1)})
+        return {
+            record.offset(): event
+            for record in records
+            if record.offset() in wanted and (event := record_format.event(record))
+        }
+
+    def first_marks(self) -> dict[int, Mark]:
+        """The oldest event, of whatever log, in each partition that has one."""
+        unread, found = self.extent().offsets, dict[int, Mark]()
+        for count in (1, _SEARCHED_RECORDS):
+            spans = {p: span[:count] for p, span in unread.items() if p not in found}
+            for partition, marks in self.marks(spans).items():
+                if mark := next((mark for mark in marks if mark.position), None):
+                    found[partition] = mark
+        return found
+
+    def owner(self) -> str:
+        """The identity of the log that the topic begins with. Records of format 1 name none."""
+        found = {mark.identity for mark in self.first_marks().values()}
+        if len(found - {""}) > 1:
+            raise SeveralLogs(
+                f"Topic {self.name} holds the events of several logs. Give each its own `topic` in "
+                "its project's gapless.toml, and delete this one: its relay publishes it again."
+            )
+        return "" if "" in found else next(iter(found), "")
+
+    def count_of_other_logs(self) -> int:
+        """How many events of other logs the topic holds. It reads the whole topic."""
+        marks = (
+            record_format.mark(record, self.identity) for record in self.read(self.extent().offsets)
+        )
+        return sum(mark.identity not in ("", self.identity) for mark in marks)
+
+    def edges(self, windows: Mapping[int, tuple[range, tuple[int, int]]]) -> dict[int, list[Mark]]:
+        """The first and last mark of each range, if one leader took both at these times."""
+        if self.kafka.get(properties.UNSAFE):  # an acknowledgement may then mean nothing
+            return {}
+        firsts, lasts = (
+            {r.partition(): r for r in self.read({p: w[0][end] for p, w in windows.items()})}
+            for end in (slice(1), slice(-1, None))
+        )
+        found = {}
+        for partition in firsts.keys() & lasts.keys():
+            pair = firsts[partition], lasts[partition]
+            is_ours = tuple(record.timestamp()[1] for record in pair) == windows[partition][1]
+            if is_ours and _have_one_leader(*pair):
+                found[partition] = [record_format.mark(record, self.identity) for record in pair]
+        return found
+
+    def publish(self, events: Iterable[StoredEvent], log: str, epoch: int) -> int:
+        """Returns their timestamp once Kafka has acknowledged them, which is not yet proof.
+
+        `PartitionHeld` is raised only once all events before the one it names are acknowledged.
+        """
+        now = time.time_ns() // 1_000_000
+        failures, name, identity, headers = (
+            self._failures,
+            self.name,
+            self.identity,
+            record_format.headers,
+        )
+        # librdkafka does not split a batch that the topic finds too large.
+        batch = min(_BATCH_BYTES, self._record_bytes * 19 // 20)
+        sizes = {"delivery.timeout.ms": "15000", "message.max.bytes": "70000000"}
+        ours = {"delivery.report.only.error": True, "on_delivery": lambda e, _: failures.append(e)}
+        with self._translating("Write"):
+            settings = sizes | {"batch.size": str(batch)} | properties.producer(self.kafka) | ours
+            producer = self._client(Producer, settings)
+            produce, room, fitting = producer.produce, _BUFFER_BYTES, batch - _MOST_ENVELOPE_BYTES
+            try:
+                for event in events:
+                    size = len(event.payload) + 4 * len(event.metadata)
+                    if size > fitting:  # it goes alone, so that nothing follows a refusal
+                        flush(producer, failures)
+                    # By position, since keywords take a fifth of the call.
+                    told = headers(event, log, identity, epoch)
+                    produce(
+                        name, event.payload, event.stream, event.partition, None, None, now, told
+                    )
+                    room -= size + _RECORD_BYTES
+                    if size > fitting:
+                        self._flush_large(producer, failures, log, event)
+                    elif room < 0:
+                        flush(producer, failures)
+                        room = _BUFFER_BYTES
+            except PartitionHeld:
+                producer.flush(15)
+                raise
+            flush(producer, failures)
+        return now
+
+    def delete_records(self) -> None:
+        everything = [TopicPartition(self.name, p, OFFSET_END) for p in self.extent().offsets]
+        with self._translating("Delete"):
+            for future in self._admin.delete_records(everything, request_timeout=60).values():
+                future.result()
+
+    def _stamp(self, record: Any) -> int:
+        # Spark would pass over a newer format. Each window that it reads ends in one of these.
+        record_format.mark(record, self.identity)
+        return record_format.stamp(record)
+
+    def _flush_large(
+        self, producer: Any, failures: list[KafkaError], log: str, event: StoredEvent
+    ) -> None:
+        try:
+            flush(producer, failures)
+        except KafkaException as error:
+            if (code := error.args[0].code()) not in _TOO_LARGE:
+                raise
+            setting = "max.message.bytes" if code == _TOO_LARGE[0] else "segment.bytes"
+            raise PartitionHeld(
+                f"The event at {log} {event.partition}:{event.position}, with a payload of "
+                f"{len(event.payload):,} bytes, is too large for topic {self.name}, so its "
+                f"partition waits. Raise the topic's {setting} to the log's max_event_bytes.",
+                event.partition,
+                event.position,
+            ) from None
+
+
+def _have_one_leader(first: Any, last: Any) -> bool:
+    return first.leader_epoch() is not None and first.leader_epoch() == last.leader_epoch()

@@ -1,0 +1,174 @@
+"""An event as a Kafka record: the payload alone as its value, and the rest in headers."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from xxhash import xxh64_intdigest
+
+from gapless.core import formats
+from gapless.core.events import StoredEvent, from_micros
+from gapless.errors import NewerFormat
+
+FORMAT = 2
+PLACE, METADATA = "gapless", "gapless_metadata"
+HEADERS = (PLACE, "ce_id", "ce_type", "content-type", "ce_time", "ce_source", "ce_specversion")
+"""In this order, so that readers find them by index. `METADATA` follows where there is any."""
+
+NOT_ERASED = "0" * 9
+"""The erasure number of an event that is as it was appended."""
+_PLACE = f"{FORMAT} %s %04d {NOT_ERASED} %05d %015d %019d %015d %d %d %s"
+_ADDRESS = re.compile(rb"(\d{1,4}) ([0-9a-f]{16}) (\d{4}) (?:(\d{9}) )?")
+"""Format, log identity and partition begin the header in every format from 2 on."""
+ADDRESS = {"identity": (3, 16), "partition": (20, 4), "erasure": (25, 9)}
+"""Where each stands in `PLACE`, counted from 1, and its width. Spark cuts faster than it splits."""
+BODY = {1: 3, 2: 35}
+"""By format, where the part begins that both formats share."""
+NUMBERS = {"epoch": (1, 5), "position": (7, 15), "checksum": (23, 19), "version": (43, 15)}
+"""As `ADDRESS`, within the body."""
+HASHED = 59
+"""Where the body's rest begins: the flag that ends an append, the time and the schema version."""
+_TRACEPARENT_LENGTH = 55
+_MALFORMED = (AttributeError, IndexError, TypeError, ValueError)
+
+
+class Mark(Struct, frozen=True, gc=False):
+    """What a record says of its place in a log. One that no relay put there has position 0."""
+
+    offset: int
+    epoch: int = 0
+    position: int = 0
+    checksum: int = 0
+    ends_append: bool = False
+    identity: str = ""
+    """Of its log. A record of format 1 has none."""
+    term: int = 0
+    """The hash of the record as it was read, for readers that compute it."""
+
+    def may_be_of(self, identity: str) -> bool:
+        """Where either identity is unknown, only checksums can tell."""
+        return bool(self.position) and (not identity or self.identity in ("", identity))
+
+
+def headers(event: StoredEvent, log: str, identity: str, epoch: int) -> list[tuple[str, Any]]:
+    time = event.time
+    place = _PLACE % (
+        identity,
+        event.partition,
+        epoch,
+        event.position,
+        event.checksum,
+        event.version,
+        event.ends_append,
+        time,
+        event.schema_version,
+    )
+    pairs = [
+        (PLACE, place),
+        ("ce_id", event.id),
+        ("ce_type", event.type),
+        ("content-type", event.content_type),
+        *_general(time, log),
+    ]
+    return pairs + _metadata(event.metadata) if event.metadata else pairs
+
+
+def mark(record: Any, own: str = "") -> Mark:
+    """The mark of a confluent-kafka message. See `read` for `own`."""
+    try:
+        identity, body = _split(record.headers(), record.partition(), own)
+        epoch, position, checksum, _, ends, _ = body.split(b" ", 5)
+        numbers = int(epoch), int(position), int(checksum)
+        return Mark(record.offset(), *numbers, ends == b"1", identity)
+    except _MALFORMED:
+        return Mark(record.offset())
+
+
+def read(record: Any, own: str = "") -> tuple[str, int, StoredEvent] | None:
+    """A message's log identity, epoch and unchecked event; None if no relay put it there.
+
+    A newer format is refused, unless the record is of another log than the reader's `own`.
+    """
+    try:
+        headers, partition = record.headers(), record.partition()
+        identity, body = _split(headers, partition, own)
+        _, (_, id), (_, type), (_, content_type), _, _, _, *more = headers
+        epoch, position, checksum, version, ends, time, schema = body.split(b" ", 6)
+        event = StoredEvent(
+            partition,
+            int(position),
+            record.key().decode(),
+            int(version),
+            id.decode(),
+            type.decode(),
+            schema.decode(),
+            content_type.decode(),
+            int(time),
+            more[0][1].decode() if more and more[0][0] == METADATA else "",
+            record.value() or b"",
+            ends == b"1",
+            int(checksum),
+        )
+        return identity, int(epoch), event
+    except _MALFORMED:
+        return None
+
+
+def event(record: Any) -> StoredEvent | None:
+    found = read(record)
+    return found[2] if found else None
+
+
+def _split(headers: Sequence[tuple[str, Any]], partition: int, own: str) -> tuple[str, bytes]:
+    """The log identity and the body. Raises one of `_MALFORMED` for a stray record."""
+    name, place = headers[0]
+    if name != PLACE:
+        raise ValueError(name)
+    if place.startswith(b"1 "):
+        return "", place[BODY[1] - 1 :]
+    return _identity(place[: BODY[2] - 1], partition, own), place[BODY[2] - 1 :]
+
+
+@lru_cache(maxsize=4096)  # the records of a partition have one address
+def _identity(address: bytes, partition: int, own: str) -> str:
+    found = _ADDRESS.match(address)
+    if not found or int(found[3]) != partition:
+        raise ValueError(address)
+    format, identity = int(found[1]), found[2].decode()
+    if format == FORMAT and found[4] == NOT_ERASED.encode():
+        return identity
+    if own in ("", identity):
+        formats.check("A record on Kafka", format, FORMAT)
+        if format == FORMAT and found[4]:
+            raise NewerFormat("A record on Kafka holds an erased event. Upgrade Gapless.")
+    raise ValueError(address)
+
+
+def stamp(record: Any) -> int:
+    """Never 0. The time of publishing tells a record from a later copy of the same event."""
+    identity = repr((record.timestamp(), (record.headers() or ())[:1])).encode()
+    return xxh64_intdigest(identity) >> 1 | 1
+
+
+@lru_cache(maxsize=64)  # the events of an append have one time
+def _general(time: int, log: str) -> tuple[tuple[str, bytes], ...]:
+    moment = f"{_second(time // 1_000_000)}.{time % 1_000_000:06}Z"
+    source = f"/gapless/{log}"
+    return ("ce_time", moment.encode()), ("ce_source", source.encode()), ("ce_specversion", b"1.0")
+
+
+@lru_cache(maxsize=1024)
+def _second(since_1970: int) -> str:
+    return from_micros(since_1970 * 1_000_000).isoformat().removesuffix("+00:00")
+
+
+def _metadata(metadata: str) -> list[tuple[str, Any]]:
+    """The trace context also goes where other teams' OpenTelemetry looks for it."""
+    if '"traceparent"' in metadata:
+        parent = msgspec.json.decode(metadata).get("traceparent", "")
+        if len(parent) == _TRACEPARENT_LENGTH:
+            return [(METADATA, metadata), ("traceparent", parent)]
+    return [(METADATA, metadata)]

@@ -1,0 +1,66 @@
+"""Stays at a topic's end, so that a new record is at hand the moment that it is asked for."""
+
+from collections.abc import Mapping
+from threading import Lock
+from typing import Any
+from weakref import WeakSet
+
+from confluent_kafka import Consumer, TopicPartition
+
+from gapless.core.forks import PerProcess
+from gapless.kafka import properties
+from gapless.kafka.topic import READER
+
+_WAITING = {
+    "enable.partition.eof": "false",
+    "fetch.wait.max.ms": "200",
+    "queued.max.messages.kbytes": "4096",
+}
+MOST = 16
+"""Of a process's tails, so many have a consumer. The others bring nothing."""
+_following: PerProcess[tuple[Lock, WeakSet["Tail"]]] = PerProcess(lambda: (Lock(), WeakSet()))
+
+
+class Tail:
+    """It tells of no error and notices no cut. Its user checks what comes, and what does not."""
+
+    def __init__(self, kafka: Mapping[str, str], topic: str) -> None:
+        self._kafka, self._topic = kafka, topic
+        self._consumer: Any = None
+        self._next: dict[int, int] = {}
+        self._failed: set[tuple[int, int]] = set()
+
+    def close(self) -> None:
+        if self._consumer is not None:
+            self._consumer.close()
+        self._consumer, self._next = None, {}
+        lock, tails = _following.get()
+        with lock:
+            tails.discard(self)
+
+    def take(self, offsets: Mapping[int, int], seconds: float, most: int) -> list[Any]:
+        """The records from these offsets on that have come, waiting so long for the first."""
+        if self._consumer is None:
+            lock, tails = _following.get()
+            with lock:
+                if len(tails) >= MOST and self not in tails:
+                    return []
+                tails.add(self)
+            settings = properties.common(self._kafka) | READER | _WAITING
+            self._consumer = properties.make(Consumer, settings)
+        self._failed &= offsets.items()
+        offsets = dict(offsets.items() - self._failed)
+        if offsets != self._next:
+            self._next = dict(offsets)
+            self._consumer.assign([TopicPartition(self._topic, *each) for each in offsets.items()])
+        if (first := self._consumer.poll(seconds)) is None:
+            return []
+        records = [first, *self._consumer.consume(most, 0)]
+        for failure in (record for record in records if record.error()):
+            if (
+                partition := failure.partition()
+            ) in offsets:  # left out until it is asked elsewhere
+                self._failed.add((partition, offsets[partition]))
+        records = [record for record in records if not record.error()]
+        self._next |= {record.partition(): record.offset() + 1 for record in records}
+        return records

@@ -1,0 +1,78 @@
+"""Audits a whole project, and mends what differs."""
+
+import logging
+from collections.abc import Callable, Collection
+
+from gapless.errors import GaplessError, InvalidInput, did_you_mean
+from gapless.ops.audit import verdicts
+from gapless.ops.audit.report import Audit, ModelAudit, TopicAudit
+from gapless.ops.audit.tables import audit_table
+from gapless.ops.audit.topics import audit_topic
+from gapless.ops.runner.run import RELAY, Run
+from gapless.projector.rebuild import rebuild
+from gapless.store.relay.republish import republish
+from gapless.tables.context import Project
+from gapless.tables.projections import definitions
+
+_log = logging.getLogger(__name__)
+
+
+def audit(project: Project, only: Collection[str] = ()) -> Audit:
+    """It takes no lock and writes only its report, so it can run beside live traffic."""
+    defined = definitions.load(project.root, project.settings)
+    reads_store = project.has_store or not project.settings.topics
+    logs = [log.name for log in project.store.logs()] if reads_store else []
+    for name in set(only) - {*logs, *defined.names}:
+        choices = [*logs, *defined.names]
+        raise InvalidInput(f"There is no log or projection {name!r}. {did_you_mean(name, choices)}")
+    report = Audit([], [])
+    for log in (log for log in logs if not only or log in only):
+        _log.info("Auditing the log %s.", log)
+        try:
+            report.topics.append(audit_topic(project, project.spark(), log))
+        except GaplessError as error:
+            report.topics.append(TopicAudit(log, unverifiable=str(error)))
+    for name in (name for name in defined.names if not only or name in only):
+        _log.info("Auditing the table %s.", name)
+        try:
+            spark = project.spark()
+            report.models.append(audit_table(project, spark, defined.get(name)))
+        except GaplessError as error:
+            report.models.append(ModelAudit(name, unverifiable=str(error)))
+    verdicts.record(project, report)
+    return report
+
+
+def repair(project: Project, report: Audit, tell: Callable[[str], None] = _log.warning) -> None:
+    """Publish again what Kafka lacks, and rebuild the tables that differ.
+
+    `tell` hears of each table that is left as it is, and of each file of saved rows.
+    """
+    for topic in (topic for topic in report.topics if topic.differs):
+        first: dict[int, int] = {}
+        for finding in (topic.damage[kind] for kind in topic.damage.keys() - {"unknown"}):
+            for partition, position in finding.first.items():
+                first[partition] = min(position, first.get(partition, position))
+        _log.info("Publishing again what the topic of %s lacks.", topic.log)
+        republish(project.store, topic.log, first)
+    if any(topic.differs for topic in report.topics):
+        Run(project, once=True, only=[RELAY])()
+    defined = definitions.load(project.root, project.settings)
+    for model in (model for model in report.models if model.differs):
+        definition = defined.get(model.name)
+        if fenced := _fenced(project, definition.method.logs):
+            tell(
+                f"{model.name} is not rebuilt while the log {fenced} is fenced, since it may hold "
+                f"events that the store has lost. Run `gapless recover {fenced}` first."
+            )
+            continue
+        _log.info("Rebuilding %s.", model.name)
+        try:
+            rebuild(project, project.spark(), definition, tell=tell)
+        except GaplessError as error:  # the audit that follows reports it, and the others go on
+            tell(f"{model.name} is not repaired. {error}")
+
+
+def _fenced(project: Project, logs: Collection[str]) -> str | None:
+    own = [log for log in logs if project.has_store and log not in project.settings.topics]
+    return next((log for log in own if (info := project.store.find_log(log)) and info.fence), None)

@@ -1,0 +1,80 @@
+"""The standing verdicts: one for each log and table, kept until that part is audited again."""
+
+from contextlib import suppress
+from decimal import Decimal
+from typing import NamedTuple
+
+import msgspec
+
+from gapless.core.notes import Note
+from gapless.errors import GaplessError
+from gapless.ops.audit.report import Audit, ModelAudit, TopicAudit
+from gapless.tables.context import Project
+from gapless.tables.projections import definitions
+
+_NOTE = ("audit", "last")
+
+
+class Verdict(NamedTuple):
+    kind: str
+    """Either "log" or "table"."""
+    name: str
+    part: TopicAudit | ModelAudit
+    age: float
+    """Seconds since the part was audited."""
+
+
+class _Stored(Audit, frozen=True):
+    ages: dict[str, float] = msgspec.field(default_factory=dict)
+    """By kind and name, how much older than the note a verdict is."""
+
+
+def standing(project: Project) -> list[Verdict]:
+    """Of the parts that still exist: logs, then tables, by name."""
+    return _existing(project, _read(project.models.notes.get(*_NOTE)))
+
+
+def record(project: Project, report: Audit) -> None:
+    encoder = msgspec.json.Encoder(enc_hook=str, decimal_format="number")
+    fresh = _verdicts(msgspec.json.encode(report, enc_hook=str), 0.0)
+    with suppress(GaplessError):  # a role that may only read can still audit
+        while True:
+            note = project.models.notes.get(*_NOTE)
+            merged = {verdict[:2]: verdict for verdict in (*_read(note), *fresh)}
+            kept = _existing(project, [merged[key] for key in sorted(merged)])
+            stored = _Stored(
+                [each.part for each in kept if isinstance(each.part, TopicAudit)],
+                [each.part for each in kept if isinstance(each.part, ModelAudit)],
+                {f"{each.kind} {each.name}": each.age for each in kept if each.age},
+            )
+            if project.models.notes.swap(*_NOTE, note, encoder.encode(stored).decode()):
+                return
+
+
+def _read(note: Note | None) -> list[Verdict]:
+    return _verdicts(note.text, note.age) if note else []
+
+
+def _verdicts(text: str | bytes, age: float) -> list[Verdict]:
+    stored = msgspec.json.Decoder(_Stored, float_hook=Decimal).decode(text)
+    named = [("log", each.log) for each in stored.topics]
+    named += [("table", each.name) for each in stored.models]
+    return [
+        Verdict(kind, name, part, age + stored.ages.get(f"{kind} {name}", 0.0))
+        for (kind, name), part in zip(named, stored.parts, strict=True)
+    ]
+
+
+def _existing(project: Project, verdicts: list[Verdict]) -> list[Verdict]:
+    """A part is kept where this project cannot tell that it is gone."""
+    if not verdicts:
+        return []
+    tables = definitions.load(project.root, project.settings).names
+    may_hide_tables = any(name.endswith(".py") for name in tables)  # it could not be imported
+
+    def exists(verdict: Verdict) -> bool:
+        if verdict.kind == "log":
+            return not project.has_store or project.store.find_log(verdict.name) is not None
+        return verdict.name in tables or (may_hide_tables and not verdict.name.endswith(".py"))
+
+    return list(filter(exists, verdicts))

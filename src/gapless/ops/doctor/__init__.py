@@ -1,0 +1,19 @@
+"""Finds the settings that lose or reorder records: `gather` reads facts, `rules` judges them."""
+
+from typing import TYPE_CHECKING
+
+from gapless.ops.doctor.report import Finding, Report, Unchecked
+
+if TYPE_CHECKING:
+    from gapless.tables.context import Project
+
+__all__ = ["Finding", "Report", "Unchecked", "examine"]
+
+
+def examine(project: "Project", *, with_jvm: bool = True) -> Report:
+    """Writes nothing and starts no server. Reading the Java client's defaults takes a JVM."""
+    from gapless.ops.doctor.examination import Examination
+
+    examination = Examination()
+    examination.add_project(project, with_jvm=with_jvm)
+    return examination.report()

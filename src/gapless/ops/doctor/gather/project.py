@@ -1,0 +1,69 @@
+"""What a project adds to the picture: its logs, its projections' cursors, its databases."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from gapless.errors import GaplessError, InvalidInput
+from gapless.ops.doctor.facts import Log, Outage, Reader, Subject
+from gapless.ops.doctor.gather import databases
+from gapless.tables.context import Project
+
+
+@dataclass
+class Holdings:
+    """Logs and readers are by the name of their topic."""
+
+    subjects: list[Subject] = field(default_factory=list)
+    logs: dict[str, Log] = field(default_factory=dict)
+    readers: dict[str, list[Reader]] = field(default_factory=dict)
+    topics: set[str] = field(default_factory=set)
+    mirror_prefix: str = ""
+
+    def is_mirror(self, group: str, topic: str) -> bool:
+        """Whether a group only copies the cursor of a projection, which says more itself."""
+        return topic in self.topics and group.startswith(self.mirror_prefix)
+
+
+def holdings(project: Project) -> Holdings:
+    settings = project.settings
+    found = Holdings(mirror_prefix=settings.monitoring.mirror_prefix)
+    for part in ("store", "models") if project.has_store else ("models",):
+        url = project.store_url if part == "store" else project.models_url
+        try:
+            found.subjects += databases.durability(url, part)
+            if not databases.has_tables(url, part):
+                continue
+            if part == "store":
+                found.logs = dict(_logs(project))
+            for topic, reader in _readers(project) if part == "models" else ():
+                found.readers.setdefault(topic, []).append(reader)
+        except InvalidInput:
+            raise
+        except GaplessError as error:
+            found.subjects.append(Outage(f"[{part}]", str(error)))
+    found.topics = {*found.logs, *found.readers}
+    found.topics |= {settings.topic(name) for name in (*settings.logs, *settings.topics)}
+    found.topics |= {source.topic for source in settings.sources.values() if source.topic}
+    return found
+
+
+def _logs(project: Project) -> Iterator[tuple[str, Log]]:
+    for log in project.store.logs():
+        configured = project.settings.logs.get(log.name)  # which the next append will apply
+        limit = configured.max_event_bytes if configured else log.max_event_bytes
+        yield project.settings.topic(log.name), Log(log.name, log.partitions, limit)
+
+
+def _readers(project: Project) -> Iterator[tuple[str, Reader]]:
+    """Projections that read Kafka alone. The others fetch what has expired from the store."""
+    for name in project.models.names():
+        live = project.models.find(name)
+        for log, cursors in live.cursors.items() if live else ():
+            for partition, cursor in cursors.items():
+                if cursor.place:
+                    offset = cursor.head.position
+                elif cursor.trail.bookmarks and not project.has_store:
+                    offset = cursor.trail.last.resume
+                else:
+                    continue
+                yield project.settings.topic(log), Reader(f"projection {name}", partition, offset)

@@ -1,0 +1,111 @@
+"""Makes topics and looks into them with plain clients, so that no proof rests on Gapless."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
+from confluent_kafka.admin import AdminClient, NewTopic  # type: ignore[attr-defined]
+from msgspec import Struct
+
+from gapless.kafka.properties import make
+from gapless.ops.drills.kit.report import Fact
+from gapless.ops.drills.kit.stage import PATIENCE_SECONDS, wait_for
+
+
+class Message(Struct, frozen=True):
+    """Its timestamp tells it from a later copy at the same offset."""
+
+    partition: int
+    offset: int
+    timestamp: int
+    value: bytes
+    headers: tuple[tuple[str, bytes], ...]
+
+
+class Replicas(Struct, frozen=True):
+    leader: int
+    in_sync: frozenset[int]
+
+
+def client(bootstrap: str) -> dict[str, Any]:
+    """librdkafka's defaults, but quiet, and quick to find a broker that has come back."""
+    return {"bootstrap.servers": bootstrap, "log_level": 0, "reconnect.backoff.max.ms": 500}
+
+
+def create(
+    bootstrap: str, topic: str, assignment: Sequence[Sequence[int]], config: Mapping[str, str]
+) -> None:
+    """`assignment` gives each partition's brokers, the leader first."""
+    brokers = [list(each) for each in assignment]
+    new = NewTopic(topic, len(brokers), replica_assignment=brokers, config=dict(config))
+    with make(AdminClient, client(bootstrap)) as admin:
+        admin.create_topics([new], request_timeout=PATIENCE_SECONDS)[topic].result()
+    partitions(bootstrap, topic)
+
+
+def partitions(bootstrap: str, topic: str) -> list[Replicas]:
+    """As `replicas`, but waits for an answer."""
+    return wait_for(f"the topic {topic}", lambda: replicas(bootstrap, topic))
+
+
+def replicas(bootstrap: str, topic: str) -> list[Replicas]:
+    """By partition; nothing if the broker that was asked cannot say."""
+    try:
+        with make(AdminClient, client(bootstrap)) as admin:
+            found = admin.list_topics(timeout=2).topics.get(topic)
+    except KafkaException:
+        return []
+    partitions = sorted(found.partitions.items()) if found else []
+    return [Replicas(each.leader, frozenset(each.isrs)) for _, each in partitions]
+
+
+def wait_in_sync(bootstrap: str, topics: Sequence[str], brokers: Sequence[int]) -> None:
+    """Until exactly these brokers are in sync for every partition, and one of them leads it."""
+
+    def is_so(topic: str) -> bool:
+        states = replicas(bootstrap, topic)
+        return bool(states) and all(
+            each.in_sync == set(brokers) and each.leader in brokers for each in states
+        )
+
+    wait_for(f"brokers {list(brokers)} to be in sync", lambda: all(map(is_so, topics)))
+
+
+def read(bootstrap: str, topic: str, offsets: Mapping[int, int] | None = None) -> list[Message]:
+    """From these offsets to the end. One that is out of range resets to the beginning."""
+    unread = set(range(len(partitions(bootstrap, topic))))
+    starts = dict.fromkeys(unread, OFFSET_BEGINNING) | dict(offsets or {})
+    settings = {
+        "group.id": "drill",
+        "enable.auto.commit": False,
+        "enable.partition.eof": True,
+        "auto.offset.reset": "earliest",
+        "fetch.wait.max.ms": 10,
+    }
+    messages = []
+    with make(Consumer, client(bootstrap) | settings) as consumer:
+        consumer.assign([TopicPartition(topic, *start) for start in starts.items()])
+
+        def has_read_all() -> bool:
+            batch: list[Any] = consumer.consume(100_000, 0.05)
+            for each in batch:
+                if not each.error():
+                    place = (each.partition(), each.offset(), each.timestamp()[1])
+                    messages.append(Message(*place, each.value(), tuple(each.headers() or ())))
+                elif each.error().code() == KafkaError._PARTITION_EOF:
+                    unread.discard(each.partition())
+            return not unread
+
+        wait_for(f"the end of {topic}", has_read_all)
+    return messages
+
+
+def ends(messages: Sequence[Message]) -> dict[int, int]:
+    """By partition, the offset that follows these messages."""
+    return {message.partition: message.offset + 1 for message in messages}
+
+
+def loss(bootstrap: str, topic: str, before: Sequence[Message]) -> Fact:
+    """That messages which were once read from the topic are no longer in it."""
+    gone = set(before) - set(read(bootstrap, topic))
+    return Fact(f"{len(gone):,} acknowledged records are gone from {topic}.", bool(gone))

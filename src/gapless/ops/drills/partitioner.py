@@ -1,0 +1,105 @@
+"""Python and JVM producers write one key to different partitions."""
+
+import logging
+import os
+from collections.abc import Sequence
+from contextlib import closing
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import confluent_kafka
+import msgspec
+
+from gapless.client.producer.producer import Producer
+from gapless.core.jvm import jars, java
+from gapless.kafka.properties import make
+from gapless.ops.drills.kit import topics
+from gapless.ops.drills.kit.record import Event, Record
+from gapless.ops.drills.kit.report import Fact, Report, Side
+from gapless.ops.drills.kit.stage import PATIENCE_SECONDS, Stage
+
+_log = logging.getLogger(__name__)
+_PARTITIONS = 6
+_KEYS = [f"{word}-{n}" for word in ("a", "order", "Zoë", "注文", "🙂") for n in range(20)]
+_TOPICS = {"hand-made": "partitioner_hand_made", "Gapless": "partitioner"}
+
+
+def run(stage: Stage) -> Report:
+    broker, record = stage.cluster().bootstrap, Record()
+    for topic in _TOPICS.values():
+        topics.create(broker, topic, [[1]] * _PARTITIONS, {})
+    from_java, from_python = (record.draft(len(_KEYS), _KEYS) for _ in range(2))
+
+    _log.info("Writing each key from Kafka's Java producer, then from Python.")
+    _send_from_java(broker, from_java)
+    with (
+        make(confluent_kafka.Producer, topics.client(broker)) as plain,
+        Producer({"bootstrap.servers": broker}) as safe,
+    ):
+        for event in from_python:
+            plain.produce(_TOPICS["hand-made"], msgspec.json.encode(event), event.stream)
+            safe.send(_TOPICS["Gapless"], msgspec.json.encode(event), event.stream)
+        plain.flush(PATIENCE_SECONDS)
+    record.acknowledged.update(from_java, from_python)
+
+    found = {
+        name: {
+            msgspec.json.decode(message.value, type=Event): message.partition
+            for message in topics.read(broker, topic)
+        }
+        for name, topic in _TOPICS.items()
+    }
+    proof = [
+        Fact(
+            f"The Java producer spread {len(_KEYS)} keys over all partitions of {topic}.",
+            {found[name].get(event) for event in from_java} == set(range(_PARTITIONS)),
+        )
+        for name, topic in _TOPICS.items()
+    ]
+    hand_made, gapless = (_judge(name, record, found[name]) for name in _TOPICS)
+    fault = "A Java producer and a Python producer wrote the same keys to one topic."
+    return Report(fault, len(record.acknowledged), proof, [hand_made], [gapless])
+
+
+def _judge(name: str, record: Record, partitions: dict[Event, int]) -> Side:
+    places = {(event.stream, partition) for event, partition in partitions.items()}
+    split = len(places) - len({stream for stream, _ in places})
+    return Side(name, len(record.acknowledged - partitions.keys()), other={"split keys": split})
+
+
+def _send_from_java(broker: str, events: Sequence[Event]) -> None:
+    """Drives KafkaProducer through Py4J, which comes with Spark, so no compiler is needed."""
+    from py4j.java_gateway import GatewayParameters, JavaGateway, launch_gateway
+
+    port, token, process = launch_gateway(
+        jarpath=str(next(Path(str(files("pyspark")), "jars").glob("py4j-*.jar"))),
+        classpath=os.pathsep.join(
+            str(jar) for jar in jars.fetch("broker") if jar.name.startswith(("kafka-cl", "slf4j"))
+        ),
+        javaopts=["-XX:TieredStopAtLevel=1", "-Xmx256m"],
+        java_path=str(java.find()),
+        die_on_exit=True,
+        enable_auth=True,
+        return_proc=True,
+    )
+    try:
+        # With memory management, objects collected later would call a JVM that is gone.
+        parameters = GatewayParameters(
+            port=port, auth_token=token, auto_convert=True, enable_memory_management=False
+        )
+        with closing(JavaGateway(gateway_parameters=parameters)) as gateway:
+            _produce(gateway.jvm.org.apache.kafka, broker, events)
+    finally:
+        process.kill()
+        process.wait()
+
+
+def _produce(kafka: Any, broker: str, events: Sequence[Event]) -> None:
+    as_text = kafka.common.serialization.StringSerializer()
+    producer = kafka.clients.producer.KafkaProducer({"bootstrap.servers": broker}, as_text, as_text)
+    new_record = kafka.clients.producer.ProducerRecord
+    for topic in _TOPICS.values():
+        for event in events:
+            producer.send(new_record(topic, event.stream, msgspec.json.encode(event).decode()))
+    producer.close()

@@ -1,0 +1,169 @@
+"""Metrics from the two databases, which are the same whichever process is scraped."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import get_args
+
+from gapless.core import journal
+from gapless.core.telemetry.probes import Reading, Series, Vital
+from gapless.errors import GaplessError
+from gapless.ops import status
+from gapless.ops.audit import verdicts
+from gapless.tables.context import Project
+from gapless.tables.projections import definitions
+
+_log = logging.getLogger(__name__)
+_PATIENCE_SECONDS = 5.0
+"""Half of Prometheus's default time-out, so that the process's own metrics still arrive."""
+
+_READABLE = Series("gapless_status_readable", "1 if both databases answered for this scrape.")
+_STORED = Series("gapless_store_events_total", "Events that the store holds.", "log")
+_LOG_STATE = Series("gapless_log_state", "1 for the state in `gapless status`.", "log", "state")
+_STATE = Series(
+    "gapless_projection_state", "1 for the state in `gapless status`.", "projection", "state"
+)
+_APPLIED = Series(
+    "gapless_projection_applied_events_total", "Events that its cursors have passed.", "projection"
+)
+_QUARANTINED = Series(
+    "gapless_projection_quarantined_events", "Events that await a decision.", "projection"
+)
+_DISCARDED = Series(
+    "gapless_projection_discarded_events", "Events left out for good.", "projection"
+)
+_REBUILDING = Series(
+    "gapless_projection_rebuilding", "1 while it has a shadow table.", "projection"
+)
+_AUDIT_CLEAN = Series("gapless_audit_clean", "1 if every part's standing verdict is clean.")
+_AUDIT_TIME = Series("gapless_audit_timestamp_seconds", "When the last audit ended.")
+_PART_CLEAN = Series(
+    "gapless_audit_part_clean", "1 if its last audit found it equal.", "kind", "name"
+)
+_PART_TIME = Series(
+    "gapless_audit_part_timestamp_seconds", "When it was last audited.", "kind", "name"
+)
+
+
+class _Follower:
+    """The metrics of a relay or a projection as it follows the store."""
+
+    def __init__(self, role: str, label: str) -> None:
+        self._role, name = role, f"gapless_{role}"
+        self._events = Series(f"{name}_lag_events", "Stored events that it has yet to pass.", label)
+        self._seconds = Series(f"{name}_lag_seconds", "The age of the oldest of them.", label)
+        self._heals = Series(f"{name}_heals_total", "Times that it made up for Kafka.", label)
+        self._healed = Series(f"{name}_healed_events_total", "Events that it made up for.", label)
+
+    def readings(
+        self, name: str, lag: status.Lag | None, heals: dict[str, journal.Heals]
+    ) -> Iterator[Reading]:
+        if lag:
+            yield self._events(lag.events, name)
+            yield self._seconds(lag.seconds, name)
+        own = heals.get(f"{self._role} {name}", journal.Heals())
+        yield self._heals(own.count, name)
+        yield self._healed(own.events, name)
+
+
+class _Mover:
+    """The metrics of a source or a sink, as its last step left it."""
+
+    def __init__(self, role: str) -> None:
+        name = f"gapless_{role}"
+        self._events = Series(f"{name}_events_total", "Events that it has moved.", role)
+        self._lag = Series(f"{name}_lag_events", "Events that it has yet to move.", role)
+        self._troubled = Series(f"{name}_troubled", "1 if its last step left trouble.", role)
+
+    def readings(self, flows: list[status.FlowStatus]) -> Iterator[Reading]:
+        for flow in flows:
+            yield self._events(flow.events, flow.name)
+            yield self._troubled(flow.state == "failed", flow.name)
+            if flow.lag is not None:
+                yield self._lag(flow.lag, flow.name)
+
+
+_RELAY, _PROJECTION = _Follower("relay", "log"), _Follower("projection", "projection")
+_SOURCE, _SINK = _Mover("source"), _Mover("sink")
+
+
+def read(project: Project) -> Iterator[Reading]:
+    found, notes = status.status(project), project.models.notes
+    heals = journal.heals(notes) | (journal.heals(project.store.notes) if project.has_store else {})
+    for log in found.logs:
+        yield _STORED(log.events, log.name)
+        yield from (_LOG_STATE(x == log.state, log.name, x) for x in get_args(status.LogState))
+        yield from _RELAY.readings(log.name, log.lag, heals)
+    for each in found.projections:
+        yield from (_STATE(x == each.state, each.name, x) for x in get_args(status.ProjectionState))
+        if each.state != "invalid":  # its counts are unknown, and a zero would pass for a reset
+            yield _APPLIED(each.applied, each.name)
+            yield _QUARANTINED(each.quarantined, each.name)
+            yield _DISCARDED(each.discarded, each.name)
+            yield _REBUILDING(each.is_rebuilding, each.name)
+        yield from _PROJECTION.readings(each.name, each.lag, heals)
+    yield from _SOURCE.readings(found.sources)
+    yield from _SINK.readings(found.sinks)
+    yield from _audits(verdicts.standing(project))
+
+
+def _audits(standing: list[verdicts.Verdict]) -> Iterator[Reading]:
+    clean = [not (each.part.differs or each.part.unverifiable) for each in standing]
+    times = [round(time.time() - each.age) for each in standing]
+    if standing:
+        yield _AUDIT_CLEAN(all(clean))
+        yield _AUDIT_TIME(max(times))
+    for each, is_clean, at in zip(standing, clean, times, strict=True):
+        yield _PART_CLEAN(is_clean, each.kind, each.name)
+        yield _PART_TIME(at, each.kind, each.name)
+
+
+class Standing:
+    """One read is under way at a time, which scrapes share, so a hung database piles up nothing.
+
+    It has a project of its own, which it opens again when the files change, as `gapless run`
+    picks up new projections with their settings.
+    """
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._project: Project | None = None
+        self._version: object = None
+        self._starting = threading.Lock()
+        self._reader: threading.Thread | None = None
+        self._found: list[Reading] | None = None
+
+    def close(self) -> None:
+        if self._project and not (self._reader and self._reader.is_alive()):
+            self._project.close()
+
+    def vitals(self) -> list[Vital]:
+        return []
+
+    def readings(self) -> list[Reading]:
+        with self._starting:
+            if not (self._reader and self._reader.is_alive()):
+                self._reader = threading.Thread(target=self._read, name="metrics", daemon=True)
+                self._reader.start()
+            reader = self._reader
+        reader.join(_PATIENCE_SECONDS)
+        found = None if reader.is_alive() else self._found
+        return [_READABLE(found is not None), *(found or ())]
+
+    def _read(self) -> None:
+        found = None
+        try:
+            found = list(read(self._current()))
+        except (GaplessError, OSError) as error:  # the workers tell of it, once
+            _log.debug("The metrics cannot be read: %s", error)
+        finally:
+            self._found = found
+
+    def _current(self) -> Project:
+        if (version := definitions.version(self._root)) != self._version or not self._project:
+            stale, self._project, self._version = self._project, Project(self._root), version
+            if stale:
+                stale.close()
+        return self._project

@@ -1,0 +1,144 @@
+"""Appends a foreign topic's records to a log, which gives them every guarantee from there on."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import replace
+
+from gapless.connectors.topics.ingestion import Bookkeeping, Drafter
+from gapless.core import journal
+from gapless.core.events import Append
+from gapless.core.lease import Lease
+from gapless.errors import GaplessError, InvalidInput
+from gapless.kafka.foreign_follower import Follower, Plan
+from gapless.kafka.foreign_offsets import Place, Tally
+from gapless.kafka.foreign_topic import ForeignTopic, micros
+from gapless.ops.runner.worker import Pace, Worker
+from gapless.schema.records.transcoder import schema_id, unframed
+from gapless.store import admission
+from gapless.tables.context import Project
+from gapless.tables.projections.input_filters import field_of
+from gapless.tables.projections.logs import decoder
+from gapless.tables.projections.topic_decoder import ForeignColumns
+
+_STEP_RECORDS, _STEP_BYTES = 20_000, 32_000_000
+_MENDS_ITSELF = ("cut", "recreated")
+"""The log has all that was read, and a record that is read again has the same id."""
+
+
+@dataclass
+class _Read:
+    records: list[Any] = field(default_factory=list)
+    tallies: dict[int, Tally] = field(default_factory=dict)
+    last_offsets: dict[int, int] = field(default_factory=dict)
+
+
+class Ingesting(Worker):
+    def __init__(self, project: Project, name: str, once: bool) -> None:
+        super().__init__(f"topic {name}", once)
+        self._project, self._name, self._settings = project, name, project.settings.topics[name]
+        self._log = self._settings.ingest_into or ""
+        self._topic = ForeignTopic(project.kafka, project.settings.topic(name))
+        self._deletes = self._settings.tombstones == "delete"
+        self._follower = Follower(self._topic, self._settings.max_age, needs_deletes=self._deletes)
+        self._books = Bookkeeping(project.store.notes, name, self._log)
+        self._lease = Lease(project.store.notes, f"ingest {name}")
+        self._decoder: ForeignColumns | None = None
+        self._limit, self._report = _STEP_RECORDS, journal.Report(lag=-1)
+
+    def step(self) -> Pace:
+        found = self._decoder = self._decoder or self._prepare()
+        if not self.once and not self._lease.share(1):
+            self.trouble = None
+            return Pace.IDLE
+        note, progress = self._books.load()
+        known = {p: progress.places.get(p) for p in range(len(self._topic.describe().partitions))}
+        plan = self._follower.plan(known, self._limit)
+        if (read := self._read(plan)) is None:
+            return Pace.BUSY
+        places = self._follower.after(plan, read.tallies, read.last_offsets)
+        self._append(found, plan, [r for r in read.records if not places[r.partition()].loss])
+        mended = {p: at for p, at in places.items() if at.loss and at.loss.kind in _MENDS_ITSELF}
+        places |= {p: replace(at, accepts_loss=True) for p, at in mended.items()}
+        if places != progress.places:
+            self._books.save(note, places)
+        for cause in {at.loss.cause for at in mended.values() if at.loss}:
+            text = f"{cause} It reads on from what still stands."
+            journal.record_heal(self._project.store.notes, f"source {self._name}", 0, text)
+        return self._conclude(plan, places)
+
+    def on_failure(self, error: GaplessError) -> None:
+        self._tell_status(None, str(error))
+
+    def close(self) -> None:
+        self._topic.close()
+        self._lease.resign()
+
+    def _prepare(self) -> ForeignColumns:
+        project, found = self._project, decoder(self._project.root, self._name)
+        assert isinstance(found, ForeignColumns)
+        project.store.create_log(self._log, project.settings.log(self._log))
+        return found
+
+    def _read(self, plan: Plan) -> _Read | None:
+        """None if the records prove too large for one step, which makes the next one shorter."""
+        read, size, count = _Read(), 0, 0
+        for count, record in enumerate(self._topic.read(plan.spans), 1):
+            if (size := size + len(record)) > _STEP_BYTES and count > 2 * len(plan.spans):
+                self._topic.close()
+                self._limit = count // 2
+                return None
+            p, since = record.partition(), plan.places[record.partition()].since
+            is_old = since is not None and micros(record) < since
+            is_skipped = record.value() is None and self._settings.tombstones == "skip"
+            was = read.tallies.get(p, Tally())
+            skipped = (was.too_old + is_old, was.tombstones + (is_skipped and not is_old))
+            read.tallies[p] = Tally(was.records + 1, micros(record), *skipped)
+            read.last_offsets[p] = record.offset()
+            if not (is_old or is_skipped):
+                read.records.append(record)
+        self.events_read += count
+        self._limit = min(_STEP_RECORDS, self._limit * (2 if size < _STEP_BYTES // 2 else 1))
+        return read
+
+    def _append(self, found: ForeignColumns, plan: Plan, records: list[Any]) -> None:
+        by, store, as_json = self._settings.dedupe_by, self._project.store, unframed
+        if self._settings.format != "json":
+            as_json = found.writers.transcoder(schema_id(r.value() or b"") for r in records).json
+        names = field_of(found.columns, by) if by else ()
+        drafter = Drafter(plan.layout.name, plan.layout.id, names, as_json, self._deletes)
+        fresh: dict[str, Append] = {}
+        for record in records:
+            append = drafter.append(record)
+            self._admit(append, record)
+            fresh.setdefault(append.events[0].id, append)
+        # A repeat may differ from its first copy, which the store would call a reused id.
+        for id in store.find(self._log, list(fresh)) if by and fresh else ():
+            del fresh[id]
+        if fresh:
+            store.append(self._log, list(fresh.values()))
+
+    def _admit(self, append: Append, record: Any) -> None:
+        limit = self._project.settings.log(self._log).max_event_bytes
+        try:
+            admission.check(append.stream, append.events[0], limit)
+        except InvalidInput as error:
+            place = f"Offset {record.offset()} of partition {record.partition()}"
+            raise GaplessError(f"{place} cannot go into the log {self._log}. {error}") from None
+
+    def _conclude(self, plan: Plan, places: dict[int, Place]) -> Pace:
+        lags = {p: max(0, plan.layout.offsets[p].stop - at.offset) for p, at in places.items()}
+        causes = [at.loss.cause for at in places.values() if at.loss and not at.accepts_loss]
+        cure = f"`gapless resume {self._name} --accept-loss` goes on without them."
+        self.trouble = GaplessError(" ".join([*causes, cure])) if causes else None
+        self._tell_status(sum(lags.values()), str(self.trouble) if self.trouble else None)
+        has_more = any(at.accepts_loss or (lags[p] and not at.loss) for p, at in places.items())
+        return Pace.BUSY if has_more else Pace.DONE
+
+    def _tell_status(self, lag: int | None, trouble: str | None) -> None:
+        store = self._project.store
+        heads = store.heads(self._log).values() if store.find_log(self._log) else ()
+        report = journal.Report(sum(head.position for head in heads), lag, trouble)
+        if report != self._report:
+            journal.record_report(store.notes, f"source {self._name}", report)
+        self._report = report

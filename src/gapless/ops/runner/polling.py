@@ -1,0 +1,141 @@
+"""Runs one source, while its lease gives it to this process."""
+
+import logging
+import time
+
+from gapless.connectors.sources.progress import Bookmark, Load, Progress
+from gapless.connectors.sources.source import Source
+from gapless.core import journal
+from gapless.core.lease import Lease
+from gapless.core.notes import Notes
+from gapless.errors import GaplessError, counted
+from gapless.ops.runner.worker import Pace, Worker
+from gapless.tables.context import Project
+
+_log = logging.getLogger(__name__)
+HELD_SECONDS = 30.0
+"""How long rows may wait for a transaction before that counts as trouble."""
+_WAIT_SECONDS = 0.5
+"""Between looks while a span waits, however seldom it polls for new rows."""
+
+
+def notes_of(project: Project) -> Notes:
+    return project.store.notes if project.has_store else project.models.notes
+
+
+class Polling(Worker):
+    def __init__(self, project: Project, name: str, once: bool) -> None:
+        super().__init__(f"source {name}", once)
+        self._project, self._source_name = project, name
+        self._settings = project.settings.sources[name]
+        self._source: Source | None = None
+        self._lease: Lease | None = None
+        self._report: journal.Report | None = None
+        self._look_at = self._poll_at = 0.0
+        self._in_grace = self._has_looked = self._has_loaded = False
+        self._goal: str | None = None
+
+    def step(self) -> Pace:
+        notes = notes_of(self._project)
+        self._lease = self._lease or Lease(notes, self.name)
+        bookmark = Bookmark(notes, self._source_name)
+        try:
+            if not self._lease.share(1):
+                self.trouble = self._report = None
+                return self._follow(bookmark.progress) if self.once else Pace.IDLE
+            is_busy = self._work(bookmark)
+        except BaseException:
+            self._disconnect()
+            raise
+        progress = bookmark.progress
+        self.trouble = self._held(progress) if self._look_at else None
+        self._tell_status(progress.events, 0 if progress.is_level else None)
+        if is_busy:
+            return Pace.BUSY
+        is_done = progress.is_level and not self._in_grace and self._has_all_looks
+        return Pace.DONE if is_done or self.trouble else Pace.IDLE
+
+    def on_failure(self, error: GaplessError) -> None:
+        self._tell_status(Bookmark(notes_of(self._project), self._source_name).progress.events)
+
+    def close(self) -> None:
+        self._disconnect()
+        if self._lease:
+            self._lease.resign()
+
+    @property
+    def _has_all_looks(self) -> bool:
+        return self._has_looked or not self._settings.poll
+
+    def _work(self, bookmark: Bookmark) -> bool:
+        """One page and one round of chunks, so that neither polling nor a reconcile starves."""
+        source = self._connect()
+        source.adopt(bookmark)
+        if source.is_time_to_reconcile(bookmark.progress) and not (self.once and self._has_loaded):
+            bookmark.change(load=Load())
+        progress = bookmark.progress
+        is_first_load = progress.load and not progress.loads
+        may_look = source.polled and not progress.readings and not is_first_load
+        if may_look and time.monotonic() >= self._look_at:
+            self._look(source, bookmark)
+        readings, load = bookmark.progress.readings, bookmark.progress.load
+        if readings:
+            source.read_page(bookmark)
+        if load:
+            self._load(bookmark, load)
+        return bool(readings or load)
+
+    def _look(self, source: Source, bookmark: Bookmark) -> None:
+        """A run that must end takes no rows that are newer than its first look."""
+        now, is_loaded = time.monotonic(), bookmark.progress.loads > 0
+        for_new_rows = not self._has_looked if self.once else now >= self._poll_at
+        self._in_grace = source.look(bookmark, for_new_rows=for_new_rows)
+        if for_new_rows and is_loaded:
+            self._has_looked, self._poll_at = True, now + self._settings.poll_every
+        is_waiting = self._in_grace or not bookmark.progress.is_level
+        soon = now + min(_WAIT_SECONDS, self._settings.poll_every)
+        self._look_at = soon if is_waiting else self._poll_at
+
+    def _load(self, bookmark: Bookmark, load: Load) -> None:
+        if load == Load():
+            self._disconnect()  # a pass sees the columns that the table has now
+        before, self._has_loaded = bookmark.progress, True
+        self._connect().load(bookmark, load)
+        if bookmark.progress.events != before.events:
+            _log.info("%s: %s so far.", self.name, counted(bookmark.progress.events, "event"))
+
+    def _follow(self, progress: Progress) -> Pace:
+        """Done when the process that holds the lease has read what the table had at our start."""
+        if not progress.is_level:
+            return Pace.IDLE
+        if table := self._connect().polled:
+            self._goal = self._goal or table.newest(None, table.now())
+            if self._goal and table.newest(progress.top, 0.0, self._goal):
+                return Pace.IDLE
+        return Pace.DONE
+
+    def _held(self, progress: Progress) -> GaplessError | None:
+        """Rows for a topic are read just once, so they wait for every transaction before them."""
+        first = next((span for span in progress.spans if span.read == "never"), None)
+        if not (first and first.waits and time.time() >= first.due + HELD_SECONDS):
+            return None
+        sessions = ", ".join(sorted(name.split()[0] for name in first.waits))
+        return GaplessError(
+            f"Rows of {self._settings.table} wait for the open transactions of these sessions: "
+            f"{sessions}. End them, or send the rows to a log, which does not wait."
+        )
+
+    def _tell_status(self, events: int, lag: int | None = None) -> None:
+        report = journal.Report(events, lag, str(self.trouble) if self.trouble else None)
+        if report != self._report:
+            journal.record_report(notes_of(self._project), self.name, report)
+            self._report = report
+
+    def _connect(self) -> Source:
+        self._source = self._source or Source(self._project, self._source_name)
+        return self._source
+
+    def _disconnect(self) -> None:
+        source, self._source = self._source, None
+        if source:
+            source.close()

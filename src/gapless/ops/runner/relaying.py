@@ -1,0 +1,110 @@
+"""Runs one log's relay, for the partitions that its lease gives this process."""
+
+import logging
+import time
+
+from gapless.core import journal
+from gapless.core.lease import Lease
+from gapless.errors import GaplessError, StoreRewound
+from gapless.kafka.failures import TopicMissing
+from gapless.kafka.log_topic import LogTopic
+from gapless.ops.runner.worker import Pace, Worker
+from gapless.store import lost_cursors
+from gapless.store.relay.claim import claim
+from gapless.store.relay.progress import Ledger
+from gapless.store.relay.relay import Checked, MustCheck, Relay
+from gapless.tables.context import Project
+from gapless.tables.models import rewinds
+
+_log = logging.getLogger(__name__)
+_CHECK_BUSY_SECONDS, _CHECK_IDLE_SECONDS = 0.5, 2.0
+_GATHER_SECONDS = 0.01
+"""The pause after a small send, which keeps a trickle of events from using a whole core."""
+_MANY = 1000
+
+
+class Relaying(Worker):
+    def __init__(self, project: Project, log: str, once: bool) -> None:
+        super().__init__(f"relay of {log}", once)
+        self._project, self._store, self._log = project, project.store, log
+        self._ledger = Ledger(self._store, log)
+        self._lease = Lease(self._store.notes, self._ledger.job)
+        self._topic = LogTopic(project.kafka, project.settings.topic(log))
+        self._relay = Relay(log, self._store, self._ledger, self._topic)
+        self._goal = {p: head.position for p, head in self._store.heads(log).items()}
+        self._has_topic = self._may_hurry = self._has_seen_tables = False
+        self._may_have_reported = True
+        self._checked_at = 0.0
+
+    def step(self) -> Pace:
+        try:
+            interval = _CHECK_BUSY_SECONDS if self._relay.has_unchecked else _CHECK_IDLE_SECONDS
+            if time.monotonic() > self._checked_at + interval:
+                checked = self._check()
+                if self.once and checked.reached_end and self._is_done(checked):
+                    return Pace.DONE
+                if not checked.reached_end:
+                    self._checked_at = 0.0
+                    return Pace.BUSY if checked.advanced else Pace.IDLE
+            return self._send()
+        except MustCheck:
+            self._checked_at = 0.0
+            return Pace.BUSY
+        except BaseException as error:
+            self._has_topic, self._checked_at = False, 0.0
+            if isinstance(error, TopicMissing):
+                return Pace.IDLE
+            raise
+
+    def on_failure(self, error: GaplessError) -> None:
+        self._lease.resign()  # another process may do better
+        if not isinstance(error, StoreRewound):  # `status` sees that for itself
+            self._may_have_reported = True
+            report = journal.Report(trouble=str(error))
+            journal.record_report(self._store.notes, self._ledger.job, report)
+
+    def close(self) -> None:
+        self._topic.close()
+        self._lease.resign()
+
+    def _check(self) -> Checked:
+        log = self._store.log(self._log)
+        if log.fence:
+            raise StoreRewound(log.fence)
+        self._look_at_tables()
+        if not self._has_topic:
+            self._topic.create(log.partitions, log.max_event_bytes)
+            self._has_topic = True
+        self._topic.identity = claim(self._store, self._log, self._topic)
+        mine = self._lease.share(log.partitions)
+        had_sent = self._relay.has_unchecked
+        checked = self._relay.check(mine)
+        lost_cursors.fence_if_any(self._store, self._log)
+        holds = " ".join(hold.reason for _, hold in sorted(checked.holds.items()))
+        self.trouble, self._checked_at = GaplessError(holds) if holds else None, time.monotonic()
+        if self._may_have_reported:
+            journal.drop_report(self._store.notes, self._ledger.job)
+            self._may_have_reported = False
+        # Where nothing that was sent shows, hurrying would flood a leader whose followers lag.
+        self._may_hurry = checked.advanced or not had_sent
+        return checked
+
+    def _look_at_tables(self) -> None:
+        """Once, as the relay is the first to run after a restore. Projectors look later on."""
+        if not self._has_seen_tables:
+            self._has_seen_tables = True
+            try:
+                rewinds.report(self._store, rewinds.live_tables(self._project.models), self._log)
+            except GaplessError as error:  # a relay needs no access to them
+                _log.debug("%s: the read models cannot be read: %s", self.name, error)
+
+    def _send(self) -> Pace:
+        count = self._relay.send()
+        if count >= _MANY or (count and self.once):
+            self._checked_at = 0.0 if self._may_hurry else self._checked_at
+        elif count:
+            self.stopping.wait(_GATHER_SECONDS)
+        return Pace.BUSY if count else Pace.IDLE
+
+    def _is_done(self, checked: Checked) -> bool:
+        return all(checked.verified[p] >= at or p in checked.holds for p, at in self._goal.items())

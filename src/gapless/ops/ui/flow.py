@@ -1,0 +1,149 @@
+"""A project's status as a graph, from sources to sinks. Pure."""
+
+from collections.abc import Iterator, Mapping
+from enum import IntEnum
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gapless.core.settings import NO_STORE, Settings
+from gapless.errors import counted
+from gapless.ops.status import FlowStatus, Lag, LogStatus, ProjectionStatus, Status
+
+Tone: TypeAlias = Literal["good", "busy", "info", "idle", "warn", "bad"]
+
+LATE_SECONDS = 60.0
+"""Under live traffic everything is a little behind. Only past this is it worth a warning."""
+_TONES: dict[str, Tone] = {
+    "relayed": "good",
+    "current": "good",
+    "relaying": "busy",
+    "behind": "busy",
+    "following": "busy",
+    "new": "idle",
+    "paused": "idle",
+}
+
+
+class Stage(IntEnum):
+    SOURCES = 0
+    STORE = 1
+    KAFKA = 2
+    TABLES = 3
+    SINKS = 4
+
+
+class Node(Struct, frozen=True):
+    id: str
+    stage: Stage
+    kind: str
+    name: str
+    state: str
+    tone: Tone
+    events: int | None = None
+    """How many have passed it."""
+    behind: int | None = None
+    seconds: float | None = None
+    reads: list[str] = []
+    """The ids of the nodes that feed it."""
+    facts: list[str] = []
+    advice: list[str] = []
+
+
+def nodes(found: Status, settings: Settings, relays: Mapping[str, int]) -> list[Node]:
+    """`relays` counts the processes that relay each log."""
+    known = [
+        *(node for log in found.logs for node in _log(log, settings, relays.get(log.name, 0))),
+        *(_table(each, settings) for each in found.projections),
+        *(_sink(each, settings) for each in found.sinks),
+    ]
+    graph = {node.id: node for node in known}
+    outlets = [_outlet(each.name, settings) for each in found.sources]
+    declared = [f"topic {name}" for name, each in settings.topics.items() if not each.ingest_into]
+    for id in (*outlets, *(id for node in known for id in node.reads), *declared):
+        if id not in graph:
+            graph = {node.id: node for node in _only_named(id, settings)} | graph
+    for each, outlet in zip(found.sources, outlets, strict=True):
+        source = _source(each, settings)
+        graph[source.id] = source
+        graph[outlet] = replace(graph[outlet], reads=[*graph[outlet].reads, source.id])
+    return sorted(graph.values(), key=lambda node: (node.stage, node.name))
+
+
+def _log(log: LogStatus, settings: Settings, relays: int) -> Iterator[Node]:
+    stored = Node(f"log {log.name}", Stage.STORE, "log", log.name, "open", "good", log.events)
+    state: str = log.state
+    if state == "fenced":
+        stored, state = replace(stored, state=state, tone="bad", advice=log.advice), "paused"
+    yield stored
+    yield Node(
+        *(f"topic {log.name}", Stage.KAFKA, "topic", settings.topic(log.name)),
+        *(state, _tone(state, log.lag), log.events - log.lag.events),
+        behind=log.lag.events,
+        seconds=log.lag.seconds,
+        reads=[stored.id],
+        facts=[f"{counted(relays, 'relay')} running" if relays else "no relay running"],
+        advice=[] if stored.advice else log.advice,
+    )
+
+
+def _table(table: ProjectionStatus, settings: Settings) -> Node:
+    interval = settings.projection(table.name).recompute_every
+    is_recomputed = interval is not None
+    facts = ["rebuilding"] * table.is_rebuilding + ["recomputed"] * is_recomputed
+    facts += [f"{table.quarantined:,} in quarantine"] * bool(table.quarantined)
+    facts += [f"skipped: {count:,} {reason}" for reason, count in table.skipped.items() if count]
+    from_store = {name for name in table.reads if is_recomputed and name not in settings.topics}
+    return Node(
+        *(f"table {table.name}", Stage.TABLES, "table", table.name, table.state),
+        tone=_tone(table.state, table.lag, interval or 0),
+        events=table.applied,
+        behind=table.lag.events if table.lag else None,
+        seconds=table.lag.seconds if table.lag else None,
+        reads=[f"{'log' if name in from_store else 'topic'} {name}" for name in table.reads],
+        facts=facts,
+        advice=table.advice,
+    )
+
+
+def _source(source: FlowStatus, settings: Settings) -> Node:
+    kind = "source" if source.name in settings.sources else "topic"
+    return _moving(f"source {source.name}", Stage.SOURCES, kind, source, [])
+
+
+def _sink(sink: FlowStatus, settings: Settings) -> Node:
+    topic = f"topic {settings.sinks[sink.name].log}"
+    return _moving(f"sink {sink.name}", Stage.SINKS, "sink", sink, [topic])
+
+
+def _moving(id: str, stage: Stage, kind: str, part: FlowStatus, reads: list[str]) -> Node:
+    standing = (part.state, _tone(part.state, None), part.events, part.lag)
+    return Node(id, stage, kind, part.name, *standing, reads=reads, advice=part.advice)
+
+
+def _outlet(source: str, settings: Settings) -> str:
+    """The id of the node that a source or an ingested topic feeds."""
+    if (polled := settings.sources.get(source)) is None:
+        return f"log {settings.topics[source].ingest_into}"
+    if polled.topic is None:
+        return f"log {polled.log or source}"
+    names = (name for name in settings.topics if settings.topic(name) == polled.topic)
+    return f"topic {next(names, polled.topic)}"
+
+
+def _only_named(id: str, settings: Settings) -> list[Node]:
+    """Someone else's topic, or a log that has had no append yet, with its topic."""
+    kind, _, name = id.partition(" ")
+    topic = Node(f"topic {name}", Stage.KAFKA, "topic", settings.topic(name), "external", "info")
+    foreign = {*settings.topics, *(source.topic for source in settings.sources.values())}
+    if kind == "topic" and (settings.store.url == NO_STORE or name in foreign):
+        return [topic]
+    log = Node(f"log {name}", Stage.STORE, "log", name, "no events yet", "idle")
+    return [log, replace(topic, state="no events yet", tone="idle", reads=[log.id])]
+
+
+def _tone(state: str, lag: Lag | None, interval: float = 0) -> Tone:
+    """A state that is not listed as harmless is trouble."""
+    tone = _TONES.get(state, "bad")
+    return "warn" if tone == "busy" and lag and lag.seconds > interval + LATE_SECONDS else tone

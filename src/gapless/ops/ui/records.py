@@ -1,0 +1,147 @@
+"""What changes seldom: heals, quarantines and the audits' verdicts."""
+
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gapless.core import journal
+from gapless.errors import counted
+from gapless.ops.audit import verdicts
+from gapless.ops.audit.report import ModelAudit, TopicAudit
+from gapless.ops.ui.flow import Tone
+from gapless.ops.ui.payloads import Shown, shown
+from gapless.tables.context import Project
+from gapless.tables.models.quarantine import State
+
+MAX_HEALS, MAX_ENTRIES, MAX_DETAIL = 30, 8, 1_000
+
+
+class Heal(Struct, frozen=True):
+    subject: str
+    at: float
+    text: str
+
+
+class Heals(Struct, frozen=True):
+    count: int
+    events: int
+    latest: list[Heal]
+
+
+class Entry(Struct, frozen=True):
+    state: State
+    reason: str
+    event: Shown
+
+
+class Quarantine(Struct, frozen=True):
+    name: str
+    log: str
+    counts: dict[State, int]
+    entries: list[Entry]
+    """The first few, with those that need a decision ahead of the others."""
+
+
+class AuditPart(Struct, frozen=True):
+    kind: str
+    name: str
+    tone: Tone
+    verdict: str
+    text: str
+    details: list[str] = []
+    at: float = 0.0
+
+
+class LastAudit(Struct, frozen=True):
+    at: float
+    tone: Tone
+    verdict: str
+    parts: list[AuditPart]
+
+
+class Records(Struct, frozen=True):
+    heals: Heals
+    quarantine: list[Quarantine]
+    audit: LastAudit | None
+
+
+def records(project: Project, now: float) -> Records:
+    quarantines = filter(None, (_quarantine(project, name) for name in project.models.names()))
+    return Records(_heals(project), list(quarantines), _audit(project, now))
+
+
+def _heals(project: Project) -> Heals:
+    found = journal.heals(project.models.notes)
+    if project.has_store:  # by subject, so that a database which serves as both counts once
+        found |= journal.heals(project.store.notes)
+    latest = [Heal(key, h.at, h.text) for key, heals in found.items() for h in heals.latest]
+    return Heals(
+        sum(heals.count for heals in found.values()),
+        sum(heals.events for heals in found.values()),
+        sorted(latest, key=lambda heal: -heal.at)[:MAX_HEALS],
+    )
+
+
+def _quarantine(project: Project, name: str) -> Quarantine | None:
+    if not (live := project.models.find(name)):
+        return None
+    quarantine, log = project.models.quarantine(live), next(iter(live.cursors), "")
+    found = quarantine.counts()
+    counts = {state: found[state] for state in State if state in found}
+    entries: list[Entry] = []
+    for state in counts:
+        for each in (
+            quarantine.entries([state], room) if (room := MAX_ENTRIES - len(entries)) else ()
+        ):
+            entries.append(Entry(state, each.reason, shown(project.root, log, each.event)))
+    return Quarantine(name, log, counts, entries) if counts else None
+
+
+def _audit(project: Project, now: float) -> LastAudit | None:
+    parts = [
+        replace(_topic(part) if isinstance(part, TopicAudit) else _table(part), at=now - age)
+        for *_, part, age in verdicts.standing(project)
+    ]
+    if not parts:
+        return None
+    at, tones = max(part.at for part in parts), {part.tone for part in parts}
+    if "bad" in tones:
+        return LastAudit(at, "bad", "differences", parts)
+    if "warn" in tones:
+        return LastAudit(at, "warn", "incomplete", parts)
+    return LastAudit(at, "good", "clean", parts)
+
+
+def _topic(topic: TopicAudit) -> AuditPart:
+    if topic.unverifiable:
+        return AuditPart("log", topic.log, "warn", "unverifiable", topic.unverifiable)
+    details = [
+        f"{kind}: {finding.count:,}, such as "
+        + ", ".join(f"{place.partition}:{place.position}" for place in finding.examples)
+        for kind, finding in topic.findings.items()
+    ]
+    text = f"{counted(topic.events, 'event')}, Kafka against the store"
+    if topic.differs:
+        return AuditPart("log", topic.log, "bad", "differs", text, details)
+    return AuditPart("log", topic.log, "good", "equal", text, details)
+
+
+def _table(model: ModelAudit) -> AuditPart:
+    if model.unverifiable:
+        return AuditPart("table", model.name, "warn", "unverifiable", model.unverifiable)
+    text = f"{counted(model.rows, 'row')} from {counted(model.events, 'event')}"
+    text += f", less {model.quarantined:,} in quarantine" * bool(model.quarantined)
+    if not model.differs:
+        return AuditPart("table", model.name, "good", "equal", text)
+    details = [_row("missing", row) for row in model.missing_rows]
+    details += [_row("unexpected", row) for row in model.unexpected_rows]
+    details += [str(entry)[:MAX_DETAIL] for entry in model.wrong_state_entries]
+    text = model.fault or f"{model.missing:,} missing and {model.unexpected:,} unexpected: {text}"
+    return AuditPart("table", model.name, "bad", "differs", text, details)
+
+
+def _row(kind: str, row: dict[str, Any]) -> str:
+    cells = (f"{k}={v!r}" if isinstance(v, str) else f"{k}={v}" for k, v in row.items())
+    text = f"{kind}: {', '.join(cells)}"
+    return text[:MAX_DETAIL] + "…" * (len(text) > MAX_DETAIL)

@@ -1,0 +1,65 @@
+"""Whether the store, Kafka and the read models' database answer. Nothing here starts one."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from confluent_kafka import KafkaException
+from msgspec import Struct
+
+from gapless.errors import Unavailable, counted
+from gapless.kafka import access
+from gapless.ops.ui.flow import Tone
+from gapless.ops.ui.poller import Reading
+from gapless.tables.context import Project
+
+Answer: TypeAlias = tuple[Tone, str]
+
+KAFKA_SECONDS = 3.0
+_PRODUCTS = {"sqlite": "SQLite", "postgres": "PostgreSQL", "cassandra": "Cassandra"}
+
+
+class Standing(Struct, frozen=True):
+    name: str
+    tone: Tone
+    text: str
+    error: str | None = None
+
+    @classmethod
+    def of(cls, name: str, reading: Reading[Answer]) -> "Standing":
+        if reading.error:
+            return cls(name, "bad", "unavailable", reading.error)
+        return cls(name, *(reading.value or ("idle", "connecting")))
+
+
+def store(project: Project) -> Answer:
+    if not project.has_store:
+        return "idle", "none"
+    project.store.logs()
+    return "good", _product(project.store_url)
+
+
+def models(project: Project) -> Answer:
+    project.models.paused()
+    return "good", _product(project.models_url)
+
+
+def kafka(project: Project) -> Answer:
+    if not (properties := project.running_kafka()):
+        return "idle", "local, stopped"
+    servers = properties["bootstrap.servers"]
+    try:
+        with access.admin(properties, KAFKA_SECONDS) as admin:
+            brokers = admin.list_topics(timeout=KAFKA_SECONDS).brokers
+    except KafkaException:
+        brokers = {}
+    if not brokers:
+        raise Unavailable(f"No broker answers at {servers}. Check that they are running.")
+    return "good", counted(len(brokers), "broker")
+
+
+PROBES: dict[str, Callable[[Project], Answer]] = {"Store": store, "Kafka": kafka, "Models": models}
+
+
+def _product(url: str) -> str:
+    """The rest of a URL may hold a password."""
+    return next((name for start, name in _PRODUCTS.items() if url.startswith(start)), "answers")

@@ -1,0 +1,62 @@
+"""A stream's history, a bounded page at a time."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from gapless.core import limits
+from gapless.errors import InvalidInput
+from gapless.ops.ui.payloads import Shown, shown
+from gapless.tables.context import Project
+
+PAGE_EVENTS, PAGE_BYTES = 25, 32_000_000
+_RECENT_STREAMS = 12
+
+
+class History(Struct, frozen=True):
+    version: int
+    """The stream's newest, or 0 if it has no events."""
+    page_size: int
+    events: list[Shown]
+    """Newest first."""
+
+
+def history(project: Project, log: str, stream: str, until: int) -> History:
+    """The page that ends at a version; the newest for 0."""
+    if not 0 < len(stream.encode()) <= limits.NAME_BYTES or "\0" in stream:
+        raise InvalidInput(f"A stream's name has 1 to {limits.NAME_BYTES:,} bytes, and no U+0000.")
+    store, size = project.store, _page_size(project, log)
+    version = last(lambda version: bool(store.read_stream(log, stream, version - 1, limit=1)))
+    end = min(until or version, version)
+    after = max(0, end - size)
+    events = store.read_stream(log, stream, after, limit=end - after) if end else []
+    return History(version, size, [shown(project.root, log, event) for event in reversed(events)])
+
+
+def recent(project: Project, log: str) -> list[str]:
+    """Some streams from the ends of the log's partitions, as a place to begin."""
+    store, size = project.store, min(_page_size(project, log), _RECENT_STREAMS)
+    ends = [(p, head.position) for p, head in store.heads(log).items() if head.position]
+    times = {
+        event.stream: event.time
+        for partition, end in ends[:_RECENT_STREAMS]
+        for event in store.page(log, partition, max(0, end - size), end)
+    }
+    return sorted(times, key=lambda stream: -times[stream])[:_RECENT_STREAMS]
+
+
+def last(exists: Callable[[int], bool]) -> int:
+    """The n for which 1 to n exist, by doubling and then halving."""
+    low, high = 0, 1
+    while exists(high):
+        low, high = high, high * 2
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if exists(middle) else (low, middle)
+    return low
+
+
+def _page_size(project: Project, log: str) -> int:
+    if "\0" in log:
+        raise InvalidInput("A log's name has no U+0000.")
+    return max(1, min(PAGE_EVENTS, PAGE_BYTES // project.store.log(log).max_event_bytes))

@@ -1,0 +1,72 @@
+"""The last hour of lag and throughput. It lives in memory, and begins when the command does."""
+
+from collections import deque
+from collections.abc import Iterable
+from itertools import takewhile
+
+from msgspec import Struct
+
+from gapless.ops.ui.flow import Node
+
+KEPT_SECONDS = 3600.0
+RATE_SECONDS = 30.0
+"""Rounds commit in bursts, so a rate is the mean over this long."""
+GAP_SECONDS = 15.0
+"""Of a longer time without a sample nothing is known, and no line or rate spans it."""
+
+
+class Point(Struct, frozen=True, array_like=True):
+    events: int
+    rate: float | None
+    """Events a second."""
+    behind: int | None
+    seconds: float | None
+
+
+class Sample(Struct, frozen=True):
+    at: float
+    follows: bool
+    """Whether a line joins it to the sample before."""
+    points: dict[str, Point]
+    """By node."""
+
+
+class Trend:
+    """One thread adds, and any may read."""
+
+    def __init__(self) -> None:
+        self._samples: deque[Sample] = deque()
+
+    def add(self, at: float, nodes: Iterable[Node]) -> None:
+        samples = self._samples
+        while samples and samples[-1].at >= at:  # the clock was set back
+            samples.pop()
+        follows = bool(samples) and at - samples[-1].at <= GAP_SECONDS
+        points = {
+            node.id: Point(
+                node.events,
+                self._rate(at, node.id, node.events) if follows else None,
+                node.behind,
+                node.seconds,
+            )
+            for node in nodes
+            if node.events is not None
+        }
+        samples.append(Sample(at, follows, points))
+        while samples[0].at < at - KEPT_SECONDS:
+            samples.popleft()
+
+    def since(self, at: float) -> list[Sample]:
+        return list(takewhile(lambda sample: sample.at > at, reversed(self._samples.copy())))[::-1]
+
+    def _rate(self, at: float, node: str, events: int) -> float | None:
+        """A count that fell, as after a rewind, begins anew."""
+        rate, later = None, events
+        for sample in reversed(self._samples):
+            if node not in sample.points or sample.points[node].events > later:
+                break
+            later = sample.points[node].events
+            rate = round((events - later) / (at - sample.at), 2)
+            if at - sample.at >= RATE_SECONDS or not sample.follows:
+                break
+        return rate

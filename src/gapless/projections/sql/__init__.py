@@ -1,5 +1,0 @@
-"""SQL projections: from the query over a whole log to the plan that keeps its table."""
-
-from gapless.projections.sql.planner import plan
-
-__all__ = ["plan"]

@@ -1,0 +1,73 @@
+"""The usual round, in which every event is sound. It gives up at the first that is not."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+from pyspark.sql import DataFrame
+
+from gapless.errors import Rejected
+from gapless.projector import staging
+from gapless.projector.commit import Commit
+from gapless.schema.decoding import PROBLEM
+from gapless.tables.models.cursor import Cursor
+from gapless.tables.models.quarantine import State
+from gapless.tables.projections.definitions import Definition
+from gapless.tables.projections.plan import Changes, Spreadable
+from gapless.tables.spark import frames, session
+
+# To Spark the partition's id is unpredictable. So it computes this for every event, whatever the
+# query filters out, and does not push it below the decoding, which would then run once more.
+_GUARD = f"IF({PROBLEM} IS NULL, spark_partition_id(), raise_error('bad event')) AS _gapless_guard"
+STAGED_EVENTS = 20_000
+"""From this size on, a round on a cluster writes from the executors."""
+
+
+class QuickRound:
+    def __init__(self, definition: Definition, commit: Commit, models_url: str) -> None:
+        self._definition, self._commit, self._url = definition, commit, models_url
+        states = commit.models.quarantine(commit.generation).counts()
+        self.is_listed = bool(states)
+        self.is_possible = not any(definition.is_ordered or s is not State.BAD for s in states)
+        """Whether the quarantine has no say in the round. A bad event alone only stands by."""
+
+    def apply(
+        self,
+        decoded: DataFrame,
+        count: int,
+        after: Mapping[int, Cursor],
+        is_proven: Callable[[], bool] = lambda: True,
+    ) -> bool:
+        """Whether it has committed. `is_proven` is asked once the events have been read."""
+        try:
+            with (
+                session.translating(),
+                self._changes(_sound(decoded), count) as changes,
+            ):
+                if is_sound := is_proven():
+                    self._commit(changes, after)
+                return is_sound
+        except Rejected:
+            return False
+
+    @contextmanager
+    def _changes(self, events: DataFrame, count: int) -> Iterator[Changes | staging.Staged]:
+        method, commit = self._definition.method, self._commit
+        # Staged state cannot be merged again after another process's commit.
+        may_stage = count >= STAGED_EVENTS and not (commit.share and method.key is not None)
+        if not isinstance(method, Spreadable):
+            with frames.pinned(events, eager=True) as fixed:
+                yield method.step(fixed, commit.recall)
+        elif may_stage and session.is_cluster():
+            recall = staging.recall_anywhere(self._url, commit.generation)
+            with (
+                method.spread(events, recall) as spread,
+                staging.staged(commit.models, self._url, commit.generation.shape, spread) as staged,
+            ):
+                yield staged
+        else:
+            yield method.step(events, commit.recall)
+
+
+def _sound(decoded: DataFrame) -> DataFrame:
+    guarded = decoded.selectExpr("*", _GUARD).where("_gapless_guard >= 0")
+    return guarded.drop(PROBLEM, "_gapless_guard")

@@ -1,1 +1,0 @@
-"""What differs for a read model over topics that others write, apart from reading them."""

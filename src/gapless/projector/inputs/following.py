@@ -1,0 +1,26 @@
+"""The one way to follow a log by its name, whether it is Gapless's own or a foreign topic."""
+
+from collections.abc import Callable
+
+from pyspark.sql import SparkSession
+
+from gapless.core.settings import ProjectionSettings
+from gapless.projector.inputs.foreign_reader import ForeignReader
+from gapless.projector.inputs.kafka_reader import KafkaReader
+from gapless.projector.inputs.reader import StoreReader
+from gapless.tables.context import Project
+
+
+def follow(
+    project: Project,
+    spark: SparkSession,
+    log: str,
+    settings: ProjectionSettings,
+    relay_is_away: Callable[[], bool] = lambda: False,
+    *,
+    applies_deletes: bool = False,
+) -> StoreReader:
+    """A caller that `applies_deletes` is stopped where a tombstone may have expired unread."""
+    if log in project.settings.topics:
+        return ForeignReader(project, spark, log, settings, applies_deletes=applies_deletes)
+    return KafkaReader(project, spark, log, settings, relay_is_away)

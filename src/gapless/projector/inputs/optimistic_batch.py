@@ -1,0 +1,114 @@
+"""A large round in one pass over Kafka, on the bet that its records are exactly the next events.
+
+The last record of each partition says what the checksum must be there. Spark adds up the terms
+while it runs the query, and the result counts only if number and sum come out right. Otherwise
+the round is done again by the chain, record by record.
+"""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import xor
+
+from msgspec.structs import replace
+from pyspark.sql import DataFrame, Observation, SparkSession
+from pyspark.sql.functions import expr
+
+from gapless.core.events import Head
+from gapless.kafka.offset_history import Window
+from gapless.kafka.record_format import Mark
+from gapless.projector.inputs.sequence_check import Reading
+from gapless.tables.models.cursor import Cursor
+from gapless.tables.spark import frames
+
+_REPORT_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class Leap:
+    kafka: Mapping[str, str]
+    topic: str
+    before: Mapping[int, Cursor]
+    readings: dict[int, Reading]
+    spans: Mapping[int, range]
+    most_bytes: int
+    """For all payloads. A record of more than its even part of that ends the leap."""
+
+    @property
+    def count(self) -> int:
+        return sum(map(len, self.spans.values()))
+
+    @property
+    def shifts(self) -> dict[int, int]:
+        """By partition, what is added to a record's offset to give the position it must have."""
+        return {p: self.before[p].head.position + 1 - span.start for p, span in self.spans.items()}
+
+    @property
+    def expected(self) -> dict[str, int]:
+        """The number of the records, and the exclusive or of their terms."""
+        heads = [self.readings[p].cursor.head for p in self.spans]
+        heads += [self.before[p].head for p in self.spans]
+        return {"count": self.count, "terms": reduce(xor, (head.checksum for head in heads))}
+
+    def events(self, spark: SparkSession) -> tuple[DataFrame, Callable[[], bool]]:
+        """The unchecked events, and the verdict on them. Ask for it after exactly one action."""
+        shifts = " ".join(f"WHEN {p} THEN {shift}L" for p, shift in self.shifts.items())
+        position = expr(
+            f"IF(length(payload) > {self.most_bytes // self.count}, raise_error('too large'), "
+            f"offset + CASE partition {shifts} END)"
+        )
+        records, sums = frames.from_kafka(spark, self.kafka, self.topic, self.spans), Observation()
+        observed = records.withColumn("position", position).observe(
+            sums, expr("count(*) AS count"), expr(f"bit_xor({frames.READ_TERM}) AS terms")
+        )
+        return observed.select(*frames.FIELDS), lambda: _reported(sums) == self.expected
+
+
+def _reported(sums: Observation) -> dict[str, int] | None:
+    """`Observation.get` would wait for ever if Spark had dropped the report or read no record."""
+    deadline, report = time.monotonic() + _REPORT_SECONDS, sums._jo.future()  # type: ignore[union-attr]
+    while not report.isCompleted() and time.monotonic() < deadline:
+        time.sleep(0.002)
+    return sums.get if report.isCompleted() and sums._jo.getRow().size() else None  # type: ignore[union-attr]
+
+
+def landings(
+    cursors: Mapping[int, Cursor],
+    windows: Mapping[int, Window],
+    last: Mapping[int, Sequence[Mark]],
+    identity: str,
+    is_stored: Callable[[int, Head], bool],
+) -> tuple[dict[int, Reading], dict[int, range]] | None:
+    """The readings and the offsets of a leap, if the `last` marks of every partition allow one."""
+    readings, spans = {}, {}
+    for p, marks in last.items():
+        found = _landing(cursors[p], windows[p], [m for m in marks if m.may_be_of(identity)])
+        if not (found and is_stored(p, found[0].cursor.head)):
+            return None
+        readings[p], spans[p] = found
+    return readings, spans
+
+
+def _landing(cursor: Cursor, window: Window, last: Sequence[Mark]) -> tuple[Reading, range] | None:
+    """Where a partition would stand, and the offsets to read, if `last` ends a flawless window."""
+    end = next((mark for mark in reversed(last) if mark.ends_append), None)
+    if end is None or cursor.hold or cursor.epoch not in (0, end.epoch):
+        return None
+    offsets = range(window.offsets.start, end.offset + 1)
+    if end.position - cursor.head.position != len(offsets):
+        return None
+    trail = window.read_to(end.position, offsets.stop)
+    head = Head(end.position, end.checksum)
+    after = replace(cursor, head=head, trail=trail, epoch=end.epoch, missed=False)
+    after = replace(after, identity=end.identity or cursor.identity)
+    return Reading(after, has_more=not window.reaches_end), offsets
+
+
+def fair_cap(sizes: Sequence[int], limit: int) -> int:
+    """The most that each may take of `limit`, when the long ones have what the short ones leave."""
+    for done, size in enumerate(sorted(sizes)):
+        if size > (even := limit // (len(sizes) - done)):
+            return max(1, even)
+        limit -= size
+    return max(sizes, default=1)

@@ -1,0 +1,141 @@
+"""The records of a round's windows, read once, with the marks that the chain is walked on.
+
+A few are fetched by the driver, since starting Spark's consumers would take longer than all the
+rest of the round. Either way Spark decodes them and runs the query.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, Protocol
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+
+from gapless.core.events import StoredEvent, runs, term
+from gapless.errors import Denied, GaplessError, Unavailable
+from gapless.kafka import record_format
+from gapless.kafka.log_topic import LogTopic
+from gapless.kafka.record_format import Mark
+from gapless.tables.spark import frames, session
+
+FEW, FEW_BYTES = 5_000, 8_000_000
+_MARK = (
+    "offset",
+    "epoch",
+    "position",
+    "checksum",
+    "ends_append",
+    "identity",
+    f"{frames.READ_TERM} AS term",
+)
+
+
+class Records(Protocol):
+    @property
+    def marks(self) -> Mapping[int, list[Mark]]: ...
+
+    @property
+    def size(self) -> int:
+        """Of their payloads, in bytes."""
+
+    @property
+    def largest(self) -> int: ...
+
+    def taken(self, offsets: Mapping[int, Sequence[int]]) -> DataFrame | None: ...
+
+
+class Fetched:
+    def __init__(self, spark: SparkSession, messages: Iterable[Any], identity: str) -> None:
+        """It stops early once it has more than `FEW_BYTES`."""
+        self._spark, self.size, self.largest = spark, 0, 0
+        self.marks: dict[int, list[Mark]] = {}
+        self.last: dict[int, Any] = {}
+        self._events: dict[tuple[int, int], StoredEvent] = {}
+        for message in messages:
+            partition, offset = message.partition(), message.offset()
+            self.last[partition] = message
+            if found := record_format.read(message, identity):
+                of_log, epoch, event = found
+                self._events[partition, offset] = event
+                place = event.position, event.checksum, event.ends_append
+                mark = Mark(offset, epoch, *place, of_log, term(event))
+                self.marks.setdefault(partition, []).append(mark)
+                self.size += len(event.payload)
+                self.largest = max(self.largest, len(event.payload))
+            if self.size > FEW_BYTES:
+                return
+
+    def taken(self, offsets: Mapping[int, Sequence[int]]) -> DataFrame | None:
+        events = [self._events[p, offset] for p, each in offsets.items() for offset in each]
+        return frames.of(self._spark, events) if events else None
+
+
+@dataclass(frozen=True)
+class _Pinned:
+    frame: DataFrame
+    marks: Mapping[int, list[Mark]]
+    size: int
+    largest: int
+
+    def taken(self, offsets: Mapping[int, Sequence[int]]) -> DataFrame | None:
+        spans = [(p, run) for p, each in offsets.items() for run in runs(sorted(each))]
+        if not spans:
+            return None
+        if len(spans) <= 64:
+            tests = (f"partition = {p} AND offset BETWEEN {r[0]} AND {r[-1]}" for p, r in spans)
+            return self.frame.where(" OR ".join(tests)).select(*frames.FIELDS)
+        places = [{"partition": p, "offset": offset} for p, run in spans for offset in run]
+        return frames.matching(self.frame, pa.Table.from_pylist(places)).select(*frames.FIELDS)
+
+
+class Joined:
+    """Several reads of consecutive offsets, as one."""
+
+    def __init__(self, parts: Sequence[Records]) -> None:
+        self._parts = parts
+        self.size = sum(part.size for part in parts)
+        self.largest = max(part.largest for part in parts)
+        self.marks: dict[int, list[Mark]] = {}
+        for partition, marks in (each for part in parts for each in part.marks.items()):
+            self.marks.setdefault(partition, []).extend(marks)
+
+    def taken(self, offsets: Mapping[int, Sequence[int]]) -> DataFrame | None:
+        wanted, found = {partition: set(each) for partition, each in offsets.items()}, []
+        for part in self._parts:
+            own = {
+                p: [mark.offset for mark in marks if mark.offset in wanted.get(p, ())]
+                for p, marks in part.marks.items()
+            }
+            if (frame := part.taken(own)) is not None:
+                found.append(frame)
+        return reduce(lambda first, second: first.unionByName(second), found) if found else None
+
+
+@contextmanager
+def read(spark: SparkSession, topic: LogTopic, spans: Mapping[int, range]) -> Iterator[Records]:
+    if sum(map(len, spans.values())) <= FEW:
+        fetched = Fetched(spark, topic.read(spans), topic.identity)
+        if fetched.size <= FEW_BYTES:
+            yield fetched
+            return
+    with frames.pinned(frames.from_kafka(spark, topic.kafka, topic.name, spans)) as frame:
+        yield _Pinned(frame, *_marks(frame))
+
+
+def _marks(records: DataFrame) -> tuple[dict[int, list[Mark]], int, int]:
+    described = records.where("position IS NOT NULL").selectExpr(
+        *_MARK, "partition", "length(payload) AS size"
+    )
+    try:
+        with session.translating():
+            *fields, partitions, sizes = (each.to_pylist() for each in described.toArrow().columns)
+    except GaplessError as error:
+        if isinstance(error, Denied) or session.has_died():
+            raise
+        raise Unavailable(f"Spark could not read Kafka. {error}") from error
+    marks: dict[int, list[Mark]] = {}
+    for partition, mark in zip(partitions, map(Mark, *fields), strict=True):
+        marks.setdefault(partition, []).append(mark)
+    return marks, sum(sizes), max(sizes, default=0)

@@ -1,0 +1,89 @@
+"""Saves a read model that is the last trace of events, before anything replaces its rows."""
+
+import math
+import os
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+from msgspec.structs import asdict
+
+from gapless.core.database import identifier
+from gapless.core.events import Head
+from gapless.errors import GaplessError
+from gapless.tables.context import Project
+from gapless.tables.models.models import Generation, Role
+from gapless.tables.models.quarantine import State
+
+
+def lost_place(project: Project, generation: Generation) -> str | None:
+    """Where it has applied, or holds in quarantine, an event that the store no longer has."""
+    # Any other entry lies behind a cursor, or is discarded, and so outlives every rebuild.
+    held = [entry.event for entry in project.models.quarantine(generation).entries([State.HELD])]
+    for log, cursors in generation.cursors.items():
+        if any(cursor.place for cursor in cursors.values()):
+            continue
+        if not project.has_store:
+            lost = [(p, cursor.head) for p, cursor in cursors.items() if cursor.diverged]
+        else:
+            store, heads = project.store, [(p, cursor.head) for p, cursor in cursors.items()]
+            heads += [(event.partition, Head(event.position, event.checksum)) for event in held]
+            is_there = store.find_log(log) is not None
+            lost = [
+                (p, h) for p, h in heads if h.position and not (is_there and store.has(log, p, h))
+            ]
+        for partition, head in lost:
+            return f"{log} {partition}:{head.position}"
+    return None
+
+
+def save_if_lost(project: Project, name: str, role: Role = Role.LIVE) -> str | None:
+    """Write such a generation to a new file in the project's folder, and say so in a sentence."""
+    generation = project.models.find(name, role)
+    if generation is None or not (place := lost_place(project, generation)):
+        return None
+    what, suffix = ("snapshot", ".snapshot") if role is Role.SNAPSHOT else ("table", "")
+    path = project.root / f"{name}{suffix}.{datetime.now(UTC):%Y%m%dT%H%M%S%fZ}.lost.jsonl"
+    cause = f"The {what} of {name} has events that the store has lost, up to {place}."
+    encoder = msgspec.json.Encoder(enc_hook=str)
+    draft = path.with_name(f".{path.name}.tmp")
+    try:
+        with draft.open("xb") as file, project.models.database.snapshot():
+            for lines in _lines(project, project.models.get(name, role)):
+                file.write(encoder.encode_lines(lines))
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise GaplessError(
+            f"{cause} Its rows cannot be saved in {project.root} ({error.strerror}), so they stay "
+            "as they are. Run this where the project's folder is writable."
+        ) from error
+    finally:
+        draft.unlink(missing_ok=True)
+    return f"{cause} Its rows are saved in {path.name}."
+
+
+def _lines(project: Project, generation: Generation) -> Iterator[list[dict[str, Any]]]:
+    """The tables are read as they are, since their definitions may be damaged too."""
+    models, database = project.models, project.models.database
+    yield [
+        {"cursor": {"log": log, "partition": partition, "position": cursor.head.position}}
+        for log, cursors in generation.cursors.items()
+        for partition, cursor in cursors.items()
+    ]
+    for kind, table in (("row", models.table(generation)), ("state", models.state(generation))):
+        if names := list(database.columns(table.name)):
+            select = f"SELECT {', '.join(map(identifier, names))} FROM {table}"
+            for rows in database.stream(select, 10_000):
+                yield [{kind: dict(zip(names, map(spelled, row), strict=True))} for row in rows]
+    entries = models.quarantine(generation).entries()
+    yield [{"quarantine": asdict(entry) | {"event": asdict(entry.event)}} for entry in entries]
+
+
+def spelled(value: Any) -> Any:
+    """The value, or its name if it is a float that JSON has no number for."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    return value

@@ -1,0 +1,4 @@
+"""What events look like: event classes, column types, encodings and the files under schemas/.
+
+It imports only `core`.
+"""

@@ -1,0 +1,56 @@
+"""What a minor version may change, and who can read what a producer writes. Pure."""
+
+from collections.abc import Iterator, Mapping
+
+from gapless.schema.catalog import Reads
+from gapless.schema.fields import Field, Fields
+from gapless.schema.versions import Schema
+
+
+def breaks(old: Schema, new: Schema) -> list[str]:
+    """Why a reader of either could not read the other. Nothing, for a minor change."""
+    if old.encoding != new.encoding:
+        return [f"the encoding went from {old.encoding} to {new.encoding}"]
+    return list(_breaks(old.fields, new.fields, new.encoding, ""))
+
+
+def blockers(writes: Mapping[str, int], readers: Mapping[str, Reads]) -> dict[str, list[str]]:
+    """By reader, the major versions among these that it would stop at."""
+    found = {
+        reader: [
+            f"{name} {major}.x"
+            for name, major in writes.items()
+            if major not in reads.majors.get(name, () if reads.needs_all else (major,))
+        ]
+        for reader, reads in readers.items()
+    }
+    return {reader: unread for reader, unread in found.items() if unread}
+
+
+def _breaks(old: Fields, new: Fields, encoding: str, path: str) -> Iterator[str]:
+    before, after = ({field.name: field for field in fields} for fields in (old, new))
+    yield from (f"{path}{name} was removed" for name in before if name not in after)
+    for name, field in after.items():
+        if name in before:
+            yield from _changes(before[name], field, encoding, path + name)
+        elif field.required:
+            yield f"{path}{name} was added without a default"
+        elif path and encoding == "avro":
+            yield f"{path}{name} was added to a nested record, which Avro cannot pass over"
+    kept = [name for name in before if name in after]
+    if encoding != "json" and list(after)[: len(kept)] != kept:
+        yield f"fields {f'of {path[:-1]} ' if path else ''}moved, and new ones must come last"
+
+
+def _changes(old: Field, new: Field, encoding: str, name: str) -> Iterator[str]:
+    if _spelled(old) != _spelled(new):
+        yield f"{name} went from {_spelled(old)} to {_spelled(new)}"
+    elif (old.required, old.default) != (new.required, new.default):
+        yield f"the default of {name} changed"
+    else:
+        yield from _breaks(old.fields, new.fields, encoding, f"{name}.")
+
+
+def _spelled(field: Field) -> str:
+    of = f"one of {'/'.join(field.choices)}" if field.choices else field.type
+    return f"list of {of}" if field.repeated else f"{of} or None" if field.nullable else of

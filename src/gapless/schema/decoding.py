@@ -1,0 +1,43 @@
+"""How a log's payloads become columns inside Spark's JVM. Importing it imports no Spark."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Protocol
+
+from gapless.schema.types import Columns
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+PROBLEM = "_gapless_problem"
+META = (
+    "stream AS _stream",
+    "version AS _version",
+    "type AS _type",
+    "timestamp_micros(time) AS _time",
+    "id AS _id",
+    "partition AS _partition",
+    "position AS _position",
+)
+"""`META_COLUMNS`, from the columns of `StoredEvent`."""
+
+
+class Decoder(Protocol):
+    @property
+    def columns(self) -> Columns:
+        """The payload's columns."""
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes when a stored event could decode to other values of the same types."""
+
+    def decode(self, events: DataFrame) -> DataFrame:
+        """From the columns of `StoredEvent` to the payload's, then `META`, then `PROBLEM`.
+
+        It raises for no payload. `PROBLEM` says why an event cannot be read, or is null.
+        """
+
+
+def text(value: str) -> str:
+    """A string as a Spark SQL literal."""
+    return "'" + value.replace("\\", "\\\\").replace("'", "\\'") + "'"

@@ -1,0 +1,95 @@
+"""One event class: the major version of one type, with the minor versions that came before it."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+
+import msgspec
+
+from gapless.errors import InvalidInput, Rejected
+from gapless.schema import fields
+from gapless.schema.encodings import Codec, codec
+from gapless.schema.event import CONTENT_TYPES, Event, Version
+from gapless.schema.fields import Field
+from gapless.schema.log_schema import check_names
+from gapless.schema.versions import Schema
+
+
+class Kind:
+    def __init__(self, cls: type[Event], saved: Sequence[Schema]) -> None:
+        assert cls.__declared__
+        _, self.name, self.version, encoding = cls.__declared__
+        self.cls, self.fields = cls, fields.fields_of(cls)
+        self.key = (self.name, self.version.major)
+        self.content_type = CONTENT_TYPES[encoding]
+        self.schema = Schema(
+            type=self.name, version=str(self.version), encoding=encoding, fields=self.fields
+        )
+        self.earlier = [
+            each
+            for each in saved
+            if (each.type, each.number.major) == self.key and each.number < self.version
+        ]
+        """The saved minor versions before this one, oldest first."""
+        check_names(fields.columns_of(self.fields))
+        for field in fields.walk(self.fields):
+            self._check(field)
+
+    def encode(self, event: Event) -> bytes:
+        try:
+            return self._codecs[self.version].encode(fields.to_plain(event, self.fields))
+        except (ValueError, TypeError, OverflowError) as error:
+            raise InvalidInput(f"{self.cls.__name__} cannot be stored: {error}.") from None
+
+    def decode(self, version: Version, payload: bytes) -> Event:
+        # Only Avro needs the writer's schema. A later one merely has more fields at its end.
+        writer = min(version, self.version) if self.schema.encoding == "avro" else self.version
+        if writer not in self._codecs:
+            raise Rejected(f"{self.name} {version} {self.unsaved}")
+        try:
+            if self.schema.encoding == "json":
+                return self.checked(msgspec.json.decode(payload, type=self.cls))
+            return self.checked(fields.from_plain(self._codecs[writer].decode(payload), self.cls))
+        except (ValueError, TypeError, RecursionError) as error:
+            raise Rejected(f"The payload is not a valid {self.name} {version}: {error}.") from None
+
+    def build(self, row: fields.Plain) -> Event:
+        """From Spark's columns, which may be more than this type has."""
+        try:
+            return fields.from_plain(fields.present(row, self.fields), self.cls)
+        except (ValueError, TypeError) as error:
+            raise Rejected(f"The payload is not a valid {self.schema}: {error}.") from None
+
+    def checked(self, event: Event) -> Event:
+        """The event with its annotated types, if its columns can keep it."""
+        return fields.from_plain(fields.to_plain(event, self.fields), self.cls)
+
+    @property
+    def unsaved(self) -> str:
+        return "was written with an Avro schema that schemas/ lacks. Copy its file from the writer."
+
+    @property
+    def added(self) -> list[Field]:
+        """The fields that minor versions have brought or extended."""
+        return [f for f in self.fields if self.earlier and f not in self.earlier[0].fields]
+
+    @cached_property
+    def _codecs(self) -> dict[Version, Codec]:
+        return {each.number: codec(each) for each in (*self.earlier, self.schema)}
+
+    def _check(self, field: Field) -> None:
+        """In Spark and in Protobuf, null, absent and empty cannot always be told apart."""
+        place = f"{self.cls.__name__}: the field {field.name!r}"
+        if self.schema.encoding != "json" and not re.fullmatch(r"[A-Za-z]\w*", field.name, re.A):
+            raise InvalidInput(f"{place} needs a name of ASCII letters, digits and underscores.")
+        if field.required:
+            return
+        if field.nullable and field.default is not None:
+            raise InvalidInput(f"{place} may be None, so None must be its default.")
+        if field.repeated and field.default != []:
+            raise InvalidInput(f"{place} is a list, so its default must be empty.")
+        if not (field.nullable or field.repeated) and (field.default is None or field.fields):
+            raise InvalidInput(
+                f"{place} needs a constant default, which every reader fills in alike. Give it "
+                "one, or make it `| None = None`."
+            )

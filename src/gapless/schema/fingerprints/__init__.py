@@ -1,0 +1,6 @@
+"""Fingerprints of users' Python code: they change when the code does, and with nothing else."""
+
+from gapless.schema.fingerprints.fingerprint import Fingerprint, digest
+from gapless.schema.fingerprints.reach import Code, as_imported, code_of
+
+__all__ = ["Code", "Fingerprint", "as_imported", "code_of", "digest"]

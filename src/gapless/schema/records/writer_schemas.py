@@ -1,0 +1,87 @@
+"""Finds the schemas that a topic's values were written with: in a file, or in the registry."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property, partial
+from hashlib import sha256
+from pathlib import Path
+
+from gapless.core.settings.foreign import TopicSettings
+from gapless.errors import InvalidInput
+from gapless.schema.records.registry import Registry
+from gapless.schema.records.transcoder import BadSchema, Transcoder, Writer
+
+
+class Writers:
+    """For Avro and Protobuf. A schema is fetched once, since its id never changes its meaning."""
+
+    def __init__(self, root: Path, settings: TopicSettings, registry: Mapping[str, str]) -> None:
+        self._root, self._settings, self._registry = root, settings, Registry(registry)
+        self._known: dict[int | None, Callable[[], Writer] | str] = {}
+
+    @property
+    def fingerprint(self) -> str:
+        file = sha256(self._file).hexdigest() if self._settings.writer_schema else ""
+        return f"{self._settings.format} {file} {self._settings.message}"
+
+    def transcoder(self, ids: Iterable[int | None]) -> Transcoder:
+        if self._settings.writer_schema:
+            return Transcoder({None: self._from_file})
+        wanted = {id for id in ids if id is not None}
+        for id in sorted(wanted):
+            if not callable(self._known.get(id)):
+                self._known[id] = self._registry.writer(id, self._settings.format)
+        return Transcoder({id: self._known[id] for id in wanted})
+
+    @cached_property
+    def _file(self) -> bytes:
+        name = self._settings.writer_schema or ""
+        try:
+            data = (self._root / name).read_bytes()
+        except OSError as error:
+            raise InvalidInput(f"The schema {name} cannot be read: {error.strerror}.") from None
+        if self._settings.format != "avro":
+            return data
+        # Saved another way, as on Windows, it is the same schema and needs no rebuild.
+        return data.decode(json.detect_encoding(data), "replace").replace("\r\n", "\n").encode()
+
+    @cached_property
+    def _from_file(self) -> Callable[[], Writer]:
+        data, is_avro = self._file, self._settings.format == "avro"
+        try:
+            make = _avro(data) if is_avro else _protobuf(data, self._settings.message)
+            make()
+        except InvalidInput:
+            raise
+        except Exception as error:
+            kind = (
+                "an Avro schema in JSON" if is_avro else "what `protoc --include_imports -o` writes"
+            )
+            cause = error if isinstance(error, BadSchema) else type(error).__name__
+            raise InvalidInput(
+                f"The schema {self._settings.writer_schema} is not valid ({cause}). It must be "
+                f"{kind}."
+            ) from error
+        return make
+
+
+def _avro(data: bytes) -> Callable[[], Writer]:
+    from gapless.schema.records.avro import AvroWriter
+
+    return partial(AvroWriter, [data.decode()])
+
+
+def _protobuf(data: bytes, message: str | None) -> Callable[[], Writer]:
+    from google.protobuf.descriptor_pb2 import FileDescriptorSet
+
+    from gapless.schema.records.protobuf import ProtobufWriter
+
+    last = FileDescriptorSet.FromString(data).file[-1]
+    names = [f"{last.package}.{each.name}".lstrip(".") for each in last.message_type]
+    try:
+        if message or len(names) == 1:
+            ProtobufWriter(data, message or names[0])
+            return partial(ProtobufWriter, data, message or names[0])
+    except KeyError:
+        pass
+    raise InvalidInput(f"Say which message the records are. The schema has {', '.join(names)}.")

@@ -1,0 +1,131 @@
+"""Holds a log's event classes against schemas/, and saves the versions that are new."""
+
+from base64 import b64decode, b64encode
+from collections.abc import Iterator, Sequence
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from gapless.errors import InvalidInput, Rejected
+from gapless.schema import catalog, fields, versions
+from gapless.schema.catalog import Catalog
+from gapless.schema.compatibility import breaks
+from gapless.schema.event import CONTENT_TYPES
+from gapless.schema.event_type import Kind
+from gapless.schema.typed_decoder import TypedColumns
+from gapless.schema.versions import Schema
+
+_SAMPLES: dict[str, Any] = {
+    "string": "sample",
+    "uuid": "00000000-0000-4000-8000-000000000001",
+    "boolean": True,
+    "bigint": 1,
+    "double": 1.5,
+    "binary": b"\x01",
+    "date": date(2024, 2, 29),
+    "timestamp": datetime(2024, 2, 29, 12, tzinfo=UTC),
+}
+
+
+def logs(root: Path) -> list[str]:
+    return sorted({*catalog.logs(root), *versions.logs(root)})
+
+
+def problems(root: Path, log: str) -> list[str]:
+    """Everything but versions that are merely `unsaved`."""
+    events, saved = catalog.reader(root, log), versions.load(root, log)
+    found = [problem for kind in events.kinds.values() for problem in _of_class(kind, saved)]
+    found += [problem for schema in saved for problem in _of_saved(events, schema)]
+    try:
+        TypedColumns(root, events)
+    except InvalidInput as error:
+        found.append(str(error))
+    return found
+
+
+def unsaved(root: Path, log: str) -> list[Kind]:
+    kinds = catalog.reader(root, log).kinds.values()
+    return [kind for kind in kinds if not versions.path(root, log, kind.schema).exists()]
+
+
+def save(root: Path, log: str, kind: Kind) -> Path:
+    """With samples, and for readers in other languages with a .proto or an .avsc file."""
+    payloads = [kind.encode(event) for event in _samples(kind)]
+    is_text = kind.schema.encoding == "json"
+    samples = dict.fromkeys((each if is_text else b64encode(each)).decode() for each in payloads)
+    file = versions.save(root, log, replace(kind.schema, samples=tuple(samples)))
+    if kind.schema.encoding == "protobuf":
+        from gapless.schema.encodings import protobuf
+
+        file.with_suffix(".proto").write_text(protobuf.definition(kind.schema), "utf-8")
+    elif kind.schema.encoding == "avro":
+        from gapless.schema.encodings import avro
+
+        record = msgspec.json.format(msgspec.json.encode(avro.definition(kind.schema)))
+        file.with_suffix(".avsc").write_bytes(record + b"\n")
+    return file
+
+
+def _of_class(kind: Kind, saved: Sequence[Schema]) -> Iterator[str]:
+    same = [each for each in saved if (each.type, each.number.major) == kind.key]
+    if not same:
+        return
+    last, (major, minor) = same[-1], kind.version
+    if last.number > kind.version:
+        yield f"{kind.schema} is older than the saved {last.version}. Bring its class up to date."
+    elif reasons := breaks(last, kind.schema):
+        yield (
+            f"{kind.schema} breaks the saved {last.version}: {'; '.join(reasons)}. Keep the old "
+            f'class with an upcast method, and give the new one version="{major + 1}.0".'
+        )
+    elif last.number == kind.version and breaks(kind.schema, last):
+        yield f'{kind.schema} has new fields. Give it version="{major}.{minor + 1}".'
+
+
+def _of_saved(events: Catalog, schema: Schema) -> Iterator[str]:
+    if (schema.type, schema.number.major) not in events.kinds:
+        yield (
+            f"{schema} is saved and has no class, so its stored events could not be read. "
+            "Put the class back in events.py."
+        )
+        return
+    for sample in schema.samples:
+        try:
+            payload = sample.encode() if schema.encoding == "json" else b64decode(sample)
+            events.read(schema.type, schema.version, CONTENT_TYPES[schema.encoding], payload)
+        except (Rejected, ValueError) as error:
+            yield f"A saved sample of {schema} cannot be read. {error}"
+            return
+
+
+def _samples(kind: Kind) -> list[Any]:
+    """The class's own, or else one with every field filled and one with as few as may be."""
+    if own := getattr(kind.cls, "samples", None):
+        return list(own())
+    try:
+        return [kind.build(_record(kind.fields, is_full)) for is_full in (True, False)]
+    except Rejected as error:
+        raise InvalidInput(
+            f"No sample of {kind.schema} can be made up. {error} Give {kind.cls.__name__} a "
+            "classmethod samples() that returns a few events."
+        ) from None
+
+
+def _record(members: fields.Fields, is_full: bool) -> fields.Plain:
+    return {field.name: _sample(field, is_full) for field in members}
+
+
+def _sample(field: fields.Field, is_full: bool) -> Any:
+    if not is_full and (field.repeated or field.nullable):
+        return [] if field.repeated else None
+    if field.fields:
+        value: Any = _record(field.fields, is_full)
+    elif field.is_decimal:
+        value = Decimal(1).scaleb(-field.digits[1])
+    else:
+        value = field.choices[0 if is_full else -1] if field.choices else _SAMPLES[field.type]
+    return [value] if field.repeated else value

@@ -1,0 +1,54 @@
+"""How a column's type may change once events are stored under it: they must all still fit."""
+
+from gapless.schema.log_schema import MAX_PRECISION
+from gapless.schema.types import ArrayType, DecimalType, Scalar, StructType, Type
+
+_BIGINT_DIGITS = 19
+_USUAL_PRECISION = 18
+_HEADROOM = 3
+
+
+def narrowest(types: set[Type]) -> Type:
+    """The type that holds numbers of all these types, with room for larger ones to come."""
+    if Scalar.DOUBLE in types:
+        return Scalar.DOUBLE
+    before, after = _joint_size(types)
+    if not after and all(of == Scalar.BIGINT or _size(of)[0] < _BIGINT_DIGITS for of in types):
+        return Scalar.BIGINT
+    if before + after > MAX_PRECISION:
+        return Scalar.DOUBLE if after else Scalar.STRING
+    precision = max(_USUAL_PRECISION, min(MAX_PRECISION, before + after + _HEADROOM))
+    return DecimalType(precision, after)
+
+
+def widened(saved: Type, types: set[Type]) -> Type:
+    """The saved numeric type, grown to hold these too. Unchanged if no exact type can."""
+    if Scalar.DOUBLE in {saved, *types} or saved == narrowest({saved, *types}):
+        return saved
+    before, after = _joint_size({saved, *types})
+    return DecimalType(before + after, after) if before + after <= MAX_PRECISION else saved
+
+
+def holds(new: Type, old: Type) -> bool:
+    """Whether every payload that fits `old` reads under `new` as the same value."""
+    match new, old:
+        case StructType(), StructType():
+            return all(n in new.fields and holds(new.fields[n], of) for n, of in old.fields.items())
+        case ArrayType(), ArrayType():
+            return holds(new.element, old.element)
+        case DecimalType(), DecimalType() | Scalar.BIGINT:
+            return _joint_size({new, old}) == _size(new)
+        case Scalar.STRING, Scalar.BIGINT:
+            return True  # Spark reads a JSON integer into a string column as its digits
+    return new == old
+
+
+def _joint_size(types: set[Type]) -> tuple[int, int]:
+    sizes = [_size(of) for of in types]
+    return max(before for before, _ in sizes), max(after for _, after in sizes)
+
+
+def _size(of: Type) -> tuple[int, int]:
+    if isinstance(of, DecimalType):
+        return of.precision - of.scale, of.scale
+    return _BIGINT_DIGITS, 0

@@ -1,0 +1,66 @@
+"""Decides whether a topic is a log's own, before the relay publishes to it or recovers from it.
+
+A topic belongs to the log whose events came first. Once a log has claimed its topic, whatever else
+arrives there is a stray record, which is passed over. Two relays that begin on an empty topic at
+once each publish before they look again, so at least one of them is refused.
+"""
+
+from collections import Counter
+
+from gapless.core.events import Head
+from gapless.errors import GaplessError
+from gapless.kafka.log_topic import LogTopic
+from gapless.kafka.record_format import Mark
+from gapless.store import Store, identity
+from gapless.store.identity import Identity
+from gapless.store.relay.progress import Ledger
+
+
+def claim(store: Store, log: str, topic: LogTopic) -> str:
+    """The log's identity. Raises if the topic carries another log."""
+    known, address = identity.load(store.notes, log), topic.address()
+    if known.topic == address:
+        return known.id
+    topic_id = topic.extent().topic_id
+    trails = Ledger(store, log).load().trails.values()
+    is_verified = any(trail.topic_id == topic_id and trail.last.position for trail in trails)
+    if not known.id:
+        seed = identity.of_store(store.notes)
+        if is_verified:  # in format 1. A backup from before the upgrade then has the same seed.
+            return identity.create(store.notes, log, topic_id, address).id
+        known = identity.create(store.notes, log, seed)
+    topic.identity = known.id
+    if check(store, log, topic) or is_verified:
+        identity.save(store.notes, log, Identity(known.id, address))
+    return known.id
+
+
+def check(store: Store, log: str, topic: LogTopic) -> bool:
+    """Whether the topic begins with this log's events. Raises if it begins with another's."""
+    firsts = topic.first_marks()
+    has_own = any(_is_own(store, log, topic.identity, *each) for each in firsts.items())
+    is_taken = any(not mark.may_be_of(topic.identity) for mark in firsts.values())
+    if is_taken or (firsts and not has_own):
+        raise GaplessError(
+            f"Topic {topic.name} carries the events of another log, as when two projects share a "
+            f'Kafka cluster. Give this log a topic of its own: set topic = "…" under [logs.{log}] '
+            "in gapless.toml. Only if this store replaces the one that wrote those events, run "
+            f"`gapless recover {log} --adopt-topic`."
+        )
+    return has_own
+
+
+def adopt(store: Store, log: str, topic: LogTopic) -> None:
+    """Take the log on the topic for this one, as after the loss of a whole store."""
+    own = identity.load(store.notes, log).id
+    found = Counter(mark.identity for mark in topic.first_marks().values() if mark.identity)
+    if own not in found:
+        own = max(found, key=found.__getitem__, default=own)
+    own = own or identity.create(store.notes, log, identity.of_store(store.notes)).id
+    identity.save(store.notes, log, Identity(own, topic.address()))
+
+
+def _is_own(store: Store, log: str, own: str, partition: int, mark: Mark) -> bool:
+    if mark.identity:
+        return mark.identity == own
+    return store.has(log, partition, Head(mark.position, mark.checksum))

@@ -1,0 +1,220 @@
+"""The relay: it sends what is new, and then checks that Kafka holds it.
+
+Only reading back moves it forward. A delivery report is no proof, since a leader can lose what it
+acknowledged. So a failed send, a cut log, a deleted topic and a crash are all the same case.
+"""
+
+import logging
+import time
+from collections.abc import Collection, Mapping, Sequence
+from itertools import chain
+
+from msgspec import Struct
+
+from gapless.core import journal
+from gapless.core.events import Head, PartitionHeld
+from gapless.errors import StoreRewound, counted
+from gapless.kafka.log_topic import LogTopic
+from gapless.kafka.offset_history import Window, open_windows
+from gapless.kafka.record_format import Mark
+from gapless.store import LogInfo, Store
+from gapless.store.relay.classifier import Sorter
+from gapless.store.relay.progress import Hold, Ledger, Progress, Strays
+
+_log = logging.getLogger(__name__)
+_RETRY_HELD_SECONDS = 5.0
+
+
+class Checked(Struct, frozen=True):
+    verified: dict[int, int]
+    advanced: bool
+    """Whether the check found anything new on Kafka."""
+    reached_end: bool
+    holds: dict[int, Hold]
+
+
+class MustCheck(Exception):
+    """Sending has stopped, and goes on after the next check."""
+
+
+class _Sent(Struct, frozen=True):
+    """A partition's positions that Kafka has acknowledged since it was last read to its end."""
+
+    after: int
+    until: int
+    times: tuple[int, int] | None = None
+    """When the first and the last of them were published."""
+
+
+class Relay:
+    """`batch` is how far it sends ahead of its checks, in each partition."""
+
+    def __init__(
+        self, log: str, store: Store, ledger: Ledger, topic: LogTopic, batch: int = 100_000
+    ) -> None:
+        self._log, self._store, self._ledger, self._topic = log, store, ledger, topic
+        self._batch = batch
+        self._sent: dict[int, _Sent] = {}
+        self._newest: dict[int, Head] = {}
+        """By partition, the last event on Kafka. What is sent next must follow from it."""
+        self._holds: dict[int, Hold] = {}
+        self._retry_at: dict[int, float] = {}
+        self._epoch = 0
+
+    @property
+    def has_unchecked(self) -> bool:
+        return any(sent.times for sent in self._sent.values())
+
+    def check(self, partitions: Collection[int]) -> Checked:
+        """Read back what Kafka holds. Sending then goes on from the first missing position."""
+        sent, self._sent = self._sent, {}
+        before = self._ledger.load()
+        mine = {partition: before.trails[partition] for partition in partitions}
+        windows = open_windows(self._topic, mine, self._batch)
+        edges = self._edges(windows, sent)
+        marks = self._topic.marks({p: w.offsets for p, w in windows.items() if p not in edges})
+        # The store is read after Kafka, so it has whatever any relay has published.
+        log = self._open_log()
+        self._epoch, sorter = log.epoch, Sorter(self._store, log, self._topic, before)
+        trails, strays = {}, {}
+        for partition, window in windows.items():
+            found, kept = edges.get(partition) or marks[partition], window.trail.last.position
+            sorted_ = sorter.sort(partition, window, found)
+            if sorted_.lost:
+                self._fence(partition, sorted_.lost[0])
+            is_whole = partition in edges and sorted_.known == found
+            position = found[-1].position if is_whole else verify(kept, sorted_.known)
+            trails[partition] = window.read_to(position)
+            self._remember(partition, position, sorted_.known)
+            if sorted_.strays:
+                strays[partition] = self._note_strays(partition, sorted_.strays, before)
+            if kept < before.verified[partition]:
+                self._note_loss(partition, kept, before.verified[partition])
+        if trails != mine:
+            self._ledger.save(before, trails, strays)
+        verified = before.verified | {p: trail.last.position for p, trail in trails.items()}
+        self._holds = {p: hold for p, hold in before.holds.items() if verified[p] < hold.position}
+        self._sent = {
+            p: _Sent(verified[p], verified[p]) for p, w in windows.items() if w.reaches_end
+        }
+        stuck = {p: hold for p, hold in self._holds.items() if self._is_stuck(p, verified[p])}
+        return Checked(verified, trails != mine, len(self._sent) == len(windows), stuck)
+
+    def send(self) -> int:
+        """Publish what follows, in the partitions that the last check read to their end."""
+        sent, self._sent = self._sent, {}  # after a failure, only a check can say what arrived
+        heads = self._store.heads(self._log)
+        # A held partition comes first, so that its failure interrupts no other.
+        order = sorted(sent, key=lambda partition: partition not in self._holds)
+        ends = {p: self._end(p, sent[p], heads[p]) for p in order}
+        ends = {p: end for p, end in ends.items() if end.position > sent[p].until}
+        if ends:
+            if self._open_log().epoch != self._epoch:
+                return 0
+            now = self._publish({p: (sent[p].until, end.position) for p, end in ends.items()})
+            self._newest |= ends
+        self._sent = sent | {
+            p: _Sent(sent[p].after, end.position, ((sent[p].times or (now,))[0], now))
+            for p, end in ends.items()
+        }
+        return sum(end.position - sent[p].until for p, end in ends.items())
+
+    def _end(self, partition: int, sent: _Sent, head: Head) -> Head:
+        """The last event to send now. It stops at once where the store has gone back."""
+        newest, position = self._newest[partition], min(head.position, sent.after + self._batch)
+        if (hold := self._holds.get(partition)) and not self._is_retry_due(partition, sent):
+            position = min(position, hold.position - 1)
+        if head == newest or (head.position > newest.position and position <= sent.until):
+            return newest
+        try:
+            if newest.position == sent.until and self._store.has_lost(self._log, partition, newest):
+                del self._newest[partition]
+                raise MustCheck
+        except PartitionHeld:
+            pass  # reading on from there names the damage
+        if position == head.position:
+            return head
+        return Head(position, self._store.head_at(self._log, partition, position).checksum)
+
+    def _publish(self, spans: Mapping[int, tuple[int, int]]) -> int:
+        reads = (self._store.read(self._log, p, *span) for p, span in spans.items())
+        try:
+            return self._topic.publish(chain.from_iterable(reads), self._log, self._epoch)
+        except PartitionHeld as held:
+            position = max(held.position, spans[held.partition][0] + 1)
+            self._retry_at[held.partition] = time.monotonic() + _RETRY_HELD_SECONDS
+            self._ledger.hold(held.partition, Hold(position, held.reason))
+            raise MustCheck from held
+
+    def _is_retry_due(self, partition: int, sent: _Sent) -> bool:
+        is_next = sent.until >= self._holds[partition].position - 1
+        return is_next and time.monotonic() >= self._retry_at.get(partition, 0.0)
+
+    def _is_stuck(self, partition: int, verified: int) -> bool:
+        """Whether this relay has tried the held event, and Kafka has all that comes before it."""
+        return partition in self._retry_at and verified == self._holds[partition].position - 1
+
+    def _remember(self, partition: int, position: int, marks: Sequence[Mark]) -> None:
+        if mark := next((mark for mark in reversed(marks) if mark.position == position), None):
+            self._newest[partition] = Head(position, mark.checksum)
+        elif partition not in self._newest or self._newest[partition].position != position:
+            self._newest[partition] = self._store.head_at(self._log, partition, position)
+
+    def _edges(
+        self, windows: Mapping[int, Window], sent: Mapping[int, _Sent]
+    ) -> dict[int, list[Mark]]:
+        """The first and last mark of each window that provably holds what was sent, and no more.
+
+        If one leader took both of them, it took all that was sent between, and lost none. So where
+        the window is just as long, the records between need not be read.
+        """
+        candidates = {
+            p: (windows[p].offsets, each.times)
+            for p, each in sent.items()
+            if each.times
+            and p in windows
+            and windows[p].trail.last.position == each.after
+            and len(windows[p].offsets) == each.until - each.after
+        }
+        return {
+            p: marks
+            for p, marks in self._topic.edges(candidates).items()
+            if (marks[0].position, marks[-1].position) == (sent[p].after + 1, sent[p].until)
+        }
+
+    def _open_log(self) -> LogInfo:
+        log = self._store.log(self._log)
+        if log.fence:
+            raise StoreRewound(log.fence)
+        return log
+
+    def _note_loss(self, partition: int, kept: int, verified: int) -> None:
+        text = f"Kafka lost records of partition {partition}; checking it from position {kept + 1}."
+        _log.warning("%s: %s", self._log, text)
+        journal.record_heal(self._store.notes, self._ledger.job, verified - kept, text)
+
+    def _note_strays(self, partition: int, marks: Sequence[Mark], before: Progress) -> Strays:
+        if partition not in before.strays:
+            _log.warning(
+                "%s: passing over %s in partition %d that no relay of this log put there.",
+                *(self._log, counted(len(marks), "stray record"), partition),
+            )
+        count = before.strays.get(partition, Strays()).count + len(marks)
+        return Strays(count, max(mark.offset for mark in marks))
+
+    def _fence(self, partition: int, lost: Mark) -> None:
+        reason = (
+            f"Kafka holds an event at {self._log} {partition}:{lost.position} that the "
+            "store lacks or knows differently, as after a restore from an older backup. "
+            f"Appends are fenced. Run `gapless recover {self._log}`."
+        )
+        self._store.fence(self._log, reason)
+        raise StoreRewound(reason)
+
+
+def verify(position: int, marks: Sequence[Mark]) -> int:
+    """How far these records continue from a position, in order. Others may lie between them."""
+    for mark in marks:
+        if mark.position == position + 1:
+            position += 1
+    return position

@@ -1,0 +1,215 @@
+"""How generations begin, are copied, take over and end. Each function is one transaction."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from uuid import uuid4
+
+import msgspec
+from msgspec.structs import replace
+
+from gapless.errors import GaplessError, InvalidInput, Rejected, Superseded
+from gapless.tables.models import decisions, keys
+from gapless.tables.models.cursor import Cursors
+from gapless.tables.models.models import Generation, Models, Role
+from gapless.tables.models.quarantine import State
+from gapless.tables.models.shape import Column, Shape
+from gapless.tables.models.table import Table
+from gapless.tables.projections.plan import Changes
+
+
+def begin(
+    models: Models, name: str, role: Role, fingerprint: str, shape: Shape, first: Changes
+) -> Generation:
+    """A generation before any event. A shadow replaces any other, and keeps what was discarded."""
+    database = models.database
+    with database.transaction():
+        database.lock_schema()
+        live = models.find(name)
+        if role is Role.LIVE and live:
+            return live
+        if role is Role.LIVE and database.columns(name):
+            raise InvalidInput(
+                f"{database} has a table {name} that Gapless did not make. Rename the projection, "
+                "or rename or drop that table."
+            )
+        generation = _create(models, name, role, fingerprint, shape, like=live)
+        apply(models, generation, first)
+        if live:
+            decisions.carry_discards(models, generation, live)
+    return generation
+
+
+def replace_fingerprint(models: Models, name: str, former: Iterable[str], current: str) -> None:
+    """In all of a read model's generations. No revision changes, as no row does."""
+    with models.database.transaction():
+        for fingerprint in sorted(former):
+            models.database.execute(
+                "UPDATE _gapless_generations SET fingerprint = $3 "
+                "WHERE name = $1 AND fingerprint = $2",
+                *(name, fingerprint, current),
+            )
+
+
+def apply(models: Models, generation: Generation, changes: Changes) -> None:
+    """Write a step's changes, inside the caller's transaction."""
+    with writing(models, generation) as table:
+        if changes.replaced is not None:
+            table.delete(changes.replaced)
+        table.insert(changes.rows)
+    models.save_state(generation, changes.state)
+
+
+@contextmanager
+def writing(models: Models, generation: Generation) -> Iterator[Table]:
+    """Its table, inside the caller's transaction. Damage is never blamed on an event."""
+    models.hold_definition(generation)
+    table = models.table(generation)
+    try:
+        yield table
+    except Rejected as error:
+        if not keys.is_repeated(table, error):
+            raise
+        raise GaplessError(
+            "Its table has a row for a key that its saved state lacks, so one of them was changed "
+            f"by hand. Run `gapless audit {generation.name} --repair`."
+        ) from error
+
+
+def snapshot(models: Models, name: str) -> Generation:
+    """Keep the live generation as it is now, in place of the last snapshot."""
+    with models.changing(name) as live:
+        models.require_undamaged(live)
+        return _copy(models, live, Role.SNAPSHOT, live)
+
+
+def restore(models: Models, snapshot: Generation) -> Generation:
+    """A shadow that begins where a snapshot was taken."""
+    with models.changing(snapshot.name) as live:
+        snapshot = models.get(snapshot.name, Role.SNAPSHOT)
+        cure = "Rebuild it without --from-snapshot."
+        if damage := models.damage(snapshot):
+            raise InvalidInput(f"The snapshot of {live.name} cannot be used. {damage} {cure}")
+        for entry in decisions.applied_discards(models, snapshot, live):
+            raise InvalidInput(
+                f"The snapshot of {live.name} has applied event {entry.place}, which was discarded "
+                f"since. {cure}"
+            )
+        shadow = _copy(models, snapshot, Role.SHADOW, live)
+        decisions.carry_discards(models, shadow, live)
+        decisions.carry_releases(models, shadow, live)
+        return shadow
+
+
+def follow_discards(models: Models, shadow: Generation, live: Generation) -> Generation | None:
+    """The shadow, with what was discarded since it began. None if it has applied such an event."""
+    with models.database.transaction():
+        if decisions.applied_discards(models, shadow, live):
+            return None
+        if not decisions.carry_discards(models, shadow, live):
+            return shadow
+        revision = uuid4().hex  # which wakes a partition that was held at one of them
+        update = "UPDATE _gapless_generations SET revision = $2 WHERE id = $1"
+        if not models.database.execute(update, shadow.id, revision):
+            raise Superseded(f"Another rebuild of {shadow.name} has replaced this one.")
+        return replace(shadow, revision=revision)
+
+
+def stand_still(models: Models, name: str, seconds: float) -> Generation:
+    """Keep the live generation where it is for a while. Reads go on."""
+    with models.changing(name) as live:
+        models.database.execute(
+            f"UPDATE _gapless_generations SET yields_until = {models.database.now} + $2 "
+            "WHERE id = $1",
+            *(live.id, float(seconds)),
+        )
+        return live
+
+
+def accept_losses(models: Models, name: str) -> int:
+    """Let a read model go past what a foreign topic has lost. Returns in how many partitions."""
+    with models.changing(name) as live:
+        cursors = {
+            log: {partition: cursor.accepting_loss() for partition, cursor in each.items()}
+            for log, each in live.cursors.items()
+        }
+        models.save_cursors(live, cursors)
+        lost = {p for log in cursors.values() for p, c in log.items() if c.place and c.place.loss}
+        quarantine = models.quarantine(live)  # a record that held its partition may be gone too
+        held = quarantine.entries([State.HELD])
+        quarantine.remove([entry.event.id for entry in held if entry.event.partition in lost])
+        return len(lost)
+
+
+def take_over(
+    models: Models,
+    shadow: Generation,
+    live: Generation,
+    cursors: Cursors,
+    indexes: Sequence[Sequence[str]],
+) -> None:
+    """Readers see the old rows until this commits, and the new ones from then on."""
+    with models.committing(live):
+        current = models.find(shadow.name, Role.SHADOW)
+        if current is None or current.revision != shadow.revision:
+            raise Superseded(f"Another rebuild of {shadow.name} has replaced this one.")
+        decisions.carry_releases(models, shadow, live)
+        models.table(live).become(models.table(shadow))
+        models.table(shadow).drop()
+        _forget(models, live)
+        models.database.execute(
+            "UPDATE _gapless_generations SET role = 'live', revision = $2 WHERE id = $1",
+            *(shadow.id, uuid4().hex),
+        )
+        models.save_cursors(shadow, cursors)
+        models.table(replace(shadow, role=Role.LIVE)).index(indexes)
+
+
+def end(models: Models, generation: Generation) -> None:
+    with models.database.transaction():
+        current = models.find(generation.name, generation.role)
+        if current and current.id == generation.id:
+            _drop(models, current)
+
+
+def _create(
+    models: Models, name: str, role: Role, fingerprint: str, shape: Shape, like: Generation | None
+) -> Generation:
+    database = models.database
+    if earlier := models.find(name, role):
+        _drop(models, earlier)
+    database.execute(
+        "INSERT INTO _gapless_generations "
+        f"VALUES ($1, $2, $3, $4, $5, '', {database.now}, 0, NULL)",
+        *(uuid4().hex[:16], name, role.value, fingerprint, msgspec.json.encode(shape).decode()),
+    )
+    generation = models.get(name, role)
+    text = Column("key", "string").declared(database.dialect)
+    database.execute(
+        f"CREATE TABLE {generation.state_table} (key {text} PRIMARY KEY, state TEXT NOT NULL)"
+    )
+    models.table(generation).create(models.table(like) if like else None)
+    models.table(generation).index(primary=role is Role.LIVE)
+    return generation
+
+
+def _copy(models: Models, source: Generation, role: Role, live: Generation) -> Generation:
+    like = live if role is Role.SHADOW else None
+    copy = _create(models, source.name, role, source.fingerprint, source.shape, like)
+    models.table(copy).copy_from(models.table(source))
+    models.database.execute(f"INSERT INTO {copy.state_table} SELECT * FROM {source.state_table}")
+    models.quarantine(copy).put(models.quarantine(source).entries())
+    models.save_cursors(copy, source.cursors)
+    return models.get(source.name, role)
+
+
+def _drop(models: Models, generation: Generation) -> None:
+    models.table(generation).drop()
+    _forget(models, generation)
+
+
+def _forget(models: Models, generation: Generation) -> None:
+    execute = models.database.execute
+    execute("DELETE FROM _gapless_generations WHERE id = $1", generation.id)
+    execute("DELETE FROM _gapless_cursors WHERE generation = $1", generation.id)
+    execute("DELETE FROM _gapless_quarantine WHERE generation = $1", generation.id)
+    models.state(generation).drop()

@@ -1,0 +1,240 @@
+"""Generations of read models, and the compare-and-set under which every change to one commits."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from uuid import uuid4
+
+import msgspec
+from msgspec.structs import replace
+
+from gapless.core.database import Database
+from gapless.core.database.migrating import migrate
+from gapless.core.database.notes import SqlNotes
+from gapless.core.events import Head
+from gapless.errors import GaplessError, InvalidInput, Superseded, did_you_mean
+from gapless.tables.models.cursor import Cursor, Cursors
+from gapless.tables.models.quarantine import Quarantine, printable
+from gapless.tables.models.shape import Column, Shape
+from gapless.tables.models.table import Table
+
+_CURSOR_COLUMNS = ("generation", "log", "partition", "position", "checksum", "hold", "hints")
+STATE = Shape((Column("key", "string"), Column("state", "string")), ("key",))
+
+
+class Role(StrEnum):
+    LIVE = "live"
+    SHADOW = "shadow"
+    SNAPSHOT = "snapshot"
+
+
+class Generation(msgspec.Struct, frozen=True):
+    """One filling of a read model, as one moment saw it."""
+
+    id: str
+    name: str
+    role: Role
+    fingerprint: str
+    shape: Shape
+    revision: str
+    age: float
+    """Seconds since its last commit."""
+    is_yielding: bool
+    is_paused: bool
+    failure: str | None
+    cursors: Cursors
+
+    @property
+    def state_table(self) -> str:
+        return f"_gapless_state_{self.id}"
+
+    @property
+    def events(self) -> int:
+        """How many its cursors have passed."""
+        return sum(c.head.position for log in self.cursors.values() for c in log.values())
+
+    @property
+    def holds(self) -> list[str]:
+        return list({c.hold: 0 for log in self.cursors.values() for c in log.values() if c.hold})
+
+    def cursor(self, log: str, partition: int) -> Cursor:
+        return self.cursors.get(log, {}).get(partition, Cursor())
+
+
+class Models:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        migrate(database, "models", Path(__file__).with_name("migrations"))
+        self.notes = SqlNotes(database)
+
+    def names(self) -> list[str]:
+        rows = self.database.rows("SELECT DISTINCT name FROM _gapless_generations ORDER BY name")
+        return [name for (name,) in rows]
+
+    def find(self, name: str, role: Role = Role.LIVE) -> Generation | None:
+        now = self.database.now
+        rows = self.database.rows(  # one statement, so that revision and cursors belong together
+            f"SELECT id, fingerprint, shape, revision, {now} - committed_at, yields_until > {now}, "
+            "failure, log, partition, position, checksum, hold, hints, "
+            "EXISTS (SELECT 1 FROM _gapless_pauses WHERE name = $1) "
+            "FROM _gapless_generations LEFT JOIN _gapless_cursors ON generation = id "
+            "WHERE name = $1 AND role = $2 ORDER BY log, partition",
+            *(name, role.value),
+        )
+        if not rows:
+            return None
+        cursors: Cursors = {}
+        for log, partition, position, checksum, hold, hints in (row[7:13] for row in rows):
+            if log is not None:
+                cursor = msgspec.json.decode(hints, type=Cursor)
+                cursor = replace(cursor, head=Head(position, checksum), hold=hold)
+                cursors.setdefault(log, {})[partition] = cursor
+        id, fingerprint, shape, revision, age, is_yielding, failure = rows[0][:7]
+        return Generation(
+            *(id, name, role, fingerprint, msgspec.json.decode(shape, type=Shape), revision, age),
+            is_yielding=bool(is_yielding),
+            is_paused=bool(rows[0][13]) and role is Role.LIVE,
+            failure=failure,
+            cursors=cursors,
+        )
+
+    def get(self, name: str, role: Role = Role.LIVE) -> Generation:
+        if generation := self.find(name, role):
+            return generation
+        raise InvalidInput(
+            f"There is no read model {name!r}; `gapless run --once` makes a new projection's. "
+            + did_you_mean(name, self.names())
+        )
+
+    def table(self, generation: Generation) -> Table:
+        is_live = generation.role is Role.LIVE
+        name = generation.name if is_live else f"_gapless_rows_{generation.id}"
+        return Table(self.database, name, generation.shape)
+
+    def state(self, generation: Generation) -> Table:
+        return Table(self.database, generation.state_table, STATE)
+
+    def damage(self, generation: Generation) -> str | None:
+        """A sentence on how the definitions of its table and its saved state were changed."""
+        flaws = self.table(generation).flaws()
+        flaws += [f"its saved state is damaged: {flaw}" for flaw in self.state(generation).flaws()]
+        if not flaws or not self.is_current(generation):  # a rebuild changes both on purpose
+            return None
+        text = "; ".join(flaws)
+        return f"{text[0].upper()}{text[1:]}."
+
+    def require_undamaged(self, generation: Generation) -> None:
+        if damage := self.damage(generation):
+            raise GaplessError(f"{damage} Run `gapless rebuild {generation.name}`.")
+
+    def hold_definition(self, generation: Generation) -> None:
+        """Refuse a damaged table, and keep ALTER TABLE out until this transaction ends."""
+        if self.database.dialect == "postgres":
+            tables = f"{self.table(generation)}, {generation.state_table}"
+            self.database.execute(f"LOCK TABLE {tables} IN ROW EXCLUSIVE MODE")
+        self.require_undamaged(generation)
+
+    def is_current(self, generation: Generation, *, lock: bool = False) -> bool:
+        """Whether no other generation has taken its place. With `lock`, none can meanwhile."""
+        select = "SELECT 1 FROM _gapless_generations WHERE id = $1 AND role = $2 "
+        select += self.database.for_update * lock
+        return bool(self.database.rows(select, generation.id, generation.role.value))
+
+    def quarantine(self, generation: Generation) -> Quarantine:
+        return Quarantine(self.database, generation.id)
+
+    @contextmanager
+    def committing(
+        self,
+        generation: Generation,
+        *,
+        commit: bool = True,
+        unless: Callable[[Generation], bool] = lambda _: False,
+    ) -> Iterator[Generation]:
+        """A transaction that is refused if the generation is no longer as it was read.
+
+        Every commit, pause, release and takeover gives it a new revision. So whatever was read
+        since that revision, saved state included, is still true once this update has succeeded.
+        `unless` may accept the changed generation, which it sees under the lock.
+        """
+        update = (
+            "UPDATE _gapless_generations SET revision = $2, failure = NULL, "
+            f"committed_at = {self.database.now} WHERE id = $1"
+        )
+        execute, token = self.database.execute, uuid4().hex
+        with self.database.transaction(commit=commit):
+            now: Generation | None = generation
+            if not execute(
+                f"{update} AND revision = $3", generation.id, token, generation.revision
+            ):
+                execute(update, generation.id, token)
+                now = self.find(generation.name, generation.role)
+            if now is None or now.id != generation.id or not (now is generation or unless(now)):
+                raise Superseded(f"Another process has changed {generation.name} meanwhile.")
+            if self.database.dialect == "postgres":
+                self.database.execute("SET CONSTRAINTS ALL IMMEDIATE")  # so that a trial sees them
+            yield now
+
+    @contextmanager
+    def changing(self, name: str) -> Iterator[Generation]:
+        """A transaction on the live generation that wins over any projector's round in flight."""
+        with self.database.transaction():
+            self._interrupt(name)
+            yield self.get(name)
+
+    def save_cursors(self, generation: Generation, cursors: Cursors) -> None:
+        self.database.execute("DELETE FROM _gapless_cursors WHERE generation = $1", generation.id)
+        rows = [
+            (generation.id, log, partition, each.head.position, each.head.checksum, *_hints(each))
+            for log, partitions in cursors.items()
+            for partition, each in partitions.items()
+        ]
+        self.database.insert("_gapless_cursors", _CURSOR_COLUMNS, rows)
+
+    def recall(self, generation: Generation, keys: Sequence[str]) -> dict[str, str]:
+        where = f"key IN {self.database.each('$1')}"
+        sql = f"SELECT key, state FROM {generation.state_table} WHERE {where}"
+        return dict(self.database.rows(sql, list(keys)))
+
+    def save_state(self, generation: Generation, state: Mapping[str, str]) -> None:
+        if state:
+            pairs = (
+                "json_each($1)" if self.database.dialect == "sqlite" else "json_each_text($1::json)"
+            )
+            self.database.execute(
+                f"INSERT INTO {generation.state_table} SELECT key, value FROM {pairs} WHERE true "
+                "ON CONFLICT (key) DO UPDATE SET state = excluded.state",
+                msgspec.json.encode(state).decode(),
+            )
+
+    def note_failure(self, name: str, failure: str | None) -> None:
+        self.database.execute(
+            "UPDATE _gapless_generations SET failure = $2 WHERE name = $1 AND role = 'live'",
+            *(name, failure and printable(failure)),
+        )
+
+    def set_paused(self, name: str, paused: bool) -> None:
+        """Once this has returned, a paused read model does not change."""
+        with self.database.transaction():
+            self._interrupt(name)
+            self.database.execute("DELETE FROM _gapless_pauses WHERE name = $1", name)
+            if paused:
+                self.database.execute("INSERT INTO _gapless_pauses VALUES ($1)", name)
+
+    def paused(self) -> set[str]:
+        return {name for (name,) in self.database.rows("SELECT name FROM _gapless_pauses")}
+
+    def _interrupt(self, name: str) -> None:
+        update = "UPDATE _gapless_generations SET revision = $2 WHERE name = $1 AND role = 'live'"
+        # An update that has waited for a takeover finds the old row gone, and not the new one.
+        if not self.database.execute(update, name, uuid4().hex):
+            self.database.execute(update, name, uuid4().hex)
+
+
+def _hints(cursor: Cursor) -> tuple[str | None, str]:
+    hints = msgspec.structs.asdict(cursor)
+    del hints["head"], hints["hold"]
+    return cursor.hold and printable(cursor.hold), msgspec.json.encode(hints).decode()

@@ -1,0 +1,185 @@
+"""The projections that a project's files define. Loading them imports no Spark."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from sqlglot import exp
+
+from gapless.core.settings import FILE_NAME, ProjectionSettings, Settings, check_name
+from gapless.errors import GaplessError, InvalidInput, did_you_mean
+from gapless.schema import catalog, code
+from gapless.schema.decoding import Decoder
+from gapless.schema.fingerprints import Fingerprint, digest
+from gapless.schema.fingerprints.fstrings import Style
+from gapless.schema.typed_decoder import TypedColumns
+from gapless.tables.projections import sql
+from gapless.tables.projections.input_filters import narrowed
+from gapless.tables.projections.logs import decoder, former_fingerprint
+from gapless.tables.projections.plan import Method
+from gapless.tables.projections.python import planner
+from gapless.tables.projections.python.fold import FoldMethod
+from gapless.tables.projections.sql.source import parse
+
+__all__ = ["FOLDER", "Definition", "Definitions", "decoder", "load", "mentioned_in", "version"]
+
+FOLDER = "projections"
+
+
+@dataclass(frozen=True)
+class Definition:
+    name: str
+    method: Method
+    decoders: dict[str, Decoder]
+    settings: ProjectionSettings
+    reads: dict[str, catalog.Reads] = field(default_factory=dict)
+    """The schema versions that it can read, for each log that has event classes."""
+    former: frozenset[str] = frozenset()
+    """The fingerprints that release 0.1 gave it."""
+
+    @property
+    def is_recomputed(self) -> bool:
+        return self.settings.recompute_every is not None
+
+    @property
+    def is_ordered(self) -> bool:
+        return self.method.ordered if self.settings.ordered is None else self.settings.ordered
+
+    @property
+    def fingerprint(self) -> str:
+        """Rows that were computed under two fingerprints never meet in one table."""
+        decoders = {log: each.fingerprint for log, each in self.decoders.items()}
+        return _combined(self.method.fingerprint, self.settings, decoders)
+
+    def matches(self, saved: str) -> bool:
+        """Whether this definition computed the rows that were saved under that fingerprint."""
+        return Fingerprint(self.fingerprint, self.former).matches(saved)
+
+
+@dataclass(frozen=True)
+class Definitions:
+    """One file's mistake is kept apart, so that the other projections go on."""
+
+    good: dict[str, Definition]
+    bad: dict[str, GaplessError]
+
+    @property
+    def names(self) -> list[str]:
+        return sorted([*self.good, *self.bad])
+
+    def get(self, name: str) -> Definition:
+        if name in self.bad:
+            raise self.bad[name]
+        if name not in self.good:
+            raise InvalidInput(f"There is no projection {name!r}. {did_you_mean(name, self.names)}")
+        return self.good[name]
+
+
+def load(root: Path, settings: Settings) -> Definitions:
+    code.refresh(root)
+    found = Definitions({}, {})
+    for name, file, define in _candidates(root, found):
+        try:
+            if found.good.pop(name, None) or name in found.bad:
+                raise InvalidInput(f"Two projections are named {name!r}. Rename one.")
+            found.good[name] = define(_checked(name, settings.projection(name)))
+        except GaplessError as error:
+            found.bad[name] = InvalidInput(f"{FOLDER}/{file.name}: {error}")
+    for name in settings.projections.keys() - set(found.names):
+        found.bad[name] = InvalidInput(
+            f"{FILE_NAME} has [projections.{name}], and {FOLDER}/ defines no such projection. "
+            "Correct the name, or remove the section."
+        )
+    return found
+
+
+def version(root: Path) -> list[tuple[Path, int]]:
+    """Differs whenever `load` could give something else."""
+    files = {root / name for name in (FILE_NAME, f"{code.EVENTS}.py", *code.files(root))}
+    for pattern in (
+        f"{FOLDER}/[!.]*.sql",
+        f"{FOLDER}/[!.]*.py",
+        "schemas/[!.]*",
+        "schemas/*/*.json",
+    ):
+        files.update(root.glob(pattern))
+    return [(file, file.stat().st_mtime_ns) for file in sorted(files) if file.exists()]
+
+
+def _candidates(
+    root: Path, found: Definitions
+) -> Iterator[tuple[str, Path, Callable[[ProjectionSettings], Definition]]]:
+    """A Python file that cannot be imported counts as one bad projection, named as the file."""
+    for file in sorted((root / FOLDER).glob("[!.]*.sql")):
+        yield file.stem, file, partial(_from_sql, root, file)
+    seen = set()
+    for file in sorted((root / FOLDER).glob("[!._]*.py")):
+        module = f"{FOLDER}.{file.stem}"
+        try:
+            functions = list(planner.marked(root, module))
+        except GaplessError as error:
+            found.bad[file.name] = error
+            continue
+        for name, function in functions:
+            if function not in seen:  # one file may import another's
+                seen.add(function)
+                yield (
+                    function.__name__,
+                    file,
+                    partial(_from_python, root, module, name, function.__name__),
+                )
+
+
+def _checked(name: str, settings: ProjectionSettings) -> ProjectionSettings:
+    check_name("projection", name)
+    if settings.recompute_every is not None and settings.on_bad_event == "quarantine":
+        raise InvalidInput("A recomputed projection has no quarantine. Remove on_bad_event.")
+    return settings
+
+
+def _from_sql(root: Path, file: Path, settings: ProjectionSettings) -> Definition:
+    data = file.read_bytes()
+    try:  # PowerShell's `echo` writes UTF-16
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError:
+        raise InvalidInput("It is not UTF-8 text. Save it as UTF-8.") from None
+    is_recomputed = settings.recompute_every is not None
+    method = sql.plan(text, lambda log: decoder(root, log).columns, recomputed=is_recomputed)
+    uses = mentioned_in(text)
+    decoders = {log: decoder(root, log, uses=uses) for log in method.logs}
+    typed = (log for log, each in decoders.items() if isinstance(each, TypedColumns))
+    reads = {log: catalog.reader(root, log).reads() for log in typed}
+    styled = ({log: former_fingerprint(d, uses, s) for log, d in decoders.items()} for s in Style)
+    former = frozenset(_combined(method.fingerprint, settings, each) for each in styled)
+    method = narrowed(method, decoders, settings)
+    return Definition(file.stem, method, decoders, settings, reads, former)
+
+
+def _combined(method: str, settings: ProjectionSettings, decoders: Mapping[str, str]) -> str:
+    by_log = (f"{log} {fingerprint}" for log, fingerprint in sorted(decoders.items()))
+    return digest(method, settings.recompute_every is not None, *by_log)
+
+
+def mentioned_in(query: str) -> Callable[[str], bool]:
+    """Tells the columns that a query may read."""
+    span, tree = parse(query)
+    words = {token.text.lower() for token in span.tokens}
+    takes_all = any(not isinstance(star.parent, exp.Count) for star in tree.find_all(exp.Star))
+    return lambda column: takes_all or "natural" in words or column.lower() in words
+
+
+def _from_python(
+    root: Path, module: str, attribute: str, name: str, settings: ProjectionSettings
+) -> Definition:
+    plan = planner.plan(root, module, attribute)
+    if isinstance(plan.method, FoldMethod) and settings.ordered is False:
+        raise InvalidInput(f"A fold is always ordered. Remove `ordered` from [projections.{name}].")
+    [log] = plan.method.logs
+    decoders, reads = {log: plan.decoder}, {log: plan.reads} if plan.reads.majors else {}
+    former = frozenset(_combined(method, settings, {log: each}) for method, each in plan.former)
+    return Definition(
+        name, narrowed(plan.method, decoders, settings), decoders, settings, reads, former
+    )

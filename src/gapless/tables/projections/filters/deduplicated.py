@@ -1,0 +1,60 @@
+"""`dedupe_by`: records with one value of a field count once."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from gapless.schema.types import quote
+from gapless.tables.projections.filters import repeats
+from gapless.tables.projections.filters.base import PLACE, Narrowed, only
+from gapless.tables.projections.plan import Changes, Recall
+from gapless.tables.projections.sql.aggregates import digest
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+
+@dataclass(frozen=True)
+class Deduplicated(Narrowed):
+    """The values seen are saved state, so they commit with the rows that they guard."""
+
+    field: tuple[str, ...]
+    window: int
+
+    def explain(self) -> str:
+        return (
+            f"{self.inner.explain()}\nRecords of {self.topic!r} with one {'.'.join(self.field)} "
+            f"count once, within {self.window / 1e6:,g} s by their timestamps."
+        )
+
+    def answer(self, logs: Mapping[str, DataFrame]) -> DataFrame:
+        before = (
+            f"max(unix_micros(_time)) OVER (PARTITION BY {self.value} ORDER BY _partition, "
+            "_position ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)"
+        )
+        is_repeat = f"{self.value} IS NOT NULL AND unix_micros(_time) - {before} <= {self.window}L"
+        marked = logs[self.topic].selectExpr("*", f"{is_repeat} AS _gapless_repeat")
+        kept = marked.where("_gapless_repeat IS NOT TRUE").drop("_gapless_repeat")
+        return self.inner.answer({**logs, self.topic: kept})
+
+    def step(self, events: DataFrame, recall: Recall) -> Changes:
+        hashed = f"concat('{repeats.SEEN}', {digest([self.value])})"
+        named = events.where(f"{self.value} IS NOT NULL")
+        found = named.selectExpr(*PLACE, hashed, "unix_micros(_time)").toArrow()
+        copies = list(map(repeats.Copy, *(column.to_pylist() for column in found.columns)))
+        recalled = recall([repeats.COUNT, *{copy.value for copy in copies}])
+        saved = {key: int(number) for key, number in recalled.items()}
+        count = saved.pop(repeats.COUNT, 0)
+        removed, seen = repeats.find(copies, saved, self.window)
+        changes = self.inner.step(only(events, removed, "anti"), recall)
+        state = {value: repeats.spelled(at) for value, at in seen.items() if at != saved.get(value)}
+        state[repeats.COUNT] = str(count + len(removed))
+        return replace(changes, state={**changes.state, **state})
+
+    @property
+    def value(self) -> str:
+        """In Spark SQL. It is null where a record has none, and such a record is no repeat."""
+        path = ".".join(map(quote, self.field))
+        return "nullif(_stream, '')" if self.field == ("_stream",) else path

@@ -1,0 +1,45 @@
+"""Decides which records repeat an earlier one. Pure."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from gapless.kafka.foreign_offsets import Place
+
+SEEN, COUNT = "seen ", "repeats"
+"""Keys of saved state: the prefix of a value's hash, and how many repeats were removed."""
+
+
+class Copy(NamedTuple):
+    partition: int
+    position: int
+    value: str
+    time: int
+
+
+def find(
+    copies: Iterable[Copy], latest: Mapping[str, int], window: int
+) -> tuple[list[Copy], dict[str, int]]:
+    """The repeats, and each value's latest timestamp from now on.
+
+    A record is a repeat unless it is more than the window later than every copy read before it.
+    """
+    repeats, seen = [], dict(latest)
+    for copy in sorted(copies):
+        before = seen.get(copy.value)
+        if before is not None and copy.time - window <= before:
+            repeats.append(copy)
+        seen[copy.value] = max(copy.time, before or 0)
+    return repeats, seen
+
+
+def horizon(places: Iterable[Place], window: int, now: int) -> int:
+    """Values last seen before this can be forgotten: every partition is a window beyond them."""
+    every = list(places)
+    # A held partition's clock is that of a record which it has read and not applied.
+    behind = [0 if p.offset < p.read_to else p.clock for p in every if p.offset < p.end]
+    return min([now, max((place.clock for place in every), default=0), *behind]) - window
+
+
+def spelled(time: int) -> str:
+    """Text that sorts as the numbers do."""
+    return f"{max(0, time):019d}"

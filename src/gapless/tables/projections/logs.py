@@ -1,0 +1,76 @@
+"""Where a log's columns come from: its event classes, or else schemas/LOG.toml."""
+
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+
+from gapless.core import settings
+from gapless.errors import InvalidInput, did_you_mean
+from gapless.schema import catalog, log_schema
+from gapless.schema.decoding import Decoder
+from gapless.schema.fingerprints.fstrings import Style
+from gapless.schema.from_json import JsonColumns
+from gapless.schema.records.writer_schemas import Writers
+from gapless.schema.typed_decoder import TypedColumns
+from gapless.tables.projections.input_filters import field_of
+from gapless.tables.projections.topic_decoder import ForeignColumns
+
+
+def decoder(
+    root: Path,
+    log: str,
+    types: frozenset[str] | None = None,
+    uses: Callable[[str], bool] = lambda _: True,
+) -> Decoder:
+    """For a projection that reads these event types and uses these columns."""
+    columns, declared = log_schema.load(root, log), _with_topics(root)
+    if topic := declared.topics.get(log):
+        if columns is None:
+            raise InvalidInput(
+                f"The topic {log!r} has no schema in {log_schema.FOLDER}/. "
+                f"`gapless inspect {log} --save` writes one."
+            )
+        return ForeignColumns(log, columns, topic, Writers(root, topic, declared.schema_registry))
+    if columns is not None:
+        return JsonColumns(columns)
+    if (events := catalog.reader(root, log)).kinds:
+        return TypedColumns(root, events, types, uses)
+    for name, topic in declared.topics.items():
+        if topic.ingest_into == log:
+            return JsonColumns(decoder(root, name).columns)
+    if any(log == (source.log or name) for name, source in declared.sources.items()):
+        raise InvalidInput(
+            f"The log {log!r} has no schema yet. `gapless run --once` takes it from its source."
+        )
+    raise InvalidInput(
+        f"The log {log!r} has no schema in {log_schema.FOLDER}/; `gapless import` saves one, or "
+        "events.py can declare its events. "
+        + did_you_mean(log, [*log_schema.logs(root), *catalog.logs(root)])
+    )
+
+
+def former_fingerprint(found: Decoder, uses: Callable[[str], bool], style: Style) -> str:
+    """As release 0.1 computed it. Only event classes bring Python code into it."""
+    return (
+        found.former_fingerprint(uses, style)
+        if isinstance(found, TypedColumns)
+        else found.fingerprint
+    )
+
+
+def check_topic(root: Path, name: str) -> None:
+    """Refuse a declared topic that cannot be read as declared, before any projection reads it."""
+    found = decoder(root, name)
+    assert isinstance(found, ForeignColumns)
+    if found.settings.dedupe_by:
+        field_of(found.columns, found.settings.dedupe_by)
+    found.writers.transcoder(())
+
+
+def _with_topics(root: Path) -> settings.Settings:
+    """The settings, if they declare a topic or source. Else tests need not set their `${VAR}`s."""
+    try:
+        document = tomllib.loads((root / settings.FILE_NAME).read_text("utf-8-sig"))
+    except (OSError, ValueError):
+        document = {}
+    return settings.load(root) if {"topics", "sources"} & set(document) else settings.Settings()

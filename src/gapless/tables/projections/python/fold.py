@@ -1,0 +1,198 @@
+"""An ordered fold for each key, on Spark, whose state commits with the cursor."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial, reduce
+from itertools import groupby, islice
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from gapless.errors import Rejected
+from gapless.schema.decoding import PROBLEM, text
+from gapless.schema.types import Columns, Scalar, StructType, quote
+from gapless.tables.projections.plan import EXACT_JSON, Changes, Recall, storable
+from gapless.tables.projections.python import timeline
+from gapless.tables.projections.python.fold_runner import Address, Folder, Row
+from gapless.tables.projections.python.frame import of_types
+from gapless.tables.projections.python.timeline import Chunk, Saved
+from gapless.tables.projections.sql.aggregates import digest
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from pyspark.sql import DataFrame
+
+_SAVED, _KEPT = "_gapless_saved", "_gapless_kept"
+_ROWS_PER_BATCH = 2_000
+
+
+@dataclass(frozen=True)
+class FoldMethod:
+    address: Address
+    key: tuple[str, ...]
+    columns: Columns
+    """The table's: the key, then the state's fields."""
+    types: frozenset[str] | None
+    fingerprint: str
+    ordered = True
+
+    @property
+    def logs(self) -> tuple[str, ...]:
+        return (self.address.log,)
+
+    @property
+    def spans_streams(self) -> bool:
+        return "_stream" not in self.key
+
+    def explain(self) -> str:
+        order = "in the order of their versions. Its state is saved with the cursor."
+        if self.spans_streams:
+            order = (
+                "in the order of their times, and of their versions within a stream. Its state and "
+                "its events are saved with the cursor, so that a late event is put in its place."
+            )
+        return (
+            f"Fold over log {self.address.log!r}: one row per {', '.join(self.key)}. "
+            f"{self.address.name}() gets each key's events {order}"
+        )
+
+    def answer(self, logs: Mapping[str, DataFrame]) -> DataFrame:
+        events = of_types(logs[self.address.log], self.types)
+        keys = ", ".join(map(quote, self.key))
+        time = f"max(_time) OVER (PARTITION BY {keys}, _stream ORDER BY _version)"
+        ranked = events.selectExpr(f"struct({keys}) AS key", f"{time} AS time", "struct(*) AS row")
+        history = "collect_list(struct(unix_micros(time) AS time, row))"
+        histories = ranked.groupBy("key").agg(_expression(history).alias("history"))
+        return mapped(histories, partial(_replay, self.address), self.columns)
+
+    def hashed(self, events: DataFrame) -> DataFrame:
+        """The events that it folds: the `hash` under which their key is saved, `time` and `row`."""
+        return of_types(events, self.types).selectExpr(
+            f"{digest([quote(name) for name in self.key])} AS hash",
+            "unix_micros(_time) AS time",
+            "struct(*) AS row",
+        )
+
+    def step(self, events: DataFrame, recall: Recall) -> Changes:
+        import pyarrow.compute as pc
+
+        rows = self._with_saved(self.hashed(events), recall)
+        if self.spans_streams:
+            rows = rows.selectExpr("*", f"to_json(row, {EXACT_JSON}) AS json")
+        ordered = rows.repartition("hash").sortWithinPartitions(
+            "hash", "row._partition", "row._position"
+        )
+        extra: Columns = {_KEPT: Scalar.BOOLEAN, _SAVED: Scalar.STRING, PROBLEM: Scalar.STRING}
+        work = partial(_advance, self.address, self.key, self.spans_streams)
+        found = storable(mapped(ordered, work, self.columns | extra)).toArrow()
+        if problems := pc.drop_null(found[PROBLEM]):
+            raise Rejected(problems[0].as_py())
+        state = {k: v for each in found[_SAVED].to_pylist() for k, v in json.loads(each).items()}
+        kept = found.filter(found[_KEPT]).select(list(self.columns))
+        return Changes(kept, found.select(list(self.key)), state)
+
+    def _with_saved(self, rows: DataFrame, recall: Recall) -> DataFrame:
+        """Adds for each known key a row with only `start`, and the events to fold again."""
+        import pyarrow as pa
+
+        first = _expression("min(struct(time, row._partition, row._position))").alias("first")
+        touched = rows.groupBy("hash").agg(first).toArrow().to_pylist()
+        earliest = {each["hash"]: tuple(each["first"].values()) for each in touched}
+        starts, again = timeline.rewind(earliest, recall)
+        if not starts:
+            return rows.selectExpr("*", "string(NULL) AS start")
+        saved = [(key, None, None, timeline.encode(start)) for key, start in starts.items()]
+        columns = map(list, zip(*saved, *((*each, None) for each in again), strict=True))
+        schema = {"hash": pa.string(), "time": pa.int64(), "row": pa.string(), "start": pa.string()}
+        earlier = rows.sparkSession.createDataFrame(pa.table(list(columns), pa.schema(schema)))
+        row = f"from_json(row, {text(rows.schema['row'].dataType.json())}, {EXACT_JSON}) AS row"
+        earlier = earlier.selectExpr("hash", "time", row, "start")
+        return rows.unionByName(earlier, allowMissingColumns=True)
+
+
+def _expression(sql: str) -> Any:
+    from pyspark.sql.functions import expr
+
+    return expr(sql)
+
+
+def mapped(frame: DataFrame, work: Any, columns: Columns) -> DataFrame:
+    """`work` turns an iterator of rows into another, as dicts."""
+    from pyspark.sql import types
+    from pyspark.sql.pandas.types import to_arrow_schema
+
+    schema = types.DataType.fromDDL(str(StructType(columns)))
+    assert isinstance(schema, types.StructType)
+    arrow = to_arrow_schema(schema, timezone="UTC")
+    return frame.mapInArrow(partial(_in_batches, work, arrow), schema)
+
+
+def _in_batches(
+    work: Any, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    import pyarrow as pa
+
+    rows = work(row for batch in batches for row in batch.to_pylist())
+    while chunk := list(islice(rows, _ROWS_PER_BATCH)):
+        yield pa.RecordBatch.from_pylist(chunk, schema)
+
+
+def _replay(address: Address, keys: Iterable[Row]) -> Iterator[Row]:
+    """Each key from nothing, over all its events."""
+    folder = address.open()
+    for each in keys:
+        history = sorted(
+            each["history"],
+            key=lambda e: (e["time"], e["row"]["_partition"], e["row"]["_position"]),
+        )
+        state = reduce(folder.apply, (event["row"] for event in history), None)
+        if state is not None:
+            yield each["key"] | folder.row(state)
+
+
+def _advance(
+    address: Address, key: tuple[str, ...], spans_streams: bool, rows: Iterable[Row]
+) -> Iterator[Row]:
+    """Each key from what it had saved. Its `start`, which has no position, is sorted first."""
+    folder = address.open()
+    for hash, group in groupby(rows, itemgetter("hash")):
+        events, saved = list(group), Saved()
+        if events[0]["start"] is not None:
+            saved = msgspec.json.decode(events.pop(0)["start"], type=Saved)
+        names = {name: events[0]["row"][name] for name in key}
+        try:
+            go_on = _across_streams if spans_streams else _within_stream
+            state, entries = go_on(folder, hash, saved, events)
+            values = {} if state is None else folder.row(state)
+            yield names | values | {_KEPT: state is not None, _SAVED: json.dumps(entries)}
+        except Rejected as error:
+            yield {PROBLEM: str(error).encode(errors="replace").decode()}
+
+
+def _within_stream(
+    folder: Folder, hash: str, saved: Saved, events: list[Row]
+) -> tuple[Any, dict[str, str]]:
+    state = reduce(folder.apply, (each["row"] for each in events), folder.reducer.load(saved.state))
+    return state, {hash: timeline.encode(Saved(folder.dump(state)))}
+
+
+def _across_streams(
+    folder: Folder, hash: str, saved: Saved, events: list[Row]
+) -> tuple[Any, dict[str, str]]:
+    ranks = timeline.ranks(
+        (e["row"]["_stream"], (e["time"], e["row"]["_partition"], e["row"]["_position"]))
+        for e in events
+    )
+    ranked = sorted(zip(ranks, events, strict=True), key=itemgetter(0))
+    state, entries = folder.reducer.load(saved.state), {}
+    for start in range(0, len(ranked), timeline.CHUNK_EVENTS):
+        part = ranked[start : start + timeline.CHUNK_EVENTS]
+        state = reduce(folder.apply, (event["row"] for _, event in part), state)
+        chunk = Chunk(saved, [(rank[0], event["json"]) for rank, event in part])
+        saved = Saved(folder.dump(state), part[-1][0], saved.chunks + 1)
+        entries[timeline.chunk_key(hash, saved.chunks)] = timeline.encode(chunk)
+    return state, entries | {hash: timeline.encode(saved)}

@@ -1,0 +1,175 @@
+"""A DataFrame function gives rows for events, and a SQL plan over those rows merges them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gapless.errors import GaplessError, InvalidInput, Rejected, did_you_mean
+from gapless.schema import code
+from gapless.schema.catalog import described
+from gapless.schema.decoding import text
+from gapless.schema.types import META_COLUMNS, Scalar, quote
+from gapless.tables.projections import sql
+from gapless.tables.projections.plan import EXACT_JSON, Changes, Method, Recall, storable
+from gapless.tables.projections.python.decorators import FrameMark
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+ROWS = "function_rows"
+_ACROSS_ROWS = re.compile(
+    r"^[ :+-]*(Aggregate|Window|Join|GlobalLimit|Offset|Tail|Deduplicate|Distinct|Except|Intersect"
+    r"|Sample|FlatMap\w*Groups\w*|Range|Relation)\b",
+    re.MULTILINE,
+)
+_CLOCK = re.compile(r"\b(current_date|current_timestamp|localtimestamp|now|curdate)\(")
+_NOT_ABOUT_VALUES = ("ImportError", "ModuleNotFoundError", "MemoryError", "OSError")
+
+
+@dataclass(frozen=True)
+class FrameMethod:
+    root: Path
+    function: Callable[[DataFrame], Any]
+    mark: FrameMark
+    types: frozenset[str] | None
+    columns: Sequence[str]
+    """The payload's columns that the function gets, which are those in the fingerprint."""
+    fingerprint: str
+
+    @property
+    def logs(self) -> tuple[str, ...]:
+        return (self.mark.log,)
+
+    @property
+    def key(self) -> tuple[str, ...] | None:
+        return None if self.mark.merge == "append" else self.mark.key
+
+    @property
+    def ordered(self) -> bool:
+        return self.mark.merge == "latest"
+
+    def explain(self) -> str:
+        mark, per = self.mark, ", ".join(self.mark.key) or "table"
+        if mark.merge == "append":
+            kept = "Each is added, and no state is kept."
+        elif isinstance(mark.merge, Mapping):
+            totals = ", ".join(f"{total}({name})" for name, total in mark.merge.items())
+            kept = f"They are merged into one row per {per}: {totals}."
+        else:
+            kept = f"Per {per}, the one with the greatest {', '.join(mark.by)} is kept"
+            kept += f", unless it is {mark.deleted}." if mark.deleted else "."
+        return f"{self.function.__name__}() turns events of log {mark.log!r} into rows. {kept}"
+
+    def answer(self, logs: Mapping[str, DataFrame]) -> DataFrame:
+        events = logs[self.mark.log]
+        self._require_row_by_row(events)
+        rows = self._rows(events)
+        if self.mark.merge == "append":
+            return rows
+        plan, rows = self._merging(rows)
+        return plan.answer({ROWS: rows})
+
+    def step(self, events: DataFrame, recall: Recall) -> Changes:
+        with _blaming_values():
+            rows = self._rows(events)
+            if self.mark.merge == "append":
+                return Changes(storable(rows).toArrow())
+            plan, rows = self._merging(rows)
+            return plan.step(rows, recall)
+
+    def _rows(self, events: DataFrame) -> DataFrame:
+        from pyspark import cloudpickle
+        from pyspark.sql import DataFrame
+
+        for module in code.modules(self.root).values():  # so that the function's UDFs can travel
+            cloudpickle.register_pickle_by_value(module)  # type: ignore[no-untyped-call]
+        given = of_types(events, self.types).select(*map(quote, [*self.columns, *META_COLUMNS]))
+        try:
+            rows = self.function(given)
+            if not isinstance(rows, DataFrame):
+                raise TypeError(f"it returned {type(rows).__name__}, and not a DataFrame")
+        except Exception as error:
+            if type(error).__module__.startswith(("pyspark", "py4j")):
+                raise
+            raise InvalidInput(f"{self.function.__name__}() failed: {described(error)}") from error
+        return rows
+
+    def _require_row_by_row(self, events: DataFrame) -> None:
+        """Only then are the rows of two batches those of one batch with the events of both."""
+        nothing = events.sparkSession.createDataFrame([], events.schema)
+        plan = self._rows(nothing)._jdf.queryExecution().analyzed()
+        name, tree = self.function.__name__, plan.treeString()
+        if found := _ACROSS_ROWS.search(tree):
+            raise InvalidInput(
+                f"{name}() looks beyond one event ({found[1]}), so its rows would depend on the "
+                "batch. Use merge= for totals, a fold for state, or a recomputed SQL projection."
+            )
+        if not plan.deterministic() or _CLOCK.search(tree):
+            raise InvalidInput(
+                f"{name}() uses chance or the clock, so a rebuild would give other rows. "
+                "Put that value in the event, or use _time."
+            )
+
+    def _merging(self, rows: DataFrame) -> tuple[Method, DataFrame]:
+        """The columns get plain names here, since the function may have used any."""
+        mark, plain = (
+            self.mark,
+            {name: f"_gapless_column_{i}" for i, name in enumerate(rows.columns)},
+        )
+
+        def column(name: str) -> str:
+            if name not in plain:
+                raise InvalidInput(
+                    f"{self.function.__name__}() must return a column {name!r}. "
+                    + did_you_mean(name, plain)
+                )
+            return plain[name]
+
+        having = ""
+        if isinstance(mark.merge, Mapping):
+            values = {name: f"{total}({column(name)})" for name, total in mark.merge.items()}
+        else:
+            rank = f"struct({', '.join(map(column, mark.by))})"
+            others = (name for name in plain if name not in (*mark.key, mark.deleted))
+            values = {name: f"max_by({plain[name]}, {rank})" for name in others}
+            if mark.deleted:
+                having = f"HAVING max_by({column(mark.deleted)}, {rank}) IS NOT TRUE"
+        selected = {name: column(name) for name in mark.key} | values
+        query = (
+            f"SELECT {', '.join(f'{value} AS {quote(name)}' for name, value in selected.items())} "
+            f"FROM {ROWS} {'GROUP BY ' * bool(mark.key)}{', '.join(map(column, mark.key))} {having}"
+        )
+        # The plan breaks ties by these two. Rows may not have them, so their content decides.
+        content = f"xxhash64(to_json(struct(*), {EXACT_JSON}))" if self.ordered else "0L"
+        ranked = rows.toDF(*plain.values())
+        ranked = ranked.selectExpr("*", "0L AS _partition", f"{content} AS _position")
+        return sql.plan(query, lambda _: dict.fromkeys(plain.values(), Scalar.STRING)), ranked
+
+
+def of_types(events: DataFrame, types: frozenset[str] | None) -> DataFrame:
+    if types is None:
+        return events
+    return events.where(f"_type IN ({', '.join(map(text, sorted(types)))})")
+
+
+@contextmanager
+def _blaming_values() -> Iterator[None]:
+    """An exception in a UDF is about the event that it was given."""
+    from gapless.tables.spark.session import translating
+
+    try:
+        with translating():
+            yield
+    except GaplessError as error:
+        in_python = "Traceback (most recent call last)" in str(error.__cause__)
+        is_unknown = type(error) is GaplessError
+        if not (in_python and is_unknown) or any(
+            kind in str(error.__cause__) for kind in _NOT_ABOUT_VALUES
+        ):
+            raise
+        raise Rejected(f"A Python function failed: {error}") from error

@@ -1,0 +1,69 @@
+"""The saved state of a fold's key, and how it goes back for an event that arrives late. Pure.
+
+A stream's events arrive in order. A key that spans streams gets events from several partitions,
+in an order that depends on the batches, and so it needs one of its own: by time, where an event
+counts as no earlier than those before it in its stream, then by partition and position. Such a key
+keeps its events in chunks, each with what was saved before it. A late event takes it back only as
+many chunks as it must.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import TypeAlias
+
+import msgspec
+from msgspec import Struct
+
+from gapless.tables.projections.plan import Recall
+
+FORMAT = 1
+"""Part of every fold's fingerprint."""
+CHUNK_EVENTS = 200
+
+Rank: TypeAlias = tuple[int, int, int]
+"""Microseconds, partition and position."""
+
+
+class Saved(Struct, frozen=True, array_like=True):
+    state: str = "null"
+    last: Rank | None = None
+    chunks: int = 0
+
+
+class Chunk(Struct, frozen=True, array_like=True):
+    before: Saved
+    events: list[tuple[int, str]]
+    """The time by which each was ranked, and its row as JSON."""
+
+
+def chunk_key(key: str, number: int) -> str:
+    return f"{key}.{number}"
+
+
+def encode(value: Saved | Chunk) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def rewind(
+    earliest: Mapping[str, Rank], recall: Recall
+) -> tuple[dict[str, Saved], list[tuple[str, int, str]]]:
+    """What each key had saved before its earliest new event, and the events to fold again."""
+    starts = {k: msgspec.json.decode(text, type=Saved) for k, text in recall([*earliest]).items()}
+    again: list[tuple[str, int, str]] = []
+    late = list(starts)
+    while late := [key for key in late if (last := starts[key].last) and last > earliest[key]]:
+        chunks = recall([chunk_key(key, starts[key].chunks) for key in late])
+        for key in late:
+            chunk = msgspec.json.decode(chunks[chunk_key(key, starts[key].chunks)], type=Chunk)
+            starts[key] = chunk.before
+            again += [(key, time, row) for time, row in chunk.events]
+    return starts, again
+
+
+def ranks(events: Iterable[tuple[str, Rank]]) -> list[Rank]:
+    """For streams and their events' own ranks, given in the order of their positions."""
+    latest: dict[str, int] = {}
+    found = []
+    for stream, (time, partition, position) in events:
+        latest[stream] = max(time, latest.get(stream, time))
+        found.append((latest[stream], partition, position))
+    return found

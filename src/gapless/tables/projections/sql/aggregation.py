@@ -1,0 +1,250 @@
+"""GROUP BY, kept incrementally. Spark does all arithmetic; the database only stores.
+
+A group's state is its partial aggregates and a witness: the values, from any one of its events, of
+the columns that GROUP BY reads. Over rows of state, the user's own SELECT, GROUP BY and HAVING
+therefore find the same groups again, and only the aggregate calls have to be replaced.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+
+from gapless.schema.types import quote
+from gapless.tables.projections.plan import Changes, Recall, Spread, storable
+from gapless.tables.projections.sql.aggregates import (
+    GROUP,
+    STATE_JSON,
+    Partial,
+    Split,
+    digest,
+    split,
+    typed_by,
+)
+from gapless.tables.projections.sql.batch import BatchQuery
+from gapless.tables.projections.sql.grouping import Key
+from gapless.tables.projections.sql.refusals import nested_key
+from gapless.tables.projections.sql.source import Call, Edit, Span
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from pyspark.sql import DataFrame, SparkSession
+    from pyspark.sql.types import StructType
+
+_STATES = "_gapless_states"
+TIE = "_tie"
+"""Ends the name of a decoded column with the place that breaks a tie in min_by or max_by."""
+
+
+@dataclass(frozen=True)
+class Aggregation(BatchQuery):
+    query: Span
+    source: Span
+    """The FROM and WHERE clauses."""
+    alias: str
+    keys: Sequence[Key]
+    aggregates: Sequence[Call]
+    naming: Sequence[Edit]
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        return tuple(key.name for key in self.keys)
+
+    @property
+    def ordered(self) -> bool:
+        return any(call.name in ("min_by", "max_by") for call in self.aggregates)
+
+    def explain(self) -> str:
+        rows = f"one row per {', '.join(self.key)}" if self.keys else "a single row"
+        lines = [
+            f"Aggregation over log {self.logs[0]!r}: {rows}. A batch is merged into the saved "
+            "state of the groups that it touches, and their rows are replaced."
+        ]
+        lines += [f"  {call.span}: keeps {_kept_for(call)}" for call in self._calls.values()]
+        return "\n".join(lines)
+
+    def step(self, events: DataFrame, recall: Recall) -> Changes:
+        import pyarrow.compute as pc
+
+        from gapless.tables.projections.sql.state_lookup import ENTRY, IS_SAVED, with_saved
+
+        spark = self._session_with({self.logs[0]: events})
+        splits = self._split(spark)
+        groups, state_type = self._summarize(spark, splits)
+        touched = groups.toArrow()
+
+        def merged(recall: Recall) -> Changes:
+            found = with_saved(touched, _distinct(splits), recall)
+            states = found.select([GROUP, "state", *_distinct(splits)])
+            frame = spark.createDataFrame(states.filter(pc.is_valid(states[GROUP])))
+            # One partition needs no shuffle, and a group has two rows at most.
+            rows, state = _fetch(*self._merge(frame.coalesce(1), state_type, splits))
+            replaced = found.filter(found[IS_SAVED]).select(self._key_columns)
+            first_seen = dict.fromkeys(pc.drop_null(found[ENTRY]).to_pylist(), "")
+            return Changes(
+                rows, replaced.rename_columns(list(self.key)), state | first_seen, merged
+            )
+
+        return merged(recall)
+
+    @contextmanager
+    def spread(self, events: DataFrame, recall: Recall) -> Iterator[Spread]:
+        from gapless.tables.projections.sql.state_lookup import ENTRY, IS_SAVED, in_batches
+        from gapless.tables.spark.frames import pinned
+
+        spark = self._session_with({self.logs[0]: events})
+        splits = self._split(spark)
+        groups, state_type = self._summarize(spark, splits)
+        distinct = _distinct(splits)
+        schema = (
+            groups.drop(*distinct)
+            .selectExpr(
+                "*",
+                *(f"bigint(NULL) AS {name}" for name in distinct),
+                f"boolean(NULL) AS {IS_SAVED}",
+                f"string(NULL) AS {ENTRY}",
+            )
+            .schema.toNullable()
+        )
+        with pinned(
+            groups.mapInArrow(partial(in_batches, distinct, recall), schema), eager=True
+        ) as found:
+            rows, state = self._merge(found.where(f"{ENTRY} IS NULL"), state_type, splits)
+            first_seen = found.where(f"{ENTRY} IS NOT NULL").selectExpr(ENTRY, "''")
+            replaced = found.where(IS_SAVED).select(*self._key_columns)
+            yield Spread(rows, replaced, state.union(first_seen))
+
+    def decoded(self, events: DataFrame, states: DataFrame) -> DataFrame:
+        """What groups' entries mean: `key`, the GROUP BY values of the witness, and the partials.
+
+        `events` only gives the types. An entry that cannot be read is left out.
+        """
+        spark = self._session_with({self.logs[0]: events})
+        splits = self._split(spark)
+        schema = _literal(self._summarize(spark, splits)[1].add("_corrupt_record", "string"))
+        parsed = f"from_json(state, {schema}, {STATE_JSON.replace('FAILFAST', 'PERMISSIVE')})"
+        rows = states.toDF(GROUP, "state").selectExpr(GROUP, f"{parsed} AS state")
+        rows = rows.where("state IS NOT NULL AND state._corrupt_record IS NULL")
+        rows.select(GROUP, "state.*").createOrReplaceTempView(_STATES)
+        selected = [f"{GROUP} AS key", "true AS _gapless_is_read"]
+        selected += [f"{key.sql} AS _gapless_key{n}" for n, key in enumerate(self.keys)]
+        for name in (part.name for each in splits for part in each.partials):
+            rank = [f"{name}.v0 AS {name}", f"struct({name}.v1, {name}.v2) AS {name}{TIE}"]
+            selected += rank if name.endswith("_at") else [name]
+        return storable(
+            spark.sql(f"SELECT {', '.join(selected)} FROM {_STATES} {quote(self.alias)}")
+        )
+
+    @property
+    def _key_columns(self) -> list[str]:
+        return [f"key{index}" for index in range(len(self.keys))]
+
+    @cached_property
+    def _calls(self) -> dict[tuple[str, ...], Call]:
+        """Each different aggregate once, by its tokens."""
+        return {tuple(call.span.words): call for call in self.aggregates}
+
+    @cached_property
+    def _witness(self) -> list[Partial]:
+        # Aggregates of one group see its rows in one order, so every `first` is of the same event.
+        grouped = {key.reads[0] for key in self.keys if key.is_column}
+        witness = []
+        for name in sorted({name for key in self.keys for name in key.reads}):
+            first = f"first({quote(name)})"
+            witness.append(Partial(name, quote(name) if name in grouped else first, first))
+        return witness
+
+    def _partials(self, splits: Sequence[Split]) -> list[Partial]:
+        partials = [*self._witness, *(part for each in splits for part in each.partials)]
+        return partials or [Partial("_gapless_none", "max(0)", "max(0)")]
+
+    def _split(self, spark: SparkSession) -> list[Split]:
+        calls = list(self._calls.values())
+        if not calls:
+            return []
+        types = spark.sql(f"SELECT {', '.join(map(typed_by, calls))} {self.source}").schema
+        return [split(call, f"_gapless_{i}", types[i].dataType) for i, call in enumerate(calls)]
+
+    def _summarize(
+        self, spark: SparkSession, splits: Sequence[Split]
+    ) -> tuple[DataFrame, StructType]:
+        """A row per group of the batch: its hash, its partials as JSON, its key and its values."""
+        from pyspark.sql.types import StructType
+
+        keys = self._key_columns
+        values = {each.partials[0].name: each.values for each in splits if each.values}
+        partials = self._partials(splits)
+        selected = [
+            *(key.sql for key in self.keys),
+            f"struct({', '.join(f'{p.of_events} AS {quote(p.name)}' for p in partials)})",
+            *values.values(),
+        ]
+        ordinals = ", ".join(str(index + 1) for index in range(len(keys)))
+        group_by = f"GROUP BY {ordinals}" if keys else ""
+        groups = spark.sql(f"SELECT {', '.join(selected)} {self.source} {group_by}")
+        groups = groups.toDF(*keys, "state", *values)
+        for key, (_, kind) in zip(self.keys, groups.dtypes, strict=False):
+            if kind.startswith(("array", "map", "struct", "variant")) or "collate" in kind:
+                raise nested_key(key.sql)
+        state_type = groups.schema["state"].dataType
+        assert isinstance(state_type, StructType)
+        hashed = f"{digest(keys or ['0'])} AS {GROUP}"
+        encoded = f"to_json(state, {STATE_JSON}) AS state"
+        return groups.selectExpr(hashed, encoded, *keys, *values), state_type
+
+    def _merge(
+        self, states: DataFrame, state_type: StructType, splits: Sequence[Split]
+    ) -> tuple[DataFrame, DataFrame]:
+        """The new rows and the new state of the groups."""
+        spark, partials, distinct = states.sparkSession, self._partials(splits), _distinct(splits)
+        decoded = states.selectExpr(
+            GROUP, f"from_json(state, {_literal(state_type)}, {STATE_JSON}) AS state", *distinct
+        )
+        columns = [f"state.{quote(p.name)}" for p in partials if p.name not in distinct]
+        columns += [f"state.{name} + coalesce({name}, 0) AS {name}" for name in distinct]
+        decoded.selectExpr(GROUP, *columns).createOrReplaceTempView(_STATES)
+
+        results = {words: each.result for words, each in zip(self._calls, splits, strict=True)}
+        edits = [c.span.replaced_by(f" {results[tuple(c.span.words)]} ") for c in self.aggregates]
+        edits += [*self.naming, self.source.replaced_by(f"FROM {_STATES} {quote(self.alias)} ")]
+        rows = storable(spark.sql(self.query.edited(edits)))
+        merged = ", ".join(f"{p.merged} AS {quote(p.name)}" for p in partials)
+        state = spark.sql(
+            f"SELECT {GROUP}, to_json(struct({merged}), {STATE_JSON}) AS state "
+            f"FROM {_STATES} GROUP BY {GROUP}"
+        )
+        return rows, state
+
+
+def _literal(schema: StructType) -> str:
+    return "'{}'".format(schema.json().replace("\\", "\\\\").replace("'", "\\'"))
+
+
+def _fetch(rows: DataFrame, state: DataFrame) -> tuple[pa.Table, dict[str, str]]:
+    """Both in one Spark action."""
+    import pyarrow.compute as pc
+
+    numbered = [f"column{index}" for index in range(len(rows.columns))]
+    both = rows.toDF(*numbered).unionByName(state, allowMissingColumns=True).toArrow()
+    saved = both.filter(pc.is_valid(both[GROUP]))
+    return (
+        both.filter(pc.is_null(both[GROUP])).select(numbered).rename_columns(rows.columns),
+        dict(zip(saved[GROUP].to_pylist(), saved["state"].to_pylist(), strict=True)),
+    )
+
+
+def _distinct(splits: Sequence[Split]) -> list[str]:
+    return [each.partials[0].name for each in splits if each.values]
+
+
+def _kept_for(call: Call) -> str:
+    if call.distinct:
+        return "a count, and one entry per value seen"
+    if call.name in ("min_by", "max_by"):
+        return "the chosen value and its rank; ties go by _partition and _position"
+    return {"avg": "a sum and a count", "min": "the least value", "max": "the greatest value"}.get(
+        call.name, "a running total"
+    )

@@ -1,0 +1,67 @@
+"""The tables that a query may read, and the kinds of value in their columns."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from gapless.core.database import Database
+from gapless.errors import InvalidInput
+
+_OURS = ("_gapless", "gapless_", "sqlite_")
+_TABLES = {
+    "sqlite": "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') ORDER BY name",
+    "postgres": (
+        "SELECT relname FROM pg_class WHERE relkind IN ('r', 'p', 'v', 'm', 'f') "
+        "AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema()) "
+        "ORDER BY relname"
+    ),
+}
+
+
+class Kind(Enum):
+    """As much of a type as is needed to make SQLite compute and print what PostgreSQL would."""
+
+    DECIMAL = auto()
+    FLOAT = auto()
+    BIGINT = auto()
+    INTEGER = auto()
+    BOOLEAN = auto()
+    TIMESTAMP = auto()
+    DATE = auto()
+    JSON = auto()
+    OTHER = auto()
+
+    @classmethod
+    def declared_as(cls, declared: str) -> "Kind":
+        return _DECLARED.get(declared.upper().partition("(")[0].strip(), cls.OTHER)
+
+
+_DECLARED = {
+    "DECIMAL_TEXT": Kind.DECIMAL,
+    "TIMESTAMP_TEXT": Kind.TIMESTAMP,
+    "DATE_TEXT": Kind.DATE,
+    "JSON_TEXT": Kind.JSON,
+    "BOOLEAN": Kind.BOOLEAN,
+    **dict.fromkeys(("BIGINT", "INTEGER"), Kind.BIGINT),
+    **dict.fromkeys(("REAL", "FLOAT", "DOUBLE", "DOUBLE PRECISION"), Kind.FLOAT),
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    columns: dict[str, str]
+    """Each column's declared type."""
+
+
+def find_table(database: Database, name: str) -> Table:
+    """The table of this name, in any letter case."""
+    names = [found for (found,) in database.rows(_TABLES[database.dialect])]
+    for found in names:
+        if found.lower() == name.lower():
+            return Table(found, database.columns(found))
+    tables = [found for found in names if not found.startswith(_OURS)]
+    listing = f"There are: {', '.join(tables)}" if tables else "There are no tables yet"
+    raise InvalidInput(
+        f"There is no table {name!r}. {listing}. `gapless run --once` builds a table for each "
+        "file under projections/."
+    )

@@ -1,0 +1,74 @@
+"""Notes the kind of each expression in a syntax tree, and converts between kinds."""
+
+from collections.abc import Iterable
+
+from sqlglot import exp
+
+from gapless.tables.query.catalog import Kind
+
+_WIDEST_FIRST = (Kind.FLOAT, Kind.DECIMAL, Kind.BIGINT, Kind.INTEGER, Kind.TIMESTAMP, Kind.DATE)
+_CONVERTIBLE = (Kind.FLOAT, Kind.DECIMAL, Kind.TIMESTAMP)
+
+
+def marked(node: exp.Expr, kind: Kind) -> exp.Expr:
+    node.meta["kind"] = kind
+    return node
+
+
+def kind_of(node: exp.Expr) -> Kind:
+    kind: Kind = _value_of(node).meta.get("kind", Kind.OTHER)
+    return kind
+
+
+def call(name: str, kind: Kind, *arguments: exp.Expr | None) -> exp.Expr:
+    """A call of one of our SQLite functions."""
+    given = [argument for argument in arguments if argument]
+    return marked(exp.Anonymous(this=f"gapless_{name}", expressions=given), kind)
+
+
+def converted(node: exp.Expr, kind: Kind) -> exp.Expr:
+    if kind is Kind.FLOAT:
+        return marked(exp.Cast(this=node, to=exp.DataType.build("double")), kind)
+    return call(kind.name.lower(), kind, node)
+
+
+def collated(node: exp.Expr) -> exp.Expr:
+    """SQLite hands a collation up through any expression, so text has to shed `decimal` again."""
+    kind = kind_of(node)
+    if not isinstance(node, exp.Func | exp.Window | exp.Filter | exp.DPipe):
+        return node
+    if kind is Kind.DECIMAL:
+        collation = "decimal"
+    elif kind is Kind.OTHER and _holds_decimal(node) and not isinstance(node, exp.If | exp.Collate):
+        collation = "binary"
+    else:
+        return node
+    return marked(exp.Collate(this=exp.Paren(this=node), expression=exp.var(collation)), kind)
+
+
+def align(nodes: Iterable[exp.Expr | None]) -> Kind:
+    """Converts these expressions, in place, to the widest of their kinds, and returns it."""
+    values = [_value_of(node) for node in nodes if node]
+    kinds = {kind_of(value) for value in values} - {Kind.OTHER}
+    widest = next((kind for kind in (*_WIDEST_FIRST, *kinds) if kind in kinds), Kind.OTHER)
+    for value in values:
+        differs = kind_of(value) is not widest and not isinstance(value, exp.Null)
+        if widest in _CONVERTIBLE and differs:
+            place = value.replace(exp.Null())
+            place.replace(collated(converted(value, widest)))
+    return widest
+
+
+def _holds_decimal(node: exp.Expr) -> bool:
+    return any(each.meta.get("kind") is Kind.DECIMAL for each in node.walk())
+
+
+def _value_of(node: exp.Expr) -> exp.Expr:
+    """The expression inside aliases, parentheses, DISTINCT and one-column subqueries."""
+    if isinstance(node, exp.Alias | exp.Paren):
+        return _value_of(node.this)
+    if isinstance(node, exp.Distinct) and node.expressions:
+        return _value_of(node.expressions[0])
+    if isinstance(node, exp.Query) and node.selects:
+        return _value_of(node.selects[0])
+    return node

@@ -1,0 +1,144 @@
+"""Runs a query against the read models, read-only, and streams its rows as Python values."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from gapless.core.database import Database, connect
+from gapless.core.database.sqlite import Sqlite
+from gapless.errors import InvalidInput
+from gapless.tables.query import functions
+from gapless.tables.query.catalog import Kind, find_table
+from gapless.tables.query.clauses import require_on_sqlite
+from gapless.tables.query.exact import make_exact
+from gapless.tables.query.parameters import bind
+from gapless.tables.query.statement import Statement, parse, resolve
+
+_PAGE = 2000
+_QUERY_MISTAKES = ("0A", "21", "22", "25006", "3F", "42", "54")  # classes of SQLSTATE
+
+
+class Json(str):
+    """A nested value, as JSON text."""
+
+
+@dataclass(frozen=True)
+class Result:
+    columns: list[str]
+    rows: Iterator[Sequence[object]]
+
+
+@contextmanager
+def read(url: str, sql: str, parameters: Sequence[object] = ()) -> Iterator[Result]:
+    """The query's result as of one moment. Its rows can be taken until the block ends."""
+    tree = parse(sql)
+    values, database = bind(tree, parameters), connect(url)
+    if isinstance(database, Sqlite) and not database.path.exists():
+        database = Sqlite(Path(":memory:"))  # as empty, and reading creates no file
+    run = _on_sqlite if isinstance(database, Sqlite) else _on_postgres
+    with closing(database), database.snapshot(), _within_the_stack():
+        statement = resolve(tree, partial(find_table, database))
+        with database.translating(), run(database, statement, values) as result:
+            first = list(islice(result.rows, 1))  # most errors come before any output
+            columns = [statement.headings.get(name, name) for name in result.columns]
+            yield Result(columns, chain(first, result.rows))
+
+
+@contextmanager
+def _within_the_stack() -> Iterator[None]:
+    """Exact arithmetic on SQLite makes each operator a call within the one before."""
+    try:
+        yield
+    except RecursionError:
+        raise _refused("an expression nests too deep") from None
+
+
+@contextmanager
+def _on_sqlite(database: Database, statement: Statement, values: list[object]) -> Iterator[Result]:
+    connection = database.connection
+    failures = functions.register(connection)
+    connection.execute("PRAGMA query_only = ON")
+    connection.execute("PRAGMA case_sensitive_like = ON")
+    require_on_sqlite(statement.tree)
+    kinds = make_exact(statement)
+    named = {str(number): value for number, value in enumerate(values, 1)}
+    try:
+        with closing(connection.execute(statement.sql("sqlite"), named)) as cursor:
+            names = [column[0] for column in cursor.description]
+            if len(kinds) != len(names):  # a star over a table function
+                kinds = [Kind.OTHER] * len(names)
+            yield Result(names, _decoded(cursor, [_FROM_SQLITE.get(kind) for kind in kinds]))
+    except database.driver_error as error:
+        if failures or getattr(error, "sqlite_errorname", "SQLITE_ERROR") in (
+            "SQLITE_ERROR",
+            "SQLITE_MISMATCH",
+        ):
+            raise _refused(failures[0] if failures else str(error)) from error
+        raise
+
+
+@contextmanager
+def _on_postgres(
+    database: Database, statement: Statement, values: list[object]
+) -> Iterator[Result]:
+    from psycopg import Error
+    from psycopg.postgres import types
+    from psycopg.types.string import TextLoader
+
+    connection = database.connection
+    connection.adapters.register_loader("jsonb", TextLoader)
+    fetch = partial(connection.execute, f"FETCH {_PAGE} FROM result", prepare=False)
+    try:
+        declare = f"DECLARE result NO SCROLL CURSOR FOR {statement.sql('postgres')}"
+        connection.execute(declare, values or None)
+        first = fetch()
+        rows = chain(first.fetchall(), chain.from_iterable(iter(lambda: fetch().fetchall(), [])))
+        nested = (types["json"].oid, types["jsonb"].oid)
+        decoders = [Json if column.type_code in nested else None for column in first.description]
+        yield Result([column.name for column in first.description], _decoded(rows, decoders))
+    except Error as error:
+        if (error.sqlstate or "").startswith(_QUERY_MISTAKES):
+            raise _refused(error.diag.message_primary or str(error)) from error
+        raise
+
+
+def _decoded(
+    rows: Iterator[Sequence[Any]], decoders: Sequence[Callable[[Any], object] | None]
+) -> Iterator[Sequence[object]]:
+    for row in rows:
+        yield [
+            value if value is None or decode is None else decode(value)
+            for value, decode in zip(row, decoders, strict=True)
+        ]
+
+
+def _refused(reason: str) -> InvalidInput:
+    return InvalidInput(f"The database cannot answer this: {reason}. Correct the query.")
+
+
+def _or_as_stored(decode: Callable[[Any], object]) -> Callable[[Any], object]:
+    """SQLite lets a CASE or a UNION mix kinds, so a column's kind may not fit every value."""
+
+    def lenient(value: object) -> object:
+        try:
+            return decode(value)
+        except (ValueError, TypeError, ArithmeticError):
+            return value
+
+    return lenient
+
+
+_FROM_SQLITE: dict[Kind, Callable[[Any], object]] = {
+    Kind.DECIMAL: _or_as_stored(lambda text: Decimal(str(text))),
+    Kind.TIMESTAMP: _or_as_stored(lambda text: datetime.fromisoformat(text).replace(tzinfo=UTC)),
+    Kind.DATE: _or_as_stored(date.fromisoformat),
+    Kind.FLOAT: _or_as_stored(float),
+    Kind.BOOLEAN: lambda value: bool(value) if value in (0, 1) else value,
+    Kind.JSON: Json,
+}

@@ -1,0 +1,195 @@
+"""Undecoded events as DataFrames, with the columns of `StoredEvent`, from wherever they are."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+
+import pyarrow as pa
+from msgspec.structs import astuple
+from pyspark.sql import DataFrame, SparkSession
+
+from gapless.core.events import TERM_SQL, StoredEvent
+from gapless.kafka import java_client, record_format
+from gapless.store import open_store
+
+FIELDS = StoredEvent.__struct_fields__
+_TYPES = {int: ("bigint", pa.int64()), str: ("string", pa.string())}
+_TYPES |= {bytes: ("binary", pa.binary()), bool: ("boolean", pa.bool_())}
+_DDL = ", ".join(f"{name} {_TYPES[StoredEvent.__annotations__[name]][0]}" for name in FIELDS)
+_ARROW = pa.schema([(name, _TYPES[StoredEvent.__annotations__[name]][1]) for name in FIELDS])
+_EVENTS_PER_TASK = 100_000
+_BATCH_EVENTS, _BATCH_BYTES = 5000, 16_000_000
+
+
+def _digest(*texts: str) -> str:
+    """`events.digest`, in Spark SQL."""
+    joined = ", X'00', ".join(f"cast({text} AS binary)" for text in texts)
+    return f"(xxhash64(concat({joined})) & {2**63 - 1})"
+
+
+_DIGESTED = ("stream", "id", "type", "content_type", "metadata", "payload")
+_TERM = partial(TERM_SQL.format, xor="^", position="position", version="version")
+TERM = _TERM(digest=_digest("concat_ws(' ', int(ends_append), time, schema_version)", *_DIGESTED))
+"""`events.term`, from the columns of `StoredEvent`."""
+READ_TERM = _TERM(digest="digest")
+"""The same for a frame from Kafka, which has hashed its records' own bytes."""
+
+
+def from_kafka(
+    spark: SparkSession, kafka: Mapping[str, str], topic: str, spans: Mapping[int, range]
+) -> DataFrame:
+    """Also has `offset`, `identity`, `epoch` and `digest`. A stray record's position is null."""
+    spans = {partition: span for partition, span in spans.items() if span}
+    if not spans:
+        extras = ("0L AS offset", "'' AS identity", "0L AS epoch", "0L AS digest")
+        return of(spark, []).selectExpr("*", *extras)
+    options = {
+        **java_client.READING,
+        **java_client.spark_options(kafka),
+        "kafkaConsumer.pollTimeoutMs": "10000",
+        "fetchOffset.numRetries": "1",
+        "assign": json.dumps({topic: list(spans)}),
+        "startingOffsets": json.dumps({topic: {p: span.start for p, span in spans.items()}}),
+        "endingOffsets": json.dumps({topic: {p: span.stop for p, span in spans.items()}}),
+        "includeHeaders": "true",
+        "failOnDataLoss": "false",  # positions show every loss; this option misses some
+    }
+    if len(spans) < (cores := spark.sparkContext.defaultParallelism):
+        options["minPartitions"] = str(cores)
+    records = spark.read.format("kafka").options(**options).load()
+    is_old = "substring(place, 1, 2) = cast('1 ' AS binary)"
+    rest = f"substring(body, {record_format.HASHED})"
+    cut = records.selectExpr(
+        "cast(partition AS bigint) AS partition",
+        "offset",
+        f"{_header(record_format.PLACE)} AS place",
+        "cast(key AS string) AS stream",
+        f"cast({_header('ce_id')} AS string) AS id",
+        f"cast({_header('ce_type')} AS string) AS type",
+        f"cast({_header('content-type')} AS string) AS content_type",
+        f"coalesce(cast({_header(record_format.METADATA)} AS string), '') AS metadata",
+        "coalesce(value, X'') AS payload",
+    ).selectExpr(
+        "*",
+        f"substring(place, IF({is_old}, {record_format.BODY[1]}, {record_format.BODY[2]})) AS body",
+    )
+    address = {name: _text("place", *span) for name, span in record_format.ADDRESS.items()}
+    is_addressed = (
+        f"substring(place, 1, 2) = cast('{record_format.FORMAT} ' AS binary) "
+        f"AND try_cast({address['partition']} AS bigint) = partition "
+        f"AND {address['erasure']} = '{record_format.NOT_ERASED}'"
+    )
+    timed = f"cast(substring(body, {record_format.HASHED + 2}) AS string)"
+    made = {
+        "identity": f"IF({is_old}, '', {address['identity']})",
+        "position": f"IF({is_old} OR {is_addressed}, {_number('position')}, NULL)",
+        "version": _number("version"),
+        "schema_version": f"substring({timed}, instr({timed}, ' ') + 1)",
+        "time": f"try_cast(substring_index({timed}, ' ', 1) AS bigint)",
+        "ends_append": f"substring(body, {record_format.HASHED}, 1) <=> X'31'",
+        "checksum": f"coalesce({_number('checksum')}, -1)",
+        "epoch": f"coalesce({_number('epoch')}, 0)",
+        "digest": _digest(rest, *_DIGESTED),
+    }
+    names = (*FIELDS, "offset", "identity", "epoch", "digest")
+    return cut.selectExpr(*(f"{made.get(name, name)} AS {name}" for name in names))
+
+
+def from_store(
+    spark: SparkSession, url: str, log: str, spans: Iterable[tuple[int, range]]
+) -> DataFrame:
+    """These positions of these partitions. The executors read them, and check their checksums."""
+    pieces = [
+        (partition, start - 1, min(start + _EVENTS_PER_TASK, span.stop) - 1)
+        for partition, span in spans
+        for start in span[::_EVENTS_PER_TASK]
+    ]
+    if not pieces:
+        return of(spark, [])
+    events = sum(until - after for _, after, until in pieces)
+    tasks = min(len(pieces), 1 + 2 * events // _EVENTS_PER_TASK)
+    indexes = spark.range(len(pieces), numPartitions=tasks)
+    return indexes.mapInArrow(partial(_read_store, url, log, pieces), _DDL)
+
+
+def of(spark: SparkSession, events: Sequence[StoredEvent]) -> DataFrame:
+    return spark.createDataFrame(pa.Table.from_batches([_batch(events)]))
+
+
+def collect(frame: DataFrame) -> list[StoredEvent]:
+    columns = frame.select(*FIELDS).toArrow().columns
+    return [StoredEvent(*row) for row in zip(*(each.to_pylist() for each in columns), strict=True)]
+
+
+def matching(frame: DataFrame, wanted: pa.Table, how: str = "semi") -> DataFrame:
+    """The rows whose values are in a table of the driver's; with "anti", the other rows."""
+    if not wanted.num_rows:
+        return frame if how == "anti" else frame.limit(0)
+    small = frame.sparkSession.createDataFrame(wanted).hint("broadcast")
+    return frame.join(small, wanted.column_names, how)
+
+
+@contextmanager
+def pinned(frame: DataFrame, *, eager: bool = False) -> Iterator[DataFrame]:
+    """The frame, computed once.
+
+    Unlike a cache, it fails when a block is lost and never computes it again. A second read of
+    Kafka could give other records than those that were checked.
+    """
+    fixed = frame.localCheckpoint(eager=eager)
+    try:
+        yield fixed
+    finally:
+        with suppress(Exception):  # the JVM may be gone, and the blocks with it
+            fixed._jdf.logicalPlan().rdd().unpersist(False)
+
+
+@contextmanager
+def global_view(frame: DataFrame, name: str) -> Iterator[str]:
+    """The frame under a name that every session can read, in `global_temp`."""
+    frame.createGlobalTempView(f"gapless_{name}")
+    try:
+        yield f"gapless_{name}"
+    finally:
+        with suppress(Exception):
+            frame.sparkSession.catalog.dropGlobalTempView(f"gapless_{name}")
+
+
+def _read_store(
+    url: str, log: str, pieces: list[tuple[int, int, int]], indexes: Iterable[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    with closing(open_store(url, existing=True)) as store:
+        for index in (index for batch in indexes for index in batch["id"].to_pylist()):
+            yield from _batches(store.read(log, *pieces[index]))
+
+
+def _batches(events: Iterable[StoredEvent]) -> Iterator[pa.RecordBatch]:
+    """Cut by size too, since a column of an Arrow batch holds at most 2 GiB."""
+    some, size = [], 0
+    for event in events:
+        some.append(event)
+        size += len(event.payload) + len(event.metadata)
+        if len(some) == _BATCH_EVENTS or size >= _BATCH_BYTES:
+            yield _batch(some)
+            some, size = [], 0
+    if some:
+        yield _batch(some)
+
+
+def _batch(events: Sequence[StoredEvent]) -> pa.RecordBatch:
+    columns = list(zip(*map(astuple, events), strict=True)) or [()] * len(FIELDS)
+    return pa.record_batch(list(map(list, columns)), schema=_ARROW)
+
+
+def _header(name: str) -> str:
+    """By index alone: the checksum shows whether it was the right one."""
+    return f"get(headers, {(*record_format.HEADERS, record_format.METADATA).index(name)}).value"
+
+
+def _number(name: str) -> str:
+    return f"try_cast({_text('body', *record_format.NUMBERS[name])} AS bigint)"
+
+
+def _text(column: str, start: int, width: int) -> str:
+    return f"cast(substring({column}, {start}, {width}) AS string)"

@@ -1,0 +1,79 @@
+"""The example and the code in the docs, run as they are printed.
+
+A block that starts with a file's name is that file, or an excerpt of it if it is under examples/.
+The other Python blocks of a page are one program.
+"""
+
+import inspect
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from gapless.schema import code
+from gapless.testing.sandbox import table
+from tests.client.logs.shop import classes
+
+REPOSITORY = Path(__file__).parents[3]
+EXAMPLE = REPOSITORY / "examples" / "orders"
+EXAMPLE_TESTS = EXAMPLE / "tests" / "test_orders.py"
+
+
+def lay_out(page: str, root: Path) -> str:
+    program, text = "", (REPOSITORY / "docs" / f"{page}.md").read_text()
+    for name, body in re.findall(r"```(?:python|sql)\n(?:(?:#|--) (\S+)\n)?(.*?)```", text, re.S):
+        if name.startswith("examples/"):
+            assert body in (REPOSITORY / name).read_text()
+        elif name:
+            (root / name).write_text(body)
+        else:
+            program += body
+    return program
+
+
+@pytest.mark.parametrize("page", ["events", "commands", "testing", "tutorial"])
+def test_the_code_of_a_page_runs_or_is_the_examples(page, make):
+    root = make().root
+    (root / "page.py").write_text(lay_out(page, root))
+    subprocess.run([sys.executable, "page.py"], cwd=root, check=True)
+
+
+def test_the_python_projections_of_the_docs_give_their_tables(make, spark):
+    project = make()
+    lay_out("python-projections", project.root)
+    log, events = project.log("sensors"), classes(project)
+    log.append("a", [events.Measured(room="hall", degrees=degrees) for degrees in (10.0, 35.0)])
+    log.append("b", [events.Measured(room="hall", degrees=1.0), events.Removed()])
+
+    assert [row["degrees"] for row in table(project, "alarms")] == [35]
+    assert table(project, "sensors_now") == [{"_stream": "a", "_version": 2, "degrees": 35}]
+    assert table(project, "rooms") == [{"room": "hall", "peak": 35, "n": 3}]
+    assert [(row["_stream"], row["value"]) for row in table(project, "smoothed")] == [("a", 15)]
+
+
+@pytest.fixture
+def gapless_root():
+    return EXAMPLE
+
+
+@pytest.fixture
+def gapless_kafka(kafka):
+    return kafka
+
+
+@pytest.mark.parametrize("name", re.findall(r"def (test_\w+)", EXAMPLE_TESTS.read_text()))
+@pytest.mark.server
+def test_the_examples_own_tests_pass_with_the_test_kit(name, request):
+    code.enter(EXAMPLE)
+    test = runpy.run_path(str(EXAMPLE_TESTS))[name]
+    fixtures = inspect.signature(test).parameters
+    if fixtures:
+        request.getfixturevalue("spark")
+    test(*map(request.getfixturevalue, fixtures))
+
+
+def test_the_walkthrough_finds_what_it_expects(kafka):
+    subprocess.run([sys.executable, EXAMPLE / "walkthrough.py", kafka], check=True)

@@ -1,0 +1,3 @@
+from tests.client.kafka.conftest import broker, cli, group
+
+__all__ = ["broker", "cli", "group"]

@@ -1,0 +1,106 @@
+"""A project whose databases hold what a pipeline would leave there, made without Kafka or Spark."""
+
+import json
+import threading
+from contextlib import contextmanager
+from http.client import HTTPConnection
+from uuid import uuid4
+
+import pyarrow as pa
+import tomli_w
+
+from gapless.core.events import JSON, Append, NewEvent
+from gapless.kafka.offset_history import Bookmark, Trail
+from gapless.ops.ui.access import Access
+from gapless.ops.ui.board import Board
+from gapless.ops.ui.server import Server
+from gapless.schema import log_schema
+from gapless.store.relay.progress import Ledger
+from gapless.tables.context import Project
+from gapless.tables.models import generations
+from gapless.tables.models.cursor import Cursor
+from gapless.tables.models.models import Role
+from gapless.tables.models.shape import Column, Shape
+from gapless.tables.projections import definitions
+from gapless.tables.projections.plan import Changes
+
+MARKUP = '<img src=x onerror="document.title=1"></pre><script>document.title=1</script>&amp;'
+
+
+class Shop:
+    """Its one log is `sales`, of one partition."""
+
+    def __init__(self, root, **settings):
+        self.root, self.settings = root, {"logs": {"sales": {"partitions": 1}}} | settings
+        (root / "projections").mkdir(parents=True)
+        self.save()
+        log_schema.save(root, "sales", {"amount": log_schema.parse_type("bigint")})
+        self.project = Project(root)
+
+    def save(self):
+        (self.root / "gapless.toml.new").write_text(tomli_w.dumps(self.settings))
+        (self.root / "gapless.toml.new").replace(self.root / "gapless.toml")
+
+    def append(self, stream, *payloads, type="Sold", content_type=JSON, metadata=""):
+        store = self.project.store
+        store.create_log("sales", self.project.settings.log("sales"))
+        events = [
+            NewEvent(uuid4().hex, type, each, content_type=content_type, metadata=metadata)
+            for each in payloads
+        ]
+        store.append("sales", [Append(stream, events)])
+        return store.read_stream("sales", stream)[-len(events) :]
+
+    def relay(self):
+        store = self.project.store
+        bookmark = Bookmark(position=store.heads("sales")[0].position)
+        Ledger(store, "sales").reset(lambda *_: Trail("id", (bookmark,)))
+
+    def define(self, name, log="sales"):
+        (self.root / "projections" / f"{name}.sql").write_text(f"SELECT amount FROM {log}")
+
+    def apply(self, name, position, hold=None, aside=()):
+        """Commit a round that ends at a position."""
+        self.define(name)
+        project, models = self.project, self.project.models
+        fingerprint = definitions.load(self.root, project.settings).get(name).fingerprint
+        shape, rows = Shape((Column("amount", "bigint"),), None), pa.table({"amount": [0]})
+        generations.begin(models, name, Role.LIVE, fingerprint, shape, Changes(rows))
+        cursor = Cursor(project.store.head_at("sales", 0, position), hold=hold)
+        with models.changing(name) as live:
+            models.save_cursors(live, {"sales": {0: cursor}})
+            models.quarantine(live).put(aside)
+
+    @contextmanager
+    def serving(self, token=None, port=0):
+        with Project(self.root) as project:
+            board = Board(project)
+            with Server(Access("127.0.0.1", token), port, board.routes) as server, board:
+                threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+                try:
+                    yield Site(server.server_address[1])
+                finally:
+                    server.shutdown()
+
+
+class Site:
+    def __init__(self, port):
+        self.port, self.url = port, f"http://127.0.0.1:{port}/"
+
+    def request(self, path, method="GET", **headers):
+        connection = HTTPConnection("127.0.0.1", self.port, timeout=60)
+        try:
+            connection.request(method, path, headers=headers)
+            response = connection.getresponse()
+            return response.status, response.headers, response.read()
+        finally:
+            connection.close()
+
+    def json(self, path="/api/state", **headers):
+        return json.loads(self.request(path, **headers)[2])
+
+    def server(self, name):
+        return next(each for each in self.json()["servers"] if each["name"] == name)
+
+    def nodes(self):
+        return {node["id"]: node for node in self.json()["flow"]["value"] or ()}

@@ -1,0 +1,151 @@
+"""Rounds that Spark reads from Kafka itself: in one pass, shared, and split among processes."""
+
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from gapless.core.events import Append, NewEvent
+from gapless.core.lease import holders
+from gapless.ops.runner.run import Run
+from gapless.projector.inputs import kafka_reader, reader, records
+from gapless.projector.inputs.optimistic_batch import Leap, fair_cap
+from tests.projector.pipeline.rig import ROWS, TOTALS
+from tests.servers import eventually
+
+
+@pytest.fixture
+def leaps(monkeypatch):
+    """Makes 50 events a large round, and lists the verdict on each leap that Spark has read."""
+    for module in (records, reader, kafka_reader):
+        monkeypatch.setattr(module, "FEW", 50)
+    events, verdicts = Leap.events, []
+
+    def watched(leap, spark):
+        frame, is_proven = events(leap, spark)
+        return frame, lambda: verdicts.append(is_proven()) or verdicts[-1]
+
+    monkeypatch.setattr(Leap, "events", watched)
+    return verdicts
+
+
+def test_flawless_records_are_read_once_and_a_round_ends_with_an_append(rig, outsider, leaps):
+    rig.sent = [("s", n) for n in range(300)]
+    events = [NewEvent(str(n), "Noted", b'{"amount": %d}' % n) for n in range(300)]
+    rig.project.store.append("log", [Append("s", events[n : n + 30]) for n in range(0, 300, 30)])
+    assert rig.run("relay") == []
+    other = outsider(rig).define("rows", ROWS, batch_events=200)
+    other.sql("CREATE TABLE ends (position)")
+    other.project.models.database.execute(
+        "CREATE TRIGGER noting AFTER INSERT ON _gapless_cursors "
+        "BEGIN INSERT INTO ends VALUES (new.position); END"
+    )
+
+    assert other.run() == []
+    assert other.rows("rows") == rig.expected_rows()
+    assert leaps == [True, True] and other.sql("SELECT * FROM ends") == [(180,), (300,)]
+
+
+@given(st.lists(st.integers(0, 50), min_size=1, max_size=6), st.integers(6, 200))
+def test_partitions_take_as_much_of_a_limit_as_fits(sizes, limit):
+    def taken(cap):
+        return sum(min(size, cap) for size in sizes)
+
+    cap = fair_cap(sizes, limit)
+    assert taken(cap) <= limit
+    assert taken(cap) == sum(sizes) or taken(cap + 1) > limit
+
+
+def test_a_hot_stream_has_the_whole_round_to_itself(new_rig, leaps):
+    rig = new_rig(partitions=4).declare().define("rows", ROWS, batch_events=300)
+    rig.append(*(("hot", n) for n in range(600)))
+
+    assert rig.run("relay") == rig.run("projector") == []
+    assert (leaps, rig.rows("rows")) == ([True, True], rig.expected_rows())
+
+
+@pytest.mark.parametrize("damage", ["repeat for a hole", "forged", "swapped"])
+def test_damage_that_keeps_count_and_bounds_loses_the_bet_and_is_mended(rig, leaps, damage):
+    rig.define("rows", ROWS).fill(100)
+    events = rig.stored()
+    events[40:42] = {
+        "repeat for a hole": [events[40], events[40]],
+        "forged": [events[40], replace(events[41], payload=b'{"amount": 1000}')],
+        "swapped": [events[41], events[40]],
+    }[damage]
+    rig.publish(events)
+
+    assert rig.run("projector") == []
+    assert leaps == [False]
+    assert rig.rows("rows") == rig.expected_rows()
+
+
+def test_a_bad_event_that_the_query_would_filter_out_still_holds_a_leap(rig, leaps):
+    rig.define("large", "SELECT amount FROM log WHERE amount >= 0").fill(60)
+    rig.append(("s", b'{"amount":'), ("s", 5))
+    assert rig.run("relay") == []
+
+    [hold] = rig.run("projector")
+    assert "Event 0:61" in hold
+    assert rig.rows("large") == Counter((n,) for n in range(60))
+
+
+def test_records_far_larger_than_the_last_one_end_a_leap_and_go_in_smaller_rounds(rig, leaps):
+    rig.declare({"text": "string"})
+    rig.define("sizes", "SELECT length(text) AS size FROM log", batch_bytes=100_000)
+    rig.append(*(("s", {"text": "x" * size}) for size in [5000] * 99 + [1]))
+
+    assert rig.run("relay") == rig.run("projector") == []
+    assert leaps == []
+    assert rig.rows("sizes") == Counter({(5000,): 99, (1,): 1})
+
+
+def test_the_projections_of_a_log_read_a_large_round_once_between_them(new_rig, leaps):
+    rig = new_rig().declare().define("rows", ROWS).define("totals", TOTALS).define("again", ROWS)
+    rig.fill(400)
+    assert rig.run("relay") == rig.run("projector") == []
+
+    assert leaps == [True]
+    assert rig.rows("rows") == rig.rows("again") == rig.expected_rows()
+    assert rig.rows("totals") == rig.expected_totals()
+
+
+def test_two_runs_split_the_partitions_and_one_takes_all_when_the_other_ends(new_rig, postgres):
+    url = postgres.new_database()
+    rig = new_rig(store=url, models=url, partitions=4).declare()
+    rig.define("whole", "SELECT sum(amount) AS total, count(*) AS n FROM log")
+
+    def is_exact():
+        return rig.rows("whole") == Counter([(sum(a for _, a in rig.sent), len(rig.sent))])
+
+    notes = rig.project.store.notes
+    with rig.running() as first:
+        with rig.running() as second:
+            jobs = ("relay log", "projection whole")
+            eventually(lambda: [len(holders(notes, job)) for job in jobs] == [2, 2])
+            for _ in range(5):  # both change the one row at the same time
+                rig.append(*((f"stream {n}", n) for n in range(40)))
+                eventually(is_exact)
+            assert min(first.events_read, second.events_read) > 0
+            assert first.events_read + second.events_read < 2 * len(rig.sent)
+        rig.append(*((f"stream {n}", n) for n in range(40)))
+        eventually(is_exact)
+    assert not any(holders(notes, job) for job in jobs)
+
+
+@pytest.mark.parametrize("has_store", [True, False])
+def test_an_append_far_larger_than_a_batch_is_read_about_once(rig, outsider, has_store):
+    reading = (rig if has_store else outsider(rig)).define("rows", ROWS, batch_events=200)
+    rig.fill(10)
+    events = [NewEvent(str(n), "Noted", b'{"amount": %d}' % n) for n in range(3000)]
+    rig.project.store.append("log", [Append("large", events)])
+    rig.sent += [("large", n) for n in range(3000)]
+    rig.fill(10)
+    assert rig.run("relay") == []
+
+    run = Run(reading.project, once=True, only=["projector"])
+    assert run() == []
+    assert reading.rows("rows") == rig.expected_rows()
+    assert 3020 <= run.events_read <= 3020 + 200
