@@ -29,7 +29,7 @@ from benchmarks.stage import (
     timed,
 )
 from gapless.ops.drills.kit.stage import wait_for
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 
 _KEYS = 100_000
 _IMPORT = ("import", "payments.csv", "--log", LOG, "--stream")
@@ -63,7 +63,7 @@ def main() -> None:
             _hot_stream(project, small)
 
 
-def _project(servers: Stage, count: int) -> Project:
+def _project(servers: Stage, count: int) -> ProjectContext:
     project = servers.project(servers.postgres.new_database(), uuid4().hex, totals=TOTALS)
     with (project.root / "payments.csv").open("w") as file:
         print(*COLUMNS, sep=",", file=file)
@@ -71,19 +71,19 @@ def _project(servers: Stage, count: int) -> Project:
     return project
 
 
-def _steps(project: Project, count: int) -> dict[str, tuple[float, int]]:
+def _steps(project: ProjectContext, count: int) -> dict[str, tuple[float, int]]:
     figures = {name: _measure(f"{name} of {count:,}", project, *_STEPS[name]) for name in _STEPS}
     _check(project, "totals", min(count, _KEYS), count)
     return figures
 
 
-def _many_keys(project: Project, count: int) -> None:
+def _many_keys(project: ProjectContext, count: int) -> None:
     _define(project, "pairs", f"SELECT n div 2 AS pair, sum(amount) AS total FROM {LOG} GROUP BY 1")
     _measure(f"{count // 2:,} keys", project, "run", "--once", "--only", "pairs")
     _check(project, "pairs", count // 2, count)
 
 
-def _hot_stream(project: Project, count: int) -> None:
+def _hot_stream(project: ProjectContext, count: int) -> None:
     file = project.root / "payments.csv"
     lines = file.read_text().splitlines()
     file.write_text("\n".join([lines[0], *(f"{line[:-2]}NL" for line in lines[1:])]))
@@ -95,7 +95,7 @@ def _hot_stream(project: Project, count: int) -> None:
     _check(project, "hot", 1, count)
 
 
-def _small_batches(project: Project, count: int) -> None:
+def _small_batches(project: ProjectContext, count: int) -> None:
     """Also the idle pipeline, and the cold start."""
     _define(project, "rows", ROWS)
     only = ("--only", "relay", "--only", "rows")
@@ -130,16 +130,16 @@ def _small_batches(project: Project, count: int) -> None:
         _measure("run --once with nothing to do", project, "run", "--once", *only)
 
 
-def _define(project: Project, name: str, text: str) -> None:
+def _define(project: ProjectContext, name: str, text: str) -> None:
     (project.root / "projections" / f"{name}.sql").write_text(text)
 
 
-def _check(project: Project, table: str, rows: int, count: int) -> None:
+def _check(project: ProjectContext, table: str, rows: int, count: int) -> None:
     total = sum(payment(n, 1)["amount"] for n in range(1000)) * (count // 1000)  # they repeat
     assert query(project.models_url, f"SELECT count(*), sum(total) FROM {table}") == [(rows, total)]
 
 
-def _measure(title: str, project: Project, *arguments: str) -> tuple[float, int]:
+def _measure(title: str, project: ProjectContext, *arguments: str) -> tuple[float, int]:
     """Seconds, and the peak of the resident memory of the command with its JVM and workers."""
     start, peak = time.perf_counter(), 0
     with _command(project, *arguments) as process:
@@ -155,7 +155,7 @@ def _measure(title: str, project: Project, *arguments: str) -> tuple[float, int]
 
 
 @contextmanager
-def _command(project: Project, *arguments: str) -> Iterator[subprocess.Popen]:
+def _command(project: ProjectContext, *arguments: str) -> Iterator[subprocess.Popen]:
     command = [sys.executable, "-m", "gapless", *arguments]
     with (
         (project.root / "log").open("wb") as log,

@@ -15,7 +15,7 @@ from benchmarks.stage import LOG, ROWS, Result, Stage, as_append, payment, query
 from gapless.ops.drills.kit.stage import wait_for
 from gapless.ops.runner.run import Run
 from gapless.store import open_store
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 
 _RATE, _CALL_SECONDS = 1000, 0.02
 _SETTLING, _MEASURED = 5 * _RATE, 10 * _RATE
@@ -36,7 +36,9 @@ def latency(stage: Stage) -> Result:
 
 
 def _measure(
-    stage: Stage, keeping: Callable[[Stage, Project], AbstractContextManager], p99: list[float]
+    stage: Stage,
+    keeping: Callable[[Stage, ProjectContext], AbstractContextManager],
+    p99: list[float],
 ) -> float:
     count = _SETTLING + _MEASURED
     with stage.project(stage.postgres.new_database(), uuid4().hex, rows=ROWS) as project:
@@ -67,13 +69,13 @@ def _write(url: str, count: int) -> None:
         while sent < count:  # all that is due, so that a slow call does not lower the rate
             time.sleep(_CALL_SECONDS)
             numbers = range(sent, min(count, int((time.time() - start) * _RATE)))
-            stamp = {"amount": time.time_ns() // 1000}
-            store.append(LOG, [as_append(payment(n, 1000) | stamp) for n in numbers])
+            record_hash = {"amount": time.time_ns() // 1000}
+            store.append(LOG, [as_append(payment(n, 1000) | record_hash) for n in numbers])
             sent = numbers.stop
 
 
 @contextmanager
-def _gapless(stage: Stage, project: Project) -> Iterator[None]:
+def _gapless(stage: Stage, project: ProjectContext) -> Iterator[None]:
     run(project, "projector")
     running = Run(project, only=["projector"])
     running.start()
@@ -84,7 +86,7 @@ def _gapless(stage: Stage, project: Project) -> Iterator[None]:
 
 
 @contextmanager
-def _spark(stage: Stage, project: Project) -> Iterator[None]:
+def _spark(stage: Stage, project: ProjectContext) -> Iterator[None]:
     events = streaming.payments(stage.bootstrap, project.settings.topic(LOG), tuned=False)
     running = streaming.into_rows(events, project.models_url, stage.folder).start()
     try:

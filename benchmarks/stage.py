@@ -19,10 +19,10 @@ import tomli_w
 
 from gapless.core.events import Append, NewEvent
 from gapless.kafka.local.cluster import Cluster
-from gapless.ops.drills.kit.postgres import Postgres
+from gapless.ops.drills.kit.postgres import LocalPostgres
 from gapless.ops.runner.run import Run
 from gapless.schema import log_schema
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 
 LOG = "payments"
 COLUMNS = {"n": "bigint", "account": "string", "amount": "bigint", "country": "string"}
@@ -55,7 +55,7 @@ def query(url: str, statement: str) -> list[tuple[Any, ...]]:
         return cursor.fetchall() if cursor.description else []
 
 
-def run(project: Project, *only: str) -> None:
+def run(project: ProjectContext, *only: str) -> None:
     troubles = Run(project, once=True, only=only)()
     assert not troubles, troubles
 
@@ -70,7 +70,7 @@ def timed(work: Callable[[], object]) -> float:
 class Stage:
     folder: Path
     bootstrap: str
-    postgres: Postgres
+    postgres: LocalPostgres
     events: int
     runs: int
     resources: ExitStack
@@ -79,7 +79,7 @@ class Stage:
     def keys(self) -> int:
         return self.events // 10
 
-    def project(self, store: str, topic: str, **projections: str) -> Project:
+    def project(self, store: str, topic: str, **projections: str) -> ProjectContext:
         """With an empty database for its read models."""
         root = self.folder / uuid4().hex
         (root / "projections").mkdir(parents=True)
@@ -95,7 +95,7 @@ class Stage:
         )
         for name, text in projections.items():
             (root / "projections" / f"{name}.sql").write_text(text)
-        project = Project(root)
+        project = ProjectContext(root)
         project.store.create_log(LOG, project.settings.log(LOG))
         return project
 
@@ -166,5 +166,5 @@ def stage(events: int, runs: int) -> Iterator[Stage]:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="gapless-bench-")))
         cluster = stack.enter_context(Cluster(folder / "kafka"))
-        postgres = stack.enter_context(Postgres(*_SERVER))
+        postgres = stack.enter_context(LocalPostgres(*_SERVER))
         yield Stage(folder, cluster.bootstrap, postgres, events, runs, stack)

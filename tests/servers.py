@@ -30,7 +30,7 @@ def missing(reason: str) -> NoReturn:
     pytest.skip(reason)
 
 
-class Postgres(postgres.Postgres):
+class Postgres(postgres.LocalPostgres):
     """Skips the test where PostgreSQL is not installed."""
 
     def __init__(self) -> None:

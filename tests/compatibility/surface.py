@@ -17,7 +17,7 @@ import gapless
 from gapless import errors, testing
 from gapless.cli.main import application
 from gapless.client.consumer.consumer import Consumer, Status
-from gapless.client.logs.drafting import Options
+from gapless.client.logs.drafting import AppendOptions
 from gapless.client.logs.joining import Joined
 from gapless.client.logs.log import Log
 from gapless.core.settings import Settings
@@ -60,7 +60,7 @@ def python():
         yield f"gapless.testing.{name}{_signature(getattr(testing, name))}"
     for cls in RETURNED:
         yield from _members(cls)
-    yield f"options of an append: {', '.join(Options.__annotations__)}"
+    yield f"options of an append: {', '.join(AppendOptions.__annotations__)}"
     for name, value in sorted(vars(errors).items()):
         if inspect.isclass(value) and issubclass(value, Exception):
             yield f"gapless.errors.{name}({', '.join(base.__name__ for base in value.__bases__)})"

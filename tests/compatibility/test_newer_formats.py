@@ -8,25 +8,25 @@ from confluent_kafka import Message
 
 from gapless.client.consumer import dead_letters
 from gapless.client.consumer import formats as client_formats
-from gapless.client.consumer.committed_offset import Place
+from gapless.client.consumer.committed_offset import CommittedOffset
 from gapless.client.consumer.cursors import Cursors
 from gapless.client.consumer.group_pauses import Pause
 from gapless.client.producer.spool import Spool
 from gapless.connectors.sinks import formats as sink_formats
-from gapless.connectors.sources.progress import Bookmark
+from gapless.connectors.sources.progress import SourceCheckpoint
 from gapless.connectors.topics.ingestion import Bookkeeping
 from gapless.core.database import connect
 from gapless.core.database.notes import SqlNotes
 from gapless.core.settings import LogSettings
 from gapless.errors import NewerFormat
 from gapless.kafka import record_format
-from gapless.kafka.local.layout import Layout
+from gapless.kafka.local.layout import ClusterLayout
 from gapless.kafka.log_topic import LogTopic
-from gapless.kafka.offset_history import Trail, open_windows
+from gapless.kafka.offset_history import OffsetHistory, open_windows
 from gapless.ops.doctor.clients import record
 from gapless.schema import log_schema, versions
 from gapless.store import SqlStore, identity
-from gapless.store.relay.progress import Ledger
+from gapless.store.relay.progress import ProgressStore
 from gapless.tables.models.models import Models
 from tests.compatibility import frozen
 
@@ -74,19 +74,19 @@ READERS = {
     "notes": lambda f: SqlNotes(f.tables("notes").database),
     "consumers' table": lambda f: open_cursors(f.tables("consumers").url),
     "spool": lambda f: Spool(f.tables("spool").path),
-    "relay": lambda f: Ledger(f.note("relayed", "log"), "log").load(),
+    "relay": lambda f: ProgressStore(f.note("relayed", "log"), "log").load(),
     "identity": lambda f: identity.load(f.note("identity", "log").notes, "log"),
-    "source": lambda f: Bookmark(f.note("sources", "shop").notes, "shop"),
+    "source": lambda f: SourceCheckpoint(f.note("sources", "shop").notes, "shop"),
     "ingest": lambda f: Bookkeeping(f.note("ingest", "topic log").notes, "topic", "log").load(),
     "sink": lambda f: sink_formats.decode(OWN, dict, "Table lake"),
     "record": lambda f: record_format.read(f.message("gapless", RECORD)),
-    "commit": lambda f: Place.decode(SHARED),
+    "commit": lambda f: CommittedOffset.decode(SHARED),
     "pause": lambda f: client_formats.decode(SHARED, Pause, "The pause"),
     "dead letter": lambda f: dead_letters.read(f.message("gapless_failure", SHARED)),
     "columns": lambda f: log_schema.load(f.file("schemas/log.toml", "format = 99"), "log"),
     "event type": lambda f: versions.load(f.file("schemas/log/Paid-1.0.json"), "log"),
     "kafka-clients.json": lambda f: record.load(f.file("kafka-clients.json")),
-    "local stack": lambda f: Layout.load(f.file("layout.json") / "layout.json"),
+    "local stack": lambda f: ClusterLayout.load(f.file("layout.json") / "layout.json"),
 }
 
 
@@ -106,4 +106,4 @@ def test_a_newer_record_is_refused_before_spark_would_pass_over_it(kafka):
         newer = {"topic": topic.name, "key": "a", "value": "", "headers": [("gapless", RECORD)]}
         frozen.produce(kafka, [newer])
         with pytest.raises(NewerFormat):
-            open_windows(topic, {0: Trail()}, 1_000_000)
+            open_windows(topic, {0: OffsetHistory()}, 1_000_000)

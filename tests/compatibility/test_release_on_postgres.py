@@ -145,10 +145,10 @@ def test_the_quarantine_stands_and_parks_a_new_event(bank):
 
 
 def test_the_store_knows_its_old_ids_and_versions(bank):
-    ledger, event = bank.project.log("ledger"), paid(bank.project, "ann", 20, "0.5", "tea")
-    [again] = user.append(ledger, (2, "account-1", event))
+    progress_store, event = bank.project.log("ledger"), paid(bank.project, "ann", 20, "0.5", "tea")
+    [again] = user.append(progress_store, (2, "account-1", event))
     assert (again.added, again.version, again.position) == (0, 2, 2)
-    assert [each.event.cents for each in ledger.read("account-1")] == [100, 20, 240]
+    assert [each.event.cents for each in progress_store.read("account-1")] == [100, 20, 240]
 
 
 def test_a_stream_is_loaded_from_its_snapshot(bank):

@@ -29,13 +29,13 @@ from tests.servers import Postgres
 
 
 def write_bank(project, bootstrap, postgres, tag):
-    events, ledger = code.module(project.root, "events"), project.log("ledger")
+    events, progress_store = code.module(project.root, "events"), project.log("ledger")
 
     def paid(customer, cents, fee, note):
         return events.Paid(customer=customer, cents=cents, fee=Decimal(fee), note=note)
 
     receipts = user.append(
-        ledger,
+        progress_store,
         (1, "account-1", events.PaidV1(customer="ann", amount=1, currency="EUR")),
         (2, "account-1", paid("ann", 20, "0.5", "tea")),
         (3, "account-2", paid("bob", 300, "1.25", "rent")),
@@ -46,7 +46,7 @@ def write_bank(project, bootstrap, postgres, tag):
         (9, "account-2", events.Closed(customer="bob")),
     )
     assert {receipt.partition for receipt in receipts} == {0, 1}
-    ledger.load("account-1", code.module(project.root, "service").evolve, snapshot_after=1)
+    progress_store.load("account-1", code.module(project.root, "service").evolve, snapshot_after=1)
     admin = AdminClient({"bootstrap.servers": bootstrap})
     frozen.create(admin, {f"profiles-{tag}": 2, f"visits-{tag}": 1})
     user.send(

@@ -172,7 +172,7 @@ def test_a_module_that_a_function_imports_is_watched_and_shipped(tmp_path):
     file = tmp_path / "by_inner_import_shop" / "tax.py"
     assert file in dict(definitions.version(tmp_path))
     fold = reaching.definitions_in(tmp_path).get("fold_by_inner_import")
-    assert "by_inner_import_shop/tax.py" in dict(fold.method.address.shipment.files)
+    assert "by_inner_import_shop/tax.py" in dict(fold.plan.address.shipment.files)
     file.write_text("RATE = 9\n")
     assert fingerprints(tmp_path)["fold_by_inner_import"] != first["fold_by_inner_import"]
 
@@ -182,7 +182,7 @@ def test_a_column_that_only_reached_code_names_is_given_to_the_function(tmp_path
         "import gapless\nPICK = {'a': lambda: 'cents'}\n@gapless.projection('plain')\n"
         "def frame(events): return events.select(PICK['a']())\n"
     )
-    assert reaching.definitions_in(tmp_path).get("frame").method.columns == ["cents"]
+    assert reaching.definitions_in(tmp_path).get("frame").plan.columns == ["cents"]
 
 
 def test_a_column_that_a_librarys_constant_names_is_given_to_the_function(tmp_path, monkeypatch):
@@ -193,7 +193,7 @@ def test_a_column_that_a_librarys_constant_names_is_given_to_the_function(tmp_pa
         "import gapless\nfrom shop_columns import WANTED\n@gapless.projection('plain')\n"
         "def frame(events): return events.select(WANTED)\n"
     )
-    assert reaching.definitions_in(tmp_path).get("frame").method.columns == ["note"]
+    assert reaching.definitions_in(tmp_path).get("frame").plan.columns == ["note"]
 
 
 def test_a_function_without_source_is_refused(tmp_path):

@@ -18,7 +18,7 @@ from confluent_kafka.admin import (
 
 from gapless.core import ports
 from gapless.kafka.local.cluster import Cluster
-from gapless.kafka.local.layout import Layout
+from gapless.kafka.local.layout import ClusterLayout
 from tests.security.authority import issue
 from tests.servers import eventually
 
@@ -36,7 +36,7 @@ class SecuredBroker:
     def __init__(self, folder):
         self.folder, self.authority = folder, issue("authority")
         self.cluster = Cluster(folder / "kafka")
-        self.ports = Layout.load(folder / "kafka" / "layout.json").listeners(1)
+        self.ports = ClusterLayout.load(folder / "kafka" / "layout.json").listeners(1)
         spare = (port for port in ports.pick(5) if port not in self.ports.values())
         self.ports |= dict(zip(_SECURED, list(spare), strict=False))
         self.cluster.properties = self._properties()

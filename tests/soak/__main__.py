@@ -13,7 +13,7 @@ from pathlib import Path
 
 from gapless.core.settings import NO_STORE
 from gapless.ops.drills.kit import topics
-from gapless.ops.drills.kit.postgres import Postgres
+from gapless.ops.drills.kit.postgres import LocalPostgres
 from gapless.ops.drills.kit.stage import Stage, TooLong, wait_for
 from tests.soak import differences
 from tests.soak.checker import Checker
@@ -34,7 +34,7 @@ _LONGEST_SILENT_WAIT_SECONDS = 180
 class Soak:
     def __init__(self, resources: ExitStack, seed: int, logs: Path) -> None:
         enter = resources.enter_context
-        stage, postgres = enter(Stage()), enter(Postgres())
+        stage, postgres = enter(Stage()), enter(LocalPostgres())
         cluster, proxy = stage.cluster(3), enter(Proxy(postgres.port))
         self._seed, self._proxy, self._bootstrap = seed, proxy, cluster.bootstrap
         self._store = postgres.new_database()

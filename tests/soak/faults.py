@@ -16,7 +16,7 @@ from confluent_kafka.admin import AdminClient
 
 from gapless.kafka.local.cluster import Cluster
 from gapless.ops.drills.kit import power, topics
-from gapless.ops.drills.kit.postgres import Postgres
+from gapless.ops.drills.kit.postgres import LocalPostgres
 from gapless.ops.drills.kit.stage import wait_for
 from tests.soak.proxy import Proxy
 from tests.soak.record import LOG
@@ -46,7 +46,7 @@ class Faults:
         self,
         seed: int,
         cluster: Cluster,
-        postgres: Postgres,
+        postgres: LocalPostgres,
         proxy: Proxy,
         strays: Strays,
         processes: Sequence[Process],
@@ -163,7 +163,7 @@ def _pause(seconds: float, watch: Callable[[], None]) -> None:
         watch()
 
 
-def _kill_and_freeze(name: str, target: Process | Postgres) -> list[Fault]:
+def _kill_and_freeze(name: str, target: Process | LocalPostgres) -> list[Fault]:
     return [
         Fault(f"kill {name}", target, partial(_between, target.kill, target.start)),
         Fault(f"freeze {name}", target, partial(_between, target.freeze, target.thaw)),

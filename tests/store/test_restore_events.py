@@ -30,7 +30,7 @@ def test_lost_events_return_to_their_places_and_later_ones_follow_them(store, lo
     store.fence(log, "Run recover.")
 
     chains = {0: store.page(original, 0, 2040, 2060), 1: store.page(original, 1, 1, 3)}
-    assert store.graft(log, 3, chains) == displaced
+    assert store.restore_events(log, 3, chains) == displaced
 
     assert (store.log(log).epoch, store.log(log).fence) == (3, None)
     stored = everything(store, log)
@@ -51,7 +51,7 @@ def test_lost_events_return_to_their_places_and_later_ones_follow_them(store, lo
 def test_an_event_that_was_appended_again_since_does_not_count_as_moved(store, log, original):
     store.append(original, appends(A, [1, 2]))
     store.append(log, appends(A, [2]))
-    assert store.graft(log, 1, {0: store.page(original, 0, 0, 2)}) == []
+    assert store.restore_events(log, 1, {0: store.page(original, 0, 0, 2)}) == []
     assert everything(store, log) == everything(store, original)
 
 
@@ -61,5 +61,5 @@ def test_a_graft_that_meets_a_reused_id_changes_nothing(store, log, original):
     store.fence(log, "Run recover.")
     before = everything(store, log)
     with pytest.raises(IdReused):
-        store.graft(log, 2, {p: store.page(original, p, 0, 1) for p in (1, 0)})
+        store.restore_events(log, 2, {p: store.page(original, p, 0, 1) for p in (1, 0)})
     assert (everything(store, log), store.log(log).fence) == (before, "Run recover.")

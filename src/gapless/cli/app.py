@@ -14,7 +14,7 @@ from gapless.core.telemetry.logs import JsonFormatter, LoggedStream
 from gapless.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from gapless.tables.context import Project
+    from gapless.tables.context import ProjectContext
 
 BUILD, OPERATE, DEVELOP = "Build", "Operate", "Develop"
 """The panels of `gapless --help`."""
@@ -52,10 +52,10 @@ GroupId = Annotated[str, typer.Argument(metavar="GROUP", help="The consumers' gr
 ProjectionName = Annotated[str, typer.Argument(help="A projection.")]
 
 
-def open_project() -> "Project":
-    from gapless.tables.context import Project
+def open_project() -> "ProjectContext":
+    from gapless.tables.context import ProjectContext
 
-    return Project(Path.cwd())
+    return ProjectContext(Path.cwd())
 
 
 def parse_place(text: str) -> tuple[int, int]:

@@ -10,7 +10,7 @@ from decimal import Decimal
 
 from gapless.cli.printing import aligned
 from gapless.errors import InvalidInput
-from gapless.tables.query.reading import Json, Result
+from gapless.tables.query.reading import JsonText, Result
 
 # Control characters, line separators, and the marks that reverse the direction of text.
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -89,7 +89,7 @@ def _json(value: object) -> str:
     text = _text(value)
     if isinstance(value, datetime):  # with no zone, a program would take it for local time
         text = text.replace(" ", "T") + "Z" * bool(value.tzinfo)
-    if isinstance(value, Json):
+    if isinstance(value, JsonText):
         text = re.sub("[\t\r\n]", " ", text)  # raw, these can only stand between tokens
     elif not (isinstance(value, bool) or (_is_number(value) and text[-1].isdigit())):
         text = json.dumps(text, ensure_ascii=False)

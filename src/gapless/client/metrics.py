@@ -31,7 +31,7 @@ SPOOL_BYTES = Series(f"{_PRODUCER}_spool_bytes", "What those records take.", "sp
 SPOOL_LIMIT = Series(f"{_PRODUCER}_spool_limit_bytes", "The most that they may take.", "spool")
 
 
-class Tally:
+class HandlerCounts:
     """A consumer's plain counts, which reach the metrics once for each slice of time."""
 
     _METERS = (HANDLED, FAILURES, DEAD_LETTERS, TOO_OLD, BUSY)

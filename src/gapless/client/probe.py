@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 from gapless.client import metrics
 from gapless.core.forks import this_process
 from gapless.core.telemetry import probes
-from gapless.core.telemetry.probes import Reading, Vital
+from gapless.core.telemetry.probes import Liveness, Measurement
 
 if TYPE_CHECKING:
-    from gapless.client.consumer.session import Session
+    from gapless.client.consumer.session import ConsumerSession
     from gapless.client.producer.outbox import Outbox
     from gapless.client.producer.spool import Spool
 
@@ -22,10 +22,10 @@ class ConsumerProbe:
 
     def __init__(self, group: str, paused: Callable[[], frozenset[str]]) -> None:
         self._group, self._paused = group, paused
-        self.session: Session | None = None
+        self.session: ConsumerSession | None = None
         self._process = this_process()
 
-    def readings(self) -> Iterator[Reading]:
+    def readings(self) -> Iterator[Measurement]:
         if not (session := self.session) or self._process != this_process():
             return
         paused = session.lanes(self._paused() | session.paused_by_group)
@@ -39,15 +39,15 @@ class ConsumerProbe:
         yield metrics.BREAKER(session.worker.circuit.is_open, self._group)
         yield from session.statistics.readings()
 
-    def vitals(self) -> list[Vital]:
+    def liveness_checks(self) -> list[Liveness]:
         if self._process != this_process():
             return []
         name, session = f"consumer {self._group}", self.session
         if not session:
-            return [Vital(name, obstacle=probes.STARTING)]
+            return [Liveness(name, obstacle=probes.STARTING)]
         is_waiting = session.worker.circuit.is_open or not session.reaches_kafka
         obstacle = probes.WAITING if is_waiting else None
-        return [Vital(name, True, time.monotonic() - session.turned_at, obstacle)]
+        return [Liveness(name, True, time.monotonic() - session.turned_at, obstacle)]
 
 
 class ProducerProbe:
@@ -57,7 +57,7 @@ class ProducerProbe:
         self._outbox, self._spool = outbox, spool
         self._process = this_process()
 
-    def readings(self) -> Iterator[Reading]:
+    def readings(self) -> Iterator[Measurement]:
         if self._process != this_process():
             return
         if spool := self._spool:
@@ -66,5 +66,5 @@ class ProducerProbe:
             yield metrics.SPOOL_LIMIT(spool.limit, spool.path.name)
         yield from self._outbox.statistics.readings()
 
-    def vitals(self) -> list[Vital]:
+    def liveness_checks(self) -> list[Liveness]:
         return []

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from gapless.core.telemetry import meter
-from gapless.core.telemetry.probes import Reading, Series
+from gapless.core.telemetry.probes import Measurement, Series
 
 _INTERVAL = "statistics.interval.ms"
 _CLIENT = ("client", "type")
@@ -51,7 +51,7 @@ class Statistics:
         self.properties = ours if meter.is_on() else {}
         """What makes a client report here. A callback of the user's own still gets each report."""
 
-    def readings(self) -> Iterator[Reading]:
+    def readings(self) -> Iterator[Measurement]:
         if not self._text:
             return
         report = json.loads(self._text)

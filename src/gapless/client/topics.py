@@ -15,9 +15,9 @@ from gapless.kafka.topic import Topic
 from gapless.kafka.topic_creation import make_topic
 
 if TYPE_CHECKING:
-    from gapless.tables.context import Project
+    from gapless.tables.context import ProjectContext
 
-Kafka: TypeAlias = "Project | Mapping[str, Any]"
+Kafka: TypeAlias = "ProjectContext | Mapping[str, Any]"
 """A project, or client properties under librdkafka's names."""
 
 _log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ def _text(value: Any) -> Any:
     return property_text(value) if isinstance(value, list | tuple | int | float) else value
 
 
-def stamp(message: Any) -> int:
+def record_hash(message: Any) -> int:
     """Tells a record from another that has come to lie at its offset. Never 0."""
     digest = xxh64(b"%d " % message.timestamp()[1] + (message.key() or b"") + b" ")
     digest.update(message.value() or b"")
@@ -48,8 +48,8 @@ def stamp(message: Any) -> int:
 class AnyTopic(Topic):
     """A topic that need not carry a log."""
 
-    def _stamp(self, record: Any) -> int:
-        return stamp(record)
+    def _record_hash(self, record: Any) -> int:
+        return record_hash(record)
 
     def config(self) -> dict[str, str]:
         resource = ConfigResource("topic", self.name)

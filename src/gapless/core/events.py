@@ -80,14 +80,14 @@ class Head(Struct, frozen=True, gc=False):
     position: int = 0
     checksum: int = 0
 
-    def is_followed_by(self, position: int, term: int, checksum: int) -> bool:
+    def is_followed_by(self, position: int, event_hash: int, checksum: int) -> bool:
         """Whether an event is the next of this very history, and is unaltered."""
-        return position == self.position + 1 and self.checksum ^ term == checksum
+        return position == self.position + 1 and self.checksum ^ event_hash == checksum
 
     @classmethod
-    def before(cls, position: int, term: int, checksum: int) -> "Head":
+    def before(cls, position: int, event_hash: int, checksum: int) -> "Head":
         """The head that this event follows."""
-        return cls(position - 1, checksum ^ term)
+        return cls(position - 1, checksum ^ event_hash)
 
 
 class PartitionHeld(GaplessError):
@@ -101,7 +101,7 @@ class PartitionHeld(GaplessError):
         return self.reason
 
 
-def term(event: StoredEvent) -> int:
+def event_hash(event: StoredEvent) -> int:
     """What an event adds to its partition's checksum."""
     hashed = digest(event.stream, event, event.time, event.ends_append)
     return placed(hashed, event.position, event.version)
@@ -113,7 +113,7 @@ def placed(digest: int, position: int, version: int) -> int:
     return digest ^ version ^ low * (position & 0x7FFFFFFF) ^ high * (version & 0x7FFFFFFF)
 
 
-TERM_SQL = (
+EVENT_HASH_SQL = (
     "({digest} {xor} {version} {xor} (({digest} & 2147483647) * ({position} & 2147483647)) "
     "{xor} (({digest} >> 32) * ({version} & 2147483647)))"
 )

@@ -12,7 +12,7 @@ WAIT_SECONDS = 30.0
 """How long a call waits for a free connection."""
 
 
-class Turns:
+class FairSemaphore:
     """With `threading.Semaphore`, a busy thread takes its own turn back and the others starve."""
 
     def __init__(self, count: int) -> None:

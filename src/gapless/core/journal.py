@@ -24,7 +24,7 @@ class Heals(Struct, frozen=True):
     """Newest first."""
 
 
-class Report(Struct, frozen=True):
+class StepReport(Struct, frozen=True):
     """Where a source or a sink stood after its last step, or why a relay's failed."""
 
     events: int = 0
@@ -49,7 +49,7 @@ def heals(notes: Notes) -> dict[str, Heals]:
     return {subject: msgspec.json.decode(note.text, type=Heals) for subject, note in found.items()}
 
 
-def record_report(notes: Notes, subject: str, report: Report) -> None:
+def record_report(notes: Notes, subject: str, report: StepReport) -> None:
     """`subject` is `source NAME` or `relay LOG` in the store's notes, or `sink NAME`."""
     notes.put("reports", subject, msgspec.json.encode(report).decode())
 
@@ -61,10 +61,12 @@ def drop_report(notes: Notes, subject: str) -> None:
 def last_trouble(notes: Notes, subject: str) -> tuple[str, float] | None:
     """With its age in seconds."""
     note = notes.get("reports", subject)
-    trouble = msgspec.json.decode(note.text, type=Report).trouble if note else None
+    trouble = msgspec.json.decode(note.text, type=StepReport).trouble if note else None
     return (trouble, note.age) if note and trouble else None
 
 
-def reports(notes: Notes) -> dict[str, Report]:
+def reports(notes: Notes) -> dict[str, StepReport]:
     found = notes.all("reports")
-    return {subject: msgspec.json.decode(note.text, type=Report) for subject, note in found.items()}
+    return {
+        subject: msgspec.json.decode(note.text, type=StepReport) for subject, note in found.items()
+    }

@@ -9,22 +9,22 @@ from msgspec.structs import replace
 
 from gapless.errors import Unavailable
 from gapless.kafka import foreign_offsets as placing
-from gapless.kafka.foreign_offsets import Layout, Loss, Place, Tally
-from gapless.kafka.foreign_topic import ForeignTopic, stamp
-from gapless.kafka.offset_history import Bookmark
+from gapless.kafka.foreign_offsets import ForeignOffset, Loss, ReadCounts, TopicLayout
+from gapless.kafka.foreign_topic import ForeignTopic, record_hash
+from gapless.kafka.offset_history import Checkpoint
 
 _TAIL = 4
 """How many offsets are searched for a span's last record. Commit markers are no records."""
 
 
 @dataclass(frozen=True)
-class Plan:
-    layout: Layout
+class ReadPlan:
+    layout: TopicLayout
     at: float
-    places: dict[int, Place]
+    places: dict[int, ForeignOffset]
     spans: dict[int, range]
     """The offsets to read. A partition that has met a loss has none."""
-    bookmarks: dict[int, Bookmark]
+    checkpoints: dict[int, Checkpoint]
 
 
 class Follower:
@@ -35,7 +35,7 @@ class Follower:
     ) -> None:
         self.topic, self._max_age, self._needs_deletes = topic, max_age, needs_deletes
 
-    def plan(self, known: Mapping[int, Place | None], records: int) -> Plan:
+    def plan(self, known: Mapping[int, ForeignOffset | None], records: int) -> ReadPlan:
         """Up to so many offsets in all, after each of these places."""
         at, layout = time.time(), self.topic.layout()
         places = self._begun(known, layout, at)
@@ -45,7 +45,7 @@ class Follower:
             for p, place in places.items()
         }
         # The new bookmarks come first. Any cut then topples them, or the old ones checked next.
-        bookmarks = self._last_records({p: span[-_TAIL:] for p, span in spans.items()})
+        checkpoints = self._last_records({p: span[-_TAIL:] for p, span in spans.items()})
         for partition, loss in losses(self.topic, layout, places).items():
             del spans[partition]
             place = places[partition]
@@ -53,28 +53,30 @@ class Follower:
                 places[partition] = placing.past(place, loss, layout, at)
             else:
                 places[partition] = replace(place, loss=loss, accepts_loss=False)
-        return Plan(layout, at, places, spans, bookmarks)
+        return ReadPlan(layout, at, places, spans, checkpoints)
 
     def after(
-        self, plan: Plan, tallies: Mapping[int, Tally], last_offsets: Mapping[int, int]
-    ) -> dict[int, Place]:
+        self, plan: ReadPlan, tallies: Mapping[int, ReadCounts], last_offsets: Mapping[int, int]
+    ) -> dict[int, ForeignOffset]:
         """Where each partition stands once the read is applied. One with a loss applies none."""
-        unmarked = {p: range(n, n + 1) for p, n in last_offsets.items() if p not in plan.bookmarks}
-        bookmarks = plan.bookmarks | self._last_records(unmarked)
+        unmarked = {
+            p: range(n, n + 1) for p, n in last_offsets.items() if p not in plan.checkpoints
+        }
+        checkpoints = plan.checkpoints | self._last_records(unmarked)
         self.confirm(plan.layout, plan.spans)
         places, layout, now = dict(plan.places), plan.layout, time.time()
         for p, span in plan.spans.items():
-            place, tally = places[p], tallies.get(p, Tally())
+            place, tally = places[p], tallies.get(p, ReadCounts())
             loss = placing.find_lost_deletes(place, p, layout, span, tally, now)
             if loss and self._needs_deletes:
                 if not place.accepts_loss:
                     places[p] = replace(place, loss=loss)
                     continue
                 place = placing.past(place, loss, layout, now)
-            places[p] = placing.advanced(place, p, layout, span, tally, bookmarks.get(p), plan.at)
+            places[p] = placing.advanced(place, p, layout, span, tally, checkpoints.get(p), plan.at)
         return places
 
-    def confirm(self, layout: Layout, spans: Mapping[int, range]) -> None:
+    def confirm(self, layout: TopicLayout, spans: Mapping[int, range]) -> None:
         """Readers pass over offsets that vanish under them, so they must all be there still."""
         if not any(spans.values()):
             return
@@ -86,14 +88,14 @@ class Follower:
             raise Unavailable(f"The topic {layout.name} lost records while they were being read.")
 
     def _begun(
-        self, known: Mapping[int, Place | None], layout: Layout, now: float
-    ) -> dict[int, Place]:
+        self, known: Mapping[int, ForeignOffset | None], layout: TopicLayout, now: float
+    ) -> dict[int, ForeignOffset]:
         """A new reader takes what the topic still has; a new partition is owed from offset 0."""
         earlier = [place for place in known.values() if place]
         if not any(place.offset > place.origin or place.has_lost for place in earlier):
-            earlier = [place for place in earlier if place.trail.topic_id == layout.id]
+            earlier = [place for place in earlier if place.offset_history.topic_id == layout.id]
         had = min(
-            (place.partitions for place in earlier if place.trail.topic_id == layout.id),
+            (place.partitions for place in earlier if place.offset_history.topic_id == layout.id),
             default=len(layout.offsets),
         )
         places = {}
@@ -104,24 +106,30 @@ class Follower:
             places[p] = place
         return places
 
-    def _last_records(self, spans: Mapping[int, range]) -> dict[int, Bookmark]:
+    def _last_records(self, spans: Mapping[int, range]) -> dict[int, Checkpoint]:
         return {
-            record.partition(): Bookmark(record.offset(), stamp(record), record.offset() + 1)
+            record.partition(): Checkpoint(
+                record.offset(), record_hash(record), record.offset() + 1
+            )
             for record in self.topic.read(spans)
         }
 
 
-def losses(topic: ForeignTopic, layout: Layout, places: Mapping[int, Place]) -> dict[int, Loss]:
+def losses(
+    topic: ForeignTopic, layout: TopicLayout, places: Mapping[int, ForeignOffset]
+) -> dict[int, Loss]:
     newest = {
-        p: place.trail.last.offset
+        p: place.offset_history.last.offset
         for p, place in places.items()
-        if place.trail.last.offset in layout.offsets.get(p, ())
+        if place.offset_history.last.offset in layout.offsets.get(p, ())
     }
-    stamps = topic.stamps(newest)
+    record_hashes = topic.record_hashes(newest)
 
-    def stamp_at(partition: int, offset: int) -> int:
+    def record_hash_at(partition: int, offset: int) -> int:
         is_known = newest.get(partition) == offset
-        return (stamps if is_known else topic.stamps({partition: offset}))[partition]
+        return (record_hashes if is_known else topic.record_hashes({partition: offset}))[partition]
 
-    found = {p: placing.find_loss(at, p, layout, partial(stamp_at, p)) for p, at in places.items()}
+    found = {
+        p: placing.find_loss(at, p, layout, partial(record_hash_at, p)) for p, at in places.items()
+    }
     return {partition: loss for partition, loss in found.items() if loss}

@@ -6,31 +6,33 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from gapless.kafka.foreign_follower import losses
-from gapless.kafka.foreign_offsets import Loss, Place
+from gapless.kafka.foreign_offsets import ForeignOffset, Loss
 from gapless.kafka.foreign_topic import ForeignTopic, micros
 
 _TIMEOUT = 3.0
 
 
 @dataclass(frozen=True)
-class Standing:
+class TopicLag:
     offsets: int
     seconds: float
     """The age of the oldest unread record, by its timestamp."""
     losses: list[Loss]
 
 
-def standing(kafka: Mapping[str, str], name: str, places: Mapping[int, Place]) -> Standing:
+def standing(kafka: Mapping[str, str], name: str, places: Mapping[int, ForeignOffset]) -> TopicLag:
     with closing(ForeignTopic(kafka, name, _TIMEOUT)) as topic:
         layout = topic.layout()
         places = {p: place for p, place in places.items() if p in layout.offsets}
         is_begun = any(place.offset > place.origin for place in places.values())
         lost = losses(topic, layout, places) if is_begun else {}
-        reached = {p: at.offset for p, at in places.items() if at.trail.topic_id == layout.id}
+        reached = {
+            p: at.offset for p, at in places.items() if at.offset_history.topic_id == layout.id
+        }
         unread = {
             p: range(max(reached.get(p, 0), span.start), span.stop)
             for p, span in layout.offsets.items()
         }
         times = [micros(each) / 1e6 for each in topic.read({p: s[:1] for p, s in unread.items()})]
     now = time.time()
-    return Standing(sum(map(len, unread.values())), now - min([now, *times]), list(lost.values()))
+    return TopicLag(sum(map(len, unread.values())), now - min([now, *times]), list(lost.values()))

@@ -12,10 +12,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gapless.errors import counted
-from gapless.kafka.offset_history import Bookmark, Trail
+from gapless.kafka.offset_history import Checkpoint, OffsetHistory
 
 
-class Layout(Struct, frozen=True):
+class TopicLayout(Struct, frozen=True):
     """A topic as one moment saw it. Its offsets end before the first open transaction."""
 
     name: str
@@ -32,7 +32,7 @@ class Loss(Struct, frozen=True):
     """The offset at which reading goes on, if the loss is accepted."""
 
 
-class Tally(Struct, frozen=True):
+class ReadCounts(Struct, frozen=True):
     """What a read of some offsets found."""
 
     records: int = 0
@@ -42,8 +42,8 @@ class Tally(Struct, frozen=True):
     tombstones: int = 0
 
 
-class Place(Struct, frozen=True, omit_defaults=True):
-    trail: Trail
+class ForeignOffset(Struct, frozen=True, omit_defaults=True, rename={"offset_history": "trail"}):
+    offset_history: OffsetHistory
     partitions: int
     """How many the topic had."""
     origin: int = 0
@@ -68,33 +68,40 @@ class Place(Struct, frozen=True, omit_defaults=True):
     """Whether it has ever gone on after a loss."""
 
 
-def begin(layout: Layout, offset: int, now: float, max_age: float | None) -> Place:
+def begin(layout: TopicLayout, offset: int, now: float, max_age: float | None) -> ForeignOffset:
     since = None if max_age is None else int((now - max_age) * 1_000_000)
-    start = Place(Trail(layout.id), len(layout.offsets), offset, offset, offset, offset, since)
+    start = ForeignOffset(
+        OffsetHistory(layout.id), len(layout.offsets), offset, offset, offset, offset, since
+    )
     return replace(start, safe_at=now, level_at=now)
 
 
 def find_loss(
-    place: Place, partition: int, layout: Layout, stamp_at: Callable[[int], int]
+    place: ForeignOffset, partition: int, layout: TopicLayout, record_hash_at: Callable[[int], int]
 ) -> Loss | None:
-    """`stamp_at` gives the fingerprint of the record at an offset, or 0 where there is none."""
+    """`record_hash_at` gives the hash of the record at an offset, or 0 if there is none."""
     kept, where = layout.offsets.get(partition, range(0)), f"Partition {partition} of {layout.name}"
-    if place.trail.topic_id != layout.id:
+    if place.offset_history.topic_id != layout.id:
         return Loss("recreated", f"The topic {layout.name} was deleted and made again.", kept.start)
     if place.offset < kept.start:
         lost = f"{counted(kept.start - place.offset, 'offset')}, from {place.offset} on"
         return Loss("expired", f"{where} dropped {lost}, before they were read.", kept.start)
 
-    def stands(bookmark: Bookmark) -> bool:
-        return bookmark.offset in kept and stamp_at(bookmark.offset) == bookmark.stamp
+    def stands(checkpoint: Checkpoint) -> bool:
+        return (
+            checkpoint.offset in kept
+            and record_hash_at(checkpoint.offset) == checkpoint.record_hash
+        )
 
-    last = place.trail.last
-    stamp = stamp_at(last.offset) if last.offset in kept else 0
+    last = place.offset_history.last
+    record_hash = record_hash_at(last.offset) if last.offset in kept else 0
     # Retention or compaction explains a missing record, but undoes no cut that was seen.
-    is_still_cut = _is_cut(place) and not stamp
-    if not (is_still_cut or is_truncated(place.offset, last, kept, stamp, layout.is_compacted)):
+    is_still_cut = _is_cut(place) and not record_hash
+    if not (
+        is_still_cut or is_truncated(place.offset, last, kept, record_hash, layout.is_compacted)
+    ):
         return None
-    firm = next(filter(stands, reversed(place.trail.bookmarks)), Bookmark())
+    firm = next(filter(stands, reversed(place.offset_history.checkpoints)), Checkpoint())
     onward = min(max(firm.resume, place.origin, kept.start), place.offset, kept.stop)
     fate = f"now ends at {kept.stop}" if kept.stop < place.offset else "has grown back since"
     return Loss(
@@ -105,21 +112,28 @@ def find_loss(
     )
 
 
-def is_truncated(offset: int, last: Bookmark, kept: range, stamp: int, is_compacted: bool) -> bool:
+def is_truncated(
+    offset: int, last: Checkpoint, kept: range, record_hash: int, is_compacted: bool
+) -> bool:
     """Whether a partition has lost records below the offset that a reader has reached.
 
-    `stamp` is of the record that is now at the reader's last bookmark, or 0 if there is none. Only
-    retention and compaction remove a record and leave those before it as they were.
+    `record_hash` is of the record now at the reader's last checkpoint, or 0 if there is none.
+    Only retention and compaction remove a record and leave those before it as they were.
     """
     if offset > kept.stop or last.offset >= kept.stop:
         return True
     if last.offset < kept.start:
         return False
-    return stamp != last.stamp if stamp else not is_compacted
+    return record_hash != last.record_hash if record_hash else not is_compacted
 
 
 def find_lost_deletes(
-    place: Place, partition: int, layout: Layout, span: range, tally: Tally, now: float
+    place: ForeignOffset,
+    partition: int,
+    layout: TopicLayout,
+    span: range,
+    tally: ReadCounts,
+    now: float,
 ) -> Loss | None:
     """A tombstone lasts `delete.retention.ms` at least, and leaves a hole when it goes."""
     is_late = now - _safe_at(place) > layout.tombstone_seconds
@@ -134,24 +148,30 @@ def find_lost_deletes(
     )
 
 
-def past(place: Place, loss: Loss, layout: Layout, now: float) -> Place:
+def past(place: ForeignOffset, loss: Loss, layout: TopicLayout, now: float) -> ForeignOffset:
     """Where a reader that accepts the loss stands."""
-    kept = tuple(mark for mark in place.trail.bookmarks if mark.offset < loss.onward)
-    trail = Trail(layout.id, () if loss.kind == "recreated" else kept)
-    moved = replace(place, trail=trail, offset=loss.onward, read_to=loss.onward, end=loss.onward)
+    kept = tuple(mark for mark in place.offset_history.checkpoints if mark.offset < loss.onward)
+    offset_history = OffsetHistory(layout.id, () if loss.kind == "recreated" else kept)
+    moved = replace(
+        place,
+        offset_history=offset_history,
+        offset=loss.onward,
+        read_to=loss.onward,
+        end=loss.onward,
+    )
     moved = replace(moved, origin=min(place.origin, loss.onward), safe_at=now, level_at=now)
     return replace(moved, loss=None, accepts_loss=False, has_lost=True)
 
 
 def advanced(
-    place: Place,
+    place: ForeignOffset,
     partition: int,
-    layout: Layout,
+    layout: TopicLayout,
     span: range,
-    tally: Tally,
-    bookmark: Bookmark | None,
+    tally: ReadCounts,
+    checkpoint: Checkpoint | None,
     now: float,
-) -> Place:
+) -> ForeignOffset:
     """Where a reader stands once it has applied a span. `now` is from before the layout was."""
     end = layout.offsets[partition].stop
     # Each new place costs a commit, so an idle reader notes the time only as often as it matters.
@@ -160,7 +180,9 @@ def advanced(
         place = replace(place, end=end, safe_at=_safe_at(place), level_at=now)
     return replace(
         place,
-        trail=place.trail.extended(bookmark) if bookmark else place.trail,
+        offset_history=place.offset_history.extended(checkpoint)
+        if checkpoint
+        else place.offset_history,
         partitions=len(layout.offsets),
         offset=span.stop,
         read_to=max(place.read_to, span.stop),
@@ -172,7 +194,9 @@ def advanced(
     )
 
 
-def find_shrinkage(place: Place, partition: int, layout: Layout, *, by_key: bool) -> str | None:
+def find_shrinkage(
+    place: ForeignOffset, partition: int, layout: TopicLayout, *, by_key: bool
+) -> str | None:
     """Why the topic can no longer give all that this reader has applied, in an uncut partition."""
     if place.has_lost:
         return f"It has gone on after a loss in {layout.name}."
@@ -188,9 +212,9 @@ def find_shrinkage(place: Place, partition: int, layout: Layout, *, by_key: bool
     return None
 
 
-def _safe_at(place: Place) -> float:
+def _safe_at(place: ForeignOffset) -> float:
     return place.level_at if place.offset >= place.end else place.safe_at
 
 
-def _is_cut(place: Place) -> bool:
+def _is_cut(place: ForeignOffset) -> bool:
     return place.loss is not None and place.loss.kind == "cut"

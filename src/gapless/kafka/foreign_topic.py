@@ -11,7 +11,7 @@ from xxhash import xxh64_intdigest
 
 from gapless.errors import GaplessError
 from gapless.kafka import admin
-from gapless.kafka.foreign_offsets import Layout
+from gapless.kafka.foreign_offsets import TopicLayout
 from gapless.kafka.topic import Topic, TopicMissing
 
 _CONFIG_SECONDS = 30.0
@@ -25,7 +25,7 @@ class ForeignTopic(Topic):
         self._config_until = 0.0
         self._shape: tuple[str, int] | None = None
 
-    def layout(self) -> Layout:
+    def layout(self) -> TopicLayout:
         with self._asking():
             found = self._describe()
             committed = IsolationLevel.READ_COMMITTED
@@ -33,7 +33,7 @@ class ForeignTopic(Topic):
         if self._shape != (shape := (str(found.topic_id), len(found.partitions))):
             self._shape, self._config_until = shape, 0.0
         config = self.config()
-        return Layout(
+        return TopicLayout(
             self.name,
             shape[0],
             {p: range(start, max(start, end)) for p, (start, end) in sorted(ends.items())},
@@ -54,9 +54,9 @@ class ForeignTopic(Topic):
             self._config_until = time.monotonic() + _CONFIG_SECONDS
         return self._config
 
-    def stamps(self, offsets: Mapping[int, int]) -> dict[int, int]:
+    def record_hashes(self, offsets: Mapping[int, int]) -> dict[int, int]:
         spans = {partition: range(offset, offset + 1) for partition, offset in offsets.items()}
-        return dict.fromkeys(offsets, 0) | {r.partition(): stamp(r) for r in self.read(spans)}
+        return dict.fromkeys(offsets, 0) | {r.partition(): record_hash(r) for r in self.read(spans)}
 
     def _client(self, kind: type, settings: dict[str, Any]) -> Any:
         committed = {"isolation.level": "read_committed"} if kind is Consumer else {}
@@ -73,7 +73,7 @@ class ForeignTopic(Topic):
             ) from None
 
 
-def stamp(record: Any) -> int:
+def record_hash(record: Any) -> int:
     """A record's fingerprint, which is never 0."""
     described = repr((record.timestamp()[1], record.key(), record.value() is None)).encode()
     return xxh64_intdigest(described + (record.value() or b"")) >> 1 | 1

@@ -11,7 +11,7 @@ from gapless.core.events import PartitionHeld, StoredEvent
 from gapless.errors import GaplessError
 from gapless.kafka import properties, record_format
 from gapless.kafka.delivery import flush
-from gapless.kafka.record_format import Mark
+from gapless.kafka.record_format import RecordHeader
 from gapless.kafka.topic import Topic
 
 _BUFFER_BYTES, _RECORD_BYTES = 48_000_000, 500  # and so fewer records than librdkafka queues
@@ -44,11 +44,13 @@ class LogTopic(Topic):
                 self._cluster_id = str(self._admin.list_topics(timeout=self._timeout).cluster_id)
         return f"{self._cluster_id} {self.name}"
 
-    def marks(self, spans: Mapping[int, range]) -> dict[int, list[Mark]]:
-        marks: dict[int, list[Mark]] = {partition: [] for partition in spans}
+    def record_headers(self, spans: Mapping[int, range]) -> dict[int, list[RecordHeader]]:
+        record_headers: dict[int, list[RecordHeader]] = {partition: [] for partition in spans}
         for record in self.read(spans):
-            marks[record.partition()].append(record_format.mark(record, self.identity))
-        return marks
+            record_headers[record.partition()].append(
+                record_format.read_header(record, self.identity)
+            )
+        return record_headers
 
     def events(self, partition: int, offsets: Sequence[int]) -> dict[int, StoredEvent]:
         """The unchecked events at these offsets, by offset."""
@@ -60,19 +62,19 @@ class LogTopic(Topic):
             if record.offset() in wanted and (event := record_format.event(record))
         }
 
-    def first_marks(self) -> dict[int, Mark]:
+    def first_record_headers(self) -> dict[int, RecordHeader]:
         """The oldest event, of whatever log, in each partition that has one."""
-        unread, found = self.extent().offsets, dict[int, Mark]()
+        unread, found = self.extent().offsets, dict[int, RecordHeader]()
         for count in (1, _SEARCHED_RECORDS):
             spans = {p: span[:count] for p, span in unread.items() if p not in found}
-            for partition, marks in self.marks(spans).items():
-                if mark := next((mark for mark in marks if mark.position), None):
-                    found[partition] = mark
+            for partition, record_headers in self.record_headers(spans).items():
+                if header := next((header for header in record_headers if header.position), None):
+                    found[partition] = header
         return found
 
     def owner(self) -> str:
         """The identity of the log that the topic begins with. Records of format 1 name none."""
-        found = {mark.identity for mark in self.first_marks().values()}
+        found = {header.identity for header in self.first_record_headers().values()}
         if len(found - {""}) > 1:
             raise SeveralLogs(
                 f"Topic {self.name} holds the events of several logs. Give each its own `topic` in "
@@ -82,12 +84,15 @@ class LogTopic(Topic):
 
     def count_of_other_logs(self) -> int:
         """How many events of other logs the topic holds. It reads the whole topic."""
-        marks = (
-            record_format.mark(record, self.identity) for record in self.read(self.extent().offsets)
+        record_headers = (
+            record_format.read_header(record, self.identity)
+            for record in self.read(self.extent().offsets)
         )
-        return sum(mark.identity not in ("", self.identity) for mark in marks)
+        return sum(header.identity not in ("", self.identity) for header in record_headers)
 
-    def edges(self, windows: Mapping[int, tuple[range, tuple[int, int]]]) -> dict[int, list[Mark]]:
+    def edges(
+        self, windows: Mapping[int, tuple[range, tuple[int, int]]]
+    ) -> dict[int, list[RecordHeader]]:
         """The first and last mark of each range, if one leader took both at these times."""
         if self.kafka.get(properties.UNSAFE):  # an acknowledgement may then mean nothing
             return {}
@@ -100,7 +105,9 @@ class LogTopic(Topic):
             pair = firsts[partition], lasts[partition]
             is_ours = tuple(record.timestamp()[1] for record in pair) == windows[partition][1]
             if is_ours and _have_one_leader(*pair):
-                found[partition] = [record_format.mark(record, self.identity) for record in pair]
+                found[partition] = [
+                    record_format.read_header(record, self.identity) for record in pair
+                ]
         return found
 
     def publish(self, events: Iterable[StoredEvent], log: str, epoch: int) -> int:
@@ -151,10 +158,10 @@ class LogTopic(Topic):
             for future in self._admin.delete_records(everything, request_timeout=60).values():
                 future.result()
 
-    def _stamp(self, record: Any) -> int:
+    def _record_hash(self, record: Any) -> int:
         # Spark would pass over a newer format. Each window that it reads ends in one of these.
-        record_format.mark(record, self.identity)
-        return record_format.stamp(record)
+        record_format.read_header(record, self.identity)
+        return record_format.record_hash(record)
 
     def _flush_large(
         self, producer: Any, failures: list[KafkaError], log: str, event: StoredEvent

@@ -22,7 +22,7 @@ _CROWD = 48
 """While the process has this many clients, a pool makes do with one of each kind."""
 
 
-class Lease:
+class Loan:
     """One thread's turn with a client."""
 
     def __init__(self, kind: Hashable, turn: threading.Condition) -> None:
@@ -31,19 +31,19 @@ class Lease:
         self.is_stale = False
 
 
-class Pool:
+class ClientPool:
     def __init__(self, kafka: Mapping[str, Any]) -> None:
         self._kafka = dict(kafka)  # the pool's key holds the ids of these values
         self._lock = threading.RLock()  # the collector may close a generator that holds a lease
         self._idle: dict[Hashable, list[Client]] = {}
-        self._leases: list[Lease] = []
-        self._waiting: dict[Hashable, list[Lease]] = {}
+        self._leases: list[Loan] = []
+        self._waiting: dict[Hashable, list[Loan]] = {}
         self._answered_at = 0.0
         self._shape: object = None
 
-    def borrow(self, kind: Hashable, make: Callable[[], Client], timeout: float) -> Lease:
+    def borrow(self, kind: Hashable, make: Callable[[], Client], timeout: float) -> Loan:
         """First come, first served. It gives up once nobody has had an answer for `timeout`."""
-        lease, began = Lease(kind, threading.Condition(self._lock)), time.monotonic()
+        lease, began = Loan(kind, threading.Condition(self._lock)), time.monotonic()
         with self._lock:
             self._waiting.setdefault(kind, []).append(lease)
             try:
@@ -65,7 +65,7 @@ class Pool:
             raise
         return lease
 
-    def give_back(self, lease: Lease, *, is_sound: bool) -> None:
+    def give_back(self, lease: Loan, *, is_sound: bool) -> None:
         """A client that is not sound is closed, with any request that it still has."""
         with self._lock:
             if is_sound:
@@ -96,7 +96,7 @@ class Pool:
             known, self._shape = self._shape, shape
         return known not in (None, shape)
 
-    def _may_have(self, new: Lease) -> bool:
+    def _may_have(self, new: Loan) -> bool:
         threads = [lease.thread for lease in self._leases if lease.kind == new.kind]
         if new.thread in threads:  # which would wait for itself
             return True
@@ -107,19 +107,19 @@ class Pool:
         for lease in self._waiting[kind][:1]:
             lease.turn.notify()
 
-    def _end(self, lease: Lease) -> None:
+    def _end(self, lease: Loan) -> None:
         self._leases.remove(lease)
         self._call_next(lease.kind)
 
 
-_pools: PerProcess[tuple[threading.Lock, WeakValueDictionary[Hashable, Pool]]] = PerProcess(
+_pools: PerProcess[tuple[threading.Lock, WeakValueDictionary[Hashable, ClientPool]]] = PerProcess(
     lambda: (threading.Lock(), WeakValueDictionary())
 )
 
 
-def shared(kafka: Mapping[str, Any], topic: str) -> Pool:
+def shared(kafka: Mapping[str, Any], topic: str) -> ClientPool:
     """The pool of all who use this topic with these properties."""
     settings = frozenset((k, v if isinstance(v, str) else id(v)) for k, v in kafka.items())
     lock, pools = _pools.get()
     with lock:
-        return pools.setdefault((topic, settings), Pool(kafka))
+        return pools.setdefault((topic, settings), ClientPool(kafka))

@@ -35,7 +35,7 @@ _TRACEPARENT_LENGTH = 55
 _MALFORMED = (AttributeError, IndexError, TypeError, ValueError)
 
 
-class Mark(Struct, frozen=True, gc=False):
+class RecordHeader(Struct, frozen=True, gc=False):
     """What a record says of its place in a log. One that no relay put there has position 0."""
 
     offset: int
@@ -45,7 +45,7 @@ class Mark(Struct, frozen=True, gc=False):
     ends_append: bool = False
     identity: str = ""
     """Of its log. A record of format 1 has none."""
-    term: int = 0
+    event_hash: int = 0
     """The hash of the record as it was read, for readers that compute it."""
 
     def may_be_of(self, identity: str) -> bool:
@@ -76,15 +76,15 @@ def headers(event: StoredEvent, log: str, identity: str, epoch: int) -> list[tup
     return pairs + _metadata(event.metadata) if event.metadata else pairs
 
 
-def mark(record: Any, own: str = "") -> Mark:
+def read_header(record: Any, own: str = "") -> RecordHeader:
     """The mark of a confluent-kafka message. See `read` for `own`."""
     try:
         identity, body = _split(record.headers(), record.partition(), own)
         epoch, position, checksum, _, ends, _ = body.split(b" ", 5)
         numbers = int(epoch), int(position), int(checksum)
-        return Mark(record.offset(), *numbers, ends == b"1", identity)
+        return RecordHeader(record.offset(), *numbers, ends == b"1", identity)
     except _MALFORMED:
-        return Mark(record.offset())
+        return RecordHeader(record.offset())
 
 
 def read(record: Any, own: str = "") -> tuple[str, int, StoredEvent] | None:
@@ -147,7 +147,7 @@ def _identity(address: bytes, partition: int, own: str) -> str:
     raise ValueError(address)
 
 
-def stamp(record: Any) -> int:
+def record_hash(record: Any) -> int:
     """Never 0. The time of publishing tells a record from a later copy of the same event."""
     identity = repr((record.timestamp(), (record.headers() or ())[:1])).encode()
     return xxh64_intdigest(identity) >> 1 | 1

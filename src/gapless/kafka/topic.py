@@ -53,7 +53,7 @@ class Topic:
     def __init__(self, kafka: Mapping[str, str], name: str) -> None:
         self.name, self.kafka = name, kafka
         self._pool = PerProcess(partial(pool.shared, kafka, name))
-        self._leases: dict[Hashable, pool.Lease] = {}
+        self._leases: dict[Hashable, pool.Loan] = {}
         self._depth = 0
         self._producer: Client | None = None
         self._id = ""
@@ -95,11 +95,11 @@ class Topic:
                 raise KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
             return Extent(self._id, {partition: range(*each) for partition, each in ends.items()})
 
-    def stamps(self, offsets: Mapping[int, int]) -> dict[int, int]:
-        stamps = dict.fromkeys(offsets, 0)
+    def record_hashes(self, offsets: Mapping[int, int]) -> dict[int, int]:
+        record_hashes = dict.fromkeys(offsets, 0)
         for record in self.read({p: range(offset, offset + 1) for p, offset in offsets.items()}):
-            stamps[record.partition()] = self._stamp(record)
-        return stamps
+            record_hashes[record.partition()] = self._record_hash(record)
+        return record_hashes
 
     def read(self, spans: Mapping[int, range]) -> Iterator[Any]:
         """The messages at these offsets, or as many of them as Kafka still has."""
@@ -131,8 +131,8 @@ class Topic:
                         consumer.incremental_unassign([TopicPartition(self.name, partition)])
                 deadline = time.monotonic() + _TIMEOUT
 
-    def _stamp(self, record: Any) -> int:
-        return record_format.stamp(record)
+    def _record_hash(self, record: Any) -> int:
+        return record_format.record_hash(record)
 
     def _check(self, partitions: int, needed: int) -> None:
         resource = ConfigResource("topic", self.name)

@@ -11,10 +11,10 @@ from gapless.core import journal
 from gapless.core.events import PartitionHeld
 from gapless.core.lease import LEASE_SECONDS, holders
 from gapless.errors import counted
-from gapless.projector.inputs.foreign_status import Survey
+from gapless.projector.inputs.foreign_status import ForeignSurvey
 from gapless.store import LogInfo, Store
-from gapless.store.relay.progress import Ledger, Progress
-from gapless.tables.context import Project
+from gapless.store.relay.progress import ProgressStore, RelayProgress
+from gapless.tables.context import ProjectContext
 from gapless.tables.models.cursor import rewound
 from gapless.tables.models.models import Generation, Role
 from gapless.tables.models.quarantine import State
@@ -75,7 +75,7 @@ class FlowStatus(Struct, frozen=True):
     advice: list[str] = []
 
 
-class Status(Struct, frozen=True):
+class ProjectStatus(Struct, frozen=True):
     logs: list[LogStatus]
     projections: list[ProjectionStatus]
     sources: list[FlowStatus] = []
@@ -90,14 +90,14 @@ class Status(Struct, frozen=True):
         return not any(state in _TROUBLE for state in states)
 
 
-def status(project: Project) -> Status:
+def status(project: ProjectContext) -> ProjectStatus:
     defined = definitions.load(project.root, project.settings)
     logs = project.store.logs() if project.has_store else []
-    settings, survey = project.settings, Survey(project)
+    settings, survey = project.settings, ForeignSurvey(project)
     sources = [*settings.sources, *(n for n, each in settings.topics.items() if each.ingest_into)]
     reports = journal.reports(project.models.notes) if settings.sinks else {}
     reports |= journal.reports(project.store.notes) if sources and project.has_store else {}
-    return Status(
+    return ProjectStatus(
         [_log(project.store, log) for log in logs],
         [_projection(project, survey, defined, name) for name in defined.names],
         [_flow(name, reports.get(f"source {name}")) for name in sorted(sources)],
@@ -105,7 +105,7 @@ def status(project: Project) -> Status:
     )
 
 
-def _flow(name: str, report: journal.Report | None) -> FlowStatus:
+def _flow(name: str, report: journal.StepReport | None) -> FlowStatus:
     if report is None:
         return FlowStatus(name, "new", advice=["`gapless run` starts it."])
     if report.trouble:
@@ -115,11 +115,11 @@ def _flow(name: str, report: journal.Report | None) -> FlowStatus:
 
 
 def _log(store: Store, log: LogInfo) -> LogStatus:
-    ledger = Ledger(store, log.name)
-    progress = ledger.load()
+    progress_store = ProgressStore(store, log.name)
+    progress = progress_store.load()
     lag = _lag(store, log.name, progress.verified)
     events = sum(head.position for head in store.heads(log.name).values())
-    state, advice = _relay_state(store, log, ledger, progress, lag)
+    state, advice = _relay_state(store, log, progress_store, progress, lag)
     if strays := sum(each.count for each in progress.strays.values()):
         places = (f"partition {p} offset {s.last_offset}" for p, s in progress.strays.items())
         advice.append(
@@ -130,14 +130,14 @@ def _log(store: Store, log: LogInfo) -> LogStatus:
 
 
 def _relay_state(
-    store: Store, log: LogInfo, ledger: Ledger, progress: Progress, lag: Lag
+    store: Store, log: LogInfo, progress_store: ProgressStore, progress: RelayProgress, lag: Lag
 ) -> tuple[LogState, list[str]]:
     if log.fence:
         return "fenced", [log.fence]
     holds = [hold.reason for _, hold in sorted(progress.holds.items())]
-    if holders(store.notes, ledger.job):
+    if holders(store.notes, progress_store.job):
         return "held" if holds else "relaying" if lag.events else "relayed", holds
-    trouble, age = journal.last_trouble(store.notes, ledger.job) or (None, 0.0)
+    trouble, age = journal.last_trouble(store.notes, progress_store.job) or (None, 0.0)
     if trouble and age < _FAILING_SECONDS:
         return "failed", [trouble, *holds]
     if not lag.events:
@@ -147,13 +147,13 @@ def _relay_state(
 
 
 def _projection(
-    project: Project, survey: Survey, defined: definitions.Definitions, name: str
+    project: ProjectContext, survey: ForeignSurvey, defined: definitions.Definitions, name: str
 ) -> ProjectionStatus:
     if name in defined.bad:
         return ProjectionStatus(name, "invalid", advice=[str(defined.bad[name])])
     definition, models = defined.good[name], project.models
     live, lag = models.find(name), None
-    own = [log for log in definition.method.logs if log not in project.settings.topics]
+    own = [log for log in definition.plan.logs if log not in project.settings.topics]
     topics = survey.of(definition, live)
     if (project.has_store or not own) and topics.lags is not None:
         logs = [log for log in own if project.store.find_log(log)]
@@ -184,15 +184,17 @@ def _projection(
         discarded=counts.get(State.DISCARDED, 0),
         is_rebuilding=models.find(name, Role.SHADOW) is not None,
         advice=advice,
-        reads=list(definition.method.logs),
+        reads=list(definition.plan.logs),
         skipped=topics.skipped,
     )
 
 
-def _why_behind(project: Project, name: str, logs: list[str], lag: Lag | None) -> list[str]:
+def _why_behind(project: ProjectContext, name: str, logs: list[str], lag: Lag | None) -> list[str]:
     """What keeps a table from catching up. A run that must end holds no lease."""
     stored = [log for log in logs if project.store.find_log(log)]
-    holds = [hold for log in stored for hold in Ledger(project.store, log).load().holds.values()]
+    holds = [
+        hold for log in stored for hold in ProgressStore(project.store, log).load().holds.values()
+    ]
     is_late = lag is not None and lag.seconds > LEASE_SECONDS
     is_alone = is_late and not holders(project.models.notes, f"projection {name}")
     return [hold.reason for hold in holds] + [_NO_PROJECTOR] * is_alone

@@ -8,10 +8,10 @@ import pyarrow as pa
 from msgspec.structs import replace
 from pyspark.sql import DataFrame
 
-from gapless.core.events import Head, term
+from gapless.core.events import Head, event_hash
 from gapless.errors import GaplessError, Rejected, counted
 from gapless.projector.commit import Commit
-from gapless.projector.triage import Case, Policy, Verdict, triage
+from gapless.projector.triage import Case, Policy, TriageResult, triage
 from gapless.schema.decoding import PROBLEM
 from gapless.schema.types import quote
 from gapless.tables.models.cursor import Cursor
@@ -24,7 +24,7 @@ _log = logging.getLogger(__name__)
 _CASE = ("_partition", "_position", "_id", "_stream", PROBLEM)
 
 
-class Round:
+class BadEventBatch:
     """`after` is where the partitions that were read will stand if every event is dealt with."""
 
     def __init__(self, definition: Definition, commit: Commit, after: dict[int, Cursor]) -> None:
@@ -57,7 +57,7 @@ class Round:
                 self._after[partition] = replace(before, hold=None)
         return self._settle(events, decoded, self._triage(cases, listed), culprit)
 
-    def _triage(self, cases: list[Case], listed: list[tuple[str, State, str, int]]) -> Verdict:
+    def _triage(self, cases: list[Case], listed: list[tuple[str, State, str, int]]) -> TriageResult:
         settings, generation = self._definition.settings, self._generation
         policy = Policy(
             settings.on_bad_event == "quarantine", self._definition.is_ordered, settings.max_parked
@@ -93,7 +93,7 @@ class Round:
         self,
         events: DataFrame,
         decoded: DataFrame,
-        verdict: Verdict,
+        verdict: TriageResult,
         last: Case | None = None,
     ) -> None:
         ids = pa.table({"id": pa.array(verdict.aside, pa.string())})
@@ -103,7 +103,7 @@ class Round:
         for entry in entries:
             event, before = entry.event, self._generation.cursor(self._log, entry.event.partition)
             if entry.state is State.HELD:
-                head = Head.before(event.position, term(event), event.checksum)
+                head = Head.before(event.position, event_hash(event), event.checksum)
                 cursors[event.partition] = self._stopped(event.partition, head, self._hold(entry))
             elif last and event.id == last.id and event.position > before.head.position:
                 head = Head(event.position, event.checksum)
@@ -119,8 +119,10 @@ class Round:
             )
 
     def _stopped(self, partition: int, head: Head, hold: str | None) -> Cursor:
-        trail = self._before[partition].trail  # so that the rest of the window is read again
-        return replace(self._after[partition], head=head, trail=trail, hold=hold)
+        offset_history = self._before[
+            partition
+        ].offset_history  # so that the rest of the window is read again
+        return replace(self._after[partition], head=head, offset_history=offset_history, hold=hold)
 
     def _hold(self, entry: Entry) -> str:
         name, event = self._definition.name, entry.event
@@ -134,7 +136,7 @@ class Round:
 
     def _step(self, decoded: DataFrame) -> Changes:
         with session.translating():
-            return self._definition.method.step(decoded.drop(PROBLEM), self._commit.recall)
+            return self._definition.plan.step(decoded.drop(PROBLEM), self._commit.look_up_state)
 
 
 def _only(decoded: DataFrame, cases: Sequence[Case]) -> DataFrame:

@@ -12,7 +12,7 @@ from gapless.schema.decoding import PROBLEM
 from gapless.tables.models.cursor import Cursor
 from gapless.tables.models.quarantine import State
 from gapless.tables.projections.definitions import Definition
-from gapless.tables.projections.plan import Changes, Spreadable
+from gapless.tables.projections.plan import Changes, Distributable
 from gapless.tables.spark import frames, session
 
 # To Spark the partition's id is unpredictable. So it computes this for every event, whatever the
@@ -22,7 +22,7 @@ STAGED_EVENTS = 20_000
 """From this size on, a round on a cluster writes from the executors."""
 
 
-class QuickRound:
+class CleanBatch:
     def __init__(self, definition: Definition, commit: Commit, models_url: str) -> None:
         self._definition, self._commit, self._url = definition, commit, models_url
         states = commit.models.quarantine(commit.generation).counts()
@@ -51,21 +51,21 @@ class QuickRound:
 
     @contextmanager
     def _changes(self, events: DataFrame, count: int) -> Iterator[Changes | staging.Staged]:
-        method, commit = self._definition.method, self._commit
+        plan, commit = self._definition.plan, self._commit
         # Staged state cannot be merged again after another process's commit.
-        may_stage = count >= STAGED_EVENTS and not (commit.share and method.key is not None)
-        if not isinstance(method, Spreadable):
+        may_stage = count >= STAGED_EVENTS and not (commit.share and plan.key is not None)
+        if not isinstance(plan, Distributable):
             with frames.pinned(events, eager=True) as fixed:
-                yield method.step(fixed, commit.recall)
+                yield plan.step(fixed, commit.look_up_state)
         elif may_stage and session.is_cluster():
-            recall = staging.recall_anywhere(self._url, commit.generation)
+            look_up_state = staging.look_up_state_anywhere(self._url, commit.generation)
             with (
-                method.spread(events, recall) as spread,
+                plan.spread(events, look_up_state) as spread,
                 staging.staged(commit.models, self._url, commit.generation.shape, spread) as staged,
             ):
                 yield staged
         else:
-            yield method.step(events, commit.recall)
+            yield plan.step(events, commit.look_up_state)
 
 
 def _sound(decoded: DataFrame) -> DataFrame:

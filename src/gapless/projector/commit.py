@@ -35,8 +35,8 @@ class Commit:
         self._listed = models.quarantine(generation).states(mine) if self.share else None
         self._recalled: dict[str, str | None] = {}
 
-    def recall(self, keys: Sequence[str]) -> dict[str, str]:
-        saved = self.models.recall(self.generation, keys)
+    def look_up_state(self, keys: Sequence[str]) -> dict[str, str]:
+        saved = self.models.look_up_state(self.generation, keys)
         if self.share:
             self._recalled |= {key: saved.get(key) for key in keys}
         return saved
@@ -90,10 +90,10 @@ class Commit:
 
     def _on_top(self, changes: Changes) -> Changes:
         """Of what other processes have saved meanwhile."""
-        saved = self.models.recall(self.generation, list(self._recalled))
+        saved = self.models.look_up_state(self.generation, list(self._recalled))
         if all(saved.get(key) == was for key, was in self._recalled.items()):
             return changes
         if changes.again is None:
             raise Superseded(f"Another process has changed {self.generation.name} meanwhile.")
         self.models.database.allow_pause(_MERGE_SECONDS)
-        return changes.again(self.recall)
+        return changes.again(self.look_up_state)

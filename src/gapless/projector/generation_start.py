@@ -6,7 +6,7 @@ from pyspark.sql.pandas.types import to_arrow_schema
 from gapless.core.database import connect
 from gapless.errors import GaplessError
 from gapless.schema.decoding import PROBLEM
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 from gapless.tables.models import generations
 from gapless.tables.models.models import Generation, Models, Role
 from gapless.tables.models.shape import Column, Shape
@@ -15,7 +15,9 @@ from gapless.tables.projections.plan import Changes, storable
 from gapless.tables.spark import frames, session
 
 
-def begin(project: Project, spark: SparkSession, definition: Definition, role: Role) -> Generation:
+def begin(
+    project: ProjectContext, spark: SparkSession, definition: Definition, role: Role
+) -> Generation:
     """A generation as it is before any event. Spark has the last word on the query, first."""
     shape, first = outline(project, spark, definition)
     return generations.begin(
@@ -23,19 +25,21 @@ def begin(project: Project, spark: SparkSession, definition: Definition, role: R
     )
 
 
-def outline(project: Project, spark: SparkSession, definition: Definition) -> tuple[Shape, Changes]:
-    method = definition.method
+def outline(
+    project: ProjectContext, spark: SparkSession, definition: Definition
+) -> tuple[Shape, Changes]:
+    plan = definition.plan
     with session.translating():
         nothing = {
             log: decoder.decode(frames.of(spark, [])).drop(PROBLEM)
             for log, decoder in definition.decoders.items()
         }
-        answer = method.answer(nothing)
-        key = None if definition.is_recomputed else method.key
+        answer = plan.answer(nothing)
+        key = None if definition.is_recomputed else plan.key
         shape = Shape(tuple(Column(*column) for column in answer.dtypes), key)
         shape.check(connect(project.models_url).dialect, definition.settings.indexes)
         if key == ():
-            return shape, method.step(nothing[method.logs[0]], lambda _: {})
+            return shape, plan.step(nothing[plan.logs[0]], lambda _: {})
         return shape, Changes(
             to_arrow_schema(storable(answer).schema, timezone="UTC").empty_table()
         )

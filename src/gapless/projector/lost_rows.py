@@ -12,12 +12,12 @@ from msgspec.structs import asdict
 from gapless.core.database import identifier
 from gapless.core.events import Head
 from gapless.errors import GaplessError
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 from gapless.tables.models.models import Generation, Role
 from gapless.tables.models.quarantine import State
 
 
-def lost_place(project: Project, generation: Generation) -> str | None:
+def lost_place(project: ProjectContext, generation: Generation) -> str | None:
     """Where it has applied, or holds in quarantine, an event that the store no longer has."""
     # Any other entry lies behind a cursor, or is discarded, and so outlives every rebuild.
     held = [entry.event for entry in project.models.quarantine(generation).entries([State.HELD])]
@@ -38,7 +38,7 @@ def lost_place(project: Project, generation: Generation) -> str | None:
     return None
 
 
-def save_if_lost(project: Project, name: str, role: Role = Role.LIVE) -> str | None:
+def save_if_lost(project: ProjectContext, name: str, role: Role = Role.LIVE) -> str | None:
     """Write such a generation to a new file in the project's folder, and say so in a sentence."""
     generation = project.models.find(name, role)
     if generation is None or not (place := lost_place(project, generation)):
@@ -65,7 +65,7 @@ def save_if_lost(project: Project, name: str, role: Role = Role.LIVE) -> str | N
     return f"{cause} Its rows are saved in {path.name}."
 
 
-def _lines(project: Project, generation: Generation) -> Iterator[list[dict[str, Any]]]:
+def _lines(project: ProjectContext, generation: Generation) -> Iterator[list[dict[str, Any]]]:
     """The tables are read as they are, since their definitions may be damaged too."""
     models, database = project.models, project.models.database
     yield [

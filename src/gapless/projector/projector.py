@@ -11,21 +11,21 @@ from pyspark.sql import SparkSession
 
 from gapless.core import journal
 from gapless.errors import GaplessError, Rejected, counted
-from gapless.projector.bad_event_batch import Round
-from gapless.projector.clean_batch import QuickRound
+from gapless.projector.bad_event_batch import BadEventBatch
+from gapless.projector.clean_batch import CleanBatch
 from gapless.projector.commit import Commit
 from gapless.projector.generation_start import check_fingerprint
 from gapless.projector.inputs.foreign_status import explained
-from gapless.projector.inputs.optimistic_batch import Leap
+from gapless.projector.inputs.optimistic_batch import OptimisticBatch
 from gapless.projector.inputs.reader import Batch, StoreReader
-from gapless.projector.inputs.sequence_check import Reading
+from gapless.projector.inputs.sequence_check import PartitionRead
 from gapless.projector.inputs.sharing import Sharing
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 from gapless.tables.models import rewinds
 from gapless.tables.models.cursor import Cursor, rewound
 from gapless.tables.models.models import Generation, Role
 from gapless.tables.projections.definitions import Definition
-from gapless.tables.projections.plan import Spreadable
+from gapless.tables.projections.plan import Distributable
 from gapless.tables.spark import frames, session
 
 _log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ class Projector:
 
     def __init__(
         self,
-        project: Project,
+        project: ProjectContext,
         spark: SparkSession,
         definition: Definition,
         reader: StoreReader,
@@ -68,15 +68,17 @@ class Projector:
         check_fingerprint(self._definition, generation)
         mine = self._share(partitions := self._reader.partitions())
         commit = Commit(self._models, generation, self._log, partitions, mine)
-        quick = QuickRound(self._definition, commit, self._url)
+        quick = CleanBatch(self._definition, commit, self._url)
         due = (
             self._models.quarantine(generation).due(_RELEASES_PER_ROUND) if quick.is_listed else []
         )
         due = [entry for entry in due if entry.event.partition in mine]
         cursors = self._to_read(commit, mine)
         with session.translating():
-            if quick.is_possible and (leap := self._leap(quick, cursors)):
-                return self._after(commit, Batch(leap.readings, records=leap.count), True)
+            if quick.is_possible and (optimistic_batch := self._optimistic_batch(quick, cursors)):
+                return self._after(
+                    commit, Batch(optimistic_batch.readings, records=optimistic_batch.count), True
+                )
             with self._reader.read(cursors) as batch:
                 after, events = self._cursors_after(batch.readings), batch.events
                 if due:
@@ -90,31 +92,37 @@ class Projector:
                 if not (
                     quick.is_possible and quick.apply(self._decoder.decode(events), count, after)
                 ):
-                    Round(self._definition, commit, after).apply(events)
+                    BadEventBatch(self._definition, commit, after).apply(events)
                     if len(cursors) == len(mine):  # the rest counts from the end of a long search
                         self._retry_at = time.monotonic() + _RETRY_HELD_SECONDS
         return self._after(commit, batch, True, has_more=bool(due))
 
-    def _leap(self, quick: QuickRound, cursors: Mapping[int, Cursor]) -> Leap | None:
+    def _optimistic_batch(
+        self, quick: CleanBatch, cursors: Mapping[int, Cursor]
+    ) -> OptimisticBatch | None:
         """The leap that was committed. Whatever stops one, the chain will find it and name it."""
         is_shared = len(self._sharing.decoders) > 1
-        is_held = is_shared or not isinstance(self._definition.method, Spreadable)
-        plan = partial(self._reader.leap, cursors, is_held=is_held, is_shared=is_shared)
+        is_held = is_shared or not isinstance(self._definition.plan, Distributable)
+        plan = partial(self._reader.optimistic_batch, cursors, is_held=is_held, is_shared=is_shared)
         try:
             with session.translating():
                 if is_shared:
-                    with self._sharing.leap(self._spark, cursors, self._decoder, plan) as found:
+                    with self._sharing.optimistic_batch(
+                        self._spark, cursors, self._decoder, plan
+                    ) as found:
                         if found and quick.apply(
                             found[1], found[0].count, self._cursors_after(found[0].readings)
                         ):
                             return found[0]
-                elif leap := plan():
+                elif optimistic_batch := plan():
                     (events, is_proven), after = (
-                        leap.events(self._spark),
-                        self._cursors_after(leap.readings),
+                        optimistic_batch.events(self._spark),
+                        self._cursors_after(optimistic_batch.readings),
                     )
-                    if quick.apply(self._decoder.decode(events), leap.count, after, is_proven):
-                        return leap
+                    if quick.apply(
+                        self._decoder.decode(events), optimistic_batch.count, after, is_proven
+                    ):
+                        return optimistic_batch
         except GaplessError as error:
             if type(error) not in (GaplessError, Rejected) or session.has_died():
                 raise
@@ -151,10 +159,10 @@ class Projector:
             return cursors
         return {p: c for p, c in cursors.items() if not c.hold or c.diverged or c.is_at_hole}
 
-    def _cursors_after(self, readings: Mapping[int, Reading]) -> dict[int, Cursor]:
+    def _cursors_after(self, readings: Mapping[int, PartitionRead]) -> dict[int, Cursor]:
         return {p: self._explained(p, reading) for p, reading in readings.items()}
 
-    def _explained(self, partition: int, reading: Reading) -> Cursor:
+    def _explained(self, partition: int, reading: PartitionRead) -> Cursor:
         cursor, name, log = reading.cursor, self._definition.name, self._log
         if cursor.place:
             return replace(cursor, hold=cursor.place.loss and explained(name, cursor.place.loss))

@@ -15,7 +15,7 @@ from gapless.projector.inputs.reader import StoreReader
 from gapless.projector.lost_rows import lost_place, save_if_lost
 from gapless.projector.projector import Projector
 from gapless.projector.recomputer import Recomputer
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 from gapless.tables.models import generations, rewinds
 from gapless.tables.models.cursor import Cursor, Cursors
 from gapless.tables.models.models import Generation, Role
@@ -26,7 +26,7 @@ _STAND_STILL_SECONDS = 60.0
 
 
 def rebuild(
-    project: Project,
+    project: ProjectContext,
     spark: SparkSession,
     definition: Definition,
     *,
@@ -93,7 +93,7 @@ def rebuild(
         raise
 
 
-def _snapshot(project: Project, definition: Definition) -> Generation:
+def _snapshot(project: ProjectContext, definition: Definition) -> Generation:
     snapshot = project.models.find(definition.name, Role.SNAPSHOT)
     if snapshot is None or not definition.matches(snapshot.fingerprint):
         raise InvalidInput(
@@ -108,7 +108,7 @@ def _snapshot(project: Project, definition: Definition) -> Generation:
     return snapshot
 
 
-def _drop_lost_snapshot(project: Project, name: str, *, is_saved: bool) -> None:
+def _drop_lost_snapshot(project: ProjectContext, name: str, *, is_saved: bool) -> None:
     """No rebuild can begin at it, and each would save it again."""
     snapshot = project.models.find(name, Role.SNAPSHOT)
     if is_saved and snapshot and lost_place(project, snapshot):
@@ -116,11 +116,11 @@ def _drop_lost_snapshot(project: Project, name: str, *, is_saved: bool) -> None:
 
 
 def _filler(
-    project: Project, spark: SparkSession, definition: Definition
+    project: ProjectContext, spark: SparkSession, definition: Definition
 ) -> Projector | Recomputer:
     if definition.is_recomputed:
         return Recomputer(project, spark, definition, interval=0)
-    [log], settings = definition.method.logs, definition.settings
+    [log], settings = definition.plan.logs, definition.settings
     if project.has_store and log not in project.settings.topics:
         reader = StoreReader(project, spark, log, settings)
     else:
@@ -151,31 +151,36 @@ def _refuse_losses(shadow: Generation) -> None:
 
 
 def _lagging(
-    project: Project, definition: Definition, shadow: Generation, live: Generation
+    project: ProjectContext, definition: Definition, shadow: Generation, live: Generation
 ) -> bool:
     """A live cursor in a history that the log has given up is nothing to draw level with."""
     return any(
         shadow.cursor(log, partition).head.position < cursor.head.position
         and not cursor.diverged
         and _is_reachable(project, log, partition, cursor, shadow.cursor(log, partition))
-        for log in live.cursors.keys() & set(definition.method.logs)
+        for log in live.cursors.keys() & set(definition.plan.logs)
         for partition, cursor in live.cursors[log].items()
     )
 
 
-def _is_reachable(project: Project, log: str, partition: int, live: Cursor, shadow: Cursor) -> bool:
+def _is_reachable(
+    project: ProjectContext, log: str, partition: int, live: Cursor, shadow: Cursor
+) -> bool:
     if log in project.settings.topics:
         return shadow.hold is not None  # otherwise it has read the topic to its end
     return not project.has_store or project.store.has(log, partition, live.head)
 
 
 def _take_over(
-    project: Project, definition: Definition, shadow: Generation, live: Generation
+    project: ProjectContext, definition: Definition, shadow: Generation, live: Generation
 ) -> bool:
     cursors: Cursors = shadow.cursors
     if project.has_store and not definition.is_recomputed:  # the shadow has not read Kafka
         cursors = {
-            log: {p: replace(c, trail=live.cursor(log, p).trail) for p, c in partitions.items()}
+            log: {
+                p: replace(c, offset_history=live.cursor(log, p).offset_history)
+                for p, c in partitions.items()
+            }
             for log, partitions in cursors.items()
         }
     try:

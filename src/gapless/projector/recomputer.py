@@ -15,12 +15,12 @@ from gapless.projector.lost_rows import save_if_lost
 from gapless.projector.projector import Projected
 from gapless.schema.decoding import PROBLEM
 from gapless.schema.types import quote
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 from gapless.tables.models import rewinds
 from gapless.tables.models.cursor import Cursor, Cursors
 from gapless.tables.models.models import Generation, Role
 from gapless.tables.projections.definitions import Definition
-from gapless.tables.projections.plan import Spread, storable
+from gapless.tables.projections.plan import DistributedChanges, storable
 from gapless.tables.spark import frames, session
 
 _log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ _log = logging.getLogger(__name__)
 
 class Recomputer:
     def __init__(
-        self, project: Project, spark: SparkSession, definition: Definition, interval: float
+        self, project: ProjectContext, spark: SparkSession, definition: Definition, interval: float
     ) -> None:
         self._project, self._spark, self._definition = project, spark, definition
         self._interval = interval
@@ -47,10 +47,12 @@ class Recomputer:
         project, models = self._project, self._project.models
         with ExitStack() as stack:
             logs = stack.enter_context(logs_at(project, self._spark, self._definition, cursors))
-            answer = storable(self._definition.method.answer(logs))
+            answer = storable(self._definition.plan.answer(logs))
             staged, rows = None, None
             if session.is_cluster():
-                stage = staging.staged(models, project.models_url, generation.shape, Spread(answer))
+                stage = staging.staged(
+                    models, project.models_url, generation.shape, DistributedChanges(answer)
+                )
                 staged = stack.enter_context(stage)
             else:
                 rows = answer.toArrow()
@@ -72,7 +74,7 @@ class Recomputer:
         foreign = {
             n: foreign_history.pin(project, n) for n in topics if n in self._definition.decoders
         }
-        if not (logs := [log for log in self._definition.method.logs if log not in topics]):
+        if not (logs := [log for log in self._definition.plan.logs if log not in topics]):
             return foreign
         store = project.store
         for log in logs:
@@ -86,7 +88,7 @@ class Recomputer:
 
 @contextmanager
 def logs_at(
-    project: Project,
+    project: ProjectContext,
     spark: SparkSession,
     definition: Definition,
     cursors: Cursors,
@@ -111,7 +113,7 @@ def logs_at(
 
 
 def _passed(
-    project: Project, spark: SparkSession, log: str, cursors: Mapping[int, Cursor]
+    project: ProjectContext, spark: SparkSession, log: str, cursors: Mapping[int, Cursor]
 ) -> DataFrame:
     if log in project.settings.topics:
         return foreign_history.passed(project, spark, log, cursors)

@@ -20,8 +20,8 @@ from gapless.errors import GaplessError, Unavailable
 from gapless.tables.models import generations
 from gapless.tables.models.models import STATE, Generation, Models
 from gapless.tables.models.shape import Column, Shape
-from gapless.tables.models.table import Table
-from gapless.tables.projections.plan import Recall, Spread
+from gapless.tables.models.table import ModelTable
+from gapless.tables.projections.plan import DistributedChanges, StateLookup
 
 _PREFIX = "_gapless_stage_"
 _ATTEMPT = Column("_gapless_attempt", "bigint")
@@ -29,7 +29,7 @@ _ABANDONED_SECONDS = 6 * 3600
 
 
 @dataclass(frozen=True)
-class Stage:
+class StagingTable:
     database: Database
     name: str
     columns: Sequence[Column]
@@ -59,9 +59,9 @@ class Stage:
 class Staged:
     """`Changes` that are in the database already."""
 
-    rows: Stage
-    replaced: Stage | None
-    state: Stage | None
+    rows: StagingTable
+    replaced: StagingTable | None
+    state: StagingTable | None
 
     def apply(self, models: Models, generation: Generation) -> None:
         with generations.writing(models, generation) as table:
@@ -76,12 +76,12 @@ class Staged:
 
 
 @contextmanager
-def staged(models: Models, url: str, shape: Shape, spread: Spread) -> Iterator[Staged]:
+def staged(models: Models, url: str, shape: Shape, spread: DistributedChanges) -> Iterator[Staged]:
     keys = [column for name in shape.key or () for column in shape.columns if column.name == name]
     _sweep(models.database)
     with ExitStack() as stack:
 
-        def stage(frame: DataFrame, columns: Sequence[Column]) -> Stage:
+        def stage(frame: DataFrame, columns: Sequence[Column]) -> StagingTable:
             return stack.enter_context(_stage(models.database, url, frame, columns))
 
         yield Staged(
@@ -91,31 +91,31 @@ def staged(models: Models, url: str, shape: Shape, spread: Spread) -> Iterator[S
         )
 
 
-def recall_anywhere(url: str, generation: Generation) -> Recall:
+def look_up_state_anywhere(url: str, generation: Generation) -> StateLookup:
     """One that can travel to executors."""
-    return partial(_recall, url, generation)
+    return partial(_look_up_state, url, generation)
 
 
-def _recall(url: str, generation: Generation, keys: Sequence[str]) -> dict[str, str]:
+def _look_up_state(url: str, generation: Generation, keys: Sequence[str]) -> dict[str, str]:
     with closing(connect(url, existing=True)) as database:
-        return Models(database).recall(generation, keys)
+        return Models(database).look_up_state(generation, keys)
 
 
 @contextmanager
 def _stage(
     database: Database, url: str, frame: DataFrame, columns: Sequence[Column]
-) -> Iterator[Stage]:
+) -> Iterator[StagingTable]:
     name, shape = (
         f"{_PREFIX}{time.time():.0f}_{uuid4().hex[:16]}",
         Shape((*columns, _ATTEMPT), None),
     )
-    table = Table(database, name, shape)
+    table = ModelTable(database, name, shape)
     table.create()
     try:
         database.execute(f"ALTER TABLE {table} SET UNLOGGED")
         done = frame.mapInArrow(partial(_copy, url, name, shape), "attempt long, count long")
         counts = dict(map(tuple, done.collect()))
-        yield Stage(database, name, columns, list(counts), sum(counts.values()))
+        yield StagingTable(database, name, columns, list(counts), sum(counts.values()))
     finally:
         with suppress(GaplessError):
             table.drop()
@@ -130,7 +130,7 @@ def _copy(
     with closing(connect(url)) as database:
         for batch in batches:
             columns = [*batch.columns, pa.repeat(attempt, batch.num_rows)]
-            Table(database, name, shape).insert(pa.table(columns, names=shape.names))
+            ModelTable(database, name, shape).insert(pa.table(columns, names=shape.names))
             count += batch.num_rows
     yield pa.record_batch({"attempt": [attempt], "count": [count]})
 

@@ -24,7 +24,7 @@ class Policy:
 
 
 @dataclass
-class Verdict:
+class TriageResult:
     applied: list[Case] = field(default_factory=list)
     aside: dict[str, tuple[State, str]] = field(default_factory=dict)
     """By event id. A partition stops at an event that is `HELD`."""
@@ -35,9 +35,9 @@ def triage(
     listed: Sequence[tuple[str, State, str, int]],
     cursors: Mapping[int, int],
     policy: Policy,
-) -> Verdict:
+) -> TriageResult:
     """`listed` is the quarantine's summary. Cases up to their cursor come from there."""
-    ordered, verdict = sorted(cases), Verdict()
+    ordered, verdict = sorted(cases), TriageResult()
     at_hand = {case.id for case in ordered}
     discarded = {id for id, state, _, _ in listed if state is State.DISCARDED}
     waiting = [each for each in listed if each[0] not in at_hand and each[1] in _WAITING]

@@ -13,7 +13,7 @@ from gapless.errors import InvalidInput, Rejected
 from gapless.schema import code, versions
 from gapless.schema.encodings.json import Json
 from gapless.schema.event import Event, Version
-from gapless.schema.event_type import Kind
+from gapless.schema.event_type import EventType
 from gapless.schema.versions import Schema
 
 ADD_CLASS = "Deploy this reader with its class in events.py."
@@ -31,9 +31,9 @@ class Reads(msgspec.Struct, frozen=True):
 class Catalog:
     def __init__(self, log: str, classes: Iterable[type[Event]], saved: Sequence[Schema]) -> None:
         self.log = log
-        self.kinds: dict[tuple[str, int], Kind] = {}
+        self.kinds: dict[tuple[str, int], EventType] = {}
         """By type and major version, oldest first."""
-        for kind in sorted((Kind(cls, saved) for cls in classes), key=lambda kind: kind.key):
+        for kind in sorted((EventType(cls, saved) for cls in classes), key=lambda kind: kind.key):
             if (other := self.kinds.setdefault(kind.key, kind)) is not kind:
                 raise InvalidInput(
                     f"{other.cls.__name__} and {kind.cls.__name__} are both {kind.name} "
@@ -47,7 +47,7 @@ class Catalog:
                 )
 
     @cached_property
-    def newest(self) -> dict[str, Kind]:
+    def newest(self) -> dict[str, EventType]:
         return {kind.name: kind for kind in self.kinds.values()}
 
     def encode(
@@ -94,7 +94,7 @@ class Catalog:
             kind = newer
         return event
 
-    def kind_of(self, event: object) -> Kind:
+    def kind_of(self, event: object) -> EventType:
         declared = type(event).__declared__ if isinstance(event, Event) else None  # type: ignore[attr-defined,unused-ignore]
         if declared and declared.log == self.log:
             kind = self.kinds.get((declared.name, declared.version.major))

@@ -15,7 +15,7 @@ from gapless.schema.log_schema import check_names
 from gapless.schema.versions import Schema
 
 
-class Kind:
+class EventType:
     def __init__(self, cls: type[Event], saved: Sequence[Schema]) -> None:
         assert cls.__declared__
         _, self.name, self.version, encoding = cls.__declared__

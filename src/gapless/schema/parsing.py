@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from gapless.schema.decoding import text
-from gapless.schema.event_type import Kind
+from gapless.schema.event_type import EventType
 from gapless.schema.fields import UUID, Field, Fields, columns_of
 from gapless.schema.from_json import json_field, json_problem, parse_json
 from gapless.schema.types import quote
@@ -32,7 +32,7 @@ _IN_YEARS_1_TO_9999 = {
 class Parser:
     """Payloads that `writer` wrote, as the fields of `kind`."""
 
-    kind: Kind
+    kind: EventType
     writer: Schema
     name: str
     """Of the column that `parsed` adds."""

@@ -15,7 +15,7 @@ from gapless.schema import catalog, fields, versions
 from gapless.schema.catalog import Catalog
 from gapless.schema.compatibility import breaks
 from gapless.schema.event import CONTENT_TYPES
-from gapless.schema.event_type import Kind
+from gapless.schema.event_type import EventType
 from gapless.schema.typed_decoder import TypedColumns
 from gapless.schema.versions import Schema
 
@@ -47,12 +47,12 @@ def problems(root: Path, log: str) -> list[str]:
     return found
 
 
-def unsaved(root: Path, log: str) -> list[Kind]:
+def unsaved(root: Path, log: str) -> list[EventType]:
     kinds = catalog.reader(root, log).kinds.values()
     return [kind for kind in kinds if not versions.path(root, log, kind.schema).exists()]
 
 
-def save(root: Path, log: str, kind: Kind) -> Path:
+def save(root: Path, log: str, kind: EventType) -> Path:
     """With samples, and for readers in other languages with a .proto or an .avsc file."""
     payloads = [kind.encode(event) for event in _samples(kind)]
     is_text = kind.schema.encoding == "json"
@@ -70,7 +70,7 @@ def save(root: Path, log: str, kind: Kind) -> Path:
     return file
 
 
-def _of_class(kind: Kind, saved: Sequence[Schema]) -> Iterator[str]:
+def _of_class(kind: EventType, saved: Sequence[Schema]) -> Iterator[str]:
     same = [each for each in saved if (each.type, each.number.major) == kind.key]
     if not same:
         return
@@ -102,7 +102,7 @@ def _of_saved(events: Catalog, schema: Schema) -> Iterator[str]:
             return
 
 
-def _samples(kind: Kind) -> list[Any]:
+def _samples(kind: EventType) -> list[Any]:
     """The class's own, or else one with every field filled and one with as few as may be."""
     if own := getattr(kind.cls, "samples", None):
         return list(own())

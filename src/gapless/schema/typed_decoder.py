@@ -16,7 +16,7 @@ from gapless.schema import catalog, code, fields, fingerprints
 from gapless.schema.code import Shipment
 from gapless.schema.decoding import META, PROBLEM, text
 from gapless.schema.event import VERSION_PATTERN
-from gapless.schema.event_type import Kind
+from gapless.schema.event_type import EventType
 from gapless.schema.fingerprints import former
 from gapless.schema.fingerprints.fingerprint import in_ascii, spelled_field
 from gapless.schema.fingerprints.fstrings import Style
@@ -158,7 +158,7 @@ def _part(group: int) -> str:
     return f"regexp_extract(schema_version, {text(f'^{VERSION_PATTERN}$')}, {group})"
 
 
-def _is_of(kind: Kind) -> str:
+def _is_of(kind: EventType) -> str:
     return f"type = {text(kind.name)} AND major = {kind.version.major}"
 
 
@@ -180,7 +180,7 @@ def _whole(parser: Parser) -> str:
     return struct({"_route": "route"} | {f.name: parser.value(f) for f in parser.kind.fields})
 
 
-def _merged(kinds: Iterable[Kind]) -> Columns:
+def _merged(kinds: Iterable[EventType]) -> Columns:
     columns: Columns = {}
     owners: dict[str, str] = {}
     for kind in kinds:

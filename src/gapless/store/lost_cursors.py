@@ -15,37 +15,37 @@ from gapless.errors import Denied, StoreRewound
 from gapless.store.store import Store
 
 
-class Witness(Struct, frozen=True):
+class LostCursor(Struct, frozen=True):
     table: str
     partition: int
     head: Head
 
 
-def report(store: Store, log: str, witness: Witness) -> None:
-    store.notes.swap(_kind(log), _key(witness), None, witness.table)
+def report(store: Store, log: str, cursor: LostCursor) -> None:
+    store.notes.swap(_kind(log), _key(cursor), None, cursor.table)
 
 
-def unsettled(store: Store, log: str) -> list[Witness]:
+def unsettled(store: Store, log: str) -> list[LostCursor]:
     found = []
     for key, note in store.notes.all(_kind(log)).items():
         partition, position, checksum = map(int, key.split())
         if note.text:
-            found.append(Witness(note.text, partition, Head(position, checksum)))
+            found.append(LostCursor(note.text, partition, Head(position, checksum)))
     return found
 
 
-def settle(store: Store, log: str, witnesses: Iterable[Witness]) -> None:
-    for witness in witnesses:
-        store.notes.put(_kind(log), _key(witness), "")
+def settle(store: Store, log: str, lost_cursors: Iterable[LostCursor]) -> None:
+    for cursor in lost_cursors:
+        store.notes.put(_kind(log), _key(cursor), "")
 
 
 def fence_if_any(store: Store, log: str) -> None:
     """Raises `StoreRewound`. A role that may not fence leaves that to the relay."""
-    for witness in unsettled(store, log):
-        if not store.has(log, witness.partition, witness.head):
+    for cursor in unsettled(store, log):
+        if not store.has(log, cursor.partition, cursor.head):
             reason = (
-                f"The table {witness.table} has applied an event at {log} {witness.partition}:"
-                f"{witness.head.position} that the store lacks or knows differently, as after a "
+                f"The table {cursor.table} has applied an event at {log} {cursor.partition}:"
+                f"{cursor.head.position} that the store lacks or knows differently, as after a "
                 f"restore from an older backup. Appends are fenced. Run `gapless recover {log}`."
             )
             with suppress(Denied):
@@ -57,5 +57,5 @@ def _kind(log: str) -> str:
     return f"lost {log}"
 
 
-def _key(witness: Witness) -> str:
-    return f"{witness.partition} {witness.head.position} {witness.head.checksum}"
+def _key(cursor: LostCursor) -> str:
+    return f"{cursor.partition} {cursor.head.position} {cursor.head.checksum}"

@@ -7,12 +7,12 @@ then gives the answer. The version is read before the lock is had; the unique in
 import time
 
 from gapless.core.database import Database
-from gapless.core.events import TERM_SQL, Append, Receipt, digest, partition_of
+from gapless.core.events import EVENT_HASH_SQL, Append, Receipt, digest, partition_of
 from gapless.errors import Rejected
 from gapless.store import admission
 from gapless.store.store import LogInfo
 
-_TERM = TERM_SQL.format(
+_EVENT_HASH = EVENT_HASH_SQL.format(
     xor="#", digest="$3::bigint", position="(position + 1)", version="next.version"
 )
 STATEMENT = f"""
@@ -20,7 +20,7 @@ WITH next AS (
     SELECT coalesce(max(version), 0) + 1 AS version FROM _gapless_events
     WHERE stream = $4 AND log = $1
 ), head AS (
-    UPDATE _gapless_heads SET position = position + 1, checksum = checksum # {_TERM}
+    UPDATE _gapless_heads SET position = position + 1, checksum = checksum # {_EVENT_HASH}
     FROM next, _gapless_logs l
     WHERE log = $1 AND partition = $2 AND l.id = $1 AND fence IS NULL AND max_event_bytes = $5
         AND l.name = $15 AND l.partitions = $16

@@ -154,7 +154,7 @@ class SqlStore(Store):
         for last in newest.values():
             self._move_head(log, last.partition, Head(last.position, last.checksum))
 
-    def graft(
+    def restore_events(
         self, name: str, epoch: int, chains: Mapping[int, Sequence[StoredEvent]]
     ) -> list[StoredEvent]:
         log = self.log(name)

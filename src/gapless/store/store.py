@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
-from gapless.core.events import Append, Head, PartitionHeld, Receipt, StoredEvent, term
+from gapless.core.events import Append, Head, PartitionHeld, Receipt, StoredEvent, event_hash
 from gapless.core.notes import Notes
 from gapless.core.settings import LogSettings
 from gapless.errors import GaplessError, InvalidInput, did_you_mean
@@ -91,7 +91,7 @@ class Store(ABC):
     def reopen(self, name: str, epoch: int) -> None: ...
 
     @abstractmethod
-    def graft(
+    def restore_events(
         self, name: str, epoch: int, chains: Mapping[int, Sequence[StoredEvent]]
     ) -> list[StoredEvent]:
         """Put lost events back at their positions in a fenced log, and reopen it.
@@ -145,7 +145,7 @@ class Store(ABC):
                 raise damaged(name, partition, position + 1)
             for event in page:
                 position += 1
-                checksum ^= term(event)
+                checksum ^= event_hash(event)
                 if event.checksum != checksum or event.position != position:
                     raise damaged(name, partition, position)
                 yield event

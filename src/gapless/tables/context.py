@@ -21,7 +21,7 @@ T = TypeVar("T")
 C = TypeVar("C", Database, Store)
 
 
-class Project:
+class ProjectContext:
     """Connects to each server when it is first needed. Threads and forked children may share it."""
 
     def __init__(self, root: str | PathLike[str]) -> None:

@@ -38,7 +38,7 @@ def table(project: Project, name: str) -> list[dict[str, Any]]:
     from gapless.projector.rebuild import rebuild
 
     definition = definitions.load(project.root, project.settings).get(name)
-    for log in definition.method.logs:
+    for log in definition.plan.logs:
         project.store.create_log(log, project.settings.log(log))
     live = rebuild(project, project.spark(), definition)
     if live.holds:

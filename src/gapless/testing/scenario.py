@@ -9,7 +9,7 @@ from typing import Any, get_origin
 from gapless.errors import InvalidInput
 from gapless.schema import fields
 from gapless.schema.event import Event
-from gapless.schema.event_type import Kind
+from gapless.schema.event_type import EventType
 from gapless.schema.reducer import Reducer
 from gapless.tables.projections.python.decorators import MARK
 
@@ -68,7 +68,7 @@ class When:
         if decided != (expected := list(_flat(events))):
             raise AssertionError(f"The command gave\n  {decided!r}\nand not\n  {expected!r}")
         for event in decided:
-            Kind(type(event), ()).encode(event)
+            EventType(type(event), ()).encode(event)
 
     def then_raises(self, kind: type[Exception], saying: str = "") -> None:
         __tracebackhide__ = True
@@ -94,7 +94,7 @@ def _takes_dicts(reducer: Reducer) -> bool:
 
 def _as_read(event: Any) -> object:
     while isinstance(event, Event):
-        kind = Kind(type(event), ())
+        kind = EventType(type(event), ())
         event = kind.decode(kind.version, kind.encode(event))
         if not hasattr(event, "upcast"):
             break

@@ -7,15 +7,20 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from gapless.client.consumer import dead_letters, member
-from gapless.client.consumer.committed_offset import MAX_WAITING, Held, Place, resume_foreign
+from gapless.client.consumer.committed_offset import (
+    MAX_WAITING,
+    CommittedOffset,
+    Held,
+    resume_foreign,
+)
 from gapless.client.consumer.consumer import consumer
-from gapless.client.consumer.dead_letters import Failure, Letter
+from gapless.client.consumer.dead_letters import DeadLetter, Failure
 from gapless.client.consumer.policy import Breaker, Circuit, Retry
-from gapless.client.consumer.retry_queue import Waiting
-from gapless.client.consumer.sequence_check import Sequence
+from gapless.client.consumer.retry_queue import RetryQueue
+from gapless.client.consumer.sequence_check import SequenceCheck
 from gapless.core.events import Append, Head, NewEvent
 from gapless.errors import InvalidInput
-from gapless.kafka.offset_history import Bookmark, Trail
+from gapless.kafka.offset_history import Checkpoint, OffsetHistory
 from gapless.store.sequencing import Sequencer
 
 sequencer = Sequencer("log", {0: Head()}, {}, {}, now=0)
@@ -26,11 +31,11 @@ NOISE = st.sampled_from([*EVENTS, *(replace(event, payload=b"[]") for event in E
 
 @given(st.lists(st.lists(NOISE | st.none(), max_size=5), min_size=8, max_size=8))
 def test_a_logs_events_come_out_once_and_in_order_whatever_lies_between(between):
-    sequence, handled = Sequence(Head(), 0), []
+    sequence, handled = SequenceCheck(Head(), 0), []
     for event, noise in zip(EVENTS, between, strict=True):
         for record in (*noise, event):
             if record is None:  # a restart
-                sequence = Sequence(sequence.head, sequence.epoch)
+                sequence = SequenceCheck(sequence.head, sequence.epoch)
             elif sequence.admits(record, 0):
                 handled.append(record)
                 sequence.advance(record)
@@ -38,7 +43,7 @@ def test_a_logs_events_come_out_once_and_in_order_whatever_lies_between(between)
 
 
 def test_a_new_epoch_that_shares_the_handled_history_is_no_trouble():
-    sequence = Sequence(Head(3, EVENTS[2].checksum), 0)
+    sequence = SequenceCheck(Head(3, EVENTS[2].checksum), 0)
     assert not sequence.admits(EVENTS[0], 1)
     assert sequence.trouble("log")
     assert not sequence.admits(EVENTS[2], 1)
@@ -48,13 +53,16 @@ def test_a_new_epoch_that_shares_the_handled_history_is_no_trouble():
 
 @given(st.integers(0, 20), st.integers(0, 20), st.integers(0, 20))
 def test_a_foreign_offset_is_resumed_exactly_or_held(offset, start, length):
-    saved, kept = Place(Trail("id", (Bookmark(resume=offset),))), range(start, start + length)
+    saved, kept = (
+        CommittedOffset(OffsetHistory("id", (Checkpoint(resume=offset),))),
+        range(start, start + length),
+    )
     if start <= offset <= kept.stop:
-        assert resume_foreign(saved, saved.trail, kept, "earliest", False).offset == offset
+        assert resume_foreign(saved, saved.offset_history, kept, "earliest", False).offset == offset
     else:
         with pytest.raises(Held):
-            resume_foreign(saved, saved.trail, kept, "earliest", False)
-        assert resume_foreign(saved, saved.trail, kept, "earliest", True).warning
+            resume_foreign(saved, saved.offset_history, kept, "earliest", False)
+        assert resume_foreign(saved, saved.offset_history, kept, "earliest", True).warning
 
 
 def test_the_committed_format_is_fixed():
@@ -62,27 +70,33 @@ def test_the_committed_format_is_fixed():
         '{"trail":["id",[[4,77,5,3]]],"head":{"position":3,"checksum":9},"epoch":0,'
         '"waiting":[10,1,4],"pause":1.5,"gapless":1}'
     )
-    place = Place(Trail("id", (Bookmark(4, 77, 5, 3),)), Head(3, 9), 0, (10, 11, 15), 1.5)
-    assert (place.encode(), Place.decode(text)) == (text, place)
+    place = CommittedOffset(
+        OffsetHistory("id", (Checkpoint(4, 77, 5, 3),)), Head(3, 9), 0, (10, 11, 15), 1.5
+    )
+    assert (place.encode(), CommittedOffset.decode(text)) == (text, place)
 
 
 def test_a_very_large_place_fits_in_a_commits_metadata():
-    bookmarks = tuple(Bookmark(10**12 + n, 2**63 - 1, 10**12, 10**12) for n in range(80))
+    checkpoints = tuple(Checkpoint(10**12 + n, 2**63 - 1, 10**12, 10**12) for n in range(80))
     waiting = tuple(10**12 + n * 99_999 for n in range(MAX_WAITING))
-    place = Place(
-        Trail("x" * 22, bookmarks), Head(10**12, 2**63 - 1), 100, waiting, 1798192335.1234567
+    place = CommittedOffset(
+        OffsetHistory("x" * 22, checkpoints),
+        Head(10**12, 2**63 - 1),
+        100,
+        waiting,
+        1798192335.1234567,
     )
     assert len(place.encode()) <= 4096
-    assert Place.decode(place.encode()).waiting == waiting
+    assert CommittedOffset.decode(place.encode()).waiting == waiting
 
 
 @given(st.lists(st.tuples(st.sampled_from([b"a", b"b", b""]), st.integers(0, 3))), st.randoms())
 def test_waiting_records_leave_in_their_keys_order_whenever_they_are_due(records, random):
     posted = [
-        Letter(turn, Failure("t", 0, turn, (1, 0), due=due, turn=turn), Message(key=key))
+        DeadLetter(turn, Failure("t", 0, turn, (1, 0), due=due, turn=turn), Message(key=key))
         for turn, (key, due) in enumerate(records)
     ]
-    waiting, left = Waiting(random.sample(posted, len(posted))), []
+    waiting, left = RetryQueue(random.sample(posted, len(posted))), []
     for now in range(4):
         while letter := waiting.due(now):
             assert letter.failure.due <= now

@@ -13,7 +13,7 @@ from gapless.errors import GaplessError
 from gapless.kafka import record_format
 from gapless.schema import catalog
 from gapless.store import SqlStore, readers
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 from tests.client.kafka.kit import unique
 from tests.servers import eventually
 
@@ -152,7 +152,7 @@ def test_events_are_upcast_and_an_unknown_major_version_holds(broker, group, tmp
     def handle(event: paid):
         seen.append(event.cents)
 
-    with Project(tmp_path) as project:
+    with ProjectContext(tmp_path) as project:
         with pytest.raises(GaplessError, match=r"Paid 3\.0 is unknown"):
             handle.run(project, once=True)
         assert readers.of(project.store, "orders")[f"consumer {group}"].majors == {"Paid": [1, 2]}
@@ -165,7 +165,7 @@ def test_a_consumer_warns_of_events_that_no_relay_brings(broker, group, tmp_path
         f'kafka.bootstrap.servers = "{broker.address}"\nlogs.log.topic = "{broker.topic()}"\n'
     )
     handle = consumer("log", group=group)(lambda event: pytest.fail("Nothing was relayed."))
-    with Project(tmp_path) as project:
+    with ProjectContext(tmp_path) as project:
         project.store.create_log("log", LogSettings(partitions=1))
         handle.run(project, once=True)
         assert "relay" not in caplog.text

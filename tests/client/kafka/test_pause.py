@@ -78,18 +78,18 @@ def test_pause_returns_only_after_the_record_in_hand(broker, group, start):
 
 
 def test_the_command_pauses_a_group_and_those_that_join_it(broker, group, start, cli):
-    topic, witness, seen = broker.topic(), broker.topic(), []
+    topic, cursor, seen = broker.topic(), broker.topic(), []
     assert "--new" in cli("group", "pause", group, status=2).stderr
     cli("group", "pause", group, "--only", topic, "--new")
     broker.send(topic, [0])
-    broker.send(witness, [1])
-    running = start(consumer(topics=[topic, witness], group=group)(seen.append))
+    broker.send(cursor, [1])
+    running = start(consumer(topics=[topic, cursor], group=group)(seen.append))
     eventually(lambda: seen)
     assert f"Did you mean '{group}'" in cli("group", "pause", f"{group}x", status=2).stderr
     assert "does not read" in cli("group", "pause", group, "--only", "ordres", status=2).stderr
     cli("group", "pause", group)
-    assert running.consumer.status().paused == {topic, witness}
-    broker.send(witness, [2])
+    assert running.consumer.status().paused == {topic, cursor}
+    broker.send(cursor, [2])
     assert cli("group", "paused", group).stdout.split() == ["*", topic]
     assert [record.value for record in seen] == [b"1"]
     cli("group", "resume", group)

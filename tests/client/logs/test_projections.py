@@ -37,7 +37,7 @@ LATEST = """
 def latest(events):
     return events.selectExpr("name", "value", "_version", "_type = 'Deleted' AS gone")
 """
-TRAIL = """
+OFFSET_HISTORY = """
 @dataclass
 class Trail:
     values: list[int]
@@ -62,7 +62,7 @@ def catch_up(project, spark, name):
     defined, rounds = definition(project, name), 0
     live = project.models.find(name) or begin(project, spark, defined, Role.LIVE)
     while True:
-        reader = StoreReader(project, spark, defined.method.logs[0], defined.settings)
+        reader = StoreReader(project, spark, defined.plan.logs[0], defined.settings)
         projected = Projector(project, spark, defined, reader).step(live)
         live, rounds = projected.generation, rounds + 1
         if not projected.has_more:
@@ -94,7 +94,7 @@ def test_set_set_delete_set_at_one_time_leaves_the_last_by_version(make, spark, 
 
 
 def test_a_key_that_spans_streams_is_folded_in_time_order_however_late_events_come(make, spark):
-    project = make(EVENTS, tables=TRAIL)
+    project = make(EVENTS, tables=OFFSET_HISTORY)
     e, log = classes(project), project.log("kv")
     values = list(range(1, 451))
     waves = [values[:100] + values[150:440], values[440:], values[100:150]]
@@ -124,7 +124,7 @@ def test_an_exception_in_a_fold_parks_its_stream_and_an_unknown_major_holds(make
 def totals(events):
     return events.selectExpr("name", "value", "1 AS n")
 """
-    project = make(EVENTS, toml, tables=TRAIL + totals, plain="SELECT count(*) FROM kv")
+    project = make(EVENTS, toml, tables=OFFSET_HISTORY + totals, plain="SELECT count(*) FROM kv")
     e, log = classes(project), project.log("kv")
     bad = log.append("a", [e.Set(name="a", value=0), e.Set(name="a", value=2)])
     log.append("b", e.Set(name="b", value=5))

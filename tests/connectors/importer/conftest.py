@@ -4,24 +4,24 @@ from decimal import Decimal
 
 import pytest
 
-from gapless.connectors.importer import Options, Report, import_file
+from gapless.connectors.importer import ImportOptions, ImportReport, import_file
 from gapless.core.events import StoredEvent
 from gapless.errors import InvalidInput
 from gapless.schema import log_schema
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 
 
 class Shop:
     """A project with one log, `sales`, whose streams are named by the column `key`."""
 
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: ProjectContext) -> None:
         self.project = project
 
-    def load(self, content: str | bytes, name: str = "file.csv", **options) -> Report:
+    def load(self, content: str | bytes, name: str = "file.csv", **options) -> ImportReport:
         path = self.project.root / name
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         return import_file(
-            self.project, path, Options(**{"log": "sales", "stream": "key"} | options)
+            self.project, path, ImportOptions(**{"log": "sales", "stream": "key"} | options)
         )
 
     def refusal(self, content: str | bytes, name: str = "file.csv", **options) -> str:
@@ -55,5 +55,5 @@ def store_url(tmp_path) -> str:
 def shop(tmp_path, store_url) -> Iterator[Shop]:
     settings = f'[store]\nurl = "{store_url}"\n[logs.sales]\npartitions = 1\n'
     (tmp_path / "gapless.toml").write_text(settings)
-    with Project(tmp_path) as project:
+    with ProjectContext(tmp_path) as project:
         yield Shop(project)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from gapless.cli.main import application
-from gapless.connectors.importer import Options, distributed, listing
+from gapless.connectors.importer import ImportOptions, distributed, listing
 from gapless.connectors.importer.many import import_files
 from gapless.errors import InvalidInput
 
@@ -31,7 +31,7 @@ def write(shop, monkeypatch):
 @pytest.fixture
 def load(shop, spark):
     def load(*paths, **options):
-        options = Options(log="sales", stream="key", **options)
+        options = ImportOptions(log="sales", stream="key", **options)
         return import_files(shop.project, list(map(Path, paths)), options)
 
     return load

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gapless.connectors.importer import Options, numbers, times
+from gapless.connectors.importer import ImportOptions, numbers, times
 from gapless.connectors.importer.shapes import classifier
 from gapless.schema import widening
 from gapless.schema.types import DecimalType, Scalar
@@ -71,7 +71,7 @@ def test_the_unit_of_a_recent_epoch_time_is_evident(seconds, factor):
 
 @given(st.text() | st.text("0123456789.,-+/: eETZ\u00a0\u2212", max_size=24))
 def test_any_text_has_a_shape(text):
-    assert classifier(Options(log="sales", stream="key"), all_text=True)(text).kind
+    assert classifier(ImportOptions(log="sales", stream="key"), all_text=True)(text).kind
 
 
 @given(exact_types, st.sets(exact_types, max_size=3))

@@ -8,9 +8,9 @@ from unittest.mock import patch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gapless.connectors.importer import Options, numbers, planning, shapes, times
+from gapless.connectors.importer import ImportOptions, numbers, planning, shapes, times
 from gapless.connectors.importer.passes import first_pass, second_pass
-from gapless.connectors.importer.rows import Grid, Reader
+from gapless.connectors.importer.rows import Grid, RowReader
 from gapless.errors import InvalidInput
 
 NEVER = re.compile("(?!)")
@@ -50,8 +50,8 @@ def outcome(source, options):
 @settings(max_examples=200)
 @given(grids(), st.booleans(), st.sampled_from([{}, {"time": "c"}, {"id": "c", "type": 'a"b'}]))
 def test_by_column_equals_by_row(grid, trim, roles):
-    options = Options(log="log", stream="key", trim=trim, nulls=frozenset("?"), **roles)
-    by_row = Reader(lambda: grid.rows(grid.records()), dict.fromkeys(grid.names[:3]), ",")
+    options = ImportOptions(log="log", stream="key", trim=trim, nulls=frozenset("?"), **roles)
+    by_row = RowReader(lambda: grid.rows(grid.records()), dict.fromkeys(grid.names[:3]), ",")
     assert outcome(replace(by_row, grid=grid), options) == outcome(by_row, options)
 
 
@@ -59,7 +59,7 @@ def test_by_column_equals_by_row(grid, trim, roles):
 @given(NUMBERS | TIMES | WORDS | st.integers() | st.decimals(allow_nan=False, allow_infinity=False))
 def test_a_shape_is_the_same_without_the_shortcuts(value):
     def read():
-        classify = shapes.classifier(Options(log="log", stream="key"), all_text=True)
+        classify = shapes.classifier(ImportOptions(log="log", stream="key"), all_text=True)
         return classify(value), repr(times.parse(str(value), "dmy"))
 
     quick = read()

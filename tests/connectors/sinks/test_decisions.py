@@ -18,33 +18,38 @@ from gapless.connectors.sinks.bigquery import client, columns
 from gapless.connectors.sinks.bigquery.table import BigQueryTable
 from gapless.connectors.sinks.delta import DeltaFolder, last_commit
 from gapless.connectors.sinks.destination import open_destination
-from gapless.connectors.sinks.streaming.saved_offsets import Place, Places, mended, unwritten
+from gapless.connectors.sinks.streaming.saved_offsets import (
+    SavedOffset,
+    SavedOffsets,
+    mended,
+    unwritten,
+)
 from gapless.core import settings
 from gapless.core.settings.sinks import SinkSettings
 from gapless.errors import GaplessError, InvalidInput, Superseded, Unavailable
-from gapless.kafka.foreign_offsets import Layout
+from gapless.kafka.foreign_offsets import TopicLayout
 from gapless.schema import log_schema
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 
 
 @given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 12)), max_size=30))
 def test_whatever_spark_replays_each_offset_is_written_once_in_order(batches):
-    written, saved = [], Places("id", {})
+    written, saved = [], SavedOffsets("id", {})
     for start, size in batches:
-        span, layout = range(start, start + size), Layout("t", "id", {0: range(50)})
+        span, layout = range(start, start + size), TopicLayout("t", "id", {0: range(50)})
         if start > len(written):
             with pytest.raises(GaplessError, match="would skip"):
                 unwritten(saved, {0: span}, layout, {})
             continue
         fresh = unwritten(saved, {0: span}, layout, {})[0]
         written += fresh
-        saved = Places("id", {0: Place(fresh.stop)})
+        saved = SavedOffsets("id", {0: SavedOffset(fresh.stop)})
         assert set(span) <= set(written)
     assert written == list(range(len(written)))
 
 
 @pytest.mark.parametrize(
-    ("kept", "stamp", "is_compacted", "is_cut"),
+    ("kept", "record_hash", "is_compacted", "is_cut"),
     [
         pytest.param(range(20), 77, False, False, id="whole"),
         pytest.param(range(20), 0, True, False, id="compacted"),
@@ -54,15 +59,15 @@ def test_whatever_spark_replays_each_offset_is_written_once_in_order(batches):
         pytest.param(range(9), 0, True, True, id="short"),
     ],
 )
-def test_a_cut_partition_is_refused_and_alone_is_given_up(kept, stamp, is_compacted, is_cut):
-    saved = Places("id", {0: Place(10, 9, 77), 1: Place(3)})
-    layout = Layout("t", "id", {0: kept, 1: range(5)}, is_compacted)
-    assert list(mended(saved, layout, {0: stamp}).partitions) == ([1] if is_cut else [0, 1])
+def test_a_cut_partition_is_refused_and_alone_is_given_up(kept, record_hash, is_compacted, is_cut):
+    saved = SavedOffsets("id", {0: SavedOffset(10, 9, 77), 1: SavedOffset(3)})
+    layout = TopicLayout("t", "id", {0: kept, 1: range(5)}, is_compacted)
+    assert list(mended(saved, layout, {0: record_hash}).partitions) == ([1] if is_cut else [0, 1])
     if is_cut:
         with pytest.raises(GaplessError, match="lost records of t:0 below offset 10"):
-            unwritten(saved, {0: kept}, layout, {0: stamp})
+            unwritten(saved, {0: kept}, layout, {0: record_hash})
     else:
-        assert unwritten(saved, {0: kept}, layout, {0: stamp}) == {0: range(10, 20)}
+        assert unwritten(saved, {0: kept}, layout, {0: record_hash}) == {0: range(10, 20)}
 
 
 @pytest.mark.parametrize(
@@ -82,12 +87,12 @@ def test_a_contradictory_sql_sink_is_refused_at_once(url, table, options, messag
 
 
 def test_progress_of_a_newer_format_or_of_none_is_refused():
-    places = {"t": Places("id", {3: Place(10, 9, 77)})}
-    assert formats.decode(formats.encode(places), dict[str, Places], "It") == places
+    places = {"t": SavedOffsets("id", {3: SavedOffset(10, 9, 77)})}
+    assert formats.decode(formats.encode(places), dict[str, SavedOffsets], "It") == places
     with pytest.raises(InvalidInput, match=r"format 2.*Upgrade"):
-        formats.decode('{"format": 2, "other": []}', dict[str, Places], "It")
+        formats.decode('{"format": 2, "other": []}', dict[str, SavedOffsets], "It")
     with pytest.raises(InvalidInput, match="cannot be read"):
-        formats.decode("[", dict[str, Places], "It")
+        formats.decode("[", dict[str, SavedOffsets], "It")
 
 
 @given(st.text() | st.sampled_from(["_partition", "_TABLE_SUFFIX", "__root__", "_file.name"]))
@@ -144,8 +149,8 @@ def test_bigquery_errors_say_whether_to_wait_or_to_act(error, kind, words):
 def test_a_bigquery_job_whose_answer_is_lost_is_found_again(monkeypatch):
     table, jobs = BigQueryTable(["shop", "data", "sales"], "http://127.0.0.1:1"), {}
 
-    def answer(method, path, data=None, **_):
-        if method == "POST":
+    def answer(plan, path, data=None, **_):
+        if plan == "POST":
             if (id := data["jobReference"]["jobId"]) in jobs:
                 raise failure(google.Conflict, "duplicate")
             jobs[id] = data | {"status": {"state": "DONE"}}
@@ -199,7 +204,7 @@ def test_a_misspelt_log_or_field_is_named(lines, message, tmp_path):
     log_schema.save(tmp_path, "log", {"id": log_schema.parse_type("string")})
     (tmp_path / "gapless.toml").write_text(f"[sinks.out]\nurl = 'delta:///x'\n{lines}")
     with pytest.raises(InvalidInput, match=rf"\[sinks.out\].*{message}"):
-        keys.check(Project(tmp_path), "out")
+        keys.check(ProjectContext(tmp_path), "out")
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ from pyspark.errors import StreamingQueryException
 from pyspark.sql import functions as F
 
 from gapless import SqlSink
-from gapless.connectors.sinks.streaming.query import Source
+from gapless.connectors.sinks.streaming.query import StreamingSource
 from gapless.connectors.sinks.streaming.survey import survey
 from gapless.errors import GaplessError, InvalidInput
 from gapless.kafka.topic import Topic
@@ -288,8 +288,8 @@ def test_other_records_at_the_saved_offsets_are_noticed_behind_a_commit_marker(f
     producer.commit_transaction(60)
     with closing(Topic(feed.properties | {"log_level": "0"}, feed.name)) as topic:
         eventually(lambda: topic.extent().offsets[0] == range(2))
-        saved = survey(topic, Source(feed.name, {0: 0}, {0: 2}, "", False), None).after
-        batch = Source(feed.name, {0: 2}, {0: 3}, "", False)
+        saved = survey(topic, StreamingSource(feed.name, {0: 0}, {0: 2}, "", False), None).after
+        batch = StreamingSource(feed.name, {0: 2}, {0: 3}, "", False)
         feed.send(0, sales([1]))
         assert survey(topic, batch, saved).fresh == {0: range(2, 3)}
 
@@ -317,14 +317,14 @@ def test_a_marker_where_the_last_record_stood_is_a_truncation_unless_compaction_
     """A new topic under the old one's id stands in for a log that was cut and has grown back."""
     feed.send(0, sales(range(2)))
     with closing(Topic(feed.properties | {"log_level": "0"}, feed.name)) as topic:
-        saved = survey(topic, Source(feed.name, {0: 0}, {0: 2}, "", False), None).after
+        saved = survey(topic, StreamingSource(feed.name, {0: 0}, {0: 2}, "", False), None).after
         feed.recreate()
         commit(feed, "a")
         eventually(lambda: topic.extent().offsets[0] == range(2))
         feed.send(0, sales([2]))
-        assert topic.stamps(saved.marks) == {0: 0}
+        assert topic.record_hashes(saved.marks) == {0: 0}
         saved = replace(saved, topic_id=topic.extent().topic_id)
-        batch = Source(feed.name, {0: 2}, {0: 3}, "", False)
+        batch = StreamingSource(feed.name, {0: 2}, {0: 3}, "", False)
         with pytest.raises(GaplessError, match=r"lost records of .*:0 below offset 2"):
             survey(topic, batch, saved)
 
@@ -347,5 +347,5 @@ def test_the_last_record_is_marked_behind_any_number_of_commit_markers(feed):
     commit(feed, *"abcde")
     with closing(Topic(feed.properties | {"log_level": "0"}, feed.name)) as topic:
         eventually(lambda: topic.extent().offsets[0] == range(10))
-        saved = survey(topic, Source(feed.name, {0: 0}, {0: 10}, "", False), None).after
+        saved = survey(topic, StreamingSource(feed.name, {0: 0}, {0: 10}, "", False), None).after
     assert saved.marks == {0: 4}

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gapless.connectors.sources import spans, values
-from gapless.connectors.sources.mariadb_url import Address
+from gapless.connectors.sources.mariadb_url import MariadbAddress
 from gapless.connectors.sources.spans import Span
 from gapless.connectors.sources.sql import earliest_to_come
 from gapless.connectors.sources.table import open_table
@@ -97,7 +97,7 @@ def test_a_value_and_its_text_give_the_same_bytes(number, moment, double, raw):
 @given(st.text("/?#@:%&=[]a1", max_size=6), st.text("/?#@:%&=[]a1", max_size=6))
 def test_no_part_of_an_unescaped_password_is_shown(before, after):
     try:
-        shown = str(Address.parse(f"mariadb://user:{before}secret{after}@host/db"))
+        shown = str(MariadbAddress.parse(f"mariadb://user:{before}secret{after}@host/db"))
     except InvalidInput as error:
         shown = str(error)
     assert "secret" not in shown

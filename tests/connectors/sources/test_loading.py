@@ -6,9 +6,9 @@ from decimal import Decimal
 
 import pytest
 
-from gapless.connectors.sources.progress import Bookmark
+from gapless.connectors.sources.progress import SourceCheckpoint
 from gapless.connectors.sources.source import Source
-from gapless.connectors.sources.table import Chunk, open_table
+from gapless.connectors.sources.table import SourceChunk, open_table
 from gapless.errors import Superseded
 from gapless.ops.runner.polling import Polling
 from gapless.schema import log_schema
@@ -88,7 +88,7 @@ def test_a_frozen_process_cannot_store_the_old_rows_that_it_read(in_postgres):
     origin.sql("INSERT INTO t VALUES (1, 1)")
     project = origin.rig.project
     with closing(Source(project, "rows")) as frozen:
-        bookmark, page = Bookmark(project.store.notes, "rows"), frozen.polled.page
+        checkpoint, page = SourceCheckpoint(project.store.notes, "rows"), frozen.polled.page
 
         def page_and_freeze(reading):
             rows = page(reading)
@@ -98,10 +98,10 @@ def test_a_frozen_process_cannot_store_the_old_rows_that_it_read(in_postgres):
 
         frozen.polled.page = page_and_freeze
         eventually(
-            lambda: (frozen.look(bookmark, for_new_rows=True), bookmark.progress.readings)[1]
+            lambda: (frozen.look(checkpoint, for_new_rows=True), checkpoint.progress.readings)[1]
         )
         with pytest.raises(Superseded):
-            frozen.read_page(bookmark)
+            frozen.read_page(checkpoint)
     assert origin.rows() == [{"id": 1, "n": 2}]
 
 
@@ -237,7 +237,7 @@ def test_a_password_and_tls_work_for_spark_and_the_password_is_shown_nowhere(
     assert origin.ids() == [1]
 
     with closing(open_table(origin.rig.project.settings.sources["rows"])) as table:
-        frame = table.read(spark, Chunk(None, None))
+        frame = table.read(spark, SourceChunk(None, None))
     frame.explain("extended")
     frame.explain("formatted")
     plans = capsys.readouterr().out

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from gapless.connectors.sources.progress import Bookmark
+from gapless.connectors.sources.progress import SourceCheckpoint
 from gapless.core import journal
 from gapless.errors import Unavailable
 from gapless.ops.runner import polling
@@ -27,7 +27,7 @@ def create(origin, **settings):
 
 
 def progress(origin):
-    return Bookmark(polling.notes_of(origin.rig.project), "rows").progress
+    return SourceCheckpoint(polling.notes_of(origin.rig.project), "rows").progress
 
 
 def published_ids(origin):
@@ -166,7 +166,7 @@ def test_two_processes_share_a_source_and_outlast_an_outage(in_postgres, postgre
         origin.session()(insert(2, 3))
         assert Run(origin.rig.project, once=True, only=["source"])() == []
         assert origin.ids() == [1, 2, 3]
-        eventually(lambda: journal.reports(notes)["source rows"] == journal.Report(3, 0))
+        eventually(lambda: journal.reports(notes)["source rows"] == journal.StepReport(3, 0))
         assert one.workers and other.workers
 
 

@@ -125,7 +125,7 @@ def test_every_waiter_gets_the_servers_own_refusal(postgres, own, caplog):
 
 
 def test_turns_come_in_the_order_of_asking():
-    one, order = fair_semaphore.Turns(1), []
+    one, order = fair_semaphore.FairSemaphore(1), []
 
     def step(name):
         with one.turn():

@@ -94,7 +94,7 @@ def test_run_outlives_a_restore(url, admin, kafka, tmp_path):
 @pytest.mark.parametrize("error", [GaplessError("It is odd."), KeyError("odd")])
 def test_no_failure_to_look_for_new_work_ends_a_run(error, tmp_path, caplog):
     from gapless.ops.runner.run import Run
-    from gapless.tables.context import Project
+    from gapless.tables.context import ProjectContext
 
     outcomes = [None, error, error, KeyboardInterrupt()]
 
@@ -104,6 +104,6 @@ def test_no_failure_to_look_for_new_work_ends_a_run(error, tmp_path, caplog):
                 raise outcome
 
     (tmp_path / "gapless.toml").touch()
-    with Project(tmp_path) as project, pytest.raises(KeyboardInterrupt):
+    with ProjectContext(tmp_path) as project, pytest.raises(KeyboardInterrupt):
         Failing(project)()
     assert ["odd" in message for message in caplog.messages] == [True]

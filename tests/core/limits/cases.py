@@ -12,7 +12,7 @@ from google.protobuf.descriptor_pb2 import DescriptorProto, FileDescriptorSet
 
 import gapless
 from gapless.client.logs.drafting import draft
-from gapless.connectors.importer import Options, import_file
+from gapless.connectors.importer import ImportOptions, import_file
 from gapless.core import settings
 from gapless.schema import log_schema, versions
 from gapless.schema.catalog import Catalog
@@ -21,7 +21,7 @@ from gapless.schema.records.protobuf import ProtobufWriter
 from gapless.schema.records.transcoder import Transcoder
 from gapless.schema.types import Scalar
 from gapless.tables import query
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 from gapless.tables.projections import sql
 
 
@@ -31,8 +31,8 @@ class Noted(gapless.Event, log="notes"):
 
 def load(path: Path, **options) -> None:
     (path.parent / "gapless.toml").write_text("")
-    with Project(path.parent) as project:
-        import_file(project, path, Options(log="sales", stream="key", **options))
+    with ProjectContext(path.parent) as project:
+        import_file(project, path, ImportOptions(log="sales", stream="key", **options))
 
 
 def gzipped(root: Path, name: str, start: bytes, piece: bytes, megabytes: int) -> None:

@@ -12,9 +12,9 @@ import pytest
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
 from gapless.client.logs.drafting import draft
-from gapless.connectors.importer import Options, listing
+from gapless.connectors.importer import ImportOptions, listing
 from gapless.connectors.importer.readers import open_reader
-from gapless.connectors.topics.ingestion import Drafter
+from gapless.connectors.topics.ingestion import RecordDrafter
 from gapless.core import limits
 from gapless.errors import InvalidInput
 from gapless.schema import fields, log_schema
@@ -57,7 +57,7 @@ def test_large_parquet_values_are_read_at_any_nesting(tmp_path):
         name: pa.array([row[name], None] * 2, of) for name, of in zip(row, types, strict=True)
     }
     pq.write_table(pa.table(columns), tmp_path / "f.parquet", row_group_size=3)
-    rows = open_reader(tmp_path / "f.parquet", Options(log="log", stream="a")).rows()
+    rows = open_reader(tmp_path / "f.parquet", ImportOptions(log="log", stream="a")).rows()
     assert list(rows) == list(enumerate([row, dict.fromkeys(row)] * 2, 1))
 
 
@@ -84,7 +84,7 @@ def test_json_that_python_cannot_hold_is_a_bad_event_and_stops_no_ingestion(valu
         Json().decode(payload)
     told = {"value": payload, "key": b"k", "partition": 0, "offset": 0, "timestamp": (1, 0)}
     record = SimpleNamespace(headers=list, **{n: lambda v=v: v for n, v in told.items()})
-    [event] = Drafter("topic", "id").append(record).events
+    [event] = RecordDrafter("topic", "id").append(record).events
     assert (event.payload, event.content_type) == (payload, "application/octet-stream")
 
 

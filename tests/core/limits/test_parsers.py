@@ -19,10 +19,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gapless.cli.app import parse_place
-from gapless.client.consumer.committed_offset import Place
-from gapless.connectors.importer import Options
+from gapless.client.consumer.committed_offset import CommittedOffset
+from gapless.connectors.importer import ImportOptions
 from gapless.connectors.importer.readers import open_reader
-from gapless.connectors.sources.mariadb_url import Address
+from gapless.connectors.sources.mariadb_url import MariadbAddress
 from gapless.core.events import StoredEvent
 from gapless.core.jvm.maven import Repository
 from gapless.core.limits import toml
@@ -30,7 +30,7 @@ from gapless.core.settings import Duration
 from gapless.core.settings.sinks import SinkSettings
 from gapless.errors import InvalidInput
 from gapless.kafka import record_format
-from gapless.kafka.offset_history import Bookmark, Trail
+from gapless.kafka.offset_history import Checkpoint, OffsetHistory
 from gapless.ops.doctor.clients.defaults import parse_client
 from gapless.schema import log_schema
 from gapless.schema.encodings import codec
@@ -93,8 +93,10 @@ def test_an_event_comes_back_from_its_headers(event, epoch):
     headers = [(name, text.encode() if isinstance(text, str) else text) for name, text in sent]
     got = record(headers, event.stream.encode(), event.payload, event.partition)
     assert record_format.read(got) == (OWN, epoch, event)
-    mark = record_format.Mark(7, epoch, event.position, event.checksum, event.ends_append, OWN)
-    assert record_format.mark(got) == mark
+    mark = record_format.RecordHeader(
+        7, epoch, event.position, event.checksum, event.ends_append, OWN
+    )
+    assert record_format.read_header(got) == mark
     place, body = sent[0][1], sent[0][1][record_format.BODY[2] - 1 :]
     cut = {name: int(body[at - 1 :][:width]) for name, (at, width) in record_format.NUMBERS.items()}
     assert cut == {name: getattr(event, name, epoch) for name in cut}
@@ -102,9 +104,9 @@ def test_an_event_comes_back_from_its_headers(event, epoch):
     assert address == [OWN, f"{event.partition:04}", record_format.NOT_ERASED]
 
     elsewhere = record(headers, event.stream.encode(), event.payload, event.partition + 1)
-    assert (record_format.read(elsewhere), record_format.mark(elsewhere)) == (
+    assert (record_format.read(elsewhere), record_format.read_header(elsewhere)) == (
         None,
-        record_format.Mark(7),
+        record_format.RecordHeader(7),
     )
     headers[0] = ("gapless", f"1 {body}".encode())
     assert record_format.read(got) == ("", epoch, event)
@@ -143,11 +145,11 @@ def test_confluents_frame_is_a_zero_and_four_bytes(id, body, other):
 
 @quick
 @given(st.lists(st.tuples(longs, longs, longs, longs), max_size=14), st.sets(longs), st.binary())
-def test_a_groups_place_comes_back_and_other_bytes_are_none(bookmarks, waiting, other):
-    trail = Trail("id", tuple(Bookmark(*each) for each in bookmarks))
-    place = Place(trail=trail, waiting=tuple(sorted(waiting)))
-    assert Place.decode(place.encode()) == place
-    assert Place.decode(other) is None
+def test_a_groups_place_comes_back_and_other_bytes_are_none(checkpoints, waiting, other):
+    offset_history = OffsetHistory("id", tuple(Checkpoint(*each) for each in checkpoints))
+    place = CommittedOffset(offset_history=offset_history, waiting=tuple(sorted(waiting)))
+    assert CommittedOffset.decode(place.encode()) == place
+    assert CommittedOffset.decode(other) is None
 
 
 @quick
@@ -182,8 +184,8 @@ def test_places_and_versions_come_back_as_written(one, two, three, other):
 @given(names, names, names, st.integers(1, 65_535))
 def test_logins_survive_the_urls_of_mariadb_and_maven(user, password, database, port):
     login = f"{quote(user, safe='')}:{quote(password, safe='')}"
-    address = Address.parse(f"mariadb://{login}@[::1]:{port}/{quote(database, safe='')}")
-    assert address == Address("::1", port, database, user, password)
+    address = MariadbAddress.parse(f"mariadb://{login}@[::1]:{port}/{quote(database, safe='')}")
+    assert address == MariadbAddress("::1", port, database, user, password)
     mirror = Repository.at(f"https://{login}@localhost:{port}/maven/")
     assert mirror == Repository(f"https://localhost:{port}/maven", f"{user}:{password}")
 
@@ -226,7 +228,7 @@ def test_delimited_text_is_read_as_the_csv_module_wrote_it(file, cells, delimite
     rows, text = [[f"k{n}", *row] for n, row in enumerate(cells)], io.StringIO(newline="")
     csv.writer(text, delimiter=delimiter).writerows([["key", "one", "two"], *rows])
     file.write_bytes(text.getvalue().encode(encoding))
-    grid = open_reader(file, Options(log="log", stream="key")).grid
+    grid = open_reader(file, ImportOptions(log="log", stream="key")).grid
     assert (grid.names, [cells for _, cells in grid.records()]) == (["key", "one", "two"], rows)
 
 
@@ -238,7 +240,9 @@ def test_delimited_text_is_read_as_the_csv_module_wrote_it(file, cells, delimite
 def test_any_file_gives_rows_or_a_refusal(file, start, rest):
     file.write_bytes(start + rest)
     with suppress(InvalidInput):
-        lines = [line for line, _ in open_reader(file, Options(log="log", stream="key")).rows()]
+        lines = [
+            line for line, _ in open_reader(file, ImportOptions(log="log", stream="key")).rows()
+        ]
         assert lines == sorted(set(lines))
 
 

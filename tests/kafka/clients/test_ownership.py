@@ -16,7 +16,7 @@ from gapless.errors import Unavailable
 from gapless.kafka import ownership, pool
 from gapless.kafka.topic import Topic
 from gapless.ops.ui import servers
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 from tests.kafka.clients.kit import python
 from tests.servers import eventually
 
@@ -75,7 +75,7 @@ def test_whatever_opens_a_client_closes_it(broker, cli, group, tmp_path, monkeyp
         cli("run", "--once", "--only", "relay")
 
     def probe():
-        with Project(tmp_path) as project:
+        with ProjectContext(tmp_path) as project:
             assert servers.kafka(project)[0] == "good"
 
     def poll():
@@ -172,7 +172,7 @@ def test_two_hundred_readers_fit_the_usual_limit_on_open_files(broker):
 
 
 def test_a_wait_for_a_client_ends_when_nobody_gets_an_answer():
-    shared = pool.Pool({})
+    shared = pool.ClientPool({})
     leases = [shared.borrow("kind", object, 0) for _ in range(pool.MOST)]
     with ThreadPoolExecutor(1) as other:
         with pytest.raises(KafkaException, match="_TIMED_OUT"):

@@ -13,8 +13,8 @@ from gapless.core.settings import LogSettings
 from gapless.errors import InvalidInput
 from gapless.ops.doctor.compression import advice, bench, samples
 from gapless.ops.doctor.compression.advice import Setting, Trial
-from gapless.ops.doctor.compression.samples import Message
-from gapless.tables.context import Project
+from gapless.ops.doctor.compression.samples import SampleRecord
+from gapless.tables.context import ProjectContext
 from tests.ops.doctor.kit import Stage, gapless
 from tests.servers import eventually
 
@@ -30,7 +30,7 @@ def test_a_log_is_measured_as_the_relay_sends_it(kafka, tmp_path, temporary_topi
     settings = f'[kafka]\n"bootstrap.servers" = "{kafka}"\n"compression.codec" = "gzip"\n'
     (tmp_path / "gapless.toml").write_text(settings)
     events = [NewEvent(f"id-{n}", "Sold", b'{"item": "teapot", "n": %d}' % n) for n in range(400)]
-    with Project(tmp_path) as project:
+    with ProjectContext(tmp_path) as project:
         project.store.create_log("sales", LogSettings(partitions=2))
         project.store.append("sales", [Append(f"s{n % 9}", [e]) for n, e in enumerate(events)])
         sample = samples.from_log(project.store, "sales", 1000)
@@ -73,7 +73,7 @@ def test_a_topics_sample_is_its_newest_records(kafka):
     stage.make({"full": {}, "empty": {}})
     stage.write("full", [b"%d" % number for number in range(30)])
     sample = samples.from_topic({"bootstrap.servers": kafka}, f"{stage.prefix}full", 3)
-    assert sample == [Message(b"value", key) for key in (b"27", b"28", b"29")]
+    assert sample == [SampleRecord(b"value", key) for key in (b"27", b"28", b"29")]
     with pytest.raises(InvalidInput, match="no data to measure"):
         gapless("compression", "--topic", f"{stage.prefix}empty", "--bootstrap", kafka)
 

@@ -13,12 +13,12 @@ from gapless.core import ports
 from gapless.core.events import Head
 from gapless.core.settings import LogSettings
 from gapless.errors import InvalidInput
-from gapless.kafka.foreign_offsets import Place
-from gapless.kafka.offset_history import Bookmark, Trail
+from gapless.kafka.foreign_offsets import ForeignOffset
+from gapless.kafka.offset_history import Checkpoint, OffsetHistory
 from gapless.ops import doctor
 from gapless.ops.doctor import rules
-from gapless.ops.doctor.facts import Broker, Cluster, Config, Database
-from gapless.tables.context import Project
+from gapless.ops.doctor.facts import BrokerFacts, ClusterFacts, Config, DatabaseFacts
+from gapless.tables.context import ProjectContext
 from gapless.tables.models import generations
 from gapless.tables.models.cursor import Cursor
 from gapless.tables.models.models import Role
@@ -53,7 +53,7 @@ def test_logs_are_held_against_their_topics(kafka, root):
     stage.make(topics | {"foreign": {}, "unrelated": {}})
     logs = {name: {"topic": stage.prefix + name} for name in [*topics, "unmade"]}
     configure(root, kafka, logs=logs, topics={"theirs": {"topic": f"{stage.prefix}foreign"}})
-    with Project(root) as project:
+    with ProjectContext(root) as project:
         for name in logs:
             project.store.create_log(name, LogSettings(partitions=2))
 
@@ -74,7 +74,7 @@ def test_logs_are_held_against_their_topics(kafka, root):
 
 def test_the_local_stack_is_told_what_one_broker_risks_and_no_database_is_made(jvm, root):
     gapless("init", root)
-    with Project(root) as project:
+    with ProjectContext(root) as project:
         stopped = doctor.examine(project, with_jvm=False)
     assert [gap.subject for gap in stopped.unchecked] == [
         "Spark's Java consumer",
@@ -154,12 +154,12 @@ def test_projections_are_readers_unless_the_store_can_fill_in_for_kafka(kafka, r
     named = {key: {name: {"topic": stage.prefix + name}} for key, name in sections.items()}
     monitoring = {"mirror_prefix": prefix} if prefix else {}
     configure(root, kafka, store={"url": store}, monitoring=monitoring, **named)
-    trail = Trail("id", (Bookmark(offset=0, stamp=1, resume=1, position=1),))
+    offset_history = OffsetHistory("id", (Checkpoint(offset=0, stamp=1, resume=1, position=1),))
     cursors = {
-        "log": {0: Cursor(Head(1), trail)},
-        "theirs": {0: Cursor.at(Place(trail, partitions=1, offset=1))},
+        "log": {0: Cursor(Head(1), offset_history)},
+        "theirs": {0: Cursor.at(ForeignOffset(offset_history, partitions=1, offset=1))},
     }
-    with Project(root) as project:
+    with ProjectContext(root) as project:
         shape, rows = Shape((Column("n", "bigint"),), None), Changes(pa.table({"n": [1]}))
         live = generations.begin(project.models, "totals", Role.LIVE, "", shape, rows)
         project.models.save_cursors(live, cursors)
@@ -197,18 +197,19 @@ def test_a_database_that_is_away_is_a_risk_and_the_rest_is_still_checked(kafka, 
 
 def test_durable_databases_have_no_findings():
     durable = Config(synchronous_commit="remote_apply", fsync="on", full_page_writes="on")
-    databases = [Database("", "postgres", durable, is_store=True)]
+    databases = [DatabaseFacts("", "postgres", durable, is_store=True)]
     for mode in ("batch", "group"):
-        databases.append(Database("", "cassandra", Config(commitlog_sync=mode), is_store=True))
-    assert rules.judge(databases) == doctor.Report([], [], [])
+        databases.append(DatabaseFacts("", "cassandra", Config(commitlog_sync=mode), is_store=True))
+    assert rules.judge(databases) == doctor.DoctorReport([], [], [])
 
 
 def test_a_broker_that_still_runs_on_zookeeper_is_told_to_migrate():
-    broker = Broker(
+    broker = BrokerFacts(
         1, config=Config({"process.roles": ""}), explicit=frozenset({"zookeeper.connect"})
     )
     fixes = {
-        finding.id: finding.fix for finding in rules.judge([Cluster(brokers=(broker,))]).findings
+        finding.id: finding.fix
+        for finding in rules.judge([ClusterFacts(brokers=(broker,))]).findings
     }
     assert "migrate to KRaft" in fixes["zookeeper-settings"]
 

@@ -15,12 +15,14 @@ from gapless.ops import drills
 from gapless.ops.drills import reorder
 from gapless.ops.drills.kit import postgres
 from gapless.ops.drills.kit.deployment import Deployment
-from gapless.ops.drills.kit.record import Event, Record
-from gapless.ops.drills.kit.report import Fact, Report, Side
+from gapless.ops.drills.kit.record import AppendRecord, Event
+from gapless.ops.drills.kit.report import DrillReport, Fact, Side
 from gapless.ops.drills.kit.stage import Stage
 from tests.servers import missing
 
-PASS = Report("A fault.", 10, [Fact("It happened.", True)], [Side("them", lost=1)], [Side("us")])
+PASS = DrillReport(
+    "A fault.", 10, [Fact("It happened.", True)], [Side("them", lost=1)], [Side("us")]
+)
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +31,7 @@ def stage(jvm: Path) -> Iterator[Stage]:
         yield stage
 
 
-def passed(name: str, stage: Stage) -> Report:
+def passed(name: str, stage: Stage) -> DrillReport:
     report = drills.run(name, stage)
     assert report.objections == []
     assert [side.name for side in report.gapless] == ["Gapless", "Gapless, no store access"]
@@ -37,7 +39,7 @@ def passed(name: str, stage: Stage) -> Report:
 
 
 def test_damage_is_counted_against_what_was_acknowledged() -> None:
-    record = Record()
+    record = AppendRecord()
     one, two, three, lost, rolled_back = record.draft(5, ["a"])
     [elsewhere] = record.draft(1, ["b"])
     record.acknowledged = {one, two, three, lost, elsewhere}
@@ -81,7 +83,7 @@ def test_without_postgresql_late_commit_says_what_to_install(
 
 
 def test_damage_to_a_table_of_gapless_would_be_counted(stage: Stage) -> None:
-    record = Record()
+    record = AppendRecord()
     with Deployment(stage, "damaged", {"bootstrap.servers": stage.cluster().bootstrap}) as gapless:
         for event in (Event(2, "a"), Event(1, "a")):
             gapless.append([event])

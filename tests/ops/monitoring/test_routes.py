@@ -46,8 +46,8 @@ class Scripted(Worker):
     def readings(self):
         return []
 
-    def vitals(self):
-        return [self.vital]
+    def liveness_checks(self):
+        return [self.liveness]
 
 
 def raising(error):

@@ -10,13 +10,13 @@ import pyarrow as pa
 import tomli_w
 
 from gapless.core.events import JSON, Append, NewEvent
-from gapless.kafka.offset_history import Bookmark, Trail
+from gapless.kafka.offset_history import Checkpoint, OffsetHistory
 from gapless.ops.ui.access import Access
 from gapless.ops.ui.board import Board
 from gapless.ops.ui.server import Server
 from gapless.schema import log_schema
-from gapless.store.relay.progress import Ledger
-from gapless.tables.context import Project
+from gapless.store.relay.progress import ProgressStore
+from gapless.tables.context import ProjectContext
 from gapless.tables.models import generations
 from gapless.tables.models.cursor import Cursor
 from gapless.tables.models.models import Role
@@ -35,7 +35,7 @@ class Shop:
         (root / "projections").mkdir(parents=True)
         self.save()
         log_schema.save(root, "sales", {"amount": log_schema.parse_type("bigint")})
-        self.project = Project(root)
+        self.project = ProjectContext(root)
 
     def save(self):
         (self.root / "gapless.toml.new").write_text(tomli_w.dumps(self.settings))
@@ -53,8 +53,8 @@ class Shop:
 
     def relay(self):
         store = self.project.store
-        bookmark = Bookmark(position=store.heads("sales")[0].position)
-        Ledger(store, "sales").reset(lambda *_: Trail("id", (bookmark,)))
+        checkpoint = Checkpoint(position=store.heads("sales")[0].position)
+        ProgressStore(store, "sales").reset(lambda *_: OffsetHistory("id", (checkpoint,)))
 
     def define(self, name, log="sales"):
         (self.root / "projections" / f"{name}.sql").write_text(f"SELECT amount FROM {log}")
@@ -73,7 +73,7 @@ class Shop:
 
     @contextmanager
     def serving(self, token=None, port=0):
-        with Project(self.root) as project:
+        with ProjectContext(self.root) as project:
             board = Board(project)
             with Server(Access("127.0.0.1", token), port, board.routes) as server, board:
                 threading.Thread(target=server.serve_forever, args=(0.01,)).start()

@@ -8,10 +8,10 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from gapless.core.settings import Duration, ProjectionSettings, Settings
-from gapless.ops.status import Lag, LogStatus, ProjectionStatus, Status
+from gapless.ops.status import Lag, LogStatus, ProjectionStatus, ProjectStatus
 from gapless.ops.ui import payloads
 from gapless.ops.ui.access import Access
-from gapless.ops.ui.flow import Node, Stage, nodes
+from gapless.ops.ui.flow import FlowNode, FlowStage, nodes
 from gapless.ops.ui.poller import described
 from gapless.ops.ui.streams import last
 from gapless.ops.ui.trend import KEPT_SECONDS, Trend
@@ -20,7 +20,7 @@ from gapless.ops.ui.trend import KEPT_SECONDS, Trend
 def trend_of(counts):
     trend = Trend()
     for at, events in counts:
-        trend.add(at, [Node("n", Stage.STORE, "log", "n", "open", "good", events)])
+        trend.add(at, [FlowNode("n", FlowStage.STORE, "log", "n", "open", "good", events)])
     return trend
 
 
@@ -83,7 +83,7 @@ def test_lateness_is_a_warning_and_a_fence_is_one_problem():
         for name, seconds in (("quick", 59), ("late", 61), ("hourly", 3000))
     ]
     settings = Settings(projections={"hourly": ProjectionSettings(recompute_every=Duration(3600))})
-    found = Status([LogStatus("a", "fenced", 9, Lag(), ["Recover."])], tables)
+    found = ProjectStatus([LogStatus("a", "fenced", 9, Lag(), ["Recover."])], tables)
     assert {node.id: (node.tone, node.advice) for node in nodes(found, settings, {})} == {
         "log a": ("bad", ["Recover."]),
         "topic a": ("idle", []),

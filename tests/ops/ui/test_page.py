@@ -120,7 +120,7 @@ def test_sources_foreign_topics_and_sinks_are_wired_without_overlap(page, new_sh
     )
     shop.append("a", b"{}")
     shop.apply("totals", 1)
-    journal.record_report(shop.project.models.notes, "sink lake", journal.Report(1, 5, MARKUP))
+    journal.record_report(shop.project.models.notes, "sink lake", journal.StepReport(1, 5, MARKUP))
     with shop.serving() as site:
         page.goto(site.url)
         expect(node(page, "sink lake")).to_contain_text(re.compile("failed.*5 behind"))

@@ -14,7 +14,7 @@ from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
 from gapless.schema import log_schema
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 from tests.projector.pipeline.rig import Rig
 from tests.servers import eventually
 
@@ -67,7 +67,7 @@ class Theirs(Rig):
         assert status == 0, output
         self.settings |= tomllib.loads((self.root / "gapless.toml").read_text())
         self.close()
-        self.project = Project(self.root)
+        self.project = ProjectContext(self.root)
         return output
 
     def producer(self, **properties):

@@ -15,9 +15,9 @@ from msgspec.structs import replace
 
 from gapless.errors import Rejected
 from gapless.kafka.foreign_follower import Follower
-from gapless.kafka.foreign_offsets import Layout, Place, Tally
-from gapless.kafka.foreign_topic import stamp
-from gapless.kafka.offset_history import Trail
+from gapless.kafka.foreign_offsets import ForeignOffset, ReadCounts, TopicLayout
+from gapless.kafka.foreign_topic import record_hash
+from gapless.kafka.offset_history import OffsetHistory
 from gapless.schema import log_schema
 from gapless.schema.records import inference
 from gapless.schema.records.avro import AvroWriter
@@ -33,7 +33,7 @@ class Partition:
         self.values, self.start, self.id, self.numbers = [], 0, "first", count()
 
     def layout(self):
-        return Layout("t", self.id, {0: range(self.start, len(self.values))})
+        return TopicLayout("t", self.id, {0: range(self.start, len(self.values))})
 
     def read(self, spans):
         for offset in spans.get(0, ()):
@@ -42,9 +42,11 @@ class Partition:
                 fields["value"] = b"%d" % self.values[offset]
                 yield SimpleNamespace(**{n: partial(lambda v: v, v) for n, v in fields.items()})
 
-    def stamps(self, offsets):
+    def record_hashes(self, offsets):
         found = self.read({p: [offset] for p, offset in offsets.items()})
-        return dict.fromkeys(offsets, 0) | {record.partition(): stamp(record) for record in found}
+        return dict.fromkeys(offsets, 0) | {
+            record.partition(): record_hash(record) for record in found
+        }
 
 
 ACTIONS = st.sampled_from(["add", "add", "mark", "read", "read", "cut", "expire", "recreate"])
@@ -60,7 +62,7 @@ def test_a_follower_never_skips_a_record_and_cries_loss_only_after_damage(histor
         found = list(topic.read(plan.spans))
         applied.extend(int(record.value()) for record in found)
         last = {0: found[-1].offset()} if found else {}
-        after = follower.after(plan, {0: Tally(len(found))}, last)[0]
+        after = follower.after(plan, {0: ReadCounts(len(found))}, last)[0]
         assert is_damaged or not after.loss
         return replace(after, accepts_loss=bool(after.loss))
 
@@ -100,7 +102,7 @@ def test_repeats_do_not_depend_on_the_size_of_batches(records, size):
 
 
 def test_values_are_not_forgotten_while_a_partition_is_behind_or_held():
-    level = Place(Trail(), 2, offset=9, read_to=9, end=9, clock=1000)
+    level = ForeignOffset(OffsetHistory(), 2, offset=9, read_to=9, end=9, clock=1000)
     assert repeats.horizon([level, replace(level, clock=5)], 10, now=2000) == 990
     assert repeats.horizon([level], 10, now=500) == 490
     assert repeats.horizon([level, replace(level, end=20, clock=50)], 10, now=2000) == 40

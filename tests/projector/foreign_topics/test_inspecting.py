@@ -97,7 +97,7 @@ def test_a_query_that_cannot_follow_deletes_is_refused_with_a_cure(
     log_schema.save(tmp_path, "pay", {"amount": log_schema.parse_type("bigint")})
 
     def key():
-        return definitions.load(tmp_path, settings.load(tmp_path)).get("p").method.key
+        return definitions.load(tmp_path, settings.load(tmp_path)).get("p").plan.key
 
     if isinstance(outcome, tuple):
         assert key() == outcome

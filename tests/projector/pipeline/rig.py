@@ -24,7 +24,7 @@ from gapless.kafka.log_topic import LogTopic
 from gapless.ops.runner.run import Run
 from gapless.schema import log_schema
 from gapless.store.relay.claim import claim
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 from tests.servers import eventually
 
 TOTALS = "SELECT _stream AS stream, sum(amount) AS total, count(*) AS n FROM log GROUP BY _stream"
@@ -52,7 +52,7 @@ class Rig:
     def reopen(self):
         self.close()
         (self.root / "gapless.toml").write_text(tomli_w.dumps(self.settings))
-        self.project = Project(self.root)
+        self.project = ProjectContext(self.root)
 
     def close(self):
         if self.project:

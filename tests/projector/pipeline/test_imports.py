@@ -9,7 +9,7 @@ from gapless.cli.main import main
 from gapless.core.forks import PerProcess
 from gapless.ops.runner.run import Run
 from gapless.ops.runner.worker import Pace, Worker
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 from gapless.tables.spark.jvm import Jvm
 
 
@@ -38,7 +38,7 @@ def test_a_run_watches_its_workers_meanwhile(tmp_path):
 
     watched = []
     (tmp_path / "gapless.toml").touch()
-    with Project(tmp_path) as project:
+    with ProjectContext(tmp_path) as project:
         assert Watching(project, once=True)() == []
     assert watched
 

@@ -11,27 +11,29 @@ from gapless.core.events import Append, NewEvent
 from gapless.core.lease import holders
 from gapless.ops.runner.run import Run
 from gapless.projector.inputs import kafka_reader, reader, records
-from gapless.projector.inputs.optimistic_batch import Leap, fair_cap
+from gapless.projector.inputs.optimistic_batch import OptimisticBatch, fair_cap
 from tests.projector.pipeline.rig import ROWS, TOTALS
 from tests.servers import eventually
 
 
 @pytest.fixture
-def leaps(monkeypatch):
+def optimistic_batches(monkeypatch):
     """Makes 50 events a large round, and lists the verdict on each leap that Spark has read."""
     for module in (records, reader, kafka_reader):
         monkeypatch.setattr(module, "FEW", 50)
-    events, verdicts = Leap.events, []
+    events, verdicts = OptimisticBatch.events, []
 
-    def watched(leap, spark):
-        frame, is_proven = events(leap, spark)
+    def watched(optimistic_batch, spark):
+        frame, is_proven = events(optimistic_batch, spark)
         return frame, lambda: verdicts.append(is_proven()) or verdicts[-1]
 
-    monkeypatch.setattr(Leap, "events", watched)
+    monkeypatch.setattr(OptimisticBatch, "events", watched)
     return verdicts
 
 
-def test_flawless_records_are_read_once_and_a_round_ends_with_an_append(rig, outsider, leaps):
+def test_flawless_records_are_read_once_and_a_round_ends_with_an_append(
+    rig, outsider, optimistic_batches
+):
     rig.sent = [("s", n) for n in range(300)]
     events = [NewEvent(str(n), "Noted", b'{"amount": %d}' % n) for n in range(300)]
     rig.project.store.append("log", [Append("s", events[n : n + 30]) for n in range(0, 300, 30)])
@@ -45,7 +47,10 @@ def test_flawless_records_are_read_once_and_a_round_ends_with_an_append(rig, out
 
     assert other.run() == []
     assert other.rows("rows") == rig.expected_rows()
-    assert leaps == [True, True] and other.sql("SELECT * FROM ends") == [(180,), (300,)]
+    assert optimistic_batches == [True, True] and other.sql("SELECT * FROM ends") == [
+        (180,),
+        (300,),
+    ]
 
 
 @given(st.lists(st.integers(0, 50), min_size=1, max_size=6), st.integers(6, 200))
@@ -58,16 +63,18 @@ def test_partitions_take_as_much_of_a_limit_as_fits(sizes, limit):
     assert taken(cap) == sum(sizes) or taken(cap + 1) > limit
 
 
-def test_a_hot_stream_has_the_whole_round_to_itself(new_rig, leaps):
+def test_a_hot_stream_has_the_whole_round_to_itself(new_rig, optimistic_batches):
     rig = new_rig(partitions=4).declare().define("rows", ROWS, batch_events=300)
     rig.append(*(("hot", n) for n in range(600)))
 
     assert rig.run("relay") == rig.run("projector") == []
-    assert (leaps, rig.rows("rows")) == ([True, True], rig.expected_rows())
+    assert (optimistic_batches, rig.rows("rows")) == ([True, True], rig.expected_rows())
 
 
 @pytest.mark.parametrize("damage", ["repeat for a hole", "forged", "swapped"])
-def test_damage_that_keeps_count_and_bounds_loses_the_bet_and_is_mended(rig, leaps, damage):
+def test_damage_that_keeps_count_and_bounds_loses_the_bet_and_is_mended(
+    rig, optimistic_batches, damage
+):
     rig.define("rows", ROWS).fill(100)
     events = rig.stored()
     events[40:42] = {
@@ -78,11 +85,11 @@ def test_damage_that_keeps_count_and_bounds_loses_the_bet_and_is_mended(rig, lea
     rig.publish(events)
 
     assert rig.run("projector") == []
-    assert leaps == [False]
+    assert optimistic_batches == [False]
     assert rig.rows("rows") == rig.expected_rows()
 
 
-def test_a_bad_event_that_the_query_would_filter_out_still_holds_a_leap(rig, leaps):
+def test_a_bad_event_that_the_query_would_filter_out_still_holds_a_leap(rig, optimistic_batches):
     rig.define("large", "SELECT amount FROM log WHERE amount >= 0").fill(60)
     rig.append(("s", b'{"amount":'), ("s", 5))
     assert rig.run("relay") == []
@@ -92,22 +99,24 @@ def test_a_bad_event_that_the_query_would_filter_out_still_holds_a_leap(rig, lea
     assert rig.rows("large") == Counter((n,) for n in range(60))
 
 
-def test_records_far_larger_than_the_last_one_end_a_leap_and_go_in_smaller_rounds(rig, leaps):
+def test_records_far_larger_than_the_last_one_end_a_leap_and_go_in_smaller_rounds(
+    rig, optimistic_batches
+):
     rig.declare({"text": "string"})
     rig.define("sizes", "SELECT length(text) AS size FROM log", batch_bytes=100_000)
     rig.append(*(("s", {"text": "x" * size}) for size in [5000] * 99 + [1]))
 
     assert rig.run("relay") == rig.run("projector") == []
-    assert leaps == []
+    assert optimistic_batches == []
     assert rig.rows("sizes") == Counter({(5000,): 99, (1,): 1})
 
 
-def test_the_projections_of_a_log_read_a_large_round_once_between_them(new_rig, leaps):
+def test_the_projections_of_a_log_read_a_large_round_once_between_them(new_rig, optimistic_batches):
     rig = new_rig().declare().define("rows", ROWS).define("totals", TOTALS).define("again", ROWS)
     rig.fill(400)
     assert rig.run("relay") == rig.run("projector") == []
 
-    assert leaps == [True]
+    assert optimistic_batches == [True]
     assert rig.rows("rows") == rig.rows("again") == rig.expected_rows()
     assert rig.rows("totals") == rig.expected_totals()
 

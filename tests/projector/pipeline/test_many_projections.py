@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 import psycopg
 import pytest
 
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 from tests.projector.pipeline.rig import Rig
 from tests.servers import eventually
 
@@ -64,7 +64,7 @@ def test_all_tables_fill_while_writers_and_status_get_in(
             for number in range(projections):
                 wait_for_table(number)
             running = rig.project
-            with Project(tmp_path) as rig.project:  # as another program
+            with ProjectContext(tmp_path) as rig.project:  # as another program
                 rig.fill(5)
             rig.project = running
             assert len(rig.json("status")["projections"]) == projections

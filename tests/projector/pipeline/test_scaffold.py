@@ -4,7 +4,7 @@ import re
 import tomllib
 
 from gapless.cli import scaffold
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 
 
 def test_every_example_in_the_template_is_a_valid_setting(tmp_path, monkeypatch):
@@ -16,7 +16,7 @@ def test_every_example_in_the_template_is_a_valid_setting(tmp_path, monkeypatch)
     file.write_text(text)
     for name in re.findall(r"\$\{(\w+)\}", text):
         monkeypatch.setenv(name, "secret")
-    with Project(tmp_path) as project:
+    with ProjectContext(tmp_path) as project:
         settings = project.settings
     assert settings.topics["payments"].format == "json"
     assert settings.sources["customers"].table == "customers"

@@ -6,14 +6,14 @@ from operator import xor
 
 from msgspec.structs import replace
 
-from gapless.core.events import term
+from gapless.core.events import event_hash
 from gapless.errors import Unavailable
 from gapless.kafka.offset_history import lengthened, open_windows
 from gapless.projector.inputs import sequence_check
-from gapless.projector.inputs.optimistic_batch import Leap, landings
+from gapless.projector.inputs.optimistic_batch import OptimisticBatch, landings
 from gapless.projector.inputs.stored_history import StoredHistory
 from gapless.tables.models.cursor import Cursor
-from tests.projector.simulation.world import OWN, marks_of
+from tests.projector.simulation.world import OWN, record_headers_of
 
 
 class Reader:
@@ -41,30 +41,36 @@ class Reader:
         return reading.has_more or self.cursor != before
 
     def _window(self, records):
-        trails = {0: self.cursor.trail}
-        return open_windows(self.world, trails, records, look_back=not self.has_store)[0]
+        offset_histories = {0: self.cursor.offset_history}
+        return open_windows(self.world, offset_histories, records, look_back=not self.has_store)[0]
 
     def _large_batch(self):
         """As Spark reads one: positions come from offsets, and only count and sum are checked."""
         world, cursors, window = self.world, {0: self.cursor}, self._window(2 * self.batch)
-        last = {0: marks_of(world.read(window.offsets[-5:]))}
+        last = {0: record_headers_of(world.read(window.offsets[-5:]))}
         found = landings(
             cursors, {0: window}, last, OWN, lambda _, h: not self.has_store or self.history.has(h)
         )
         if not found:
             return None
-        leap = Leap({}, world.log, cursors, *found, most_bytes=0)
-        records = self._garbled(world.read(leap.spans[0]))
-        events = [replace(r.event, position=at + leap.shifts[0]) for at, r in records.items()]
-        seen = {"count": len(events), "terms": reduce(xor, map(term, events), 0)}
-        world.happened.add("large batch" if seen == leap.expected else "large batch refused")
-        return (leap.readings[0], events) if seen == leap.expected else None
+        optimistic_batch = OptimisticBatch({}, world.log, cursors, *found, most_bytes=0)
+        records = self._garbled(world.read(optimistic_batch.spans[0]))
+        events = [
+            replace(r.event, position=at + optimistic_batch.shifts[0]) for at, r in records.items()
+        ]
+        seen = {"count": len(events), "terms": reduce(xor, map(event_hash, events), 0)}
+        world.happened.add(
+            "large batch" if seen == optimistic_batch.expected else "large batch refused"
+        )
+        return (optimistic_batch.readings[0], events) if seen == optimistic_batch.expected else None
 
     def _checked_batch(self):
         world, cursor = self.world, self.cursor
-        owed, window = world.ledger.load().verified[0], self._window(self.batch)
+        owed, window = world.progress_store.load().verified[0], self._window(self.batch)
         records = world.read(window.offsets)
-        while not window.reaches_end and sequence_check.is_inside_append(cursor, marks_of(records)):
+        while not window.reaches_end and sequence_check.is_inside_append(
+            cursor, record_headers_of(records)
+        ):
             if not (longer := lengthened(world, {0: window}, self.batch).get(0)):
                 break
             world.happened.add("lengthened window")
@@ -73,10 +79,10 @@ class Reader:
         if self.has_store:
             fill = sequence_check.Backfill(self.history, 1, owed, self.batch, OWN)
             reading = sequence_check.with_store(
-                cursor, window, marks_of(self._garbled(records)), fill
+                cursor, window, record_headers_of(self._garbled(records)), fill
             )
         else:
-            reading = sequence_check.without_store(cursor, window, marks_of(records), OWN)
+            reading = sequence_check.without_store(cursor, window, record_headers_of(records), OWN)
         events = [records[offset].event for offset in reading.offsets]
         for span in reading.backfill:
             events += world.store.read(world.log, 0, span.start - 1, span[-1])

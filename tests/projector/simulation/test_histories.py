@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gapless.core.database import connect
-from gapless.kafka.offset_history import Bookmark, Trail
+from gapless.kafka.offset_history import Checkpoint, OffsetHistory
 from gapless.store import SqlStore
 from gapless.store.relay.republish import republish
 from tests.projector.simulation.reader import Reader
@@ -67,11 +67,11 @@ def test_any_mix_of_faults_ends_with_every_event_applied_once_and_in_order(first
 
 @given(st.lists(st.integers(1, 1000), min_size=1, max_size=400))
 def test_a_trail_stays_short_and_a_cut_costs_little_more_than_twice_its_size(batches):
-    trail, end = Trail(), 0
+    offset_history, end = OffsetHistory(), 0
     for size in batches:
         end += size
-        trail = trail.extended(Bookmark(end - 1, 1, end))
-    assert len(trail.bookmarks) <= 2 * end.bit_length() + 1
+        offset_history = offset_history.extended(Checkpoint(end - 1, 1, end))
+    assert len(offset_history.checkpoints) <= 2 * end.bit_length() + 1
     for lost in (1, 10, 1000, 10_000):
-        standing = [mark.resume for mark in trail.bookmarks if mark.offset < end - lost]
+        standing = [mark.resume for mark in offset_history.checkpoints if mark.offset < end - lost]
         assert end - max(standing, default=0) <= 2 * lost + max(batches)

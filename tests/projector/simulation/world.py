@@ -4,12 +4,12 @@ import itertools
 from contextlib import suppress
 from dataclasses import dataclass
 
-from gapless.core.events import Append, Head, NewEvent, StoredEvent, term
+from gapless.core.events import Append, Head, NewEvent, StoredEvent, event_hash
 from gapless.core.settings import LogSettings
 from gapless.errors import Superseded, Unavailable
 from gapless.kafka.offset_history import Extent
-from gapless.kafka.record_format import Mark
-from gapless.store.relay.progress import Ledger
+from gapless.kafka.record_format import RecordHeader
+from gapless.store.relay.progress import ProgressStore
 from gapless.store.relay.relay import Relay
 from gapless.store.sequencing import Sequencer
 
@@ -31,7 +31,7 @@ OWN, OTHER = "a" * 16, "b" * 16
 @dataclass(frozen=True)
 class Record:
     event: StoredEvent
-    stamp: int
+    record_hash: int
     time: int
     leader: int
     identity: str | None = OWN
@@ -52,10 +52,10 @@ class World:
         self.appended, self.append_ends = [], {0}
         self.records, self.start, self.topic_id = [], 0, "first"
         self.in_flight, self.leader = [], 0
-        self._stamps = itertools.count(1)
-        self.ledger = Ledger(store, log)
-        self.relay = Relay(log, store, self.ledger, self, batch=chance.randint(2, 12))
-        self.rival = Relay(log, store, self.ledger, self, batch=chance.randint(2, 12))
+        self._record_hashes = itertools.count(1)
+        self.progress_store = ProgressStore(store, log)
+        self.relay = Relay(log, store, self.progress_store, self, batch=chance.randint(2, 12))
+        self.rival = Relay(log, store, self.progress_store, self, batch=chance.randint(2, 12))
         self._is_nested = False
 
     def append(self):
@@ -78,9 +78,9 @@ class World:
         self._go_wrong()
         return Extent(self.topic_id, {0: range(self.start, len(self.records))})
 
-    def stamps(self, offsets):
+    def record_hashes(self, offsets):
         self._go_wrong()
-        return {p: self.records[o].stamp if self._has(o) else 0 for p, o in offsets.items()}
+        return {p: self.records[o].record_hash if self._has(o) else 0 for p, o in offsets.items()}
 
     def read(self, offsets):
         found = {}
@@ -90,8 +90,8 @@ class World:
                 found[offset] = self.records[offset]
         return found
 
-    def marks(self, spans):
-        return {p: marks_of(self.read(span)) for p, span in spans.items()}
+    def record_headers(self, spans):
+        return {p: record_headers_of(self.read(span)) for p, span in spans.items()}
 
     def edges(self, windows):
         for partition, (offsets, times) in windows.items():
@@ -102,11 +102,11 @@ class World:
             if tuple(each.time for each in pair) == times and pair[0].leader == pair[1].leader:
                 self.happened.add("edges")
                 ends = zip((offsets[0], offsets[-1]), pair, strict=True)
-                return {partition: [marks_of({at: each})[0] for at, each in ends]}
+                return {partition: [record_headers_of({at: each})[0] for at, each in ends]}
         return {}
 
     def publish(self, events, log, epoch):
-        events, now = list(events), next(self._stamps)
+        events, now = list(events), next(self._record_hashes)
         if self._strikes("zombie"):
             self.in_flight.append(list(events))
         if is_shuffled := self._strikes("reorder"):
@@ -119,7 +119,9 @@ class World:
         return now
 
     def _write(self, events, now=0):
-        self.records += [Record(event, next(self._stamps), now, self.leader) for event in events]
+        self.records += [
+            Record(event, next(self._record_hashes), now, self.leader) for event in events
+        ]
 
     def _write_strays(self):
         """Another log's first events, or records that no relay wrote."""
@@ -127,7 +129,8 @@ class World:
         sequencer.take(Append("s", [NewEvent(f"stray-{n}", "Noted", b"{}") for n in range(3)]), 0)
         identity = self.chance.choice([OTHER, None])
         self.records += [
-            Record(event, next(self._stamps), 0, self.leader, identity) for event in sequencer.added
+            Record(event, next(self._record_hashes), 0, self.leader, identity)
+            for event in sequencer.added
         ]
 
     def _has(self, offset):
@@ -145,7 +148,7 @@ class World:
         if self._strikes("cut", scale):
             del self.records[max(self.start, len(self.records) - self.chance.randint(1, 15)) :]
         if self._strikes("recreate", scale / 4):
-            self.records, self.start, self.topic_id = [], 0, f"id-{next(self._stamps)}"
+            self.records, self.start, self.topic_id = [], 0, f"id-{next(self._record_hashes)}"
         if self._strikes("expire", scale / 2):
             self.start = self.chance.randint(self.start, len(self.records))
         if self._strikes("stray", scale / 2):
@@ -162,10 +165,12 @@ class World:
             raise Unavailable("The process dies here, and starts again from what it committed.")
 
 
-def marks_of(records):
+def record_headers_of(records):
     return [
-        Mark(at, 1, (e := r.event).position, e.checksum, e.ends_append, r.identity, term(e))
+        RecordHeader(
+            at, 1, (e := r.event).position, e.checksum, e.ends_append, r.identity, event_hash(e)
+        )
         if r.identity
-        else Mark(at)
+        else RecordHeader(at)
         for at, r in records.items()
     ]

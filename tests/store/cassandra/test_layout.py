@@ -13,7 +13,7 @@ from gapless.core.events import Append, Head, StoredEvent
 from gapless.core.settings import LogSettings
 from gapless.errors import GaplessError, InvalidInput
 from gapless.schema.catalog import Catalog
-from gapless.store.cassandra.packing import Commit, pack, unpack
+from gapless.store.cassandra.packing import HeadCommit, pack, unpack
 from tests.store.kit import event, everything, stream_in
 
 
@@ -88,7 +88,7 @@ def test_a_commits_chunks_hold_its_events_and_respect_every_bound(after, runs):
     noise = random.Random(0).randbytes
     payloads = [noise(size) for count, size in runs for _ in range(count)]
     events = [stored(position, payload) for position, payload in enumerate(payloads, after + 1)]
-    packed = pack(Commit(Head(after), stamp=50), events, uuid4(), now=10)
+    packed = pack(HeadCommit(Head(after), stamp=50), events, uuid4(), now=10)
 
     unpacked = []
     for chunk in packed.commit.chunks:

@@ -18,7 +18,7 @@ def test_an_error_inside_a_node_is_tried_again_and_a_refusal_is_not(kind, sendin
     result = cluster.connect().execute_async().result
     result.side_effect = [kind(kind.error_code, "It failed", None), Mock(current_rows=[(True,)])]
     monkeypatch.setattr(session, "cluster", lambda *_: cluster)
-    opened = session.Session(address.parse("cassandra://127.0.0.1:1/shop"))
+    opened = session.CassandraSession(address.parse("cassandra://127.0.0.1:1/shop"))
     with pytest.raises(GaplessError, match="It failed") if sendings == 1 else nullcontext():
         assert opened.each([("UPDATE", ())]) == [[(True,)]]
     assert result.call_count == sendings

@@ -8,7 +8,7 @@ import sqlalchemy
 
 from gapless.core.database import connect
 from gapless.errors import GaplessError, Rejected
-from gapless.projector.staging import Stage, Staged
+from gapless.projector.staging import Staged, StagingTable
 from gapless.tables.models import generations
 from gapless.tables.models.models import Models, Role
 from gapless.tables.models.shape import Column, Shape
@@ -122,7 +122,7 @@ def test_rows_that_executors_have_staged_may_bring_the_first_null_key(postgres):
         tables.database.execute("CREATE TABLE stage (LIKE t, _gapless_attempt bigint)")
         tables.database.execute("ALTER TABLE stage ALTER k DROP NOT NULL")
         tables.database.execute("INSERT INTO stage VALUES (NULL, 'b', 2, 7)")
-        staged = Staged(Stage(tables.database, "stage", COLUMNS, [7], 1), None, None)
+        staged = Staged(StagingTable(tables.database, "stage", COLUMNS, [7], 1), None, None)
         with tables.models.changing("t") as live:
             staged.apply(tables.models, live)
         assert tables.rows() == [(1, "a", 1), (None, "b", 2)]

@@ -11,7 +11,7 @@ import pytest
 
 from gapless.schema.types import META_COLUMNS, ArrayType, DecimalType, Scalar, StructType
 from gapless.tables.projections.plan import storable
-from gapless.tables.projections.sql import plan
+from gapless.tables.projections.sql import make_plan
 
 COLUMNS = {
     "country": Scalar.STRING,
@@ -137,17 +137,17 @@ class ReadModel:
     """A list of rows and a dict of state, changed as a database would change them."""
 
     def __init__(self, spark, query):
-        self.spark, self.method = spark, plan(query, lambda log: COLUMNS)
+        self.spark, self.plan = spark, make_plan(query, lambda log: COLUMNS)
         self.rows, self.state, self.recalled = [], {}, []
 
-    def recall(self, keys):
+    def look_up_state(self, keys):
         self.recalled = list(keys)
         return {key: self.state[key] for key in keys if key in self.state}
 
     def apply(self, events):
-        changes = self.method.step(frame(self.spark, events), self.recall)
+        changes = self.plan.step(frame(self.spark, events), self.look_up_state)
         if changes.replaced is not None:
-            key = self.method.key
+            key = self.plan.key
             gone = [[row[name] for name in key] for row in changes.replaced.to_pylist()]
             self.rows = [r for r in self.rows if key and [r[name] for name in key] not in gone]
         assert all(key.isascii() and len(key) <= 64 for key in changes.state)
@@ -156,7 +156,7 @@ class ReadModel:
         return changes
 
     def answer(self, events):
-        return storable(self.method.answer({"sales": frame(self.spark, events)})).toArrow()
+        return storable(self.plan.answer({"sales": frame(self.spark, events)})).toArrow()
 
 
 def assert_same_rows(actual, expected):
@@ -177,7 +177,7 @@ def test_any_cut_into_batches_gives_the_batch_answer(spark, name):
     cuts = [0, 0, *sorted(rng.sample(range(1, len(events)), 2)), len(events)]
     steps = [model.apply(events[start:end]) for start, end in pairwise(cuts)]
 
-    ours = model.method.answer({"sales": frame(spark, events)})
+    ours = model.plan.answer({"sales": frame(spark, events)})
     verbatim = storable(spark.sql(QUERIES[name]).toDF(*ours.columns))
     assert storable(ours).dtypes == verbatim.dtypes
     expected = verbatim.toArrow()
@@ -246,7 +246,7 @@ def test_a_recomputed_query_may_join_rank_and_nest(spark):
         FROM (SELECT *, rank() OVER (ORDER BY n) AS rank FROM totals) t
         JOIN `old-sales` o ON o.country = t.country
     """
-    method = plan(query, lambda log: COLUMNS, recomputed=True)
+    plan = make_plan(query, lambda log: COLUMNS, recomputed=True)
     events = frame(spark, events_with(country=["a", "b", "c"], n=[2, 2, 1]))
-    answer = method.answer(dict.fromkeys(method.logs, events)).toArrow()
+    answer = plan.answer(dict.fromkeys(plan.logs, events)).toArrow()
     assert answer.to_pylist() == [{"max_by(t.country, t.n)": "b", "ranks": 2}]

@@ -7,7 +7,7 @@ import pytest
 
 from gapless.errors import InvalidInput
 from gapless.schema.types import ArrayType, DecimalType, Scalar, StructType
-from gapless.tables.projections.sql import plan
+from gapless.tables.projections.sql import make_plan
 
 SALES = {
     "Country": Scalar.STRING,
@@ -24,7 +24,7 @@ def planned(query, columns=SALES, **options):
             raise InvalidInput(f"There is no log {log!r}.")
         return columns
 
-    return plan(query, columns_of, **options)
+    return make_plan(query, columns_of, **options)
 
 
 def refusal(query, **options):
@@ -55,9 +55,9 @@ def refusal(query, **options):
     ],
 )
 def test_the_key_is_the_output_names_of_group_by(query, key):
-    method = planned(query)
-    assert (method.logs, method.key, method.ordered) == (("sales",), key, False)
-    assert "'sales'" in method.explain()
+    plan = planned(query)
+    assert (plan.logs, plan.key, plan.ordered) == (("sales",), key, False)
+    assert "'sales'" in plan.explain()
 
 
 def test_latest_per_key_is_ordered():
@@ -174,7 +174,7 @@ def test_the_fingerprint_follows_tokens_and_the_types_that_are_read(recomputed):
 def test_planning_imports_no_spark():
     program = (
         "import sys; from gapless.tables.projections.sql import plan;"
-        "plan('SELECT avg(_version) FROM log', lambda log: {}).explain();"
+        "make_plan('SELECT avg(_version) FROM log', lambda log: {}).explain();"
         "assert 'pyspark' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from gapless.schema.types import DecimalType, Scalar
-from gapless.tables.projections.sql import plan
+from gapless.tables.projections.sql import make_plan
 
 EXACT = Context(prec=100, rounding="ROUND_HALF_UP")
 SCALES = {"whole": 0, "money": 18, "fine": 25, "fraction": 38}
@@ -46,8 +46,8 @@ def total(values):
 
 
 def answer(spark, query, rows, **options):
-    method = plan(query, lambda _: COLUMNS, **options)
-    return sorted(map(tuple, method.answer({"sales": frame(spark, rows)}).collect()))
+    plan = make_plan(query, lambda _: COLUMNS, **options)
+    return sorted(map(tuple, plan.answer({"sales": frame(spark, rows)}).collect()))
 
 
 def listed(changes):
@@ -66,10 +66,10 @@ def test_batch_and_incremental_sums_are_exact_where_a_running_sum_overflows(spar
         spark.sql(SUMS).collect()
 
     # The later batch's own sum does not fit, and the saved one brings it back.
-    method = plan(SUMS, lambda _: COLUMNS)
-    first = method.step(frame(spark, [group[2] for group in made]), lambda _: {})
+    plan = make_plan(SUMS, lambda _: COLUMNS)
+    first = plan.step(frame(spark, [group[2] for group in made]), lambda _: {})
     later = [row for group in made for row in (*group[:2], group[3])]
-    assert listed(method.step(frame(spark, later), lambda _: dict(first.state))) == expected
+    assert listed(plan.step(frame(spark, later), lambda _: dict(first.state))) == expected
 
 
 def test_a_recomputed_query_may_nest_filter_and_window_such_sums(spark):
@@ -92,7 +92,7 @@ def test_an_average_of_wide_decimals_does_not_overflow_on_the_way(spark):
     large = EXACT.scaleb(10**38 - 1, -18)
     rows = [{"money": each} for each in (large, large, EXACT.minus(large), EXACT.minus(large), 1)]
     query = "SELECT avg(money) AS mean FROM sales"
-    step = plan(query, lambda _: COLUMNS).step(frame(spark, rows), lambda _: {})
+    step = make_plan(query, lambda _: COLUMNS).step(frame(spark, rows), lambda _: {})
     assert answer(spark, query, rows) == listed(step) == [(Decimal("0.2"),)]
 
 
@@ -102,4 +102,4 @@ def test_a_total_that_does_not_fit_is_an_error(spark, name, largest):
     with pytest.raises(Exception, match="A sum does not fit"):
         answer(spark, query, rows)
     with pytest.raises(Exception, match="A sum does not fit"):
-        plan(query, lambda _: COLUMNS).step(frame(spark, rows), lambda _: {})
+        make_plan(query, lambda _: COLUMNS).step(frame(spark, rows), lambda _: {})

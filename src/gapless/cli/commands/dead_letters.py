@@ -14,8 +14,8 @@ from gapless.cli.app import OPERATE, AsJson, GroupId, app, err, open_project, ou
 from gapless.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from gapless.client.consumer.dead_letters import Letter
-    from gapless.client.consumer.retry_topics import Mailroom
+    from gapless.client.consumer.dead_letters import DeadLetter
+    from gapless.client.consumer.retry_topics import RetryTopics
 
 dead_letters = typer.Typer(
     no_args_is_help=True,
@@ -42,11 +42,11 @@ def list_(
     as_json: AsJson = False,
 ) -> None:
     """Print the dead letters that have not been redriven, oldest first, one a line."""
-    from gapless.client.consumer.retry_topics import Mailroom
+    from gapless.client.consumer.retry_topics import RetryTopics
 
     with open_project() as project:
         count = 0
-        for letter in _choose(Mailroom(project.kafka, group), id, topic, key, error, since):
+        for letter in _choose(RetryTopics(project.kafka, group), id, topic, key, error, since):
             out.print(_as_json(letter) if as_json else _as_line(letter))
             count += 1
     err.print(f"Dead letters: {count:,}.")
@@ -63,13 +63,13 @@ def redrive(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print them.")] = False,
 ) -> None:
     """Hand dead letters to their group's handler again. No other group sees them."""
-    from gapless.client.consumer.retry_topics import Mailroom
+    from gapless.client.consumer.retry_topics import RetryTopics
 
-    with open_project() as project, closing(Mailroom(project.kafka, group)) as mailroom:
+    with open_project() as project, closing(RetryTopics(project.kafka, group)) as retry_topics:
         count = 0
-        for letter in _choose(mailroom, id, topic, key, error, since):
+        for letter in _choose(retry_topics, id, topic, key, error, since):
             if not dry_run:
-                mailroom.send_back(letter)
+                retry_topics.send_back(letter)
             out.print(_as_line(letter))
             count += 1
     if id and not count:
@@ -78,17 +78,17 @@ def redrive(
 
 
 def _choose(
-    mailroom: "Mailroom",
+    retry_topics: "RetryTopics",
     ids: list[int] | None,
     topic: str | None,
     key: str | None,
     error: str | None,
     since: str | None,
-) -> Iterator["Letter"]:
+) -> Iterator["DeadLetter"]:
     oldest = time.time() - parse_duration("--since", since) if since else 0
     return (
         letter
-        for letter in mailroom.dead_letters()
+        for letter in retry_topics.dead_letters()
         if (not ids or letter.offset in ids)
         and topic in (None, letter.failure.topic)
         and (key is None or letter.original.key() == key.encode())
@@ -97,7 +97,7 @@ def _choose(
     )
 
 
-def _as_line(letter: "Letter") -> str:
+def _as_line(letter: "DeadLetter") -> str:
     failure, original = letter.failure, letter.original
     kind = dict(original.headers() or ()).get("ce_type")
     return (
@@ -107,7 +107,7 @@ def _as_line(letter: "Letter") -> str:
     )
 
 
-def _as_json(letter: "Letter") -> str:
+def _as_json(letter: "DeadLetter") -> str:
     failure, original = letter.failure, letter.original
     named = ("topic", "partition", "offset", "attempts", "error")
     return json.dumps(
@@ -121,7 +121,7 @@ def _as_json(letter: "Letter") -> str:
     )
 
 
-def _when(letter: "Letter") -> str:
+def _when(letter: "DeadLetter") -> str:
     return datetime.fromtimestamp(letter.failure.failed_at, UTC).isoformat(timespec="seconds")
 
 

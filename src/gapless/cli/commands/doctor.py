@@ -15,7 +15,7 @@ from gapless.errors import InvalidInput, counted, printable
 if TYPE_CHECKING:
     from gapless.ops.doctor.clients.file import ClientFile
     from gapless.ops.doctor.examination import Examination
-    from gapless.ops.doctor.report import Finding, Report
+    from gapless.ops.doctor.report import DoctorReport, Finding
 
 _SHOWN = 5
 
@@ -125,7 +125,7 @@ def _examine_project(examination: Examination, topics: list[str], accept: bool) 
             err.print(f"{record.FILE_NAME} cannot be written ({error.strerror}).")
 
 
-def _print(report: Report) -> None:
+def _print(report: DoctorReport) -> None:
     alike: dict[tuple[str, str, str], list[Finding]] = {}
     for finding in report.findings:
         alike.setdefault((finding.severity, finding.id, finding.danger), []).append(finding)

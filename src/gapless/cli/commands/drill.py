@@ -10,7 +10,7 @@ from rich.text import Text
 from gapless.cli.app import DEVELOP, AsJson, app, err, out
 from gapless.cli.printing import print_json
 from gapless.ops import drills
-from gapless.ops.drills.kit.report import Report
+from gapless.ops.drills.kit.report import DrillReport
 from gapless.ops.drills.kit.stage import Stage
 
 
@@ -34,7 +34,7 @@ def drill(
     err.print("Passed: the fault happened, it damaged the hand-made set-up, and not Gapless.")
 
 
-def _print(report: Report) -> None:
+def _print(report: DrillReport) -> None:
     out.print(report.fault)
     for fact in report.proof:
         out.print(f"  {'seen' if fact.holds else 'NOT SEEN'}: {fact.claim}")

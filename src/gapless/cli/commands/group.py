@@ -12,8 +12,8 @@ from gapless.errors import GaplessError, InvalidInput, did_you_mean
 
 if TYPE_CHECKING:
     from gapless.client.consumer.group import Group
-    from gapless.client.consumer.group_pauses import Switch
-    from gapless.tables.context import Project
+    from gapless.client.consumer.group_pauses import GroupPauses
+    from gapless.tables.context import ProjectContext
 
 group = typer.Typer(
     no_args_is_help=True,
@@ -79,13 +79,13 @@ def paused(name: GroupId) -> None:
 
 
 @contextmanager
-def _opened(name: str) -> Iterator[tuple["Project", "Group", "Switch"]]:
+def _opened(name: str) -> Iterator[tuple["ProjectContext", "Group", "GroupPauses"]]:
     from gapless.client.consumer.group import Group
-    from gapless.client.consumer.group_pauses import Switch
+    from gapless.client.consumer.group_pauses import GroupPauses
 
     with (
         open_project() as project,
-        closing(Switch(project.kafka, name)) as switch,
+        closing(GroupPauses(project.kafka, name)) as switch,
         closing(Group(project.kafka, name)) as members,
     ):
         yield project, members, switch

@@ -13,7 +13,7 @@ from gapless.errors import InvalidInput
 from gapless.schema.types import Columns, StructType
 
 if TYPE_CHECKING:
-    from gapless.connectors.importer import Report
+    from gapless.connectors.importer import ImportReport
 
 _QUIET_ROWS = 100_000
 _OBJECTS_PER_COLLECTION = 50_000  # rows hold no cycles, and looking for some takes a seventh
@@ -72,10 +72,10 @@ def import_(
     ] = False,
 ) -> None:
     """Append the rows of files to a log as events, in file order, each once."""
-    from gapless.connectors.importer import Options, import_file, listing
+    from gapless.connectors.importer import ImportOptions, import_file, listing
     from gapless.schema.log_schema import parse_type
 
-    options = Options(
+    options = ImportOptions(
         log=log,
         stream=stream,
         type=type,
@@ -153,7 +153,7 @@ def _progress() -> Iterator[Callable[[str, int, int | None], None]]:
         yield update
 
 
-def _print_schema(report: "Report", title: str) -> None:
+def _print_schema(report: "ImportReport", title: str) -> None:
     before = dict(_flatten(report.previous or {}))
     changes = {name: of for name, of in _flatten(report.columns) if before.get(name) != of}
     if changes:
@@ -171,7 +171,7 @@ def _flatten(columns: Columns, prefix: str = "") -> Iterator[tuple[str, str]]:
             yield prefix + name, str(of)
 
 
-def _summary(report: "Report", log: str, dry_run: bool) -> str:
+def _summary(report: "ImportReport", log: str, dry_run: bool) -> str:
     skipped = {
         "already stored": report.known,
         "stored with other content": report.changed,

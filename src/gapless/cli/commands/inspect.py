@@ -13,9 +13,9 @@ from gapless.cli.printing import print_json, print_table
 from gapless.errors import InvalidInput, counted
 
 if TYPE_CHECKING:
-    from gapless.connectors.topics.inspection import Inspection, Sample
+    from gapless.connectors.topics.inspection import Inspection, TopicSample
     from gapless.core.settings import Settings
-    from gapless.tables.context import Project
+    from gapless.tables.context import ProjectContext
 
 _SERVERS = "bootstrap.servers"
 _RECORD = ("partition", "offset", "time", "key", "value")
@@ -108,7 +108,7 @@ def _servers(
 
 
 def _save(
-    project: Project,
+    project: ProjectContext,
     found: Inspection,
     name: str,
     bare: dict[str, Any],
@@ -175,6 +175,6 @@ def _print(found: Inspection, as_json: bool) -> None:
     return None
 
 
-def _record(each: Sample) -> tuple[int | str, ...]:
+def _record(each: TopicSample) -> tuple[int | str, ...]:
     """Never as `0:4`, which other commands read as a position: the offset plus one."""
     return each.partition, each.offset, each.time, each.key[:40], (each.value or "(none)")[:200]

@@ -57,7 +57,7 @@ def explain(name: ProjectionName) -> None:
     with open_project() as project:
         definition = definitions.load(project.root, project.settings).get(name)
     settings = definition.settings
-    out.print(definition.method.explain())
+    out.print(definition.plan.explain())
     for each in definition.decoders.values():
         if isinstance(each, ForeignColumns):
             out.print(each.explain())

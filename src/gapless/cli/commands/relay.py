@@ -63,7 +63,7 @@ def recover(
     from gapless.tables.models import rewinds
 
     with open_project() as project:
-        keepsake = project.root / f"{project.store.log(log).name}.lost.jsonl"
+        lost_file = project.root / f"{project.store.log(log).name}.lost.jsonl"
         with closing(LogTopic(project.kafka, project.settings.topic(log))) as topic:
             if adopt_topic:
                 adopt(project.store, log, topic)
@@ -72,11 +72,11 @@ def recover(
                 tables = rewinds.live_tables(project.models)
             report = partial(rewinds.report, project.store, tables, log)
             if accept:
-                recovered = accept_loss(project.store, log, topic, report, keepsake)
+                recovered = accept_loss(project.store, log, topic, report, lost_file)
             else:
                 recovered = take_back(project.store, log, topic, report)
     if accept:
-        kept = f" What Kafka had of them is in {keepsake.name}." * bool(recovered.given_up)
+        kept = f" What Kafka had of them is in {lost_file.name}." * bool(recovered.given_up)
         out.print(f"Gave up {counted(recovered.given_up, 'event')}.{kept}")
         out.print("Tables that had applied lost events hold until `gapless rebuild`.")
     elif recovered.taken_back:

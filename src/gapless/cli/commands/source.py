@@ -14,7 +14,7 @@ def reconcile(
     source: Annotated[str, typer.Argument(help="A source that gapless.toml names.")],
 ) -> None:
     """Read a source's whole table again, for the changes that polling cannot see."""
-    from gapless.connectors.sources.progress import Bookmark, Load
+    from gapless.connectors.sources.progress import Load, SourceCheckpoint
     from gapless.ops.runner.polling import Polling, notes_of
 
     with open_project() as project:
@@ -23,14 +23,16 @@ def reconcile(
             raise InvalidInput(f"There is no source {source!r}. {known}")
         while True:
             with suppress(Superseded):
-                bookmark = Bookmark(notes_of(project), source)
-                if bookmark.progress.loads:  # else the first load is still to finish
-                    bookmark.change(load=Load())
+                checkpoint = SourceCheckpoint(notes_of(project), source)
+                if checkpoint.progress.loads:  # else the first load is still to finish
+                    checkpoint.change(load=Load())
                 break
         # If `gapless run` holds the source, it does the work, and this one waits for it.
         worker = Polling(project, source, once=True)
         worker.run()
         if worker.trouble:  # the worker has told of it
             raise typer.Exit(2 if isinstance(worker.trouble, InvalidInput) else 1)
-        events = Bookmark(notes_of(project), source).progress.events - bookmark.progress.events
+        events = (
+            SourceCheckpoint(notes_of(project), source).progress.events - checkpoint.progress.events
+        )
     out.print(f"Reconciled {source}: {counted(max(events, 0), 'new event')}.")

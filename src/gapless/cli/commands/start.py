@@ -32,17 +32,17 @@ def demo(
     from gapless.cli import demo
     from gapless.cli.commands.audit import print_audit
     from gapless.cli.results import as_table
-    from gapless.connectors.importer import Options, import_file
+    from gapless.connectors.importer import ImportOptions, import_file
     from gapless.ops.audit.audit import audit
     from gapless.ops.runner.run import Run
     from gapless.tables import query
-    from gapless.tables.context import Project
+    from gapless.tables.context import ProjectContext
 
     with nullcontext(folder) if folder else TemporaryDirectory(prefix="gapless-demo-") as place:
         demo.write_shop(Path(place))
-        with Project(Path(place)) as project:
+        with ProjectContext(Path(place)) as project:
             _show(f"import {demo.FILE} --log sales --stream invoice --time at")
-            options = Options(log="sales", stream="invoice", time="at")
+            options = ImportOptions(log="sales", stream="invoice", time="at")
             out.print(f"{import_file(project, project.root / demo.FILE, options).added:,} events")
             _show("run --once")
             if Run(project, once=True)():

@@ -10,7 +10,7 @@ from gapless.cli.app import OPERATE, AsJson, app, open_project, out
 from gapless.cli.printing import print_json, print_table
 
 if TYPE_CHECKING:
-    from gapless.ops.status import Lag, Status
+    from gapless.ops.status import Lag, ProjectStatus
 
 
 @app.command(rich_help_panel=OPERATE, epilog="Example: gapless status --json")
@@ -29,7 +29,7 @@ def status(as_json: AsJson = False) -> None:
     raise typer.Exit(0 if found.is_healthy else 1)
 
 
-def _print(found: Status) -> None:
+def _print(found: ProjectStatus) -> None:
 
     if found.logs:
         print_table(

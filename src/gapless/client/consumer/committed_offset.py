@@ -9,19 +9,19 @@ from gapless.client.consumer import formats
 from gapless.core.events import Head
 from gapless.core.settings.section import Start
 from gapless.errors import GaplessError
-from gapless.kafka.offset_history import Bookmark, Trail
+from gapless.kafka.offset_history import Checkpoint, OffsetHistory
 
 # Together these keep a place within Kafka's 4,096 bytes of commit metadata.
 MAX_WAITING = 400
-_MAX_BOOKMARKS = 14
+_MAX_CHECKPOINTS = 14
 
 
 class Held(GaplessError):
     """A partition cannot go on until someone acts."""
 
 
-class Place(formats.Versioned, frozen=True):
-    trail: Trail = Trail()
+class CommittedOffset(formats.Versioned, frozen=True, rename={"offset_history": "trail"}):
+    offset_history: OffsetHistory = OffsetHistory()
     head: Head = Head()
     """On a log, the last event that is finished or waiting."""
     epoch: int = 0
@@ -33,28 +33,32 @@ class Place(formats.Versioned, frozen=True):
     """Of the log, once a record has named it."""
 
     @classmethod
-    def at(cls, offset: int) -> "Place":
+    def at(cls, offset: int) -> "CommittedOffset":
         """An offset that another program committed: it has no topic id and no history."""
-        return cls(Trail("", (Bookmark(resume=offset),)))
+        return cls(OffsetHistory("", (Checkpoint(resume=offset),)))
 
     @property
     def offset(self) -> int:
         """The next to read."""
-        return self.trail.last.resume
+        return self.offset_history.last.resume
 
     def encode(self) -> str:
-        trail = Trail(self.trail.topic_id, self.trail.bookmarks[-_MAX_BOOKMARKS:])
+        offset_history = OffsetHistory(
+            self.offset_history.topic_id, self.offset_history.checkpoints[-_MAX_CHECKPOINTS:]
+        )
         steps = tuple(after - before for before, after in pairwise((0, *self.waiting)))
-        return msgspec.json.encode(replace(self, trail=trail, waiting=steps)).decode()
+        return msgspec.json.encode(
+            replace(self, offset_history=offset_history, waiting=steps)
+        ).decode()
 
     @classmethod
-    def decode(cls, text: str | bytes | None) -> "Place | None":
+    def decode(cls, text: str | bytes | None) -> "CommittedOffset | None":
         place = formats.decode(text, cls, "The group's committed place")
         return place and replace(place, waiting=tuple(accumulate(place.waiting)))
 
 
 class Resumption(msgspec.Struct, frozen=True):
-    place: Place
+    place: CommittedOffset
     offset: int
     may_skip: bool = False
     """Whether a log may go on at whatever position comes next."""
@@ -64,25 +68,35 @@ class Resumption(msgspec.Struct, frozen=True):
 
 
 def resume_log(
-    saved: Place | None, standing: Trail, kept: range, start: Start, accept_loss: bool
+    saved: CommittedOffset | None,
+    standing: OffsetHistory,
+    kept: range,
+    start: Start,
+    accept_loss: bool,
 ) -> Resumption:
     """Positions remove repeats and show holes, so going back is always safe."""
-    before = saved or Place()
-    place = replace(before, trail=standing)
+    before = saved or CommittedOffset()
+    place = replace(before, offset_history=standing)
     is_new = not place.head.position
-    is_adopted = is_new and standing.last.offset < 0 < place.offset <= kept.stop  # see `Place.at`
+    is_adopted = (
+        is_new and standing.last.offset < 0 < place.offset <= kept.stop
+    )  # see `CommittedOffset.at`
     has_expired = place.offset < kept.start
     may_skip = is_adopted or (has_expired and (accept_loss or (is_new and start == "earliest")))
     offset = place.offset if kept.start <= place.offset <= kept.stop else kept.start
     if place.offset > kept.stop:
-        place = replace(place, trail=Trail(standing.topic_id))
+        place = replace(place, offset_history=OffsetHistory(standing.topic_id))
     loss = _loss(saved, standing, kept) if saved else None
     warning = loss and f"{loss} Reading from offset {offset}."
     return Resumption(place, offset, may_skip, warning, offset == kept.start)
 
 
 def resume_foreign(
-    saved: Place | None, standing: Trail, kept: range, start: Start, accept_loss: bool
+    saved: CommittedOffset | None,
+    standing: OffsetHistory,
+    kept: range,
+    start: Start,
+    accept_loss: bool,
 ) -> Resumption:
     """Nothing tells a repeat or a hole here, so any jump needs the user's word."""
     if saved is None and kept.start and start == "beginning" and not accept_loss:
@@ -95,15 +109,18 @@ def resume_foreign(
         raise Held(f"{loss} To go on with what Kafka has, run once with unsafe_accept_loss=True.")
     offset = standing.last.resume
     if not kept.start <= offset <= kept.stop:
-        offset, standing = kept.start, Trail(standing.topic_id, (Bookmark(resume=kept.start),))
-    place = replace(saved or Place(), trail=standing)
+        offset, standing = (
+            kept.start,
+            OffsetHistory(standing.topic_id, (Checkpoint(resume=kept.start),)),
+        )
+    place = replace(saved or CommittedOffset(), offset_history=standing)
     return Resumption(place, offset, warning=loss and f"{loss} Reading from offset {offset}.")
 
 
-def _loss(saved: Place, standing: Trail, kept: range) -> str | None:
-    if saved.trail.topic_id != standing.topic_id:
+def _loss(saved: CommittedOffset, standing: OffsetHistory, kept: range) -> str | None:
+    if saved.offset_history.topic_id != standing.topic_id:
         return "The topic was deleted and made again."
-    if saved.trail != standing or saved.offset > kept.stop:
+    if saved.offset_history != standing or saved.offset > kept.stop:
         return f"Kafka has lost records before offset {saved.offset}, which the group had read."
     if saved.offset < kept.start:
         return f"Offsets {saved.offset} to {kept.start - 1} expired before the group read them."

@@ -11,10 +11,10 @@ from typing import Any
 from msgspec import Struct
 
 from gapless.client.consumer import handler, member
-from gapless.client.consumer.options import Options
-from gapless.client.consumer.partition_state import Lane
+from gapless.client.consumer.options import ConsumerOptions
+from gapless.client.consumer.partition_state import PartitionState
 from gapless.client.consumer.policy import Breaker, Retry
-from gapless.client.consumer.session import Session
+from gapless.client.consumer.session import ConsumerSession
 from gapless.client.probe import ConsumerProbe
 from gapless.client.topics import Kafka, properties_of
 from gapless.core.backoff import Backoff
@@ -22,7 +22,7 @@ from gapless.core.forks import PerProcess, this_process
 from gapless.core.settings.section import Start
 from gapless.core.telemetry import probes
 from gapless.errors import GaplessError, InvalidInput, Unavailable, did_you_mean
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 
 _log = logging.getLogger(__name__)
 
@@ -42,18 +42,18 @@ class _Run:
     """A consumer's state in one process. A forked child is no part of its parent's run."""
 
     def __init__(self) -> None:
-        self.session: Session | None = None
+        self.session: ConsumerSession | None = None
         self.pausing, self.running = threading.RLock(), threading.Lock()
         self.stopping = threading.Event()
 
-    def lanes(self, names: frozenset[str] | None = None) -> list[Lane]:
+    def lanes(self, names: frozenset[str] | None = None) -> list[PartitionState]:
         return self.session.lanes(names) if self.session else []
 
 
 class Consumer:
     """`run` calls the handler, on the calling thread. The other methods are for any thread."""
 
-    def __init__(self, function: Callable[..., object], options: Options) -> None:
+    def __init__(self, function: Callable[..., object], options: ConsumerOptions) -> None:
         handler.check(function, options)
         self._function, self._options = function, options
         self._paused: frozenset[str] = frozenset()
@@ -73,7 +73,9 @@ class Consumer:
             raise GaplessError("This consumer is running already. Make another for another thread.")
         try:
             with _Resources() as resources:
-                source = resources.enter_context(Project(Path.cwd())) if kafka is None else kafka
+                source = (
+                    resources.enter_context(ProjectContext(Path.cwd())) if kafka is None else kafka
+                )
                 resources.enter_context(_on_sigterm(self.stop))
                 probe = ConsumerProbe(self._options.group, lambda: self._paused)
                 resources.enter_context(probes.attached(probe))
@@ -128,14 +130,16 @@ class Consumer:
             )
         return frozenset(names or self._options.names)
 
-    def _start(self, source: Kafka, resources: ExitStack, once: bool) -> Session | None:
+    def _start(self, source: Kafka, resources: ExitStack, once: bool) -> ConsumerSession | None:
         project = None if isinstance(source, Mapping) else source
         kafka, failures = properties_of(source), 0
         member.check(kafka)
         while not self._run.get().stopping.is_set():
             try:
                 with ExitStack() as attempt:
-                    session = Session(self._function, self._options, kafka, project, attempt)
+                    session = ConsumerSession(
+                        self._function, self._options, kafka, project, attempt
+                    )
                     resources.push(attempt.pop_all())
                     return session
             except Unavailable as error:
@@ -164,7 +168,7 @@ def consumer(
     `max_age` is in seconds.
     """
     foreign = (topics,) if isinstance(topics, str) else tuple(topics)
-    options = Options(
+    options = ConsumerOptions(
         logs, foreign, group, retry, breaker, database, max_age, start, unsafe_accept_loss
     )
     return lambda function: Consumer(function, options)

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from gapless.client.consumer.committed_offset import Held, Place
-from gapless.client.consumer.partition_state import Lane
+from gapless.client.consumer.committed_offset import CommittedOffset, Held
+from gapless.client.consumer.partition_state import PartitionState
 from gapless.core.database import connect
 from gapless.core.database.migrating import migrate
 from gapless.errors import Superseded
@@ -26,7 +26,7 @@ class Cursors:
     def prepare(self) -> None:
         migrate(self._database, "consumers", Path(__file__).with_name("migrations"))
 
-    def claim(self, lane: Lane) -> Place | None:
+    def claim(self, lane: PartitionState) -> CommittedOffset | None:
         """Fence the partition's earlier owner, and read where it stopped."""
         with self._database.transaction():
             [(revision, place)] = self._database.rows(
@@ -38,10 +38,10 @@ class Cursors:
                 lane.partition,
             )
         lane.revision = revision
-        return Place.decode(place)
+        return CommittedOffset.decode(place)
 
     @contextmanager
-    def moving(self, lane: Lane, place: Place) -> Iterator[Any]:
+    def moving(self, lane: PartitionState, place: CommittedOffset) -> Iterator[Any]:
         """A transaction that also moves the cursor.
 
         A commit that took effect although it raised leaves `lane.revision` behind, so the next

@@ -31,7 +31,7 @@ class Failure(formats.Versioned, frozen=True):
     """In a redrive topic: the offset of the dead letter."""
 
 
-class Letter(msgspec.Struct, frozen=True):
+class DeadLetter(msgspec.Struct, frozen=True):
     offset: int
     """In the topic that holds the letter."""
     failure: Failure
@@ -56,7 +56,7 @@ def headers(original: Any, failure: Failure) -> list[tuple[str, Any]]:
     return [*(original.headers() or ()), (HEADER, msgspec.json.encode(failure))]
 
 
-def read(message: Any) -> Letter | None:
+def read(message: Any) -> DeadLetter | None:
     """None for a record that no consumer of ours wrote."""
     *own, (name, text) = message.headers() or [("", None)]
     what = f"The letter at offset {message.offset()} of {message.topic()}"
@@ -71,4 +71,4 @@ def read(message: Any) -> Letter | None:
         headers=own,
         timestamp=failure.timestamp,
     )
-    return Letter(message.offset(), failure, original)
+    return DeadLetter(message.offset(), failure, original)

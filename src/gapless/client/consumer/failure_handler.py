@@ -8,25 +8,33 @@ from msgspec.structs import replace
 
 from gapless.client.consumer import dead_letters
 from gapless.client.consumer.committed_offset import Held
-from gapless.client.consumer.dead_letters import Letter
-from gapless.client.consumer.options import Options
-from gapless.client.consumer.partition_state import Lane
+from gapless.client.consumer.dead_letters import DeadLetter
+from gapless.client.consumer.options import ConsumerOptions
+from gapless.client.consumer.partition_state import PartitionState
 from gapless.client.consumer.policy import Circuit
-from gapless.client.consumer.retry_topics import Mailroom
-from gapless.client.metrics import Tally
+from gapless.client.consumer.retry_topics import RetryTopics
+from gapless.client.metrics import HandlerCounts
 
 _log = logging.getLogger(__name__)
 
 
-class Setbacks:
+class FailureHandler:
     def __init__(
-        self, options: Options, mailroom: Mailroom, circuit: Circuit, tally: Tally
+        self,
+        options: ConsumerOptions,
+        retry_topics: RetryTopics,
+        circuit: Circuit,
+        tally: HandlerCounts,
     ) -> None:
-        self._options, self._mailroom = options, mailroom
+        self._options, self._retry_topics = options, retry_topics
         self._circuit, self._tally = circuit, tally
 
     def set_aside(
-        self, lane: Lane, original: Any, error: Exception, letter: Letter | None = None
+        self,
+        lane: PartitionState,
+        original: Any,
+        error: Exception,
+        letter: DeadLetter | None = None,
     ) -> bool:
         """True once a failed record is stored elsewhere. Otherwise the lane rests before it."""
         retry, breaker, reason = (
@@ -48,23 +56,23 @@ class Setbacks:
         first = letter.failure if letter else dead_letters.origin(original)
         failure = replace(first, attempts=attempts, error=reason, failed_at=now)
         if delay is None:
-            self._mailroom.post(self._mailroom.dead, original, failure)
+            self._retry_topics.post(self._retry_topics.dead, original, failure)
             self._tally.dead_letters += 1
             _log.warning("%s: offset %d is now a dead letter.", lane, original.offset())
             if letter:
                 lane.waiting.finish(letter)
         elif letter:
             failure = replace(failure, due=now + delay)
-            lane.waiting.renew(self._mailroom.post(self._mailroom.retry, original, failure))
-        elif retry.where == "topic" and lane.topic != self._mailroom.redrive:
+            lane.waiting.renew(self._retry_topics.post(self._retry_topics.retry, original, failure))
+        elif retry.where == "topic" and lane.topic != self._retry_topics.redrive:
             failure = replace(failure, due=now + delay, turn=lane.waiting.next_turn)
-            lane.waiting.add(self._mailroom.post(self._mailroom.retry, original, failure))
+            lane.waiting.add(self._retry_topics.post(self._retry_topics.retry, original, failure))
         else:
             lane.not_before = time.monotonic() + delay
             return False
         return True
 
-    def wait_behind(self, lane: Lane, message: Any) -> None:
+    def wait_behind(self, lane: PartitionState, message: Any) -> None:
         """Send a record after an earlier one of its key, which is in the retry topic."""
         failure = replace(dead_letters.origin(message), turn=lane.waiting.next_turn)
-        lane.waiting.add(self._mailroom.post(self._mailroom.retry, message, failure))
+        lane.waiting.add(self._retry_topics.post(self._retry_topics.retry, message, failure))

@@ -8,8 +8,8 @@ from typing import Any
 
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
-from gapless.client.consumer.committed_offset import Place
-from gapless.client.consumer.partition_state import Lane
+from gapless.client.consumer.committed_offset import CommittedOffset
+from gapless.client.consumer.partition_state import PartitionState
 from gapless.client.statistics import Statistics
 from gapless.errors import Unavailable
 from gapless.kafka import properties
@@ -48,13 +48,13 @@ class Fetcher:
     def __init__(self, kafka: Mapping[str, str], group: str) -> None:
         self.statistics = Statistics(kafka)
         self._client = reader({**kafka, **self.statistics.properties}, group)
-        self._lanes: dict[tuple[str, int], Lane] = {}
-        self._paused: set[Lane] = set()
+        self._lanes: dict[tuple[str, int], PartitionState] = {}
+        self._paused: set[PartitionState] = set()
 
     def close(self) -> None:
         self._client.close()
 
-    def places(self, lanes: Sequence[Lane]) -> list[Place | None]:
+    def places(self, lanes: Sequence[PartitionState]) -> list[CommittedOffset | None]:
         """What the group has committed."""
         asked = list(map(_partition, lanes))
         try:
@@ -64,7 +64,7 @@ class Fetcher:
             cause = error.args[0].str()
             raise Unavailable(f"The group's offsets cannot be read: {cause}.") from None
 
-    def start(self, lane: Lane, offset: int) -> None:
+    def start(self, lane: PartitionState, offset: int) -> None:
         self._drop_ended(lane)
         if all(topic != lane.topic for topic, _ in self._lanes):
             with suppress(KafkaException):  # or librdkafka would look for the leaders in a second
@@ -88,7 +88,7 @@ class Fetcher:
         for message in strays:
             _log.debug("Kafka: %s", message.error())
 
-    def _drop_ended(self, restarting: Lane | None = None) -> None:
+    def _drop_ended(self, restarting: PartitionState | None = None) -> None:
         for key, lane in list(self._lanes.items()):
             if lane.is_revoked or not lane.is_open or lane is restarting:
                 self._client.incremental_unassign([_partition(lane)])
@@ -96,14 +96,18 @@ class Fetcher:
                 del self._lanes[key]
 
 
-def _place(committed: Any) -> Place | None:
+def _place(committed: Any) -> CommittedOffset | None:
     if committed.error:
         raise KafkaException(committed.error)
     if committed.offset < 0:
         return None
-    place = Place.decode(committed.metadata)
-    return place if place and place.offset == committed.offset else Place.at(committed.offset)
+    place = CommittedOffset.decode(committed.metadata)
+    return (
+        place
+        if place and place.offset == committed.offset
+        else CommittedOffset.at(committed.offset)
+    )
 
 
-def _partition(lane: Lane) -> TopicPartition:
+def _partition(lane: PartitionState) -> TopicPartition:
     return TopicPartition(lane.topic, lane.partition)

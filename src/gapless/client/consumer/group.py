@@ -12,7 +12,7 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient
 
-from gapless.client.consumer.committed_offset import Place
+from gapless.client.consumer.committed_offset import CommittedOffset
 from gapless.errors import Unavailable
 from gapless.kafka import properties
 from gapless.kafka.failures import missing_acl
@@ -56,7 +56,7 @@ class Group:
             f"{topic} partition {number}"
             for topic, number in sorted(owned)
             if (not topics or topic in topics)
-            and places.get((topic, number), Place()).pause < pause
+            and places.get((topic, number), CommittedOffset()).pause < pause
         ]
 
     def _assigned(self) -> tuple[set[Partition], bool]:
@@ -72,13 +72,16 @@ class Group:
         owned = (p for each in group.members for p in each.assignment.topic_partitions or ())
         return {(p.topic, p.partition) for p in owned}, group.state in _SETTLED
 
-    def _places(self) -> dict[Partition, Place]:
+    def _places(self) -> dict[Partition, CommittedOffset]:
         """What it has committed."""
         with self._translating():
             request = [ConsumerGroupTopicPartitions(self.name)]
             answer = self._admin.list_consumer_group_offsets(request, request_timeout=_TIMEOUT)
             found = answer[self.name].result().topic_partitions or ()
-        return {(p.topic, p.partition): Place.decode(p.metadata) or Place() for p in found}
+        return {
+            (p.topic, p.partition): CommittedOffset.decode(p.metadata) or CommittedOffset()
+            for p in found
+        }
 
     @contextmanager
     def _translating(self) -> Iterator[None]:

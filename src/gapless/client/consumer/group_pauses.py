@@ -22,7 +22,7 @@ class Pause(formats.Versioned, frozen=True):
     since: float
 
 
-class Switch:
+class GroupPauses:
     def __init__(self, kafka: Mapping[str, str], group: str) -> None:
         self._kafka, self._group = kafka, check_group(group)
         with closing(AnyTopic(kafka, TOPIC)) as topic:

@@ -7,22 +7,22 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, get_args
 
 from gapless.client.consumer.committed_offset import Held
-from gapless.client.consumer.options import Options
+from gapless.client.consumer.options import ConsumerOptions
 from gapless.core.events import StoredEvent
 from gapless.core.lease import holders
 from gapless.errors import GaplessError, InvalidInput, Rejected
 from gapless.schema import catalog
 from gapless.schema.event import Event, Recorded, Version
 from gapless.store import identity, readers
-from gapless.store.relay.progress import Ledger
+from gapless.store.relay.progress import ProgressStore
 
 if TYPE_CHECKING:
-    from gapless.tables.context import Project
+    from gapless.tables.context import ProjectContext
 
 _log = logging.getLogger(__name__)
 
 
-def check(function: Callable[..., object], options: Options) -> frozenset[str]:
+def check(function: Callable[..., object], options: ConsumerOptions) -> frozenset[str]:
     """The parameters that a handler takes beside its first."""
     name = getattr(function, "__name__", "The handler")
     kinds = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
@@ -44,7 +44,7 @@ class LogReader:
     """Decodes the events of one log that a handler's annotation asks for."""
 
     def __init__(
-        self, function: Callable[..., object], log: str, project: "Project | None"
+        self, function: Callable[..., object], log: str, project: "ProjectContext | None"
     ) -> None:
         self.log, self._project, annotation = log, project, _annotation(function)
         classes = [
@@ -75,20 +75,20 @@ class LogReader:
             identity.load(project.store.notes, self.log).id if project and project.has_store else ""
         )
 
-    def announce(self, project: "Project", group: str) -> None:
+    def announce(self, project: "ProjectContext", group: str) -> None:
         """Tell the store which versions this group reads, for `gapless schema can-deploy`."""
         readers.record(
             project.store, self.log, f"consumer {group}", self._catalog.reads(self.types)
         )
 
-    def warn_if_not_relayed(self, project: "Project") -> None:
+    def warn_if_not_relayed(self, project: "ProjectContext") -> None:
         """Or else a consumer would look caught up while events wait in the store."""
         with suppress(GaplessError):  # the log may be new, or its heads not granted
             store = project.store
-            ledger = Ledger(store, self.log)
-            verified = ledger.load().verified
+            progress_store = ProgressStore(store, self.log)
+            verified = progress_store.load().verified
             is_behind = any(h.position > verified[p] for p, h in store.heads(self.log).items())
-            if is_behind and not holders(store.notes, ledger.job):
+            if is_behind and not holders(store.notes, progress_store.job):
                 _log.warning("Events of %s wait for a relay. Run `gapless run`.", self.log)
 
     def decode(self, stored: StoredEvent) -> object:

@@ -10,16 +10,16 @@ from msgspec.structs import replace
 
 from gapless.client import tracing
 from gapless.client.consumer import dead_letters, handler
-from gapless.client.consumer.committed_offset import Place
+from gapless.client.consumer.committed_offset import CommittedOffset
 from gapless.client.consumer.cursors import Cursors, Fenced
-from gapless.client.consumer.failure_handler import Setbacks
+from gapless.client.consumer.failure_handler import FailureHandler
 from gapless.client.consumer.handler import LogReader
-from gapless.client.consumer.options import Options
-from gapless.client.consumer.partition_state import Lane
+from gapless.client.consumer.options import ConsumerOptions
+from gapless.client.consumer.partition_state import PartitionState
 from gapless.client.consumer.policy import Circuit
 from gapless.client.consumer.record import record
-from gapless.client.consumer.retry_topics import Mailroom
-from gapless.client.metrics import Tally
+from gapless.client.consumer.retry_topics import RetryTopics
+from gapless.client.metrics import HandlerCounts
 from gapless.core.events import StoredEvent
 from gapless.core.telemetry.tracing import is_on as is_tracing
 from gapless.errors import Unavailable
@@ -32,25 +32,25 @@ _SLICE_SECONDS = 0.1
 """How long one lane may work before the others, and before its place can be committed."""
 
 
-class Worker:
+class HandlerLoop:
     def __init__(
         self,
         function: Callable[..., object],
-        options: Options,
+        options: ConsumerOptions,
         readers: Mapping[str, LogReader],
         cursors: Cursors | None,
-        mailroom: Mailroom,
+        retry_topics: RetryTopics,
     ) -> None:
         self.circuit = Circuit(options.breaker)
-        self.tally = Tally(options.group)
+        self.tally = HandlerCounts(options.group)
         self._is_tracing = False
         self._function, self._wanted = function, handler.check(function, options)
         self._options, self._readers = options, readers
-        self._cursors, self._mailroom = cursors, mailroom
-        self._setbacks = Setbacks(options, mailroom, self.circuit, self.tally)
-        self._saved: Place | None = None
+        self._cursors, self._retry_topics = cursors, retry_topics
+        self._failure_handler = FailureHandler(options, retry_topics, self.circuit, self.tally)
+        self._saved: CommittedOffset | None = None
 
-    def work(self, lane: Lane) -> None:
+    def work(self, lane: PartitionState) -> None:
         """One slice of time. The caller holds the lane's lock, and has looked at its gates."""
         deadline, self._saved = time.monotonic() + _SLICE_SECONDS, lane.place
         self._is_tracing = is_tracing()
@@ -71,10 +71,10 @@ class Worker:
             lane.report(str(error), is_held=True)
             lane.close()
 
-    def _flow(self, lane: Lane, deadline: float) -> None:
+    def _flow(self, lane: PartitionState, deadline: float) -> None:
         """The loop that every record passes."""
         queue, sequence, waiting, clock = lane.queue, lane.sequence, lane.waiting, time.monotonic
-        is_redrive, max_age = lane.topic == self._mailroom.redrive, self._options.max_age
+        is_redrive, max_age = lane.topic == self._retry_topics.redrive, self._options.max_age
         stored: StoredEvent | None = None
         while queue and not lane.is_interrupted and not waiting.is_full and clock() < deadline:
             message = original = queue[0]
@@ -92,11 +92,11 @@ class Worker:
             elif max_age and not is_redrive and _age(message, stored) > max_age:
                 self.tally.too_old += 1
             elif waiting.lines and message.key() in waiting.lines:
-                self._setbacks.wait_behind(lane, message)
+                self._failure_handler.wait_behind(lane, message)
             else:
                 after = lane.place_after(message, stored) if self._cursors else None
                 error = self._call(lane, original, stored, after)
-                if error and not self._setbacks.set_aside(lane, original, error):
+                if error and not self._failure_handler.set_aside(lane, original, error):
                     return
             if sequence and stored:
                 sequence.advance(stored)
@@ -104,7 +104,7 @@ class Worker:
             if lane.trouble:
                 lane.recover()
 
-    def _retry_waiting(self, lane: Lane, deadline: float) -> bool:
+    def _retry_waiting(self, lane: PartitionState, deadline: float) -> bool:
         """False if the lane has to rest."""
         while (letter := lane.waiting.due(time.time())) and not lane.is_interrupted:
             after = lane.place_after(None) if self._cursors else None
@@ -114,7 +114,7 @@ class Worker:
             error = self._call(lane, letter.original, self._event_of(letter.original), after)
             if not error:
                 lane.waiting.finish(letter)
-            elif not self._setbacks.set_aside(lane, letter.original, error, letter):
+            elif not self._failure_handler.set_aside(lane, letter.original, error, letter):
                 return False
             if not (lane.sequence and lane.sequence.is_broken):
                 lane.recover()
@@ -123,7 +123,11 @@ class Worker:
         return True
 
     def _call(
-        self, lane: Lane, original: Any, stored: StoredEvent | None, after: Place | None
+        self,
+        lane: PartitionState,
+        original: Any,
+        stored: StoredEvent | None,
+        after: CommittedOffset | None,
     ) -> Exception | None:
         """None once the record is finished; a database then holds the place `after` it."""
         try:
@@ -153,7 +157,11 @@ class Worker:
         return None
 
     def _hand_over(
-        self, lane: Lane, item: object, stored: StoredEvent | None, after: Place | None
+        self,
+        lane: PartitionState,
+        item: object,
+        stored: StoredEvent | None,
+        after: CommittedOffset | None,
     ) -> None:
         if after and self._cursors:
             with self._cursors.moving(lane, after) as transaction:
@@ -162,15 +170,15 @@ class Worker:
         else:
             self._function(item, **handler.extras(self._wanted, stored, item, None))
 
-    def _next_event(self, lane: Lane, message: Any) -> StoredEvent | None:
+    def _next_event(self, lane: PartitionState, message: Any) -> StoredEvent | None:
         assert lane.sequence
         found = record_format.read(message, lane.sequence.identity)
         if found and not lane.sequence.is_stray(found[0]):
             identity, epoch, event = found
             if lane.sequence.admits(event, epoch, identity):
                 return event
-        elif not lane.has_strangers:
-            lane.has_strangers = True
+        elif not lane.has_strays:
+            lane.has_strays = True
             _log.warning("%s: passing over records that no relay wrote for this log.", lane)
         # Beyond a hole the place stays, so that a cut behind it cannot hide the mended records.
         if not lane.sequence.is_broken:
@@ -180,7 +188,7 @@ class Worker:
     def _event_of(self, original: Any) -> StoredEvent | None:
         return record_format.event(original) if original is not None and self._readers else None
 
-    def _note(self, lane: Lane, message: Any) -> None:
+    def _note(self, lane: PartitionState, message: Any) -> None:
         if (error := message.error()).code() != KafkaError._PARTITION_EOF:
             denied = missing_acl(error, {}, topic=lane.topic, acl="Read", group=self._options.group)
             raise denied or Unavailable(f"Checking its place again after: {error.str()}.")

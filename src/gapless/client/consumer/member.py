@@ -16,9 +16,9 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from msgspec.structs import replace
 
-from gapless.client.consumer.committed_offset import Place
-from gapless.client.consumer.offset_backup import Archive
-from gapless.client.consumer.partition_state import Lane
+from gapless.client.consumer.committed_offset import CommittedOffset
+from gapless.client.consumer.offset_backup import OffsetBackup
+from gapless.client.consumer.partition_state import PartitionState
 from gapless.errors import GaplessError, InvalidInput
 from gapless.kafka import properties
 from gapless.kafka.failures import missing_acl
@@ -46,9 +46,13 @@ def check(kafka: Mapping[str, str]) -> None:
 
 class Member:
     def __init__(
-        self, kafka: Mapping[str, str], group: str, topics: Sequence[str], archive: Archive | None
+        self,
+        kafka: Mapping[str, str],
+        group: str,
+        topics: Sequence[str],
+        archive: OffsetBackup | None,
     ) -> None:
-        self.lanes: dict[tuple[str, int], Lane] = {}
+        self.lanes: dict[tuple[str, int], PartitionState] = {}
         """Replaced and never changed, so any thread may walk it."""
         self.has_joined = False
         self.pause = 0.0
@@ -56,7 +60,7 @@ class Member:
         self.failure: Exception | None = None
         self._patience = int(kafka.get("max.poll.interval.ms", 300_000)) / 2000
         self._kafka, self._group, self._archive = kafka, group, archive
-        self._sent: dict[Lane, Place] = {}
+        self._sent: dict[PartitionState, CommittedOffset] = {}
         self._unpaused: list[Any] = []
         self._leaving = threading.Event()
         is_classic = kafka.get("group.protocol", "classic") == "classic"
@@ -131,7 +135,7 @@ class Member:
 
     def _assigned(self, _: object, partitions: list[Any]) -> None:
         self.lanes = self.lanes | {
-            (p.topic, p.partition): Lane(p.topic, p.partition) for p in partitions
+            (p.topic, p.partition): PartitionState(p.topic, p.partition) for p in partitions
         }
         self._unpaused += partitions
         self.has_joined = True
@@ -143,10 +147,10 @@ class Member:
         _log.warning("The group went on without this member, which joins it again.")
         self._release(self._lanes_of(partitions), commit=False)
 
-    def _lanes_of(self, partitions: list[Any]) -> list[Lane]:
+    def _lanes_of(self, partitions: list[Any]) -> list[PartitionState]:
         return list(filter(None, (self.lanes.get((p.topic, p.partition)) for p in partitions)))
 
-    def _release(self, lanes: list[Lane], *, commit: bool) -> None:
+    def _release(self, lanes: list[PartitionState], *, commit: bool) -> None:
         for lane in lanes:
             lane.is_revoked = lane.is_interrupted = True
         if commit:
@@ -162,11 +166,11 @@ class Member:
         self.lanes = {key: lane for key, lane in self.lanes.items() if not lane.is_revoked}
         self._sent.clear()
 
-    def _place(self, lane: Lane) -> Place | None:
+    def _place(self, lane: PartitionState) -> CommittedOffset | None:
         pause, place = self.pause, lane.place  # in this order, so that a paused place is final
         return place and replace(place, pause=pause)
 
-    def _commit(self, lanes: Iterable[Lane], *, wait: bool) -> None:
+    def _commit(self, lanes: Iterable[PartitionState], *, wait: bool) -> None:
         places = {lane: place for lane in lanes if (place := self._place(lane))}
         if not places:
             return

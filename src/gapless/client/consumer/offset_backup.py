@@ -11,8 +11,8 @@ from typing import Any
 
 from confluent_kafka import KafkaException, Producer
 
-from gapless.client.consumer.committed_offset import Place
-from gapless.client.consumer.partition_state import Lane
+from gapless.client.consumer.committed_offset import CommittedOffset
+from gapless.client.consumer.partition_state import PartitionState
 from gapless.client.topics import AnyTopic
 from gapless.kafka import properties
 
@@ -21,7 +21,7 @@ TOPIC = "gapless.places"
 _CONFIG = {"cleanup.policy": "compact", "segment.bytes": str(16 << 20)}
 
 
-class Archive:
+class OffsetBackup:
     """A copy may be older than the commit, or a stale owner's. Either costs repeats at worst."""
 
     def __init__(self, kafka: Mapping[str, str], group: str) -> None:
@@ -29,13 +29,13 @@ class Archive:
         with closing(AnyTopic(kafka, TOPIC)) as topic:
             topic.ensure(_CONFIG)
         self._producer: Any = properties.make(Producer, properties.producer(kafka))
-        self._saved: dict[bytes, Place] = {}
+        self._saved: dict[bytes, CommittedOffset] = {}
 
     def close(self) -> None:
         with self._producer:
             self._producer.flush(10)
 
-    def save(self, lanes: Sequence[Lane]) -> None:
+    def save(self, lanes: Sequence[PartitionState]) -> None:
         """For one thread. It does not wait."""
         try:
             self._producer.poll(0)
@@ -46,14 +46,14 @@ class Archive:
         except (BufferError, KafkaException) as error:
             self._delivered(error, None)
 
-    def load(self, lanes: Sequence[Lane]) -> dict[Lane, Place | None]:
+    def load(self, lanes: Sequence[PartitionState]) -> dict[PartitionState, CommittedOffset | None]:
         wanted = {self._key(lane): lane for lane in lanes}
         with closing(AnyTopic(self._kafka, TOPIC)) as topic:
             copies = topic.read({0: topic.extent().offsets[0]})
             texts = {wanted[each.key()]: each.value() for each in copies if each.key() in wanted}
-        return {lane: Place.decode(text) for lane, text in texts.items()}
+        return {lane: CommittedOffset.decode(text) for lane, text in texts.items()}
 
-    def _key(self, lane: Lane) -> bytes:
+    def _key(self, lane: PartitionState) -> bytes:
         return f"{self._group} {lane.topic} {lane.partition}".encode()
 
     def _delivered(self, error: object, _: object) -> None:

@@ -10,7 +10,7 @@ from gapless.errors import InvalidInput
 
 
 @dataclass(frozen=True)
-class Options:
+class ConsumerOptions:
     logs: tuple[str, ...]
     topics: tuple[str, ...]
     group: str

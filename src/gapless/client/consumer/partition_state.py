@@ -9,24 +9,24 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gapless.client.consumer.committed_offset import Place, Resumption
-from gapless.client.consumer.retry_queue import Waiting
-from gapless.client.consumer.sequence_check import Sequence
-from gapless.client.topics import stamp
+from gapless.client.consumer.committed_offset import CommittedOffset, Resumption
+from gapless.client.consumer.retry_queue import RetryQueue
+from gapless.client.consumer.sequence_check import SequenceCheck
+from gapless.client.topics import record_hash
 from gapless.core.backoff import Backoff
 from gapless.core.events import Head, StoredEvent
-from gapless.kafka.offset_history import Bookmark
+from gapless.kafka.offset_history import Checkpoint
 
 _log = logging.getLogger(__name__)
 _REOPEN = Backoff(first=0.25, longest=30)
 
 
-class Lane:
+class PartitionState:
     """Only the handler's thread changes it. Others read `place`, and call `interrupt`."""
 
     def __init__(self, topic: str, partition: int) -> None:
         self.topic, self.partition = topic, partition
-        self.place: Place | None = None
+        self.place: CommittedOffset | None = None
         """What may be committed: every record before it is finished or safely waiting."""
         self.revision = 0
         """Of the cursor's row, where a database keeps the place."""
@@ -34,8 +34,8 @@ class Lane:
         """Held while records are handled."""
         self.is_interrupted = self.is_revoked = self.is_open = self.reached_end = False
         self.queue: deque[Any] = deque()
-        self.sequence: Sequence | None = None
-        self.waiting = Waiting()
+        self.sequence: SequenceCheck | None = None
+        self.waiting = RetryQueue()
         self.last: Any = None
         """The newest finished record, until `settle` has put it into `place`."""
         self.failures = self.outages = 0
@@ -44,7 +44,7 @@ class Lane:
         self.trouble: str | None = None
         self.is_held = False
         """Whether the trouble needs a person or the relay, and not just another attempt."""
-        self.has_strangers = False
+        self.has_strays = False
         self.end = 0
         """The partition's end, when it was last asked for."""
         self._closings = 0
@@ -62,11 +62,11 @@ class Lane:
         return bool((self.queue and not self.waiting.is_full) or self.waiting.due(time.time()))
 
     def open(
-        self, resumption: Resumption, owner: Callable[[], str] | None, waiting: Waiting
+        self, resumption: Resumption, owner: Callable[[], str] | None, waiting: RetryQueue
     ) -> None:
         """On a log, `owner` gives its identity."""
         self.place = place = resumption.place
-        self.sequence = owner and Sequence(
+        self.sequence = owner and SequenceCheck(
             *(place.head, place.epoch, resumption.may_skip),
             *(place.identity or "", owner, resumption.is_first),
         )
@@ -98,18 +98,20 @@ class Lane:
             self.lock.release()
         return is_quiet
 
-    def place_after(self, message: Any, event: StoredEvent | None = None) -> Place:
+    def place_after(self, message: Any, event: StoredEvent | None = None) -> CommittedOffset:
         """The place once this record, if any, is finished too."""
         assert self.place
-        head, epoch, trail = self.place.head, self.place.epoch, self.place.trail
+        head, epoch, offset_history = self.place.head, self.place.epoch, self.place.offset_history
         identity = self.place.identity
         if self.sequence:
             head = Head(event.position, event.checksum) if event else self.sequence.head
             epoch, identity = self.sequence.epoch, self.sequence.identity or identity
         if message is not None:
             offset = message.offset()
-            trail = trail.extended(Bookmark(offset, stamp(message), offset + 1, head.position))
-        return Place(trail, head, epoch, self.waiting.offsets, identity=identity)
+            offset_history = offset_history.extended(
+                Checkpoint(offset, record_hash(message), offset + 1, head.position)
+            )
+        return CommittedOffset(offset_history, head, epoch, self.waiting.offsets, identity=identity)
 
     def settle(self) -> None:
         self.place, self.last = self.place_after(self.last), None
@@ -120,7 +122,8 @@ class Lane:
         self.settle()
         assert self.place
         if not self.sequence and offset > self.place.offset:
-            trail = self.place.trail
+            offset_history = self.place.offset_history
             self.place = replace(
-                self.place, trail=trail.extended(replace(trail.last, resume=offset))
+                self.place,
+                offset_history=offset_history.extended(replace(offset_history.last, resume=offset)),
             )

@@ -9,7 +9,7 @@ from confluent_kafka import KafkaException, Producer
 from msgspec.structs import replace
 
 from gapless.client.consumer import dead_letters as letters
-from gapless.client.consumer.dead_letters import Failure, Letter
+from gapless.client.consumer.dead_letters import DeadLetter, Failure
 from gapless.client.topics import AnyTopic
 from gapless.errors import InvalidInput, Unavailable
 from gapless.kafka import delivery, properties
@@ -30,7 +30,7 @@ def check_group(group: str) -> str:
     return group
 
 
-class Mailroom:
+class RetryTopics:
     """Each topic has one partition, so an offset names a letter. For one thread."""
 
     def __init__(self, kafka: Mapping[str, str], group: str) -> None:
@@ -59,7 +59,7 @@ class Mailroom:
             with closing(AnyTopic(self._kafka, name)) as topic:
                 topic.ensure(config)
 
-    def post(self, topic: str, original: Any, failure: Failure) -> Letter:
+    def post(self, topic: str, original: Any, failure: Failure) -> DeadLetter:
         """Returns once Kafka has the letter."""
         self._producer = self._producer or properties.make(
             Producer, properties.producer(self._kafka) | _LIMITS
@@ -85,15 +85,15 @@ class Mailroom:
                 f"Topic {topic} did not take a failed record: {refusal.args[0].str()}. Check the "
                 "brokers, and that the topic exists and its max.message.bytes suffices."
             ) from None
-        return Letter(stored.offset(), failure, original)
+        return DeadLetter(stored.offset(), failure, original)
 
-    def waiting(self, offsets: Sequence[int]) -> list[Letter]:
+    def waiting(self, offsets: Sequence[int]) -> list[DeadLetter]:
         """Those of these records that the retry topic still has."""
         wanted = set(offsets)
         span = range(min(wanted), max(wanted) + 1) if wanted else range(0)
         return [letter for letter in self._read(self.retry, span) if letter.offset in wanted]
 
-    def dead_letters(self) -> Iterator[Letter]:
+    def dead_letters(self) -> Iterator[DeadLetter]:
         """Those that have not been redriven."""
         with closing(AnyTopic(self._kafka, self.dead)) as topic:
             try:
@@ -106,11 +106,11 @@ class Mailroom:
         redriven = {letter.failure.letter for letter in self._read(self.redrive)}
         return (letter for letter in self._read(self.dead) if letter.offset not in redriven)
 
-    def send_back(self, dead: Letter) -> None:
+    def send_back(self, dead: DeadLetter) -> None:
         """One write both hands a letter to its group, and no other, and marks it as redriven."""
         self.post(self.redrive, dead.original, replace(dead.failure, letter=dead.offset))
 
-    def _read(self, name: str, span: range | None = None) -> Iterator[Letter]:
+    def _read(self, name: str, span: range | None = None) -> Iterator[DeadLetter]:
         if span is not None and not span:
             return
         with closing(AnyTopic(self._kafka, name)) as topic:

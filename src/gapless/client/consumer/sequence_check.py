@@ -5,10 +5,10 @@ Records beyond a hole are passed over and not kept: the relay publishes the whol
 
 from collections.abc import Callable
 
-from gapless.core.events import Head, StoredEvent, term
+from gapless.core.events import Head, StoredEvent, event_hash
 
 
-class Sequence:
+class SequenceCheck:
     """One partition. `admits` decides; `advance` follows once the event is finished.
 
     `owner` gives the identity of the topic's log, if it can be told. `is_first` says whether
@@ -46,9 +46,9 @@ class Sequence:
         if epoch < self.epoch:
             return False
         if self._may_skip and event.position > head.position:
-            self.head = head = Head.before(event.position, term(event), event.checksum)
+            self.head = head = Head.before(event.position, event_hash(event), event.checksum)
         is_next = event.position > head.position and head.is_followed_by(
-            event.position, term(event), event.checksum
+            event.position, event_hash(event), event.checksum
         )
         if is_next or (event.position, event.checksum) == (head.position, head.checksum):
             self.epoch, self.identity = epoch, identity or self.identity

@@ -9,37 +9,37 @@ from typing import TYPE_CHECKING, TypeVar
 from gapless.client.consumer.committed_offset import Held
 from gapless.client.consumer.cursors import Cursors
 from gapless.client.consumer.fetcher import Fetcher
-from gapless.client.consumer.group_pauses import EVERYTHING, Switch
+from gapless.client.consumer.group_pauses import EVERYTHING, GroupPauses
 from gapless.client.consumer.handler import LogReader
-from gapless.client.consumer.handler_loop import Worker
+from gapless.client.consumer.handler_loop import HandlerLoop
 from gapless.client.consumer.member import Member
-from gapless.client.consumer.offset_backup import Archive
-from gapless.client.consumer.offset_resolver import Opener
-from gapless.client.consumer.options import Options
-from gapless.client.consumer.partition_state import Lane
-from gapless.client.consumer.retry_topics import Mailroom
+from gapless.client.consumer.offset_backup import OffsetBackup
+from gapless.client.consumer.offset_resolver import OffsetResolver
+from gapless.client.consumer.options import ConsumerOptions
+from gapless.client.consumer.partition_state import PartitionState
+from gapless.client.consumer.retry_topics import RetryTopics
 from gapless.client.topics import AnyTopic
 from gapless.errors import GaplessError, InvalidInput, Unavailable
 
 if TYPE_CHECKING:
-    from gapless.tables.context import Project
+    from gapless.tables.context import ProjectContext
 
-T = TypeVar("T", Archive, Switch)
+T = TypeVar("T", OffsetBackup, GroupPauses)
 
 _log = logging.getLogger(__name__)
 _IDLE_SECONDS = 0.05
 _CHECK_SECONDS = 10.0
 
 
-class Session:
+class ConsumerSession:
     """Making one raises `Unavailable` while a server or a topic is missing."""
 
     def __init__(
         self,
         function: Callable[..., object],
-        options: Options,
+        options: ConsumerOptions,
         kafka: Mapping[str, str],
-        project: "Project | None",
+        project: "ProjectContext | None",
         resources: ExitStack,
     ) -> None:
         self._names = {
@@ -52,7 +52,7 @@ class Session:
         if project and project.has_store:
             for reader in readers.values():
                 reader.warn_if_not_relayed(project)
-        mailroom = resources.enter_context(closing(Mailroom(kafka, options.group)))
+        retry_topics = resources.enter_context(closing(RetryTopics(kafka, options.group)))
         topics = {
             name: resources.enter_context(closing(AnyTopic(kafka, name))) for name in self._names
         }
@@ -60,9 +60,9 @@ class Session:
             topic.extent()  # a subscription to a missing topic would wait without a word
         if options.retry.attempts:
             largest = max(int(topic.config()["max.message.bytes"]) for topic in topics.values())
-            mailroom.prepare(largest, retries=options.retry.where == "topic")
-            redrive = AnyTopic(kafka, mailroom.redrive)
-            topics[mailroom.redrive] = resources.enter_context(closing(redrive))
+            retry_topics.prepare(largest, retries=options.retry.where == "topic")
+            redrive = AnyTopic(kafka, retry_topics.redrive)
+            topics[retry_topics.redrive] = resources.enter_context(closing(redrive))
         if project and project.has_store:
             for reader in readers.values():
                 reader.announce(project, options.group)
@@ -70,17 +70,17 @@ class Session:
         if options.database:
             cursors = resources.enter_context(closing(Cursors(options.database, options.group)))
             cursors.prepare()
-        self._switch = _if_allowed(Switch, kafka, options.group, resources)
-        archive = None if cursors else _if_allowed(Archive, kafka, options.group, resources)
+        self._switch = _if_allowed(GroupPauses, kafka, options.group, resources)
+        archive = None if cursors else _if_allowed(OffsetBackup, kafka, options.group, resources)
         self._fetcher = resources.enter_context(closing(Fetcher(kafka, options.group)))
         self.member = resources.enter_context(
             closing(Member(kafka, options.group, list(topics), archive))
         )
-        self.worker = Worker(function, options, readers, cursors, mailroom)
+        self.worker = HandlerLoop(function, options, readers, cursors, retry_topics)
         self.worker.tally.begin(topics)
         identities = {topic: reader.identity for topic, reader in readers.items()}
-        self._opener = Opener(
-            options, topics, identities, self._fetcher, cursors, mailroom, archive
+        self._offset_resolver = OffsetResolver(
+            options, topics, identities, self._fetcher, cursors, retry_topics, archive
         )
         self._check_at = time.monotonic() + _CHECK_SECONDS
         self.paused_by_group: set[str] = set()
@@ -96,7 +96,7 @@ class Session:
         is_waiting = any(lane.trouble and not (lane.is_open or lane.is_held) for lane in lanes)
         return self._has_answered and not is_waiting
 
-    def lanes(self, names: frozenset[str] | None = None) -> list[Lane]:
+    def lanes(self, names: frozenset[str] | None = None) -> list[PartitionState]:
         """All, or those that these names pause. Redriven records may be of any topic."""
         return [
             lane
@@ -127,7 +127,7 @@ class Session:
             raise Held("\n".join(held))
         return True
 
-    def _work(self, lane: Lane, paused: Callable[[], frozenset[str]]) -> bool:
+    def _work(self, lane: PartitionState, paused: Callable[[], frozenset[str]]) -> bool:
         with lane.lock:
             # Whoever shuts a gate interrupts afterwards, so either is seen.
             lane.is_interrupted = False
@@ -138,21 +138,23 @@ class Session:
             self.worker.work(lane)
             return True
 
-    def _is_among(self, lane: Lane, names: frozenset[str]) -> bool:
+    def _is_among(self, lane: PartitionState, names: frozenset[str]) -> bool:
         return self._names[lane.topic] in names if lane.topic in self._names else bool(names)
 
     def _open_lanes(self) -> None:
         now, lanes = time.monotonic(), self.lanes()
         if now >= self._check_at:
             self._explain_waiting()
-            self._has_answered = self._opener.check([lane for lane in lanes if lane.is_open])
+            self._has_answered = self._offset_resolver.check(
+                [lane for lane in lanes if lane.is_open]
+            )
             for lane in lanes:
                 if lane.is_open and lane.is_held and not lane.queue:
                     lane.close()
             self._check_at = time.monotonic() + _CHECK_SECONDS
         due = [lane for lane in lanes if not lane.is_open and now >= lane.not_before]
         for topic in {lane.topic for lane in due}:
-            self._opener.open(topic, [lane for lane in due if lane.topic == topic])
+            self._offset_resolver.open(topic, [lane for lane in due if lane.topic == topic])
 
     def _explain_waiting(self) -> None:
         if not (self.member.has_joined or self._has_waited):
@@ -181,6 +183,6 @@ def _if_allowed(
     except (InvalidInput, Unavailable):
         raise
     except GaplessError as error:
-        lack = "`gapless group pause`" if kind is Switch else "a copy of the group's place"
+        lack = "`gapless group pause`" if kind is GroupPauses else "a copy of the group's place"
         _log.warning("Running without %s. %s", lack, error)
         return None

@@ -15,7 +15,7 @@ from gapless.schema.catalog import Catalog
 from gapless.schema.event import CAUSATION_ID, CORRELATION_ID, Event, Recorded
 
 
-class Options(TypedDict, total=False):
+class AppendOptions(TypedDict, total=False):
     id: str | None
     """Of the whole append. Repeating it stores nothing twice."""
     time: datetime | None
@@ -40,9 +40,9 @@ def draft(
     stream: str,
     events: Event | Iterable[Event],
     expected_version: int | None,
-    options: Options,
+    options: AppendOptions,
 ) -> Append:
-    if unknown := options.keys() - Options.__optional_keys__:
+    if unknown := options.keys() - AppendOptions.__optional_keys__:
         raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
     id, time = options.get("id") or str(uuid4()), options.get("time")
     if time and time.tzinfo is None:
@@ -62,7 +62,7 @@ def draft(
     return Append(stream_name(stream), encoded, expected_version)
 
 
-def _metadata(id: str, options: Options) -> str:
+def _metadata(id: str, options: AppendOptions) -> str:
     cause = options.get("caused_by")
     inherited = cause.correlation_id if isinstance(cause, Recorded) else id
     metadata = {CORRELATION_ID: options.get("correlation_id") or inherited}

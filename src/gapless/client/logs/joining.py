@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, Self, Unpack
 
 from gapless.client.logs import metrics
-from gapless.client.logs.drafting import Options, draft
+from gapless.client.logs.drafting import AppendOptions, draft
 from gapless.core.database import Database
 from gapless.core.events import Append, Receipt
 from gapless.core.forks import PerProcess, postponed, this_process
@@ -46,7 +46,7 @@ class Joined:
         events: Event | Iterable[Event],
         *,
         expected_version: int | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[AppendOptions],
     ) -> None:
         """A `VersionConflict` is raised when the block ends."""
         if not self._is_open:

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, TypeVar, Unpack
 
 from gapless.client.logs import metrics
-from gapless.client.logs.drafting import Options, draft, event_id, stream_name
+from gapless.client.logs.drafting import AppendOptions, draft, event_id, stream_name
 from gapless.client.logs.joining import Joined
 from gapless.client.logs.snapshots import Snapshots
 from gapless.core.backoff import Backoff
@@ -40,7 +40,7 @@ class Log:
         events: Event | Iterable[Event],
         *,
         expected_version: int | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[AppendOptions],
     ) -> Receipt:
         """Store all of these or none. After `Unavailable`, repeat the call with the same `id`."""
         # Metrics, tracing and the store take locks that a forked child must not inherit.
@@ -89,7 +89,7 @@ class Log:
         expected_version: int | None = None,
         attempts: int = 20,
         snapshot_after: int | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[AppendOptions],
     ) -> Receipt:
         """Append what `decide(state)` returns, and decide again if the stream moved meanwhile.
 

@@ -9,7 +9,7 @@ from typing import Any
 from gapless.client.logs.log import Log
 from gapless.core.backoff import Backoff
 from gapless.core.events import Receipt
-from gapless.core.fair_semaphore import Turns
+from gapless.core.fair_semaphore import FairSemaphore
 from gapless.core.forks import PerProcess, postponed
 from gapless.errors import Behind, InvalidInput, Rejected, did_you_mean
 from gapless.schema import catalog
@@ -20,11 +20,11 @@ from gapless.tables.models.quarantine import State
 _POLLING = Backoff(first=0.005, longest=0.05)
 
 
-class Project(context.Project):
+class Project(context.ProjectContext):
     def __init__(self, root: str | os.PathLike[str]) -> None:
         super().__init__(root)
         # A query changes its session, so it has a connection of its own, outside the pool.
-        self._queries = PerProcess(partial(Turns, self.settings.models.max_connections))
+        self._queries = PerProcess(partial(FairSemaphore, self.settings.models.max_connections))
 
     def log(self, name: str) -> Log:
         """A log that events.py declares, which is made if it is new, or one that is stored."""

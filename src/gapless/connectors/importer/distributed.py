@@ -10,8 +10,8 @@ from pyspark import SparkContext, StorageLevel
 
 from gapless.connectors.importer import tasks
 from gapless.connectors.importer.drafts import Draft
-from gapless.connectors.importer.options import Options
-from gapless.connectors.importer.passes import Plan
+from gapless.connectors.importer.options import ImportOptions
+from gapless.connectors.importer.passes import ImportPlan
 from gapless.connectors.importer.tasks import File, Surveyed
 from gapless.errors import InvalidInput
 
@@ -21,7 +21,7 @@ _BATCHES_AT_ONCE = 4
 
 
 def surveyed(
-    spark: SparkContext, options: Options, files: Sequence[File]
+    spark: SparkContext, options: ImportOptions, files: Sequence[File]
 ) -> Iterator[tuple[File, Surveyed]]:
     """Raises the fault of the first file that has one."""
     results = _spread(spark, files).map(partial(tasks.survey, options)).collect()
@@ -32,7 +32,7 @@ def surveyed(
 
 
 def drafted(
-    spark: SparkContext, plan: Plan, files: Sequence[tuple[File, int]]
+    spark: SparkContext, plan: ImportPlan, files: Sequence[tuple[File, int]]
 ) -> Generator[list[Draft], None, None]:
     """The batches wait on the executors' disks, and are shuffled into pieces of a few each."""
     batches = _spread(spark, files).flatMap(partial(tasks.draft, plan))

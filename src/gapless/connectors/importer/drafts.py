@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 from xxhash import xxh3_128_hexdigest
 
-from gapless.connectors.importer.options import Options
+from gapless.connectors.importer.options import ImportOptions
 from gapless.connectors.importer.payloads import Converters, Misfit, as_text, encode
 from gapless.connectors.importer.rows import BadRow, ColumnPath, Row
 from gapless.connectors.importer.survey import Profile
@@ -43,7 +43,7 @@ class Roles:
     id: ColumnPath | None
 
     @classmethod
-    def find(cls, root: Profile, options: Options) -> "Roles":
+    def find(cls, root: Profile, options: ImportOptions) -> "Roles":
         def path(dotted: str, option: str) -> ColumnPath:
             found = root.find(dotted, option)
             if not root.is_single(found):

@@ -22,7 +22,7 @@ from typing import TypeAlias
 from xxhash import xxh3_128_hexdigest
 
 from gapless.connectors.importer.drafts import Draft
-from gapless.connectors.importer.options import Options
+from gapless.connectors.importer.options import ImportOptions
 from gapless.connectors.importer.rows import BadRow
 from gapless.connectors.importer.spool import batches
 from gapless.core.events import StoredEvent
@@ -38,7 +38,7 @@ _IF_ANOTHER_FILE = "If this is another file, pass --file-id with a name for it."
 class Sifter:
     """Lets through only the drafts that are new, each with its id, and counts the others."""
 
-    options: Options
+    options: ImportOptions
     find: Find | None
     """None if the log is empty."""
     place: Callable[[int], str] = str
@@ -119,12 +119,12 @@ class Sifter:
             cause = (
                 "This file was imported before, with other content in this row or other options."
             )
-        cure = (
+        fix = (
             "Stored events never change: undo the difference, or pass --skip-changed to keep "
             "them and add only new rows."
         )
         other = "" if self.options.id else f" {_IF_ANOTHER_FILE}"
-        return BadRow(draft.line, self.options.id, f"{cause} {cure}{other}")
+        return BadRow(draft.line, self.options.id, f"{cause} {fix}{other}")
 
 
 def marks(start: Sequence[Draft]) -> tuple[str, str]:

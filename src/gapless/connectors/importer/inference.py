@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from shlex import quote
 
 from gapless.connectors.importer.rows import BadRow, ColumnPath, find_name, too_many_columns
-from gapless.connectors.importer.shapes import Kind
+from gapless.connectors.importer.shapes import ShapeKind
 from gapless.connectors.importer.styles import Styles
 from gapless.connectors.importer.survey import Profile
 from gapless.core import limits
@@ -14,7 +14,14 @@ from gapless.errors import InvalidInput
 from gapless.schema import widening
 from gapless.schema.types import ArrayType, DecimalType, Scalar, StructType, Type
 
-_TYPED = (Kind.NUMBER, Kind.TIME, Kind.BOOLEAN, Kind.BINARY, Kind.OBJECT, Kind.ARRAY)
+_TYPED = (
+    ShapeKind.NUMBER,
+    ShapeKind.TIME,
+    ShapeKind.BOOLEAN,
+    ShapeKind.BINARY,
+    ShapeKind.OBJECT,
+    ShapeKind.ARRAY,
+)
 _OVERRIDE = "--column gives it another type"
 
 
@@ -60,9 +67,9 @@ class Inference:
         if isinstance(saved, ArrayType):
             return ArrayType(self._type(column.elements or Profile(), saved.element, path))
         kinds = {shape.kind for shape in column.values}
-        if saved == Scalar.BIGINT and path in self.names and kinds - {Kind.NUMBER}:
+        if saved == Scalar.BIGINT and path in self.names and kinds - {ShapeKind.NUMBER}:
             return Scalar.STRING
-        if saved == Scalar.STRING and kinds == {Kind.NUMBER} and path not in self.names:
+        if saved == Scalar.STRING and kinds == {ShapeKind.NUMBER} and path not in self.names:
             self._note(path, "has only numbers here, but stays text as the saved schema says")
         if saved == Scalar.BIGINT or isinstance(saved, DecimalType):
             return widening.widened(saved, self._needs(column, path))
@@ -70,38 +77,40 @@ class Inference:
 
     def _fresh(self, column: Profile, path: ColumnPath) -> Type:
         kind = self._kind(column, path)
-        if kind is Kind.NUMBER:
+        if kind is ShapeKind.NUMBER:
             of = widening.narrowest(self._readings(column, kind, path))
             if of == Scalar.DOUBLE and of not in self._readings(column, kind, path):
                 self._note(path, "needs more than 38 digits, so it is a double, and not exact")
             return of
-        if kind is Kind.TIME:
+        if kind is ShapeKind.TIME:
             timed = Scalar.TIMESTAMP in self._readings(column, kind, path)
             return Scalar.TIMESTAMP if timed else Scalar.DATE
-        if kind is Kind.ARRAY:
+        if kind is ShapeKind.ARRAY:
             return ArrayType(self._fresh(column.elements or Profile(), path))
-        if kind is Kind.OBJECT and 0 < len(column.fields) <= limits.COLUMNS:
+        if kind is ShapeKind.OBJECT and 0 < len(column.fields) <= limits.COLUMNS:
             return self._struct(column, None, path)
-        return {Kind.BOOLEAN: Scalar.BOOLEAN, Kind.BINARY: Scalar.BINARY}.get(kind, Scalar.STRING)
+        return {ShapeKind.BOOLEAN: Scalar.BOOLEAN, ShapeKind.BINARY: Scalar.BINARY}.get(
+            kind, Scalar.STRING
+        )
 
-    def _kind(self, column: Profile, path: ColumnPath) -> Kind:
+    def _kind(self, column: Profile, path: ColumnPath) -> ShapeKind:
         """A type cannot be narrowed later, so a few strays are reported, not taken for text."""
-        counts: Counter[Kind] = Counter()
+        counts: Counter[ShapeKind] = Counter()
         for shape, seen in column.values.items():
             counts[shape.kind] += seen.count
         kind = max(_TYPED, key=counts.__getitem__)
         if not counts:
             self._note(path, f"has no values, so it is text. {_OVERRIDE}")
-            return Kind.TEXT
+            return ShapeKind.TEXT
         if counts[kind] == counts.total():
             return kind
         if path in self.names:
-            return Kind.TEXT
+            return ShapeKind.TEXT
 
         strays = [seen for shape, seen in column.values.items() if shape.kind is not kind]
-        stray, others = strays[0], counts.total() - counts[kind] - counts[Kind.GAP]
+        stray, others = strays[0], counts.total() - counts[kind] - counts[ShapeKind.GAP]
         mostly = counts[kind] > 0 and counts[kind] >= 2 * others
-        if mostly and not (kind is Kind.NUMBER and _are_codes(column)):
+        if mostly and not (kind is ShapeKind.NUMBER and _are_codes(column)):
             name = ".".join(path)
             raise BadRow(
                 stray.line,
@@ -110,17 +119,17 @@ class Inference:
                 f"or pass --null {stray.text} if it means no value, or keep the column as text "
                 f"with --column {quote(f'{name}=string')}.",
             )
-        if 2 * (counts[kind] + counts[Kind.QUANTITY]) >= counts.total():
+        if 2 * (counts[kind] + counts[ShapeKind.QUANTITY]) >= counts.total():
             self._note(path, f"is text, because of values such as {stray.text}. {_OVERRIDE}")
-        return Kind.TEXT
+        return ShapeKind.TEXT
 
-    def _readings(self, column: Profile, kind: Kind, path: ColumnPath) -> set[Type]:
+    def _readings(self, column: Profile, kind: ShapeKind, path: ColumnPath) -> set[Type]:
         style = self.styles.of(column, kind, ".".join(path))
         return {of for shape in column.values for used, of in shape.readings if used == style}
 
     def _needs(self, column: Profile, path: ColumnPath) -> set[Type]:
         """The types of its numbers without trailing zeros: 2.0 is no reason to widen a bigint."""
-        mark = self.styles.of(column, Kind.NUMBER, ".".join(path))
+        mark = self.styles.of(column, ShapeKind.NUMBER, ".".join(path))
         return {
             DecimalType(of.precision - shape.zeros, of.scale - shape.zeros)
             if isinstance(of, DecimalType) and of.scale >= shape.zeros
@@ -136,7 +145,7 @@ class Inference:
 
 def _are_codes(column: Profile) -> bool:
     """Leading zeros make any numbers codes; letters among the digits make integers codes."""
-    codes = [shape for shape in column.values if shape.kind is Kind.CODE]
+    codes = [shape for shape in column.values if shape.kind is ShapeKind.CODE]
     fractions = any(
         of == Scalar.DOUBLE or (isinstance(of, DecimalType) and of.scale)
         for shape in column.values

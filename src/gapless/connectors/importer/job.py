@@ -12,16 +12,16 @@ from typing import TypeAlias
 from gapless.connectors.importer import planning, spool
 from gapless.connectors.importer.drafts import Draft, Roles
 from gapless.connectors.importer.identity import Find, Sifter
-from gapless.connectors.importer.options import Options
+from gapless.connectors.importer.options import ImportOptions
 from gapless.connectors.importer.passes import first_pass, second_pass
 from gapless.connectors.importer.readers import open_reader
-from gapless.connectors.importer.rows import BadRow, Reader
+from gapless.connectors.importer.rows import BadRow, RowReader
 from gapless.core.events import Append
 from gapless.errors import InvalidInput, Superseded
 from gapless.schema import log_schema
 from gapless.schema.types import Columns
 from gapless.store import admission
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 
 Progress: TypeAlias = Callable[[str, int, int | None], None]
 """Takes a stage's name, how many rows it has done, and how many there are if that is known."""
@@ -31,7 +31,7 @@ _APPEND_EVENTS = 1000
 
 
 @dataclass(frozen=True)
-class Report:
+class ImportReport:
     columns: Columns
     """The log's schema after the import."""
     previous: Columns | None
@@ -48,19 +48,22 @@ class Report:
     notes: tuple[str, ...] = ()
 
 
-Check: TypeAlias = Callable[[Columns | None, Find | None, Keep], Report]
+Check: TypeAlias = Callable[[Columns | None, Find | None, Keep], ImportReport]
 """Takes the saved schema and a way to find stored events, and has every new draft kept."""
 
 
 def import_file(
-    project: Project, path: Path, options: Options, progress: Progress = lambda *_: None
-) -> Report:
+    project: ProjectContext,
+    path: Path,
+    options: ImportOptions,
+    progress: Progress = lambda *_: None,
+) -> ImportReport:
     """Appends the file's new rows to the log, in order.
 
     A crash leaves the schema and some first rows stored; the same call then stores the rest.
     """
 
-    def check(saved: Columns | None, find: Find | None, keep: Keep) -> Report:
+    def check(saved: Columns | None, find: Find | None, keep: Keep) -> ImportReport:
         unit = "line"
         try:
             reader = open_reader(path, options)
@@ -72,7 +75,9 @@ def import_file(
     return run(project, options, check, progress)
 
 
-def run(project: Project, options: Options, check: Check, progress: Progress) -> Report:
+def run(
+    project: ProjectContext, options: ImportOptions, check: Check, progress: Progress
+) -> ImportReport:
     log, store = options.log, project.store
     has_events = store.find_log(log) and any(head.position for head in store.heads(log).values())
     project.state_directory.mkdir(exist_ok=True)
@@ -99,24 +104,24 @@ def located(error: InvalidInput, file: str, unit: str) -> InvalidInput:
 
 
 def _check(
-    reader: Reader,
-    options: Options,
+    reader: RowReader,
+    options: ImportOptions,
     saved: Columns | None,
     find: Find | None,
     keep: Keep,
     progress: Progress,
-) -> Report:
+) -> ImportReport:
     root, count = first_pass(reader, options, lambda done: progress("Reading", done, None))
     if not count:
         Roles.find(root, options)
-        return Report(saved or {}, saved, notes=reader.notes)
+        return ImportReport(saved or {}, saved, notes=reader.notes)
     plan = planning.plan(root, reader.delimiter, options, saved, is_empty=find is None)
     sifter = Sifter(options, find)
     drafts = second_pass(
         reader, count, plan, lambda done: progress("Checking", done, count), spelled=sifter.spells
     )
     counts = count, keep(sifter.new(drafts)), sifter.known, sifter.changed, sifter.repeated
-    return Report(plan.row_type.fields, saved, *counts, notes=(*reader.notes, *plan.notes))
+    return ImportReport(plan.row_type.fields, saved, *counts, notes=(*reader.notes, *plan.notes))
 
 
 def _admitted(drafts: Iterable[Draft], max_event_bytes: int) -> Iterator[Draft]:
@@ -128,7 +133,7 @@ def _admitted(drafts: Iterable[Draft], max_event_bytes: int) -> Iterator[Draft]:
         yield draft
 
 
-def _save_schema(root: Path, log: str, report: Report) -> None:
+def _save_schema(root: Path, log: str, report: ImportReport) -> None:
     current = log_schema.load(root, log)
     if current not in (report.previous, report.columns):
         raise Superseded(f"The schema of {log} changed during the import. Run it again.")
@@ -137,7 +142,11 @@ def _save_schema(root: Path, log: str, report: Report) -> None:
 
 
 def _store(
-    project: Project, log: str, batches: Iterable[list[Draft]], report: Report, progress: Progress
+    project: ProjectContext,
+    log: str,
+    batches: Iterable[list[Draft]],
+    report: ImportReport,
+    progress: Progress,
 ) -> int:
     """Returns how many were new: fewer than expected if the same import runs elsewhere too."""
     project.store.create_log(log, project.settings.log(log))

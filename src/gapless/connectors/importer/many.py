@@ -15,20 +15,23 @@ from pathlib import Path
 from gapless.connectors.importer import distributed, job, listing, planning
 from gapless.connectors.importer.drafts import Draft
 from gapless.connectors.importer.identity import OPENING_ROWS, Find, Sifter, marks, without_overlap
-from gapless.connectors.importer.job import Keep, Progress, Report
-from gapless.connectors.importer.options import Options
+from gapless.connectors.importer.job import ImportReport, Keep, Progress
+from gapless.connectors.importer.options import ImportOptions
 from gapless.connectors.importer.rows import BadRow
 from gapless.connectors.importer.survey import Profile
 from gapless.connectors.importer.tasks import LINES, File, Surveyed
 from gapless.errors import InvalidInput, counted
 from gapless.schema.types import Columns
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 from gapless.tables.spark import session
 
 
 def import_files(
-    project: Project, paths: Sequence[Path], options: Options, progress: Progress = lambda *_: None
-) -> Report:
+    project: ProjectContext,
+    paths: Sequence[Path],
+    options: ImportOptions,
+    progress: Progress = lambda *_: None,
+) -> ImportReport:
     """Appends the new rows of these files, folders and patterns. A crash is as for one file."""
     found = listing.files(paths)
     filled = [path for path in found if path.stat().st_size]
@@ -41,15 +44,15 @@ def import_files(
 
 @dataclass
 class _Import:
-    project: Project
-    options: Options
+    project: ProjectContext
+    options: ImportOptions
     files: list[File]
     progress: Progress
     notes: list[str]
     units: dict[int, str] = field(default_factory=dict)
     sifters: list[Sifter] = field(default_factory=list)
 
-    def check(self, saved: Columns | None, find: Find | None, keep: Keep) -> Report:
+    def check(self, saved: Columns | None, find: Find | None, keep: Keep) -> ImportReport:
         try:
             return self._check(saved, find, keep)
         except BadRow as error:
@@ -57,7 +60,7 @@ class _Import:
             own = BadRow(line, error.column, error.problem)
             raise job.located(own, self.files[number].name, self.units[number]) from error
 
-    def _check(self, saved: Columns | None, find: Find | None, keep: Keep) -> Report:
+    def _check(self, saved: Columns | None, find: Find | None, keep: Keep) -> ImportReport:
         spark = self.project.spark().sparkContext
         root, delimiters, wanted, rows = Profile(), set(), [], 0
         first_with: dict[str, File] = {}
@@ -72,14 +75,14 @@ class _Import:
             elif surveyed.rows:
                 self.notes.append(f"{file.name} is a copy of {original.name}, and is left out.")
         if not rows:
-            return Report(saved or {}, saved, notes=tuple(self.notes))
+            return ImportReport(saved or {}, saved, notes=tuple(self.notes))
 
         delimiter = ";" if ";" in delimiters else None  # the only one that bears on numbers
         plan = planning.plan(root, delimiter, self.options, saved, is_empty=find is None)
         total = sum(count for _, count in wanted)
         with closing(distributed.drafted(spark, plan, wanted)) as batches:
             added = keep(self._sifted(chain.from_iterable(self._reporting(batches, total)), find))
-        return Report(
+        return ImportReport(
             plan.row_type.fields,
             saved,
             rows,

@@ -13,7 +13,7 @@ from gapless.schema.types import Type
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class ImportOptions:
     """The options of `gapless import`, which docs/import.md describes."""
 
     log: str

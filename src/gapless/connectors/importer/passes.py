@@ -8,9 +8,9 @@ from typing import TypeVar
 from gapless.connectors.importer.drafts import Draft, Drafter, Roles
 from gapless.connectors.importer.grid_drafts import GridDrafter
 from gapless.connectors.importer.identity import OPENING_ROWS
-from gapless.connectors.importer.options import Options
+from gapless.connectors.importer.options import ImportOptions
 from gapless.connectors.importer.payloads import Converters
-from gapless.connectors.importer.rows import Reader
+from gapless.connectors.importer.rows import RowReader
 from gapless.connectors.importer.shapes import classifier
 from gapless.connectors.importer.styles import Styles
 from gapless.connectors.importer.survey import Profile, survey, survey_grid
@@ -22,10 +22,10 @@ _PROGRESS_ROWS = 5000
 
 
 @dataclass(frozen=True)
-class Plan:
+class ImportPlan:
     """What the first pass has settled, and the second follows."""
 
-    options: Options
+    options: ImportOptions
     root: Profile
     row_type: StructType
     roles: Roles
@@ -34,7 +34,7 @@ class Plan:
 
 
 def first_pass(
-    reader: Reader, options: Options, report: Callable[[int], None] = lambda _: None
+    reader: RowReader, options: ImportOptions, report: Callable[[int], None] = lambda _: None
 ) -> tuple[Profile, int]:
     classify = classifier(options, all_text=reader.delimiter is not None)
     if grid := reader.grid:
@@ -44,9 +44,9 @@ def first_pass(
 
 
 def second_pass(
-    reader: Reader,
+    reader: RowReader,
     count: int,
-    plan: Plan,
+    plan: ImportPlan,
     report: Callable[[int], None] = lambda _: None,
     *,
     spelled: bool,

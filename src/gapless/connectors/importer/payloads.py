@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 import msgspec
 
 from gapless.connectors.importer import scalars, times
-from gapless.connectors.importer.options import Options
+from gapless.connectors.importer.options import ImportOptions
 from gapless.connectors.importer.rows import ColumnPath, excerpt, find_name
-from gapless.connectors.importer.scalars import CURE
-from gapless.connectors.importer.shapes import Kind
+from gapless.connectors.importer.scalars import FIX
+from gapless.connectors.importer.shapes import ShapeKind
 from gapless.connectors.importer.styles import Styles
 from gapless.connectors.importer.survey import Profile, as_object
 from gapless.schema.types import ArrayType, Scalar, StructType, Type
@@ -36,7 +36,7 @@ class Misfit(Exception):
 class Converters:
     """Builds, once per column, the function from a file's value to a payload's."""
 
-    options: Options
+    options: ImportOptions
     styles: Styles
 
     def of(self, of: Type, column: Profile, path: ColumnPath = ()) -> Converter:
@@ -67,13 +67,13 @@ class Converters:
 
     def instants(self, column: Profile, path: ColumnPath) -> Callable[[Any], datetime]:
         options, zone, name = self.options, self.options.zone, ".".join(path)
-        order = self.styles.of(column, Kind.TIME, name)
-        mark = self.styles.of(column, Kind.NUMBER, name)
+        order = self.styles.of(column, ShapeKind.TIME, name)
+        mark = self.styles.of(column, ShapeKind.NUMBER, name)
 
         def convert(value: Any) -> datetime:
             if (moment := scalars.to_moment(value, order, options.date_format)) is None:
                 if (number := scalars.to_number(value, mark)) is None:
-                    raise ValueError(f"is not a date or time. {CURE}, or give a --date-format")
+                    raise ValueError(f"is not a date or time. {FIX}, or give a --date-format")
                 moment = times.from_number(number, options.time_unit)
             return times.instant(moment, zone, options.repeated_hour)
 
@@ -96,7 +96,7 @@ class Converters:
 
         def convert(value: Any) -> dict[str, Any]:
             if not isinstance(value, dict | tuple):
-                raise ValueError(f"is not an object. {CURE}")
+                raise ValueError(f"is not an object. {FIX}")
             get = as_object(value).get
             return {
                 name: converted
@@ -132,13 +132,15 @@ class Converters:
             return self.instants(column, path)
         if of == Scalar.DATE:
             return partial(
-                scalars.to_date, self.styles.of(column, Kind.TIME, name), self.options.date_format
+                scalars.to_date,
+                self.styles.of(column, ShapeKind.TIME, name),
+                self.options.date_format,
             )
         if of == Scalar.BOOLEAN:
             return scalars.to_boolean
         if of == Scalar.BINARY:
             return scalars.to_binary
-        mark = self.styles.of(column, Kind.NUMBER, name)
+        mark = self.styles.of(column, ShapeKind.NUMBER, name)
         return (
             partial(scalars.to_double, mark)
             if of == Scalar.DOUBLE
@@ -162,5 +164,5 @@ def _refuse(reason: str, _: Any) -> None:
 
 def _array(element: Converter, value: Any) -> list[Any]:
     if not isinstance(value, list):
-        raise ValueError(f"is not an array. {CURE}")
+        raise ValueError(f"is not an array. {FIX}")
     return [None if item is None else element(item) for item in value]

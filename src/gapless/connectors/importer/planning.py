@@ -2,8 +2,8 @@
 
 from gapless.connectors.importer.drafts import Roles
 from gapless.connectors.importer.inference import Inference
-from gapless.connectors.importer.options import Options
-from gapless.connectors.importer.passes import Plan
+from gapless.connectors.importer.options import ImportOptions
+from gapless.connectors.importer.passes import ImportPlan
 from gapless.connectors.importer.styles import Styles
 from gapless.connectors.importer.survey import Profile
 from gapless.errors import InvalidInput
@@ -12,8 +12,13 @@ from gapless.schema.types import META_COLUMNS, Columns, StructType
 
 
 def plan(
-    root: Profile, delimiter: str | None, options: Options, saved: Columns | None, *, is_empty: bool
-) -> Plan:
+    root: Profile,
+    delimiter: str | None,
+    options: ImportOptions,
+    saved: Columns | None,
+    *,
+    is_empty: bool,
+) -> ImportPlan:
     """`is_empty` tells whether the log is without events."""
     roles, styles = Roles.find(root, options), Styles(root, delimiter)
     overrides = {root.find(name, "--column"): of for name, of in options.columns.items()}
@@ -22,7 +27,7 @@ def plan(
     _check_columns(row_type.fields)
     if not is_empty:
         _check_stored_events_fit(row_type.fields, saved or {})
-    return Plan(options, root, row_type, roles, styles, tuple(inference.notes))
+    return ImportPlan(options, root, row_type, roles, styles, tuple(inference.notes))
 
 
 def _check_columns(columns: Columns) -> None:

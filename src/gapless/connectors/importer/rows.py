@@ -48,7 +48,7 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class Reader:
+class RowReader:
     """One file's rows, and what is known before they are read."""
 
     rows: Callable[[], Iterator[Row]]

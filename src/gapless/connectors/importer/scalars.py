@@ -11,14 +11,14 @@ from gapless.connectors.importer import numbers, times
 from gapless.connectors.importer.shapes import BOOLEANS
 from gapless.schema.types import DecimalType, Type
 
-CURE = "Correct it, or see --null and --column"
+FIX = "Correct it, or see --null and --column"
 _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}  # as Spark reads them
 
 
 def to_boolean(value: Any) -> bool:
     spellings = BOOLEANS | {"1": True, "0": False, "yes": True, "no": False, "t": True, "f": False}
     if (truth := spellings.get(str(value).lower())) is None:
-        raise ValueError(f"is not true or false. {CURE}")
+        raise ValueError(f"is not true or false. {FIX}")
     return truth
 
 
@@ -26,7 +26,7 @@ def to_binary(value: Any) -> bytes:
     try:
         return msgspec.convert(value, bytes)
     except msgspec.ValidationError:
-        raise ValueError(f"is not base64. {CURE}") from None
+        raise ValueError(f"is not base64. {FIX}") from None
 
 
 def to_number(value: Any, mark: str) -> Decimal | None:
@@ -44,7 +44,7 @@ def to_exact(of: Type, mark: str, value: Any) -> msgspec.Raw:
         if plain[1] <= room[0] and plain[2] <= room[1]:
             return msgspec.Raw(plain[0])
     if (number := to_number(value, mark)) is None:
-        raise ValueError(f"is not a number with the decimal mark {mark!r}. {CURE}")
+        raise ValueError(f"is not a number with the decimal mark {mark!r}. {FIX}")
     number = numbers.trimmed(number)
     before, after = numbers.size(number)
     if isinstance(of, DecimalType):
@@ -60,7 +60,7 @@ def to_double(mark: str, value: Any) -> float | str:
     if spelled := _NOT_FINITE.get(str(value).lower().removesuffix("inity")):
         return spelled
     if (number := to_number(value, mark)) is None or math.isinf(float(number)):
-        raise ValueError(f"is not a number that a double can hold. {CURE}")
+        raise ValueError(f"is not a number that a double can hold. {FIX}")
     return float(number)
 
 
@@ -75,5 +75,5 @@ def to_date(order: str, format: str | None, value: Any) -> date:
     if isinstance(moment, datetime) and moment.time() == time():
         return moment.date()
     if moment is None or isinstance(moment, datetime):
-        raise ValueError(f"is not a plain date. {CURE}, or give a --date-format")
+        raise ValueError(f"is not a plain date. {FIX}, or give a --date-format")
     return moment

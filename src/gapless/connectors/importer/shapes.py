@@ -9,13 +9,13 @@ from functools import lru_cache, partial
 from typing import NamedTuple, TypeVar
 
 from gapless.connectors.importer import numbers, times
-from gapless.connectors.importer.options import Options
+from gapless.connectors.importer.options import ImportOptions
 from gapless.schema.types import DecimalType, Scalar, Type
 
 _Value = TypeVar("_Value")
 
 
-class Kind(StrEnum):
+class ShapeKind(StrEnum):
     """Each is spelled as a message speaks of a column of them."""
 
     BOOLEAN = "true or false"
@@ -33,8 +33,8 @@ class Kind(StrEnum):
     NULL = "nulls"
 
 
-class Shape(NamedTuple):
-    kind: Kind
+class ValueShape(NamedTuple):
+    kind: ShapeKind
     readings: tuple[tuple[str, Type], ...] = ()
     """The narrowest type under each style, a decimal mark or a date order, that can read it."""
     disputed: bool = False
@@ -57,30 +57,30 @@ _WORD = re.compile(r"[A-Za-z]++(?![.,]? )")  # starts no number, and no date as 
 _ONES = str.maketrans("23456789", "1" * 8)
 
 
-def classifier(options: Options, *, all_text: bool) -> Callable[[object], Shape]:
+def classifier(options: ImportOptions, *, all_text: bool) -> Callable[[object], ValueShape]:
     """`all_text` is for files that cannot mark a value as a number or a boolean."""
     marks = (options.decimal,) if options.decimal else numbers.MARKS
     orders = (options.date_order,) if options.date_order else times.ORDERS
 
     # Which digits are zeros decides the shape of a short number; what the others are does not.
     of_outline = lru_cache(maxsize=4096)(partial(_number_shape, marks=marks))
-    timestamp = Shape(Kind.TIME, tuple((order, Scalar.TIMESTAMP) for order in orders))
+    timestamp = ValueShape(ShapeKind.TIME, tuple((order, Scalar.TIMESTAMP) for order in orders))
 
     @lru_cache(maxsize=4096)
-    def of_number(text: str) -> Shape:
+    def of_number(text: str) -> ValueShape:
         readings = tuple((mark, _number_type(Decimal(text))) for mark in marks)
-        return Shape(Kind.NUMBER, readings, zeros=_zeros(Decimal(text)))
+        return ValueShape(ShapeKind.NUMBER, readings, zeros=_zeros(Decimal(text)))
 
-    def plain(text: str, raw: str) -> Shape:
-        return Shape(_text_kind(text), padded=text != raw and not options.trim)
+    def plain(text: str, raw: str) -> ValueShape:
+        return ValueShape(_text_kind(text), padded=text != raw and not options.trim)
 
     @lru_cache(maxsize=65_536)
-    def of_text(raw: str) -> Shape:
+    def of_text(raw: str) -> ValueShape:
         text = raw.strip()
         if raw in options.nulls or text in options.nulls:
-            return Shape(Kind.NULL)
+            return ValueShape(ShapeKind.NULL)
         if all_text and text.lower() in BOOLEANS:
-            return Shape(Kind.BOOLEAN)
+            return ValueShape(ShapeKind.BOOLEAN)
         if all_text and _SHORT_NUMBER.fullmatch(text) and (shape := of_outline(_outline(text))):
             return shape
         if not options.date_format and _WORD.match(text):
@@ -90,30 +90,36 @@ def classifier(options: Options, *, all_text: bool) -> Callable[[object], Shape]
         if all_text and (shape := _number_shape(text, marks)):
             return shape
         moments = {order: times.parse(text, order, options.date_format) for order in orders}
-        if shape := _shape(Kind.TIME, moments, _time_type):
+        if shape := _shape(ShapeKind.TIME, moments, _time_type):
             unsure = len(orders) > 1 and times.has_short_year(text)
-            return Shape(Kind.TIME, _everywhere(orders, shape), True) if unsure else shape
+            return ValueShape(ShapeKind.TIME, _everywhere(orders, shape), True) if unsure else shape
         return plain(text, raw)
 
-    def of_value(value: object) -> Shape:
+    def of_value(value: object) -> ValueShape:
         match value:
             case str():
-                return of_text(value) if len(value) <= _LONGEST_SPELLING else Shape(Kind.TEXT)
+                return (
+                    of_text(value)
+                    if len(value) <= _LONGEST_SPELLING
+                    else ValueShape(ShapeKind.TEXT)
+                )
             case bool():
-                return Shape(Kind.BOOLEAN)
+                return ValueShape(ShapeKind.BOOLEAN)
             case int() | Decimal():
                 return of_number(_outline(str(Decimal(value))))
             case float():
-                return Shape(Kind.NUMBER, tuple((mark, Scalar.DOUBLE) for mark in marks))
+                return ValueShape(ShapeKind.NUMBER, tuple((mark, Scalar.DOUBLE) for mark in marks))
             case date():
-                return Shape(Kind.TIME, tuple((order, _time_type(value)) for order in orders))
+                return ValueShape(
+                    ShapeKind.TIME, tuple((order, _time_type(value)) for order in orders)
+                )
             case bytes():
-                return Shape(Kind.BINARY)
+                return ValueShape(ShapeKind.BINARY)
             case dict() | tuple():
-                return Shape(Kind.OBJECT)
+                return ValueShape(ShapeKind.OBJECT)
             case list():
-                return Shape(Kind.ARRAY)
-        return Shape(Kind.TEXT)
+                return ValueShape(ShapeKind.ARRAY)
+        return ValueShape(ShapeKind.TEXT)
 
     return of_value
 
@@ -122,12 +128,12 @@ def _outline(number: str) -> str:
     return number.translate(_ONES) if _SHORT_NUMBER.fullmatch(number) else number
 
 
-def _number_shape(text: str, marks: tuple[str, ...]) -> Shape | None:
+def _number_shape(text: str, marks: tuple[str, ...]) -> ValueShape | None:
     values = {mark: numbers.parse(text, mark) for mark in marks}
-    if not (shape := _shape(Kind.NUMBER, values, _number_type)):
+    if not (shape := _shape(ShapeKind.NUMBER, values, _number_type)):
         return None
     if _ZERO_PADDED_OR_PHONE.fullmatch(text):
-        return shape._replace(kind=Kind.CODE)
+        return shape._replace(kind=ShapeKind.CODE)
     if len(marks) > 1 and text.count(".") > 1 and "," not in text:
         return None  # 192.168.100.200 is no evidence of a decimal comma
     return shape._replace(zeros=max(_zeros(n) for n in values.values() if n is not None))
@@ -138,14 +144,14 @@ def _zeros(number: Decimal) -> int:
 
 
 def _shape(
-    kind: Kind, values: Mapping[str, _Value | None], type_of: Callable[[_Value], Type]
-) -> Shape | None:
+    kind: ShapeKind, values: Mapping[str, _Value | None], type_of: Callable[[_Value], Type]
+) -> ValueShape | None:
     read = {style: value for style, value in values.items() if value is not None}
     readings = tuple((style, type_of(value)) for style, value in read.items())
-    return Shape(kind, readings, len(set(read.values())) > 1) if read else None
+    return ValueShape(kind, readings, len(set(read.values())) > 1) if read else None
 
 
-def _everywhere(styles: tuple[str, ...], shape: Shape) -> tuple[tuple[str, Type], ...]:
+def _everywhere(styles: tuple[str, ...], shape: ValueShape) -> tuple[tuple[str, Type], ...]:
     return tuple((style, shape.readings[0][1]) for style in styles)
 
 
@@ -160,11 +166,11 @@ def _time_type(moment: date) -> Type:
     return Scalar.TIMESTAMP if isinstance(moment, datetime) else Scalar.DATE
 
 
-def _text_kind(text: str) -> Kind:
+def _text_kind(text: str) -> ShapeKind:
     if not text:
-        return Kind.BLANK
+        return ShapeKind.BLANK
     if _GAP.fullmatch(text.lower()):
-        return Kind.GAP
+        return ShapeKind.GAP
     if _QUANTITY.fullmatch(text):
-        return Kind.QUANTITY
-    return Kind.CODE if _CODE.fullmatch(text) else Kind.TEXT
+        return ShapeKind.QUANTITY
+    return ShapeKind.CODE if _CODE.fullmatch(text) else ShapeKind.TEXT

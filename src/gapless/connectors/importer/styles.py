@@ -2,14 +2,14 @@
 
 from gapless.connectors.importer import numbers, times
 from gapless.connectors.importer.rows import BadRow
-from gapless.connectors.importer.shapes import Kind
+from gapless.connectors.importer.shapes import ShapeKind
 from gapless.connectors.importer.survey import Profile
 
-_STYLES = {Kind.NUMBER: numbers.MARKS, Kind.TIME: times.ORDERS}
+_STYLES = {ShapeKind.NUMBER: numbers.MARKS, ShapeKind.TIME: times.ORDERS}
 _QUESTIONS = {
-    Kind.NUMBER: "could have a decimal mark or a thousands separator. "
+    ShapeKind.NUMBER: "could have a decimal mark or a thousands separator. "
     "Pass --decimal . or --decimal , to name the decimal mark.",
-    Kind.TIME: "does not show the order of its parts. "
+    ShapeKind.TIME: "does not show the order of its parts. "
     "Pass --date-order dmy or --date-order mdy, or a --date-format.",
 }
 
@@ -17,14 +17,14 @@ _QUESTIONS = {
 class Styles:
     def __init__(self, root: Profile, delimiter: str | None) -> None:
         self._usual_mark = "," if delimiter == ";" else "."
-        self._proven: dict[Kind, set[str]] = {kind: set() for kind in _STYLES}
+        self._proven: dict[ShapeKind, set[str]] = {kind: set() for kind in _STYLES}
         for column in root.walk():
             for kind, proven in self._proven.items():
-                pure = all(shape.kind in (kind, Kind.GAP) for shape in column.values)
+                pure = all(shape.kind in (kind, ShapeKind.GAP) for shape in column.values)
                 if pure and len(possible := _possible(column, kind)) == 1:
                     proven.update(possible)
 
-    def of(self, column: Profile, kind: Kind, name: str) -> str:
+    def of(self, column: Profile, kind: ShapeKind, name: str) -> str:
         """By the column's own values, or else by those of the file's other columns."""
         possible = _possible(column, kind)
         if len(possible) == 1:
@@ -32,25 +32,25 @@ class Styles:
         style = possible[0]
         for shape, seen in column.values.items():
             if shape.disputed and shape.kind is kind:
-                settle = self._order if kind is Kind.TIME else self._mark
+                settle = self._order if kind is ShapeKind.TIME else self._mark
                 if not (style := settle(seen.text.strip("' "))):
                     raise BadRow(seen.line, name, f"{seen.text} {_QUESTIONS[kind]}")
         return style
 
     def _order(self, text: str) -> str:
-        proven = self._proven[Kind.TIME]
+        proven = self._proven[ShapeKind.TIME]
         return next(iter(proven)) if len(proven) == 1 and not times.has_short_year(text) else ""
 
     def _mark(self, text: str) -> str:
         """A wrong guess is a thousandfold error, so it takes two signs that agree."""
-        proven, own = self._proven[Kind.NUMBER], "," if "," in text else "."
+        proven, own = self._proven[ShapeKind.NUMBER], "," if "," in text else "."
         if len(proven) == 1:
             [mark] = proven
             return mark if mark in (own, self._usual_mark) else ""
         return own if own == self._usual_mark == "." else ""
 
 
-def _possible(column: Profile, kind: Kind) -> list[str]:
+def _possible(column: Profile, kind: ShapeKind) -> list[str]:
     """The styles that read the most values. Those that none of them reads are reported later."""
     read = dict.fromkeys(_STYLES[kind], 0)
     for shape, seen in column.values.items():

@@ -15,7 +15,7 @@ from gapless.connectors.importer.rows import (
     too_deep,
     too_many_columns,
 )
-from gapless.connectors.importer.shapes import Kind, Shape
+from gapless.connectors.importer.shapes import ShapeKind, ValueShape
 from gapless.core import limits
 from gapless.errors import InvalidInput, did_you_mean
 
@@ -33,7 +33,7 @@ class Sighting:
 class Profile:
     """The values of one column. Its size does not grow with their number."""
 
-    shapes: dict[Shape, Sighting] = field(default_factory=dict)
+    shapes: dict[ValueShape, Sighting] = field(default_factory=dict)
     """In the order of their first lines."""
     fields: "dict[str, Profile]" = field(default_factory=dict)
     elements: "Profile | None" = None
@@ -41,9 +41,9 @@ class Profile:
     """A shortcut from texts to their shapes' sightings, since most texts recur."""
 
     @property
-    def values(self) -> dict[Shape, Sighting]:
+    def values(self) -> dict[ValueShape, Sighting]:
         """The shapes that say something about its type."""
-        silent = (Kind.NULL, Kind.BLANK)
+        silent = (ShapeKind.NULL, ShapeKind.BLANK)
         return {shape: seen for shape, seen in self.shapes.items() if shape.kind not in silent}
 
     def walk(self) -> "Iterator[Profile]":
@@ -88,7 +88,7 @@ class Profile:
 
 
 def survey(
-    declared: Mapping[str, Any], rows: Iterable[Row], classify: Callable[[object], Shape]
+    declared: Mapping[str, Any], rows: Iterable[Row], classify: Callable[[object], ValueShape]
 ) -> tuple[Profile, int]:
     """The profile of the rows as a whole, and their number."""
     fields = 0
@@ -119,9 +119,9 @@ def survey(
             if len(profile.recent) == _RECENT_TEXTS:
                 profile.recent.clear()
             profile.recent[value] = sighting
-        elif shape.kind is Kind.OBJECT:
+        elif shape.kind is ShapeKind.OBJECT:
             see_fields(profile, as_object(value), line, depth + 1)
-        elif shape.kind is Kind.ARRAY:
+        elif shape.kind is ShapeKind.ARRAY:
             profile.elements = profile.elements or Profile()
             holder = Profile(fields={"": profile.elements})
             for element in value:
@@ -139,7 +139,7 @@ def survey_grid(
     declared: Mapping[str, Any],
     grid: Grid,
     blocks: Iterable[list[Record]],
-    classify: Callable[[object], Shape],
+    classify: Callable[[object], ValueShape],
 ) -> tuple[Profile, int]:
     """What `survey` gives for the same rows, with one look at each distinct text of a block."""
     root, count = survey(declared, (), classify)

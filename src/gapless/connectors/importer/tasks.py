@@ -8,8 +8,8 @@ from pathlib import Path
 import msgspec
 
 from gapless.connectors.importer.job import located
-from gapless.connectors.importer.options import Options
-from gapless.connectors.importer.passes import Plan, first_pass, second_pass
+from gapless.connectors.importer.options import ImportOptions
+from gapless.connectors.importer.passes import ImportPlan, first_pass, second_pass
 from gapless.connectors.importer.readers import open_reader
 from gapless.connectors.importer.spool import batches
 from gapless.connectors.importer.survey import Profile
@@ -37,7 +37,7 @@ class Surveyed:
     notes: tuple[str, ...]
 
 
-def survey(options: Options, file: File) -> Surveyed | InvalidInput:
+def survey(options: ImportOptions, file: File) -> Surveyed | InvalidInput:
     unit = "line"
     try:
         reader = open_reader(file.path, options)
@@ -53,7 +53,7 @@ def survey(options: Options, file: File) -> Surveyed | InvalidInput:
 
 
 def draft(
-    plan: Plan, counted: tuple[File, int]
+    plan: ImportPlan, counted: tuple[File, int]
 ) -> Iterator[tuple[tuple[int, int], bytes | InvalidInput]]:
     """Encoded batches of drafts, each under its file's number and its own."""
     (file, rows), unit, number = counted, "line", 0

@@ -13,7 +13,7 @@ from deltalake import CommitProperties, DeltaTable, write_deltalake
 from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
 from pyspark.sql import DataFrame
 
-from gapless.connectors.sinks.destination import Saved
+from gapless.connectors.sinks.destination import DestinationState
 from gapless.errors import GaplessError, InvalidInput, Superseded, Unavailable
 from gapless.tables.spark import frames
 
@@ -31,11 +31,13 @@ class DeltaFolder:
     def close(self) -> None:
         pass
 
-    def load(self) -> Saved:
+    def load(self) -> DestinationState:
         with self._translating():
             return _saved(self._open())
 
-    def commit(self, before: Saved, rows: DataFrame, key: str | None, progress: str) -> Saved:
+    def commit(
+        self, before: DestinationState, rows: DataFrame, key: str | None, progress: str
+    ) -> DestinationState:
         """The log's next version can be written once, and this never tries the one after it."""
         new = rows.toArrow()
         with self._translating():
@@ -47,7 +49,7 @@ class DeltaFolder:
             known = _known(table, key, new[key]) if table and key and new.num_rows else None
         if known:
             new = frames.matching(rows, known, "anti").toArrow()
-        after = Saved((uuid4().hex,), progress)
+        after = DestinationState((uuid4().hex,), progress)
         with self._translating():
             self._write(table, new, {_REVISION: after.revision[0], _PROGRESS: progress})
         return after
@@ -91,16 +93,18 @@ class DeltaFolder:
         except (OSError, DeltaError) as error:
             text = " ".join(re.sub(r"\x1b\[\d+m|↳", "", str(error)).split()).rstrip(".")[:500]
             if isinstance(error, OSError):
-                cure = "Check that it can be reached, is writable and has room."
-                raise Unavailable(f"{self}: {text}. {cure}") from error
+                fix = "Check that it can be reached, is writable and has room."
+                raise Unavailable(f"{self}: {text}. {fix}") from error
             raise GaplessError(f"{self}: {text}.") from error
 
 
-def _saved(table: DeltaTable | None) -> Saved:
+def _saved(table: DeltaTable | None) -> DestinationState:
     if table and (commit := last_commit(table.history())):
-        return Saved((commit[_REVISION],), commit[_PROGRESS])
+        return DestinationState((commit[_REVISION],), commit[_PROGRESS])
     # `count` would miss the rows of files without statistics.
-    return Saved((), has_strange_rows=bool(table and any(each.num_rows for each in table.scan())))
+    return DestinationState(
+        (), has_strange_rows=bool(table and any(each.num_rows for each in table.scan()))
+    )
 
 
 def last_commit(history: Iterable[Mapping[str, Any]]) -> Mapping[str, Any] | None:

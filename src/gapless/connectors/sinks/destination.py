@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Saved:
+class DestinationState:
     """A destination as one moment saw it."""
 
     revision: tuple[str, ...]
@@ -26,9 +26,11 @@ class Saved:
 
 
 class Destination(Protocol):
-    def load(self) -> Saved: ...
+    def load(self) -> DestinationState: ...
 
-    def commit(self, before: Saved, rows: DataFrame, key: str | None, progress: str) -> Saved:
+    def commit(
+        self, before: DestinationState, rows: DataFrame, key: str | None, progress: str
+    ) -> DestinationState:
         """Add the rows whose key the table lacks, and save the progress: both or neither.
 
         No two rows have one key, unless it is null. It raises `Superseded` if the destination is

@@ -5,19 +5,19 @@ from dataclasses import dataclass
 from gapless.core.settings import check_name
 from gapless.errors import InvalidInput
 from gapless.schema.types import META_COLUMNS, Columns, quote
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 from gapless.tables.projections import logs
 from gapless.tables.projections.input_filters import field_of
 
 
 @dataclass(frozen=True)
-class Key:
+class DedupeKey:
     column: str
     value: str
     """In Spark SQL."""
 
 
-def check(project: Project, name: str) -> Key | None:
+def check(project: ProjectContext, name: str) -> DedupeKey | None:
     """Refuse a sink that cannot work as declared. It contacts no server."""
     settings = project.settings.sinks[check_name("sink", name)]
     topic = project.settings.topics.get(settings.log)
@@ -29,12 +29,12 @@ def check(project: Project, name: str) -> Key | None:
         raise InvalidInput(f"[sinks.{name}]: {error}") from None
 
 
-def _key(columns: Columns, field: str) -> Key:
+def _key(columns: Columns, field: str) -> DedupeKey:
     """A nested field gets a column of its own, so that the destination can compare it."""
     path = field_of(columns, field)
     if path == ("_stream",):
-        return Key("_stream", "nullif(_stream, '')")  # a foreign record may have no key
+        return DedupeKey("_stream", "nullif(_stream, '')")  # a foreign record may have no key
     column = path[0] if len(path) == 1 else "_" + "_".join(path)
     if len(path) > 1 and column.lower() in map(str.lower, columns):
         raise InvalidInput(f"dedupe_by needs the column {column}, which the log has for itself.")
-    return Key(column, ".".join(map(quote, path)))
+    return DedupeKey(column, ".".join(map(quote, path)))

@@ -8,8 +8,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql.functions import expr
 
 from gapless.connectors.sinks.consent import FLAG
-from gapless.core.events import Head, StoredEvent, term
-from gapless.projector.inputs.sequence_check import Reading
+from gapless.core.events import Head, StoredEvent, event_hash
+from gapless.projector.inputs.sequence_check import PartitionRead
 from gapless.schema.decoding import PROBLEM, text
 from gapless.schema.types import quote
 from gapless.tables.models.cursor import Cursor
@@ -65,12 +65,12 @@ def stopped(name: str, before: Cursor, after: Cursor, event: StoredEvent, reason
         f"Event {place} cannot be written. {printable(reason)[:500]} Correct the schema, or leave "
         f'it out with skip = ["{place}"] in [sinks.{name}].'
     )
-    head = Head.before(event.position, term(event), event.checksum)
+    head = Head.before(event.position, event_hash(event), event.checksum)
     head = Head(head.position) if after.place else head
-    return replace(after, head=head, trail=before.trail, hold=hold)
+    return replace(after, head=head, offset_history=before.offset_history, hold=hold)
 
 
-def explained(name: str, log: str, partition: int, reading: Reading) -> Cursor:
+def explained(name: str, log: str, partition: int, reading: PartitionRead) -> Cursor:
     """The reading's cursor, with a hold if events are lost or missing."""
     cursor, hold = reading.cursor, reading.trouble
     place = f"{partition}:{cursor.head.position + 1}"

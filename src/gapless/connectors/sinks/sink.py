@@ -9,11 +9,11 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.functions import expr
 
 from gapless.connectors.sinks import consent, formats, keys, screening
-from gapless.connectors.sinks.destination import Destination, Saved
+from gapless.connectors.sinks.destination import Destination, DestinationState
 from gapless.connectors.sinks.repeats import first_of_each
 from gapless.errors import InvalidInput
 from gapless.projector.inputs.reader import Batch, StoreReader
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 from gapless.tables.models.cursor import Cursor, without_vanished
 from gapless.tables.projections import logs
 from gapless.tables.spark import frames, session
@@ -22,7 +22,7 @@ _RETRY_HELD_SECONDS = 30.0
 _RENEW_SECONDS = 86_400.0  # Delta forgets old commits, and BigQuery can expire idle tables
 
 
-class Progress(Struct, frozen=True):
+class SinkProgress(Struct, frozen=True):
     log: str
     cursors: dict[int, Cursor] = {}
     saved_at: float = 0.0
@@ -37,8 +37,8 @@ class Progress(Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Sunk:
-    progress: Progress
+class SinkBatch:
+    progress: SinkProgress
     """As the round left it."""
     has_committed: bool
     has_advanced: bool
@@ -49,7 +49,7 @@ class Sunk:
 class Sink:
     def __init__(
         self,
-        project: Project,
+        project: ProjectContext,
         spark: SparkSession,
         name: str,
         reader: StoreReader,
@@ -60,14 +60,14 @@ class Sink:
         self._settings = project.settings.sinks[name]
         self._skip = self._settings.skip
         self._key = keys.check(project, name)
-        self._known: tuple[Saved, Progress] | None = None
+        self._known: tuple[DestinationState, SinkProgress] | None = None
         self._retry_at = 0.0
 
     def close(self) -> None:
         self._reader.close()
         self._destination.close()
 
-    def step(self) -> Sunk:
+    def step(self) -> SinkBatch:
         saved, before = self._known = self._known or self._load()
         notes = self._project.models.notes
         accepts_loss = consent.is_given(notes, self._name)
@@ -81,9 +81,9 @@ class Sink:
         )
         filled = sum(len(span) for each in batch.readings.values() for span in each.backfill)
         has_advanced = after.events != before.events
-        return Sunk(after, after is not before, has_advanced, has_more, batch.records + filled)
+        return SinkBatch(after, after is not before, has_advanced, has_more, batch.records + filled)
 
-    def _load(self) -> tuple[Saved, Progress]:
+    def _load(self) -> tuple[DestinationState, SinkProgress]:
         saved, log = self._destination.load(), self._settings.log
         if saved.has_strange_rows and not self._key:
             raise InvalidInput(
@@ -91,8 +91,8 @@ class Sink:
                 "Name an empty table, or set dedupe_by so that only missing rows are added."
             )
         if saved.progress is None:
-            return saved, Progress(log)
-        progress = formats.decode(saved.progress, Progress, self._destination)
+            return saved, SinkProgress(log)
+        progress = formats.decode(saved.progress, SinkProgress, self._destination)
         if progress.log != log:
             raise InvalidInput(
                 f"{self._destination} is filled from {progress.log}, not from {log}. Give "
@@ -100,7 +100,7 @@ class Sink:
             )
         return saved, progress
 
-    def _to_read(self, progress: Progress, accepts_loss: bool) -> Mapping[int, Cursor]:
+    def _to_read(self, progress: SinkProgress, accepts_loss: bool) -> Mapping[int, Cursor]:
         """A partition that waits at a bad event rests, and then meets what was edited meanwhile."""
         cursors = {p: progress.cursors.get(p, Cursor()) for p in range(self._reader.partitions())}
         if accepts_loss:
@@ -112,7 +112,7 @@ class Sink:
         self._retry_at = time.monotonic() + _RETRY_HELD_SECONDS
         return cursors
 
-    def _apply(self, batch: Batch, saved: Saved, before: Progress) -> Progress:
+    def _apply(self, batch: Batch, saved: DestinationState, before: SinkProgress) -> SinkProgress:
         name, log = self._name, self._settings.log
         read = {p: screening.explained(name, log, p, each) for p, each in batch.readings.items()}
         cursors = without_vanished(before.cursors | read, self._reader.partitions)
@@ -130,9 +130,11 @@ class Sink:
             if cursors == before.cursors and not is_due:
                 return before
             rows = screening.rows_before(decoded, {e.partition: e.position for e, _ in bad})
-            return self._commit(saved, rows, Progress(log, cursors, time.time()))
+            return self._commit(saved, rows, SinkProgress(log, cursors, time.time()))
 
-    def _commit(self, saved: Saved, rows: DataFrame, after: Progress) -> Progress:
+    def _commit(
+        self, saved: DestinationState, rows: DataFrame, after: SinkProgress
+    ) -> SinkProgress:
         if key := self._key:
             keyed = rows.withColumn(key.column, expr(key.value))
             rows = first_of_each(keyed, key.column, ("_partition", "_position"))

@@ -7,7 +7,7 @@ from gapless.connectors.sources.rows import Row
 from gapless.schema.types import Columns
 
 
-class Destination(ABC):
+class SourceOutput(ABC):
     drops_repeats: bool
     """Whether a row that it has already adds nothing."""
 

@@ -10,11 +10,11 @@ from itertools import islice
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
-from gapless.connectors.sources.destination import Destination
-from gapless.connectors.sources.progress import Bookmark, Load
+from gapless.connectors.sources.destination import SourceOutput
+from gapless.connectors.sources.progress import Load, SourceCheckpoint
 from gapless.connectors.sources.rows import Encoder, check_distinct
 from gapless.connectors.sources.sql import SqlTable
-from gapless.connectors.sources.table import Chunk, Table
+from gapless.connectors.sources.table import SourceChunk, SourceTable
 from gapless.connectors.sources.to_log import ToLog
 from gapless.core.settings.sources import SourceSettings
 from gapless.errors import GaplessError
@@ -28,28 +28,28 @@ _BATCH_ROWS = 10_000
 class Loader:
     spark: SparkSession
     settings: SourceSettings
-    table: Table
+    table: SourceTable
     encoder: Encoder
-    destination: Destination
+    destination: SourceOutput
 
-    def step(self, bookmark: Bookmark, load: Load) -> None:
+    def step(self, checkpoint: SourceCheckpoint, load: Load) -> None:
         """Deliver one chunk for each connection, and then save how far that was."""
-        before = bookmark.progress
+        before = checkpoint.progress
         if load.only_deletes_left:
-            events, rest = self._delete(bookmark), None
+            events, rest = self._delete(checkpoint), None
         else:
             chunks = list(islice(self.table.chunks(load.after), self.settings.connections))
-            events = self._deliver(bookmark, chunks)
+            events = self._deliver(checkpoint, chunks)
             if chunks[-1].until is not None:
                 rest = Load(chunks[-1].until)
             else:
                 may_delete = self.settings.deletes and before.loads
                 rest = Load(only_deletes_left=True) if may_delete else None
         done = {} if rest else {"loads": before.loads + 1, "loaded_at": time.time()}
-        bookmark.change(events=before.events + events, load=rest, **done)
+        checkpoint.change(events=before.events + events, load=rest, **done)
 
-    def _deliver(self, bookmark: Bookmark, chunks: list[Chunk]) -> int:
-        read, progress = self.table.read, bookmark.progress
+    def _deliver(self, checkpoint: SourceCheckpoint, chunks: list[SourceChunk]) -> int:
+        read, progress = self.table.read, checkpoint.progress
         if self.settings.poll and isinstance(self.table, SqlTable) and not progress.loads:
             read = partial(self.table.read_up_to, top=progress.top)
         with self._translating():
@@ -59,10 +59,10 @@ class Loader:
             columns = fetched.slice(start, _BATCH_ROWS).columns
             rows = self.encoder.rows([column.to_pylist() for column in columns])
             check_distinct(rows, seen)
-            events += self.destination.deliver(rows, bookmark.confirm)
+            events += self.destination.deliver(rows, checkpoint.confirm)
         return events
 
-    def _delete(self, bookmark: Bookmark) -> int:
+    def _delete(self, checkpoint: SourceCheckpoint) -> int:
         if not (self.settings.deletes and isinstance(self.destination, ToLog)):
             return 0
         key, events = self.encoder.layout.key, 0
@@ -74,7 +74,7 @@ class Loader:
             )
             gone = self.destination.vanished(present)
             while keys := list(islice(gone, _BATCH_ROWS)):
-                events += self.destination.delete(keys, key, bookmark.confirm)
+                events += self.destination.delete(keys, key, checkpoint.confirm)
         return events
 
     @contextmanager
@@ -88,10 +88,10 @@ class Loader:
             raise
 
 
-def joined(chunks: Sequence[Chunk], most: int) -> list[Chunk]:
+def joined(chunks: Sequence[SourceChunk], most: int) -> list[SourceChunk]:
     size = -(-len(chunks) // most)
     groups = (chunks[start : start + size] for start in range(0, len(chunks), size))
-    return [Chunk(group[0].after, group[-1].until) for group in groups]
+    return [SourceChunk(group[0].after, group[-1].until) for group in groups]
 
 
 def _union(frames: Iterable[DataFrame]) -> DataFrame:

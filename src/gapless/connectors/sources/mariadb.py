@@ -9,8 +9,8 @@ from decimal import Decimal
 from typing import Any
 from uuid import uuid4
 
-from gapless.connectors.sources.mariadb_url import Address
-from gapless.connectors.sources.sql import Column, SqlTable, decimal
+from gapless.connectors.sources.mariadb_url import MariadbAddress
+from gapless.connectors.sources.sql import SourceColumn, SqlTable, decimal
 from gapless.core.settings.sources import SourceSettings
 from gapless.errors import (
     Denied,
@@ -60,7 +60,7 @@ _CACHE_SECONDS = 0.1
 
 class MariadbTable(SqlTable):
     def __init__(self, settings: SourceSettings) -> None:
-        self._address = address = Address.parse(settings.url)
+        self._address = address = MariadbAddress.parse(settings.url)
         with self._translating():
             self._connection = WatchedConnection(address)
         with ExitStack() as on_failure:
@@ -83,14 +83,14 @@ class MariadbTable(SqlTable):
         with self._translating():
             return self._connection.query(sql)
 
-    def literal(self, column: Column, text: str) -> str:
+    def literal(self, column: SourceColumn, text: str) -> str:
         if column.type == Scalar.BINARY:
             return f"X'{bytes.fromhex(text).hex()}'"
         if column.type in (Scalar.BIGINT, Scalar.BOOLEAN) or isinstance(column.type, DecimalType):
             return f"{Decimal(text):f}"  # in quotes, it could be compared as a float
         return _string(text)
 
-    def compare(self, columns: Sequence[Column], sign: str, bound: Sequence[str]) -> str:
+    def compare(self, columns: Sequence[SourceColumn], sign: str, bound: Sequence[str]) -> str:
         name, value = columns[0].ordered, self.literal(columns[0], bound[0])
         if len(columns) == 1:
             return f"{name} {sign} {value}"
@@ -150,14 +150,16 @@ def open_table(settings: SourceSettings) -> MariadbTable:
     return MariadbTable(settings)
 
 
-def _column(name: str, kind: str, whole: str, precision: int, scale: int, digits: int) -> Column:
+def _column(
+    name: str, kind: str, whole: str, precision: int, scale: int, digits: int
+) -> SourceColumn:
     quoted, of = _quoted(name), _TYPES.get(kind, Scalar.STRING)
     ordered = shown = quoted
     # These take no cast, which gives null for more than max_allowed_packet.
     if kind.endswith(("binary", "blob")):
-        return Column(Scalar.BINARY, quoted, f"hex({quoted})")
+        return SourceColumn(Scalar.BINARY, quoted, f"hex({quoted})")
     if kind.endswith("text"):
-        return Column(of, quoted, quoted)
+        return SourceColumn(of, quoted, quoted)
     if kind == "decimal":
         of = decimal(precision, scale)
     elif kind == "bigint" and "unsigned" in whole:
@@ -172,7 +174,7 @@ def _column(name: str, kind: str, whole: str, precision: int, scale: int, digits
     elif kind.removeprefix("multi") in _SHAPES:
         shown = f"st_astext({quoted})"
     tick = 10.0**-digits if of == Scalar.TIMESTAMP else 0.0
-    return Column(of, ordered, f"cast({shown} AS char)", kind == "timestamp", tick)
+    return SourceColumn(of, ordered, f"cast({shown} AS char)", kind == "timestamp", tick)
 
 
 def _quoted(name: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 import pymysql
 
-from gapless.connectors.sources.mariadb_url import Address
+from gapless.connectors.sources.mariadb_url import MariadbAddress
 from gapless.core.database import silence
 from gapless.core.database.silence import Activity, Silence
 from gapless.errors import Unavailable
@@ -19,7 +19,7 @@ _UNREACHABLE = {2003, 2006, 2013}
 class WatchedConnection:
     """PyMySQL blocks in its reads, so another thread watches each statement."""
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: MariadbAddress) -> None:
         self._address = address
         self._connection = self._connect()
         # It has logged in, and reads its timeouts anew for each packet.

@@ -13,7 +13,7 @@ _JDBC_MODES = {"disable": "disable", "require": "trust", "verify-full": "verify-
 
 
 @dataclass(frozen=True)
-class Address:
+class MariadbAddress:
     host: str
     port: int
     database: str
@@ -23,7 +23,7 @@ class Address:
     sslrootcert: str | None = None
 
     @classmethod
-    def parse(cls, url: str) -> "Address":
+    def parse(cls, url: str) -> "MariadbAddress":
         try:
             parts = urlsplit(url)
             database, options = unquote(parts.path[1:]), dict(parse_qsl(parts.query))

@@ -9,7 +9,7 @@ from psycopg import ConnectionInfo
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.sql import Literal
 
-from gapless.connectors.sources.sql import Column, SqlTable, decimal
+from gapless.connectors.sources.sql import SourceColumn, SqlTable, decimal
 from gapless.core.database import connect, identifier, silence
 from gapless.core.settings.sources import SourceSettings
 from gapless.errors import InvalidInput, did_you_mean
@@ -75,10 +75,10 @@ class PostgresTable(SqlTable):
             self._database.execute(_SESSION.replace("SET ", "SET LOCAL "))
             return self._database.rows(sql)
 
-    def literal(self, column: Column, text: str) -> str:
+    def literal(self, column: SourceColumn, text: str) -> str:
         return Literal(text).as_string()  # without a type, so it takes the column's
 
-    def compare(self, columns: Sequence[Column], sign: str, bound: Sequence[str]) -> str:
+    def compare(self, columns: Sequence[SourceColumn], sign: str, bound: Sequence[str]) -> str:
         names = ", ".join(column.ordered for column in columns)
         return f"({names}) {sign} ({', '.join(map(self.literal, columns, bound))})"
 
@@ -130,12 +130,12 @@ def open_table(settings: SourceSettings) -> PostgresTable:
     return PostgresTable(settings)
 
 
-def _column(name: str, type_name: str, is_array: bool, modifier: int) -> Column:
+def _column(name: str, type_name: str, is_array: bool, modifier: int) -> SourceColumn:
     quoted, of = identifier(name), _TYPES.get(type_name, Scalar.STRING)
     if type_name in ("numeric", "money"):
         of = decimal(*divmod(modifier - 4, 1 << 16)) if modifier >= 4 else decimal(None, None)
     exact = f"{quoted}::numeric{'[]' * is_array}" if type_name == "money" else quoted
     if is_array:
-        return Column(ArrayType(of), quoted, f"to_json({exact}::text[])::text")
+        return SourceColumn(ArrayType(of), quoted, f"to_json({exact}::text[])::text")
     tick = 10.0 ** -(modifier if modifier >= 0 else 6) if of == Scalar.TIMESTAMP else 0.0
-    return Column(of, exact, f"{exact}::text", type_name == "timestamptz", tick)
+    return SourceColumn(of, exact, f"{exact}::text", type_name == "timestamptz", tick)

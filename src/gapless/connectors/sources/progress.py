@@ -21,7 +21,7 @@ class Load(Struct, frozen=True):
     only_deletes_left: bool = False
 
 
-class Reading(Struct, frozen=True):
+class TableScan(Struct, frozen=True):
     """A span that is being read in pages."""
 
     after: str | None
@@ -30,7 +30,7 @@ class Reading(Struct, frozen=True):
     """The polling value and key of the last row that was delivered."""
 
 
-class Progress(Struct, frozen=True):
+class SourceProgress(Struct, frozen=True):
     format: int = FORMAT
     key: tuple[str, ...] = ()
     setup: str = ""
@@ -43,7 +43,7 @@ class Progress(Struct, frozen=True):
     top: str | None = None
     """The highest polling value that has been in a span."""
     spans: tuple[Span, ...] = ()
-    readings: tuple[Reading, ...] = ()
+    readings: tuple[TableScan, ...] = ()
 
     @property
     def is_level(self) -> bool:
@@ -52,14 +52,16 @@ class Progress(Struct, frozen=True):
         return self.loads > 0 and not (self.load or self.readings or unread)
 
 
-class Bookmark:
+class SourceCheckpoint:
     """One step's hold on the note. It raises `Superseded` once another process has changed it."""
 
     def __init__(self, notes: Notes, source: str) -> None:
         self._notes, self._source = notes, source
         self._note = note = notes.get(_KIND, source)
         what = f"The progress of the source {source}"
-        self.progress = formats.decode(what, note.text, Progress, FORMAT) if note else Progress()
+        self.progress = (
+            formats.decode(what, note.text, SourceProgress, FORMAT) if note else SourceProgress()
+        )
 
     def change(self, **fields: object) -> None:
         if (progress := replace(self.progress, **fields)) != self.progress:
@@ -69,7 +71,7 @@ class Bookmark:
         """Prove that no other process has worked since the step began, and stop any that tries."""
         self.save(self.progress)
 
-    def save(self, progress: Progress) -> None:
+    def save(self, progress: SourceProgress) -> None:
         text = msgspec.json.encode(progress).decode()
         if not self._notes.swap(_KIND, self._source, self._note, text):
             raise Superseded(f"Another process has moved the source {self._source}.")

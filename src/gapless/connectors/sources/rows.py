@@ -12,7 +12,7 @@ from xxhash import xxh3_128_hexdigest
 from gapless.connectors.importer import times
 from gapless.connectors.importer.rows import excerpt
 from gapless.connectors.sources import values
-from gapless.connectors.sources.table import Layout
+from gapless.connectors.sources.table import TableLayout
 from gapless.core.events import to_micros
 from gapless.core.settings.sources import SourceSettings
 from gapless.errors import InvalidInput
@@ -42,7 +42,7 @@ def zone_of(settings: SourceSettings) -> tzinfo:
 class Encoder:
     """Works on columns, so that a value which recurs is converted once. Executors get a copy."""
 
-    def __init__(self, layout: Layout, settings: SourceSettings) -> None:
+    def __init__(self, layout: TableLayout, settings: SourceSettings) -> None:
         self.layout, self._zone = layout, zone_of(settings)
         roles = {"stream": settings.stream, "type": settings.type, "time": settings.time}
         self._roles = {role: layout.find(name, role) for role, name in roles.items() if name}

@@ -6,21 +6,21 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 
 from gapless.connectors.sources import spans
-from gapless.connectors.sources.destination import Destination
-from gapless.connectors.sources.progress import Bookmark, Load, Progress, Reading
+from gapless.connectors.sources.destination import SourceOutput
+from gapless.connectors.sources.progress import Load, SourceCheckpoint, SourceProgress, TableScan
 from gapless.connectors.sources.rows import Encoder, check_distinct
 from gapless.connectors.sources.spans import Span
 from gapless.connectors.sources.sql import SqlTable
 from gapless.connectors.sources.table import open_table
 from gapless.core.settings import check_name
 from gapless.errors import InvalidInput
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 
 
 class Source:
     """For one thread. After any failure, close it and open another."""
 
-    def __init__(self, project: Project, name: str) -> None:
+    def __init__(self, project: ProjectContext, name: str) -> None:
         self._project, self._name = project, check_name("source", name)
         self._settings = settings = project.settings.sources[name]
         with ExitStack() as resources:
@@ -34,9 +34,9 @@ class Source:
             self._encoder = Encoder(replace(table.layout, columns=columns), settings)
             self.close = resources.pop_all().close
 
-    def adopt(self, bookmark: Bookmark) -> None:
+    def adopt(self, checkpoint: SourceCheckpoint) -> None:
         """Start over if the saved progress is of other settings."""
-        settings, progress, key = self._settings, bookmark.progress, self._table.layout.key
+        settings, progress, key = self._settings, checkpoint.progress, self._table.layout.key
         log = None if settings.topic else settings.log or self._name
         setup = json.dumps([settings.table, settings.poll, log, settings.topic])
         if progress.key not in ((), key) and log and log == json.loads(progress.setup)[2]:
@@ -45,12 +45,14 @@ class Source:
                 "would be stored again. Restore the key, or name a new log."
             )
         if (progress.key, progress.setup) != (key, setup):
-            bookmark.save(Progress(key=key, setup=setup, load=None if self.polled else Load()))
+            checkpoint.save(
+                SourceProgress(key=key, setup=setup, load=None if self.polled else Load())
+            )
 
-    def look(self, bookmark: Bookmark, *, for_new_rows: bool) -> bool:
+    def look(self, checkpoint: SourceCheckpoint, *, for_new_rows: bool) -> bool:
         """Decide what to read next. Returns whether a span is still within its grace."""
         assert self.polled
-        table, progress = self.polled, bookmark.progress
+        table, progress = self.polled, checkpoint.progress
         known, top, is_first = list(progress.spans), progress.top, not progress.loads
         if is_first:
             for_new_rows = not known
@@ -67,39 +69,39 @@ class Source:
             known.append(Span(top, newest, now + table.grace, open, bulk=is_first))
             top = newest
         to_read, kept = spans.plan(known, open, now, repeats=self._destination.drops_repeats)
-        bookmark.change(
+        checkpoint.change(
             top=top,
             spans=tuple(kept),
-            readings=tuple(Reading(span.after, span.until) for span in to_read if not span.bulk),
+            readings=tuple(TableScan(span.after, span.until) for span in to_read if not span.bulk),
             load=Load() if any(span.bulk for span in to_read) else progress.load,
         )
         return any(span.due > now for span in kept)
 
-    def read_page(self, bookmark: Bookmark) -> None:
+    def read_page(self, checkpoint: SourceCheckpoint) -> None:
         assert self.polled
-        progress = bookmark.progress
+        progress = checkpoint.progress
         reading, *later = progress.readings
         columns, last = self.polled.page(reading)
         rows = self._encoder.rows(columns)
         check_distinct(rows, set())
-        events = self._destination.deliver(rows, bookmark.confirm)
-        unfinished = [Reading(reading.after, reading.until, last)] if last else []
-        bookmark.change(events=progress.events + events, readings=(*unfinished, *later))
+        events = self._destination.deliver(rows, checkpoint.confirm)
+        unfinished = [TableScan(reading.after, reading.until, last)] if last else []
+        checkpoint.change(events=progress.events + events, readings=(*unfinished, *later))
 
-    def load(self, bookmark: Bookmark, load: Load) -> None:
+    def load(self, checkpoint: SourceCheckpoint, load: Load) -> None:
         from gapless.connectors.sources.loading import Loader  # polling alone needs no Spark
 
         spark = self._project.spark()
         loader = Loader(spark, self._settings, self._table, self._encoder, self._destination)
-        loader.step(bookmark, load)
+        loader.step(checkpoint, load)
 
-    def is_time_to_reconcile(self, progress: Progress) -> bool:
+    def is_time_to_reconcile(self, progress: SourceProgress) -> bool:
         every = self._settings.reconcile_every
         is_resting = progress.loads > 0 and not progress.load
         return every is not None and is_resting and time.time() >= progress.loaded_at + every
 
 
-def _destination(project: Project, name: str) -> Destination:
+def _destination(project: ProjectContext, name: str) -> SourceOutput:
     settings = project.settings.sources[name]
     if settings.topic:
         from gapless.connectors.sources.to_topic import ToTopic

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import TYPE_CHECKING, Any
 
-from gapless.connectors.sources.progress import Reading
+from gapless.connectors.sources.progress import TableScan
 from gapless.connectors.sources.rows import zone_of
-from gapless.connectors.sources.table import Chunk, Layout, Table
+from gapless.connectors.sources.table import SourceChunk, SourceTable, TableLayout
 from gapless.core.settings.sources import SourceSettings
 from gapless.errors import InvalidInput
 from gapless.schema.log_schema import MAX_PRECISION
@@ -27,7 +27,7 @@ _WIDEST_DECIMAL = DecimalType(MAX_PRECISION, 18)
 
 
 @dataclass(frozen=True)
-class Column:
+class SourceColumn:
     type: Type
     ordered: str
     """The SQL by which it is compared and sorted."""
@@ -47,13 +47,17 @@ def decimal(precision: int | None, scale: int | None) -> DecimalType:
     return DecimalType(precision, scale)
 
 
-class SqlTable(Table):
+class SqlTable(SourceTable):
     def __init__(
-        self, settings: SourceSettings, name: str, columns: dict[str, Column], key: Sequence[str]
+        self,
+        settings: SourceSettings,
+        name: str,
+        columns: dict[str, SourceColumn],
+        key: Sequence[str],
     ) -> None:
         """`name` is quoted."""
         types = {name: column.type for name, column in columns.items()}
-        self.layout = Layout(types, tuple(key)).chosen(settings)
+        self.layout = TableLayout(types, tuple(key)).chosen(settings)
         self._settings, self._name = settings, name
         self._columns = [columns[name] for name in self.layout.columns]
         self._key = [columns[name] for name in self.layout.key]
@@ -71,11 +75,11 @@ class SqlTable(Table):
     def query(self, sql: str) -> Sequence[Sequence[Any]]: ...
 
     @abstractmethod
-    def literal(self, column: Column, text: str) -> str:
+    def literal(self, column: SourceColumn, text: str) -> str:
         """SQL for the value that the column gives as this text."""
 
     @abstractmethod
-    def compare(self, columns: Sequence[Column], sign: str, bound: Sequence[str]) -> str:
+    def compare(self, columns: Sequence[SourceColumn], sign: str, bound: Sequence[str]) -> str:
         """SQL for "these columns are `>` or `<=` the bound", in a form that an index serves."""
 
     @abstractmethod
@@ -95,21 +99,21 @@ class SqlTable(Table):
         """More rows can take a time until the column's clock has ticked."""
         return self._settings.grace + self._poll[0].tick
 
-    def chunks(self, after: str | None) -> Iterator[Chunk]:
+    def chunks(self, after: str | None) -> Iterator[SourceChunk]:
         present = [f"{column.ordered} IS NOT NULL" for column in self._key]
         while True:
             above = [self.compare(self._key, ">", json.loads(after))] if after else []
             select = self._select(self._key, [*present, *above], self._key)
             found = self.query(f"{select} LIMIT 1 OFFSET {self._settings.chunk_rows - 1}")
             until = json.dumps(found[0]) if found else None
-            yield Chunk(after, until)
+            yield SourceChunk(after, until)
             if (after := until) is None:
                 return
 
-    def read(self, spark: "SparkSession", chunk: Chunk) -> "DataFrame":
+    def read(self, spark: "SparkSession", chunk: SourceChunk) -> "DataFrame":
         return self._frame(spark, self._within(chunk))
 
-    def read_up_to(self, spark: "SparkSession", chunk: Chunk, top: str | None) -> "DataFrame":
+    def read_up_to(self, spark: "SparkSession", chunk: SourceChunk, top: str | None) -> "DataFrame":
         """Without the rows that polling will find."""
         poll = self._poll[0]
         below = "" if top is None else f" OR {poll.ordered} <= {self.literal(poll, top)}"
@@ -124,7 +128,7 @@ class SqlTable(Table):
         found = self.query(f"{select} DESC LIMIT 1")
         return str(found[0][0]) if found else None
 
-    def page(self, reading: Reading) -> tuple[list[Sequence[Any]], tuple[str, ...] | None]:
+    def page(self, reading: TableScan) -> tuple[list[Sequence[Any]], tuple[str, ...] | None]:
         """The next rows as the layout's columns, and where the page ends unless it is the last."""
         order, size = self._poll + [c for c in self._key if c not in self._poll], len(self._columns)
         where = self._between(reading.after, reading.until)
@@ -142,14 +146,16 @@ class SqlTable(Table):
         options = self.jdbc_options() | {"query": query, "fetchsize": "5000"}
         return spark.read.format("jdbc").options(**options).load().toDF(*self.layout.columns)
 
-    def _select(self, columns: list[Column], where: list[str], order: list[Column]) -> str:
+    def _select(
+        self, columns: list[SourceColumn], where: list[str], order: list[SourceColumn]
+    ) -> str:
         texts = ", ".join(f"{column.text} AS gapless_{n}" for n, column in enumerate(columns))
         return (
             f"SELECT {texts} FROM {self._name} WHERE {' AND '.join(where) or 'TRUE'} "
             f"ORDER BY {', '.join(column.ordered for column in order)}"
         )
 
-    def _within(self, chunk: Chunk) -> list[str]:
+    def _within(self, chunk: SourceChunk) -> list[str]:
         bounds = ((">", chunk.after), ("<=", chunk.until))
         where = [self.compare(self._key, sign, json.loads(text)) for sign, text in bounds if text]
         if self._may_lack_key and chunk.until and not chunk.after:  # to report such rows

@@ -23,12 +23,12 @@ _MODULES = {
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     columns: Columns
     key: tuple[str, ...]
     """The columns that tell one row from another."""
 
-    def chosen(self, settings: SourceSettings) -> "Layout":
+    def chosen(self, settings: SourceSettings) -> "TableLayout":
         """What the settings take of the table, with names as the table spells them."""
         key = tuple(self.find(name, "key") for name in settings.key) or self.key
         if not key:
@@ -39,7 +39,7 @@ class Layout:
         roles = {role: getattr(settings, role) for role in ("stream", "type", "time", "poll")}
         wanted = {self.find(name, "columns") for name in settings.columns} or set(self.columns)
         wanted |= {*key, *(self.find(name, role) for role, name in roles.items() if name)}
-        return Layout({name: of for name, of in self.columns.items() if name in wanted}, key)
+        return TableLayout({name: of for name, of in self.columns.items() if name in wanted}, key)
 
     def find(self, name: str, setting: str) -> str:
         alike = [each for each in self.columns if each.lower() == name.lower()]
@@ -50,7 +50,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Chunk:
+class SourceChunk:
     """The rows above one bound, up to and including another. None is an end of the table.
 
     Only the table reads a bound. It is saved as the load's progress, and no row may cross it
@@ -61,32 +61,32 @@ class Chunk:
     until: str | None
 
 
-class Table(ABC):
+class SourceTable(ABC):
     """For one thread. Its methods raise `Unavailable` while the server is away."""
 
-    layout: Layout
-    """As `Layout.chosen` leaves it."""
+    layout: TableLayout
+    """As `TableLayout.chosen` leaves it."""
 
     @abstractmethod
-    def chunks(self, after: str | None) -> Iterator[Chunk]:
+    def chunks(self, after: str | None) -> Iterator[SourceChunk]:
         """The rest of the table, in adjoining chunks of about `chunk_rows`. At least one."""
 
     @abstractmethod
-    def read(self, spark: "SparkSession", chunk: Chunk) -> "DataFrame":
+    def read(self, spark: "SparkSession", chunk: SourceChunk) -> "DataFrame":
         """The layout's columns in their order, each of its type or as text."""
 
     @abstractmethod
     def close(self) -> None: ...
 
 
-def open_table(settings: SourceSettings) -> Table:
+def open_table(settings: SourceSettings) -> SourceTable:
     scheme = settings.url.partition("://")[0].partition("+")[0]
     if scheme not in _MODULES:
         raise InvalidInput(
             "A source's url must begin with postgresql://, mariadb:// or cassandra://. Check it "
             "in gapless.toml."
         )
-    table: Table = import_module(f"gapless.connectors.sources.{_MODULES[scheme]}").open_table(
+    table: SourceTable = import_module(f"gapless.connectors.sources.{_MODULES[scheme]}").open_table(
         settings
     )
     return table

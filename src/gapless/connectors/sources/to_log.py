@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
-from gapless.connectors.sources.destination import Destination
+from gapless.connectors.sources.destination import SourceOutput
 from gapless.connectors.sources.rows import Row
 from gapless.core.events import Append, NewEvent, StoredEvent
 from gapless.errors import IdReused, InvalidInput, Superseded
 from gapless.schema import log_schema, widening
 from gapless.schema.types import META_COLUMNS, Columns, DecimalType, StructType
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -28,15 +28,15 @@ _DELETED = '{"deleted":"true"}'
 _APPEND_EVENTS = 1000
 
 
-class State(NamedTuple):
+class RowState(NamedTuple):
     number: int
     event: StoredEvent
 
 
-class ToLog(Destination):
+class ToLog(SourceOutput):
     drops_repeats = True
 
-    def __init__(self, project: Project, source: str, log: str) -> None:
+    def __init__(self, project: ProjectContext, source: str, log: str) -> None:
         self._project, self._store, self._source, self._log = project, project.store, source, log
 
     def prepare(self, columns: Columns) -> Columns:
@@ -109,7 +109,7 @@ class ToLog(Destination):
     def _id(self, key: str, number: int) -> str:
         return f"{self._source}:{key}:{number}"
 
-    def _states(self, keys: Sequence[str]) -> dict[str, State]:
+    def _states(self, keys: Sequence[str]) -> dict[str, RowState]:
         return last_states(keys, self._id, partial(self._store.find, self._log))
 
     def _append(self, events: list[tuple[str, NewEvent]], confirm: Callable[[], None]) -> int:
@@ -132,9 +132,9 @@ def last_states(
     keys: Iterable[str],
     id_of: Callable[[str, int], str],
     find: Callable[[Sequence[str]], Mapping[str, StoredEvent]],
-) -> dict[str, State]:
+) -> dict[str, RowState]:
     """Doubles and then halves, so a row with a million states takes forty look-ups."""
-    states: dict[str, State] = {}
+    states: dict[str, RowState] = {}
     absent: dict[str, int] = {}
     probes = dict.fromkeys(keys, 1)
     while probes:
@@ -142,7 +142,7 @@ def last_states(
         found, tried, probes = find(ids), probes, {}
         for (key, number), id in zip(tried.items(), ids, strict=True):
             if id in found:
-                states[key] = State(number, found[id])
+                states[key] = RowState(number, found[id])
             else:
                 absent[key] = number
             known = states[key].number if key in states else 0

@@ -6,7 +6,7 @@ from contextlib import closing
 from confluent_kafka import KafkaError, KafkaException, Producer
 from xxhash import xxh3_64_hexdigest
 
-from gapless.connectors.sources.destination import Destination
+from gapless.connectors.sources.destination import SourceOutput
 from gapless.connectors.sources.rows import Row
 from gapless.core.events import JSON, from_micros
 from gapless.core.settings import LogSettings
@@ -19,7 +19,7 @@ from gapless.schema.types import Columns
 _LIMITS = {"delivery.timeout.ms": "15000", "message.max.bytes": "70000000"}
 
 
-class ToTopic(Destination):
+class ToTopic(SourceOutput):
     drops_repeats = False
 
     def __init__(self, kafka: Mapping[str, str], source: str, topic: str) -> None:

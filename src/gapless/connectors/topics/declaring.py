@@ -24,7 +24,7 @@ def name_for(topic: str) -> str:
 def section_for(found: Inspection, name: str) -> dict[str, Any]:
     """What the records show of a topic's settings."""
     if found.format is None or not found.columns:
-        raise InvalidInput(f"No schema can be inferred for {found.topic}. {_cure(found)}")
+        raise InvalidInput(f"No schema can be inferred for {found.topic}. {_fix(found)}")
     section: dict[str, Any] = {"topic": found.topic} if found.topic != name else {}
     section["format"] = found.format
     if TOMBSTONES in found.formats or "compact" in found.settings["cleanup.policy"]:
@@ -65,7 +65,7 @@ def save_columns(root: Path, name: str, found: Inspection) -> list[str]:
     return [column for column in columns if column not in saved]
 
 
-def _cure(found: Inspection) -> str:
+def _fix(found: Inspection) -> str:
     if OWN in found.formats:
         return (
             "It carries a Gapless log, which can be read with every guarantee: copy its schema "

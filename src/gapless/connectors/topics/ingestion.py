@@ -15,8 +15,8 @@ from gapless.core import formats
 from gapless.core.events import JSON, Append, NewEvent
 from gapless.core.notes import Note, Notes
 from gapless.errors import Rejected, Superseded
-from gapless.kafka.foreign_offsets import Place
-from gapless.kafka.foreign_topic import key_text, micros, stamp
+from gapless.kafka.foreign_offsets import ForeignOffset
+from gapless.kafka.foreign_topic import key_text, micros, record_hash
 from gapless.schema.records.transcoder import RECORD, TOMBSTONE, unframed
 from gapless.store import admission
 
@@ -27,9 +27,9 @@ _OBJECT = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal)
 _YEAR_10000 = 253_402_300_800_000_000
 
 
-class Progress(Struct, frozen=True):
+class IngestProgress(Struct, frozen=True):
     format: int = FORMAT
-    places: dict[int, Place] = {}
+    places: dict[int, ForeignOffset] = {}
 
 
 @dataclass(frozen=True)
@@ -40,13 +40,15 @@ class Bookkeeping:
     topic: str
     log: str
 
-    def load(self) -> tuple[Note | None, Progress]:
+    def load(self) -> tuple[Note | None, IngestProgress]:
         if (note := self.notes.get(_KIND, f"{self.topic} {self.log}")) is None:
-            return None, Progress()
-        return note, formats.decode(f"The progress of {self.topic}", note.text, Progress, FORMAT)
+            return None, IngestProgress()
+        return note, formats.decode(
+            f"The progress of {self.topic}", note.text, IngestProgress, FORMAT
+        )
 
-    def save(self, before: Note | None, places: dict[int, Place]) -> None:
-        text = msgspec.json.encode(Progress(places=places)).decode()
+    def save(self, before: Note | None, places: dict[int, ForeignOffset]) -> None:
+        text = msgspec.json.encode(IngestProgress(places=places)).decode()
         if not self.notes.swap(_KIND, f"{self.topic} {self.log}", before, text):
             raise Superseded(f"Another process has ingested {self.topic} meanwhile.")
 
@@ -60,7 +62,7 @@ class Bookkeeping:
 
 
 @dataclass(frozen=True)
-class Drafter:
+class RecordDrafter:
     topic: str
     topic_id: str
     field: Sequence[str] = ()
@@ -80,7 +82,9 @@ class Drafter:
             content_type = _BYTES if b"\\u0000" in payload else JSON
         key, time = key_text(record.key()), micros(record)
         named = self._named(fields | {"_stream": key or None})
-        identity = (self.topic_id, partition, offset, stamp(record)) if named is None else (named,)
+        identity = (
+            (self.topic_id, partition, offset, record_hash(record)) if named is None else (named,)
+        )
         place = {"topic": self.topic, "partition": str(partition), "offset": str(offset)}
         event = NewEvent(
             sha256(repr((self.topic, *identity)).encode()).hexdigest()[:32],

@@ -16,7 +16,7 @@ from gapless.core.events import from_micros
 from gapless.core.settings.foreign import TopicSettings
 from gapless.errors import Rejected
 from gapless.kafka import record_format
-from gapless.kafka.foreign_offsets import Layout
+from gapless.kafka.foreign_offsets import TopicLayout
 from gapless.kafka.foreign_topic import ForeignTopic, key_text, micros
 from gapless.schema.records import inference
 from gapless.schema.records.registry import Registry
@@ -43,7 +43,7 @@ class Partition(Struct, frozen=True):
     in_sync: int
 
 
-class Sample(Struct, frozen=True):
+class TopicSample(Struct, frozen=True):
     partition: int
     offset: int
     time: str
@@ -63,8 +63,8 @@ class Inspection(Struct, frozen=True):
     columns: Columns
     left_out: list[str]
     """Fields whose names SQL could not tell from another column's."""
-    samples: list[Sample]
-    strays: list[Sample] = []
+    samples: list[TopicSample]
+    strays: list[TopicSample] = []
     """The oldest few that have a value which is not in the topic's format."""
 
     @property
@@ -121,7 +121,7 @@ def inspect(
     return replace(found, strays=[_shown(*pair) for pair in strays[:shown]])
 
 
-def _sample(topic: ForeignTopic, layout: Layout, count: int) -> list[Any]:
+def _sample(topic: ForeignTopic, layout: TopicLayout, count: int) -> list[Any]:
     """From both ends of each partition, since old and new records may differ. Oldest first."""
     share = max(1, count // (2 * len(layout.offsets)))
     newest = {p: span[-share:] for p, span in layout.offsets.items()}
@@ -174,17 +174,17 @@ def _columns(values: list[_Value]) -> Columns:
     return inference.joined(value.columns or {} for value in chosen)
 
 
-def _partition(described: Any, layout: Layout) -> Partition:
+def _partition(described: Any, layout: TopicLayout) -> Partition:
     span, leader = layout.offsets[described.id], described.leader and described.leader.id
     replicas = (len(described.replicas), len(described.isr))
     return Partition(described.id, span.start, span.stop, leader, *replicas)
 
 
-def _shown(record: Any, value: _Value) -> Sample:
+def _shown(record: Any, value: _Value) -> TopicSample:
     data = value.json or record.value()
     time = str(record.timestamp()[1])
     with suppress(OverflowError):
         time = from_micros(micros(record)).isoformat(timespec="milliseconds")
     text = None if data is None else key_text(data)[:_SHOWN_CHARACTERS]
     key = key_text(record.key())[:_SHOWN_CHARACTERS]
-    return Sample(record.partition(), record.offset(), time, key, value.format, text)
+    return TopicSample(record.partition(), record.offset(), time, key, value.format, text)

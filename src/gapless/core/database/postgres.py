@@ -9,8 +9,8 @@ import psycopg
 
 from gapless.core.database.base import Database, Row, identifier
 from gapless.core.database.postgres_connection import GUARDS
-from gapless.core.database.postgres_pool import Pool
-from gapless.core.database.postgres_server import Server, words
+from gapless.core.database.postgres_pool import PostgresPool
+from gapless.core.database.postgres_server import PostgresServer, words
 from gapless.core.forks import PerProcess
 from gapless.errors import Denied, GaplessError, Rejected, Unavailable
 
@@ -34,8 +34,8 @@ class Postgres(Database):
 
     def __init__(self, url: str, max_connections: int, *, existing: bool = False) -> None:
         super().__init__()
-        self._server = Server(url, existing=existing)
-        self._pool = PerProcess(partial(Pool, self._server, max_connections))
+        self._server = PostgresServer(url, existing=existing)
+        self._pool = PerProcess(partial(PostgresPool, self._server, max_connections))
         self._keeps_sessions: bool | None = None
 
     def __str__(self) -> str:

@@ -19,7 +19,7 @@ from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
 from gapless.core import fair_semaphore
 from gapless.core.database.postgres_connection import Connection, is_full
-from gapless.core.database.postgres_server import Server
+from gapless.core.database.postgres_server import PostgresServer
 from gapless.core.forks import this_process
 from gapless.errors import GaplessError, Unavailable
 
@@ -38,8 +38,8 @@ def _is_about_another_pool(record: logging.LogRecord) -> bool:
 logging.getLogger("psycopg.pool").addFilter(_is_about_another_pool)
 
 
-class Pool:
-    def __init__(self, server: Server, size: int) -> None:
+class PostgresPool:
+    def __init__(self, server: PostgresServer, size: int) -> None:
         self._server, self._size = server, size
         self._lock = threading.Lock()
         self._current: _Pool | None = None
@@ -87,7 +87,7 @@ class Pool:
 class _Connector:
     """Stands in for the pool's connection class, and keeps the error that the pool drops."""
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: PostgresServer) -> None:
         self._server = server
         self.refusal: GaplessError | None = None
         self.is_connecting = False
@@ -107,7 +107,7 @@ class _Connector:
 
 
 class _Pool(ConnectionPool[Connection]):
-    def __init__(self, server: Server, size: int) -> None:
+    def __init__(self, server: PostgresServer, size: int) -> None:
         self.owner, self.connector, self.has_failed = this_process(), _Connector(server), False
         super().__init__(
             connection_class=cast(Any, self.connector),

@@ -38,7 +38,7 @@ _TABLES = """
 _RESTORE = "If it is being restored, wait for that to end. If it is new, restart this program."
 
 
-class Server:
+class PostgresServer:
     def __init__(self, url: str, *, existing: bool = False) -> None:
         self.tables: dict[str, int] = {_FORMATS: 1} if existing else {}
         """Our own that it has had, each with its number of unique indexes."""
@@ -95,9 +95,9 @@ class Server:
 
     def _refusal(self, error: psycopg.Error) -> GaplessError:
         text = words(error)
-        for sign, cure in _SHUT_OUT.items():
+        for sign, fix in _SHUT_OUT.items():
             if re.search(sign, text):
-                return Denied(f"{self}: {text}. {cure}.")
+                return Denied(f"{self}: {text}. {fix}.")
         if self.tables and _NO_DATABASE.search(text):
             return Unavailable(f"{self}: its database does not exist any more. Restore it.")
         if _WRONG_SETTINGS.search(text):

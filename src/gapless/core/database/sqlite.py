@@ -11,7 +11,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 
 from gapless.core.database.base import Database, Row, identifier
-from gapless.core.database.sqlite_pool import Pool
+from gapless.core.database.sqlite_pool import SqlitePool
 from gapless.core.forks import PerProcess
 from gapless.core.settings import MAX_CONNECTIONS
 from gapless.errors import Denied, GaplessError, Rejected, Unavailable
@@ -37,7 +37,7 @@ class Sqlite(Database):
     def __init__(self, path: Path, max_connections: int = MAX_CONNECTIONS) -> None:
         super().__init__()
         self.path = path
-        self._pool = PerProcess(partial(Pool, path, max_connections))
+        self._pool = PerProcess(partial(SqlitePool, path, max_connections))
         if sqlite3.sqlite_version_info < (3, 35):  # RETURNING
             raise GaplessError(
                 f"This Python has SQLite {sqlite3.sqlite_version}, and Gapless needs 3.35. Use "

@@ -13,16 +13,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from gapless.core.fair_semaphore import Turns
+from gapless.core.fair_semaphore import FairSemaphore
 from gapless.core.forks import PerProcess, postponed, this_process
 from gapless.errors import GaplessError
 
 _FIRST_PROCESS = this_process()
 
 
-class Pool:
+class SqlitePool:
     def __init__(self, path: Path, size: int) -> None:
-        self._path, self._turns, self._owner = path, Turns(size), this_process()
+        self._path, self._turns, self._owner = path, FairSemaphore(size), this_process()
         self._idle: list[sqlite3.Connection] = []
         self._lent: dict[sqlite3.Connection, bool] = {}
         """Whether each may be used again."""
@@ -82,7 +82,7 @@ def _open_files() -> dict[int, os.stat_result]:
     return files
 
 
-_pools: PerProcess[WeakValueDictionary[int, Pool]] = PerProcess(WeakValueDictionary)
+_pools: PerProcess[WeakValueDictionary[int, SqlitePool]] = PerProcess(WeakValueDictionary)
 _inherited = PerProcess(_open_files)
 
 

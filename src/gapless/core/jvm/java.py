@@ -10,7 +10,7 @@ from pathlib import Path
 from gapless.errors import GaplessError
 
 OLDEST = 17
-_CURE = (
+_FIX = (
     f"Install Java {OLDEST} or later (`apt install default-jre-headless`, "
     f"`brew install openjdk@{OLDEST}`), or set JAVA_HOME to one."
 )
@@ -23,13 +23,13 @@ def find() -> Path:
         if not found:
             raise GaplessError(f"JAVA_HOME is {home}, which has no bin/java. Correct or unset it.")
     elif not (found := shutil.which("java")):
-        raise GaplessError(f"Java was not found, and Kafka and Spark need it. {_CURE}")
+        raise GaplessError(f"Java was not found, and Kafka and Spark need it. {_FIX}")
     java = Path(found).absolute()
     version = _version(java)
     if version is None:
-        raise GaplessError(f"{java} does not run. {_CURE}")
+        raise GaplessError(f"{java} does not run. {_FIX}")
     if version < OLDEST:
-        raise GaplessError(f"{java} is Java {version}, too old for Kafka and Spark. {_CURE}")
+        raise GaplessError(f"{java} is Java {version}, too old for Kafka and Spark. {_FIX}")
     return java
 
 

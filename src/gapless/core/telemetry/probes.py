@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from prometheus_client import Metric
 
 
-class Reading(NamedTuple):
+class Measurement(NamedTuple):
     series: "Series"
     labels: tuple[str, ...]
     value: float
@@ -27,11 +27,11 @@ class Series:
     def __init__(self, name: str, help: str, *labels: str) -> None:
         self.name, self.help, self.labels = name, help, labels
 
-    def __call__(self, value: float, *labels: str) -> Reading:
-        return Reading(self, labels, value)
+    def __call__(self, value: float, *labels: str) -> Measurement:
+        return Measurement(self, labels, value)
 
 
-class Vital(NamedTuple):
+class Liveness(NamedTuple):
     """How one loop is doing."""
 
     name: str
@@ -48,9 +48,9 @@ STARTING, WAITING, FAILING = "is starting", "waits for a server", "fails"
 class Probe(Protocol):
     """Any thread may ask it."""
 
-    def readings(self) -> Iterable[Reading]: ...
+    def readings(self) -> Iterable[Measurement]: ...
 
-    def vitals(self) -> Iterable[Vital]: ...
+    def liveness_checks(self) -> Iterable[Liveness]: ...
 
 
 _probes: list[Probe] = []
@@ -75,11 +75,11 @@ def register() -> None:
     meter.catch_up()
 
 
-def vitals() -> list[Vital]:
-    return [vital for probe in _probes.copy() for vital in probe.vitals()]
+def liveness_checks() -> list[Liveness]:
+    return [liveness for probe in _probes.copy() for liveness in probe.liveness_checks()]
 
 
-def families(readings: Iterable[Reading]) -> Iterator["Metric"]:
+def families(readings: Iterable[Measurement]) -> Iterator["Metric"]:
     """Readings with the same labels, as of two consumers of one group, are added up."""
     from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 

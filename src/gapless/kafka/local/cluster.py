@@ -8,7 +8,7 @@ from typing import Self
 
 from gapless.core import ports
 from gapless.errors import GaplessError, InvalidInput
-from gapless.kafka.local.layout import CONTROLLER, Layout
+from gapless.kafka.local.layout import CONTROLLER, ClusterLayout
 from gapless.kafka.local.node import POLL, Node
 
 _START_SECONDS = 180
@@ -37,8 +37,8 @@ class Cluster:
         self._file = self.directory / "layout.json"
         if not self._file.exists():
             self.directory.mkdir(parents=True, exist_ok=True)
-            Layout.new(brokers).save(self._file)
-        self._layout = Layout.load(self._file)
+            ClusterLayout.new(brokers).save(self._file)
+        self._layout = ClusterLayout.load(self._file)
         if len(self.brokers) != brokers:
             raise InvalidInput(
                 f"{directory} holds a cluster of {len(self.brokers)}, not {brokers}. "
@@ -146,7 +146,7 @@ class Cluster:
     def leave_taken_ports(self) -> list[int]:
         """Move a stopped cluster to new ports if another program has any. Returns those."""
         if taken := self._taken_ports(self.nodes):
-            self._layout = Layout.new(len(self.brokers), self._layout.cluster_id)
+            self._layout = ClusterLayout.new(len(self.brokers), self._layout.cluster_id)
             self._layout.save(self._file)
         return taken
 

@@ -35,20 +35,20 @@ _QUICK_AND_SMALL = {
 }
 
 
-class Layout(msgspec.Struct, frozen=True):
+class ClusterLayout(msgspec.Struct, frozen=True):
     cluster_id: str
     controller_port: int
     broker_ports: tuple[int, ...]
     format: int = FORMAT
 
     @classmethod
-    def new(cls, brokers: int, cluster_id: str | None = None) -> "Layout":
+    def new(cls, brokers: int, cluster_id: str | None = None) -> "ClusterLayout":
         controller, *others = ports.pick(brokers + 1)
         # Sixteen bytes in base64. Hex digits keep it from starting with "-", as an option does.
         return cls(cluster_id or f"{uuid.uuid4().hex[:21]}A", controller, tuple(others))
 
     @classmethod
-    def load(cls, path: Path) -> "Layout":
+    def load(cls, path: Path) -> "ClusterLayout":
         return formats.decode(str(path), path.read_bytes(), cls, FORMAT)
 
     def save(self, path: Path) -> None:

@@ -11,13 +11,13 @@ from gapless.ops.audit.topics import audit_topic
 from gapless.ops.runner.run import RELAY, Run
 from gapless.projector.rebuild import rebuild
 from gapless.store.relay.republish import republish
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 from gapless.tables.projections import definitions
 
 _log = logging.getLogger(__name__)
 
 
-def audit(project: Project, only: Collection[str] = ()) -> Audit:
+def audit(project: ProjectContext, only: Collection[str] = ()) -> Audit:
     """It takes no lock and writes only its report, so it can run beside live traffic."""
     defined = definitions.load(project.root, project.settings)
     reads_store = project.has_store or not project.settings.topics
@@ -43,7 +43,9 @@ def audit(project: Project, only: Collection[str] = ()) -> Audit:
     return report
 
 
-def repair(project: Project, report: Audit, tell: Callable[[str], None] = _log.warning) -> None:
+def repair(
+    project: ProjectContext, report: Audit, tell: Callable[[str], None] = _log.warning
+) -> None:
     """Publish again what Kafka lacks, and rebuild the tables that differ.
 
     `tell` hears of each table that is left as it is, and of each file of saved rows.
@@ -60,7 +62,7 @@ def repair(project: Project, report: Audit, tell: Callable[[str], None] = _log.w
     defined = definitions.load(project.root, project.settings)
     for model in (model for model in report.models if model.differs):
         definition = defined.get(model.name)
-        if fenced := _fenced(project, definition.method.logs):
+        if fenced := _fenced(project, definition.plan.logs):
             tell(
                 f"{model.name} is not rebuilt while the log {fenced} is fenced, since it may hold "
                 f"events that the store has lost. Run `gapless recover {fenced}` first."
@@ -73,6 +75,6 @@ def repair(project: Project, report: Audit, tell: Callable[[str], None] = _log.w
             tell(f"{model.name} is not repaired. {error}")
 
 
-def _fenced(project: Project, logs: Collection[str]) -> str | None:
+def _fenced(project: ProjectContext, logs: Collection[str]) -> str | None:
     own = [log for log in logs if project.has_store and log not in project.settings.topics]
     return next((log for log in own if (info := project.store.find_log(log)) and info.fence), None)

@@ -18,36 +18,36 @@ from pyspark.sql import DataFrame
 from gapless.schema.types import Scalar
 from gapless.tables.projections.plan import EXACT_JSON
 from gapless.tables.projections.python import timeline
-from gapless.tables.projections.python.fold import FoldMethod, mapped
-from gapless.tables.projections.python.fold_runner import Address, Folder, Row
-from gapless.tables.projections.python.timeline import Chunk, Saved
+from gapless.tables.projections.python.fold import FoldPlan, mapped
+from gapless.tables.projections.python.fold_runner import FoldRunner, FunctionAddress, Row
+from gapless.tables.projections.python.timeline import SavedTimeline, TimelineChunk
 
 
-def fold_differences(method: FoldMethod, events: DataFrame, saved: DataFrame) -> DataFrame:
+def fold_differences(plan: FoldPlan, events: DataFrame, saved: DataFrame) -> DataFrame:
     """The entries that differ: `key`, `saved` and `expected`."""
-    rows = method.hashed(events)
-    if method.spans_streams:
+    rows = plan.hashed(events)
+    if plan.spans_streams:
         rows = rows.selectExpr("*", f"to_json(row, {EXACT_JSON}) AS json")
     entries = saved.selectExpr("substring_index(key, '.', 1) AS hash", "key", "state")
     both = rows.unionByName(entries, allowMissingColumns=True).repartition("hash")
     ordered = both.sortWithinPartitions("hash", "row._partition", "row._position")
-    work = partial(_check, method.address, method.spans_streams)
+    work = partial(_check, plan.address, plan.spans_streams)
     return mapped(ordered, work, dict.fromkeys(("key", "saved", "expected"), Scalar.STRING))
 
 
-def _check(address: Address, spans_streams: bool, rows: Iterable[Row]) -> Iterator[Row]:
+def _check(address: FunctionAddress, spans_streams: bool, rows: Iterable[Row]) -> Iterator[Row]:
     folder = address.open()
     for hash, group in groupby(rows, itemgetter("hash")):
         both = list(group)
         saved = {each["key"]: each["state"] for each in both if each["row"] is None}
-        expected: dict[str, Saved | Chunk] = {}
+        expected: dict[str, SavedTimeline | TimelineChunk] = {}
         if (events := [each for each in both if each["row"] is not None]) and spans_streams:
             expected = _chunked(folder, hash, events, saved)
             # A late event can leave chunks beyond the last, which are never read again.
             saved = {k: v for k, v in saved.items() if k in expected or not _is_chunk(k)}
         elif events:
             state = reduce(folder.apply, (each["row"] for each in events), None)
-            expected = {hash: Saved(folder.dump(state))}
+            expected = {hash: SavedTimeline(folder.dump(state))}
         for key in saved.keys() | expected.keys():
             if key not in expected or not _agrees(folder, saved.get(key), expected[key]):
                 text = timeline.encode(expected[key]) if key in expected else None
@@ -55,22 +55,22 @@ def _check(address: Address, spans_streams: bool, rows: Iterable[Row]) -> Iterat
 
 
 def _chunked(
-    folder: Folder, hash: str, events: list[Row], saved: Mapping[str, str]
-) -> dict[str, Saved | Chunk]:
+    folder: FoldRunner, hash: str, events: list[Row], saved: Mapping[str, str]
+) -> dict[str, SavedTimeline | TimelineChunk]:
     places = [(e["time"], e["row"]["_partition"], e["row"]["_position"]) for e in events]
     ranks = timeline.ranks(zip((e["row"]["_stream"] for e in events), places, strict=True))
     ranked = sorted(zip(ranks, events, strict=True), key=itemgetter(0))
-    entries: dict[str, Saved | Chunk] = {}
-    state, head, done = None, Saved(), 0
+    entries: dict[str, SavedTimeline | TimelineChunk] = {}
+    state, head, done = None, SavedTimeline(), 0
     while done < len(ranked):
         key = timeline.chunk_key(hash, head.chunks + 1)
         size = timeline.CHUNK_EVENTS
         with suppress(msgspec.DecodeError):
-            size = len(msgspec.json.decode(saved.get(key) or "", type=Chunk).events) or size
+            size = len(msgspec.json.decode(saved.get(key) or "", type=TimelineChunk).events) or size
         part, done = ranked[done : done + size], done + size
-        entries[key] = Chunk(head, [(rank[0], event["json"]) for rank, event in part])
+        entries[key] = TimelineChunk(head, [(rank[0], event["json"]) for rank, event in part])
         state = reduce(folder.apply, (event["row"] for _, event in part), state)
-        head = Saved(folder.dump(state), part[-1][0], head.chunks + 1)
+        head = SavedTimeline(folder.dump(state), part[-1][0], head.chunks + 1)
     return entries | {hash: head}
 
 
@@ -78,7 +78,7 @@ def _is_chunk(key: str) -> bool:
     return key.partition(".")[2].isdecimal()
 
 
-def _agrees(folder: Folder, text: str | None, expected: Saved | Chunk) -> bool:
+def _agrees(folder: FoldRunner, text: str | None, expected: SavedTimeline | TimelineChunk) -> bool:
     if text == timeline.encode(expected):
         return True
     try:
@@ -88,8 +88,8 @@ def _agrees(folder: Folder, text: str | None, expected: Saved | Chunk) -> bool:
         return False
 
 
-def _meaning(folder: Folder, entry: Saved | Chunk) -> Any:
-    if isinstance(entry, Saved):
+def _meaning(folder: FoldRunner, entry: SavedTimeline | TimelineChunk) -> Any:
+    if isinstance(entry, SavedTimeline):
         return folder.reducer.load(entry.state), entry.last, entry.chunks
     parse = partial(json.loads, parse_float=str, object_hook=_without_nulls)
     return _meaning(folder, entry.before), [(time, parse(row)) for time, row in entry.events]

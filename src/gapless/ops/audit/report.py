@@ -7,29 +7,29 @@ from msgspec import Struct
 EXAMPLES = 10
 
 
-class Place(Struct, frozen=True):
+class EventPosition(Struct, frozen=True):
     partition: int
     position: int
     stream: str | None
 
 
-class Finding(Struct, frozen=True):
+class AuditFinding(Struct, frozen=True):
     """Events of one kind of irregularity."""
 
     count: int
     first: dict[int, int]
     """By partition, the lowest position."""
-    examples: list[Place]
+    examples: list[EventPosition]
 
 
 class TopicAudit(Struct, frozen=True):
     log: str
     events: int = 0
-    findings: dict[str, Finding] = {}
+    findings: dict[str, AuditFinding] = {}
     unverifiable: str | None = None
 
     @property
-    def damage(self) -> dict[str, Finding]:
+    def damage(self) -> dict[str, AuditFinding]:
         """Readers undo repeats and disorder, and expiry is the topic's own setting."""
         return {k: f for k, f in self.findings.items() if k in ("missing", "altered", "unknown")}
 

@@ -23,9 +23,9 @@ from gapless.schema.types import quote
 from gapless.tables.projections.filters import repeats
 from gapless.tables.projections.filters.deduplicated import Deduplicated
 from gapless.tables.projections.filters.latest import Latest
-from gapless.tables.projections.plan import Method, Spreadable
-from gapless.tables.projections.python.fold import FoldMethod
-from gapless.tables.projections.python.frame import FrameMethod
+from gapless.tables.projections.plan import Distributable, Plan
+from gapless.tables.projections.python.fold import FoldPlan
+from gapless.tables.projections.python.frame import FramePlan
 from gapless.tables.projections.sql.aggregates import digest
 from gapless.tables.projections.sql.aggregation import TIE, Aggregation
 from gapless.tables.spark import frames
@@ -46,9 +46,9 @@ class Context:
 
 
 @singledispatch
-def differences(method: Method, events: DataFrame, saved: DataFrame, at: Context) -> DataFrame:
+def differences(plan: Plan, events: DataFrame, saved: DataFrame, at: Context) -> DataFrame:
     """The entries that differ: `key`, `saved` and `expected`. A side that lacks one is null."""
-    return unequal(saved, _from_nothing(method, events, at))
+    return unequal(saved, _from_nothing(plan, events, at))
 
 
 def unequal(saved: DataFrame, expected: DataFrame | None) -> DataFrame:
@@ -58,10 +58,10 @@ def unequal(saved: DataFrame, expected: DataFrame | None) -> DataFrame:
     return both.where("NOT saved <=> expected OR expected IS NULL")
 
 
-def _from_nothing(method: Method, events: DataFrame, at: Context) -> DataFrame | None:
-    if isinstance(method, Spreadable):
-        return at.stack.enter_context(method.spread(events, _nothing)).state
-    state = method.step(events, _nothing).state
+def _from_nothing(plan: Plan, events: DataFrame, at: Context) -> DataFrame | None:
+    if isinstance(plan, Distributable):
+        return at.stack.enter_context(plan.spread(events, _nothing)).state
+    state = plan.step(events, _nothing).state
     columns = [pa.array(each, pa.string()) for each in (list(state), list(state.values()))]
     return events.sparkSession.createDataFrame(pa.table(columns, names=["key", "state"]))
 
@@ -71,14 +71,14 @@ def _nothing(keys: Sequence[str]) -> dict[str, str]:
 
 
 @differences.register
-def _(method: Aggregation, events: DataFrame, saved: DataFrame, at: Context) -> DataFrame:
+def _(plan: Aggregation, events: DataFrame, saved: DataFrame, at: Context) -> DataFrame:
     """Any event of a group may be its witness, and sums of floats are rounded as they grow."""
-    found = unequal(saved, _from_nothing(method, events, at))
+    found = unequal(saved, _from_nothing(plan, events, at))
     found = at.stack.enter_context(frames.pinned(found))
     pairs = found.where("length(key) = 32 AND saved IS NOT NULL AND expected IS NOT NULL")
     if pairs.isEmpty():
         return found
-    ours, theirs = (method.decoded(events, pairs.select("key", s)) for s in _SIDES)
+    ours, theirs = (plan.decoded(events, pairs.select("key", s)) for s in _SIDES)
     tests = [
         agree(f"a.{quote(name)}", f"b.{quote(name)}", kind)
         for name, kind in ours.dtypes
@@ -89,20 +89,20 @@ def _(method: Aggregation, events: DataFrame, saved: DataFrame, at: Context) -> 
 
 
 @differences.register
-def _(method: FrameMethod, events: DataFrame, saved: DataFrame, at: Context) -> DataFrame:
+def _(plan: FramePlan, events: DataFrame, saved: DataFrame, at: Context) -> DataFrame:
     """Its state is that of the SQL plan that merges its rows."""
-    if method.key is None:
+    if plan.key is None:
         return unequal(saved, None)
-    return differences(*method._merging(method._rows(events)), saved, at)
+    return differences(*plan._merging(plan._rows(events)), saved, at)
 
 
 @differences.register
-def _(method: FoldMethod, events: DataFrame, saved: DataFrame, at: Context) -> DataFrame:
-    return fold_differences(method, events, saved)
+def _(plan: FoldPlan, events: DataFrame, saved: DataFrame, at: Context) -> DataFrame:
+    return fold_differences(plan, events, saved)
 
 
 @differences.register
-def _(method: Latest, events: DataFrame, saved: DataFrame, at: Context) -> DataFrame:
+def _(plan: Latest, events: DataFrame, saved: DataFrame, at: Context) -> DataFrame:
     """A step runs on the driver, so it takes some keys at a time.
 
     Compaction drops deleted keys, and replaced records whose times a key's state still has. The
@@ -110,7 +110,7 @@ def _(method: Latest, events: DataFrame, saved: DataFrame, at: Context) -> DataF
     """
     steps = events.count() // _EVENTS_PER_STEP + 1
     shares = (events.where(f"pmod(xxhash64(_stream), {steps}) = {n}") for n in range(steps))
-    states = [state for share in shares if (state := _from_nothing(method, share, at)) is not None]
+    states = [state for share in shares if (state := _from_nothing(plan, share, at)) is not None]
     found = unequal(saved, reduce(lambda a, b: a.union(b), states))
     if at.is_compacted:
         found = found.where("expected IS NOT NULL")
@@ -126,16 +126,16 @@ def _(method: Latest, events: DataFrame, saved: DataFrame, at: Context) -> DataF
 
 
 @differences.register
-def _(method: Deduplicated, events: DataFrame, saved: DataFrame, at: Context) -> DataFrame:
+def _(plan: Deduplicated, events: DataFrame, saved: DataFrame, at: Context) -> DataFrame:
     """A value that has left the window may be forgotten, and then be seen at an earlier time."""
-    unwrapped: Any = _Unchanged(method.topic)
-    kept = replace(method, inner=unwrapped).answer({method.topic: events})
+    unwrapped: Any = _Unchanged(plan.topic)
+    kept = replace(plan, inner=unwrapped).answer({plan.topic: events})
     kept = at.stack.enter_context(frames.pinned(kept))
     [(count, clock)] = events.selectExpr("count(*)", "max(unix_micros(_time))").collect()
     now = int(time.time() * 1e6)
-    horizon = repeats.spelled(min(now, max(clock or 0, at.clock)) - method.window)
-    seen = events.where(f"{method.value} IS NOT NULL").selectExpr(
-        f"concat('{repeats.SEEN}', {digest([method.value])}) AS key",
+    horizon = repeats.spelled(min(now, max(clock or 0, at.clock)) - plan.window)
+    seen = events.where(f"{plan.value} IS NOT NULL").selectExpr(
+        f"concat('{repeats.SEEN}', {digest([plan.value])}) AS key",
         "lpad(string(greatest(0, unix_micros(_time))), 19, '0') AS state",
     )
     removed = events.sparkSession.sql(f"SELECT '{repeats.COUNT}', '{count - kept.count()}'")
@@ -146,7 +146,7 @@ def _(method: Deduplicated, events: DataFrame, saved: DataFrame, at: Context) ->
     )
     is_excused = f"IF(key = '{repeats.COUNT}', saved IS NULL AND expected = '0', {is_old})"
     rest = saved.where(f"({is_own}) IS NOT TRUE")
-    inner = differences(method.inner, kept, rest, replace(at, has_copies=True))
+    inner = differences(plan.inner, kept, rest, replace(at, has_copies=True))
     return own.where(f"{is_excused} IS NOT TRUE").union(inner)
 
 

@@ -17,7 +17,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from gapless.core.database import connect
 from gapless.ops.audit.report import EXAMPLES
 from gapless.tables.models.shape import Shape
-from gapless.tables.models.table import Table
+from gapless.tables.models.table import ModelTable
 from gapless.tables.spark import frames
 
 _UNFIT = (ArithmeticError, IndexError, TypeError, ValueError, pa.ArrowException)
@@ -25,7 +25,7 @@ _PAGES_PER_TASK = 2_000
 
 
 @dataclass(frozen=True)
-class Held:
+class TableRows:
     rows: DataFrame
     """With the columns `c0`, `c1` and so on."""
     count: int
@@ -35,7 +35,7 @@ class Held:
 
 
 @contextmanager
-def held(spark: SparkSession, url: str, table: Table, types: pa.Schema) -> Iterator[Held]:
+def held(spark: SparkSession, url: str, table: ModelTable, types: pa.Schema) -> Iterator[TableRows]:
     """Enter it inside a snapshot, which may end before this does."""
     fields = [(f"c{index}", field.type) for index, field in enumerate(types)]
     schema = pa.schema([*fields, ("unfit", pa.string())])
@@ -44,11 +44,11 @@ def held(spark: SparkSession, url: str, table: Table, types: pa.Schema) -> Itera
         count, unfit = frame.selectExpr("count(*)", "count(unfit)").collect()[0]
         examples = frame.select("unfit").dropna().limit(EXAMPLES).collect() if unfit else []
         fitting = frame.where("unfit IS NULL").drop("unfit")
-        yield Held(fitting, count, unfit, [json.loads(text) for (text,) in examples])
+        yield TableRows(fitting, count, unfit, [json.loads(text) for (text,) in examples])
 
 
 @contextmanager
-def _through_file(spark: SparkSession, table: Table, schema: pa.Schema) -> Iterator[DataFrame]:
+def _through_file(spark: SparkSession, table: ModelTable, schema: pa.Schema) -> Iterator[DataFrame]:
     """No other process can join a snapshot of SQLite."""
     with TemporaryDirectory(prefix="gapless-audit-") as folder:
         file = Path(folder, "rows.parquet")
@@ -61,7 +61,7 @@ def _through_file(spark: SparkSession, table: Table, schema: pa.Schema) -> Itera
 
 @contextmanager
 def _on_executors(
-    url: str, spark: SparkSession, table: Table, schema: pa.Schema
+    url: str, spark: SparkSession, table: ModelTable, schema: pa.Schema
 ) -> Iterator[DataFrame]:
     [(snapshot, pages)] = table.database.rows(
         "SELECT pg_export_snapshot(), "
@@ -88,7 +88,7 @@ def _read_pages(
 ) -> Iterator[pa.RecordBatch]:
     with closing(connect(url)) as database, database.snapshot():
         database.execute(f"SET TRANSACTION SNAPSHOT '{snapshot}'")
-        table = Table(database, name, shape)
+        table = ModelTable(database, name, shape)
         for index in (index for batch in indexes for index in batch["id"].to_pylist()):
             where = f"ctid >= '({index * _PAGES_PER_TASK},0)'"
             if index < tasks - 1:
@@ -98,7 +98,7 @@ def _read_pages(
 
 
 def _batches(
-    table: Table, schema: pa.Schema, rows: Sequence[tuple[Any, ...]]
+    table: ModelTable, schema: pa.Schema, rows: Sequence[tuple[Any, ...]]
 ) -> Iterator[pa.RecordBatch]:
     try:
         columns = zip(table.shape.columns, zip(*rows, strict=True), strict=True)

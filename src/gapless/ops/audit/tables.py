@@ -11,13 +11,13 @@ from gapless.ops.audit import state
 from gapless.ops.audit.foreign import doubts
 from gapless.ops.audit.report import EXAMPLES, ModelAudit, StateEntry
 from gapless.ops.audit.rounding import agree
-from gapless.ops.audit.table_rows import Held, held
+from gapless.ops.audit.table_rows import TableRows, held
 from gapless.projector.generation_start import check_fingerprint, outline
 from gapless.projector.inputs.foreign_history import open_topic, shrinkage
 from gapless.projector.lost_rows import lost_place, spelled
 from gapless.projector.recomputer import logs_at
 from gapless.schema.types import quote
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 from gapless.tables.models.cursor import places_of
 from gapless.tables.models.models import Generation
 from gapless.tables.projections.definitions import Definition
@@ -28,7 +28,7 @@ _STATE_TYPES = pa.schema({"key": pa.string(), "state": pa.string()})
 _SHOWN_STATE = 500
 
 
-def audit_table(project: Project, spark: SparkSession, definition: Definition) -> ModelAudit:
+def audit_table(project: ProjectContext, spark: SparkSession, definition: Definition) -> ModelAudit:
     """A rebuild drops the state that it replaces, so an audit that meets one begins again."""
     while True:
         before = project.models.get(definition.name)
@@ -41,7 +41,7 @@ def audit_table(project: Project, spark: SparkSession, definition: Definition) -
                 raise
 
 
-def _audit(project: Project, spark: SparkSession, definition: Definition) -> ModelAudit:
+def _audit(project: ProjectContext, spark: SparkSession, definition: Definition) -> ModelAudit:
     models, name, url = project.models, definition.name, project.models_url
     types = outline(project, spark, definition)[1].rows.schema
     with session.translating(), ExitStack() as stack:
@@ -60,7 +60,7 @@ def _audit(project: Project, spark: SparkSession, definition: Definition) -> Mod
                 name, unverifiable=f"Kafka lacks records that it has applied. {cause}"
             )
         logs = stack.enter_context(logs_at(project, spark, definition, live.cursors, listed))
-        missing, unexpected = _compare(storable(definition.method.answer(logs)), table.rows)
+        missing, unexpected = _compare(storable(definition.plan.answer(logs)), table.rows)
         try:
             wrong, entries = _compare_state(project, definition, live, logs, saved)
         except Rejected as error:  # the query has just run over the same events
@@ -83,21 +83,21 @@ def _audit(project: Project, spark: SparkSession, definition: Definition) -> Mod
     )
 
 
-def _fault(project: Project, live: Generation) -> str | None:
+def _fault(project: ProjectContext, live: Generation) -> str | None:
     if place := lost_place(project, live):
         return f"It has an event at {place} that is not the store's."
     return project.models.damage(live)
 
 
 def _compare_state(
-    project: Project,
+    project: ProjectContext,
     definition: Definition,
     live: Generation,
     logs: dict[str, DataFrame],
-    saved: Held | None,
+    saved: TableRows | None,
 ) -> tuple[int, list[StateEntry]]:
     """How many entries of saved state differ, with examples."""
-    log = definition.method.logs[0]
+    log = definition.plan.logs[0]
     events, is_compacted = logs[log], False
     if log in project.settings.topics:
         with open_topic(project, log) as topic:
@@ -110,7 +110,7 @@ def _compare_state(
             found = state.unequal(rows, None)
         else:
             context = state.Context(stack, is_compacted, clock)
-            found = state.differences(definition.method, events, rows, context)
+            found = state.differences(definition.plan, events, rows, context)
         found = stack.enter_context(frames.pinned(found))
         count, shown = found.count(), (f"left({side}, {_SHOWN_STATE})" for side in found.columns)
         examples = (

@@ -7,12 +7,12 @@ from pyspark.sql.functions import expr
 
 from gapless.kafka.failures import TopicMissing
 from gapless.kafka.log_topic import LogTopic
-from gapless.kafka.offset_history import Extent, Trail
-from gapless.ops.audit.report import EXAMPLES, Finding, Place, TopicAudit
+from gapless.kafka.offset_history import Extent, OffsetHistory
+from gapless.ops.audit.report import EXAMPLES, AuditFinding, EventPosition, TopicAudit
 from gapless.store import identity
 from gapless.store.relay.claim import check
-from gapless.store.relay.progress import Ledger
-from gapless.tables.context import Project
+from gapless.store.relay.progress import ProgressStore
+from gapless.tables.context import ProjectContext
 from gapless.tables.spark import frames, session
 
 _FINDINGS = """
@@ -55,11 +55,11 @@ SELECT partition, 0, stream, 'foreign' FROM sorted WHERE is_stray
 """
 
 
-def audit_topic(project: Project, spark: SparkSession, log: str) -> TopicAudit:
+def audit_topic(project: ProjectContext, spark: SparkSession, log: str) -> TopicAudit:
     store, name = project.store, project.settings.topic(log)
     # In this order, traffic cannot make a difference: what the relay had verified is within the
     # extent, and what is within the extent is below the heads.
-    trails = Ledger(store, log).load().trails
+    offset_histories = ProgressStore(store, log).load().offset_histories
     known = identity.load(store.notes, log)
     with closing(LogTopic(project.kafka, name, known.id)) as topic:
         try:
@@ -70,13 +70,16 @@ def audit_topic(project: Project, spark: SparkSession, log: str) -> TopicAudit:
             extent = Extent("", {})
     heads = store.heads(log)
     spans = [(partition, range(1, head.position + 1)) for partition, head in heads.items()]
-    compared = ("partition", "position", "stream", "checksum", f"{frames.TERM} AS term")
+    compared = ("partition", "position", "stream", "checksum", f"{frames.EVENT_HASH} AS term")
     records = frames.from_kafka(spark, project.kafka, name, extent.offsets)
     own = identity.load(store.notes, log).id  # it has one before its first record is published
     records = records.withColumn("position", expr(f"IF(identity IN ('', '{own}'), position, NULL)"))
     records = records.where(f"epoch >= {store.log(log).epoch} OR position IS NULL")
     stored = frames.from_store(spark, project.store_url, log, spans)
-    relayed = ", ".join(_relayed(partition, trail, extent) for partition, trail in trails.items())
+    relayed = ", ".join(
+        _relayed(partition, offset_history, extent)
+        for partition, offset_history in offset_histories.items()
+    )
     with (
         session.translating(),
         frames.pinned(records.selectExpr(*compared, "offset")) as records,
@@ -93,24 +96,26 @@ def audit_topic(project: Project, spark: SparkSession, log: str) -> TopicAudit:
     return TopicAudit(log, sum(head.position for head in heads.values()), findings)
 
 
-def _relayed(partition: int, trail: Trail, extent: Extent) -> str:
+def _relayed(partition: int, offset_history: OffsetHistory, extent: Extent) -> str:
     """Records below the log's start have expired only if it is still the same topic."""
-    is_same = trail.topic_id == extent.topic_id
+    is_same = offset_history.topic_id == extent.topic_id
     start = extent.offsets.get(partition, range(0)).start if is_same else 0
-    expired = max((mark.position for mark in trail.bookmarks if mark.offset < start), default=0)
-    passed = trail.last.offset if is_same else -1
-    return f"({partition}L, {trail.last.position}L, {passed}L, {expired}L, {start > 0})"
+    expired = max(
+        (mark.position for mark in offset_history.checkpoints if mark.offset < start), default=0
+    )
+    passed = offset_history.last.offset if is_same else -1
+    return f"({partition}L, {offset_history.last.position}L, {passed}L, {expired}L, {start > 0})"
 
 
-def _summarize(found: DataFrame) -> dict[str, Finding]:
+def _summarize(found: DataFrame) -> dict[str, AuditFinding]:
     groups = found.groupBy("kind", "partition").agg({"position": "min", "*": "count"}).collect()
     findings = {}
     for kind in sorted({group.kind for group in groups}):
         parts = [group for group in groups if group.kind == kind]
         examples = found.where(found.kind == kind).drop("kind").orderBy("partition", "position")
-        findings[kind] = Finding(
+        findings[kind] = AuditFinding(
             count=sum(part["count(1)"] for part in parts),
             first={part.partition: part["min(position)"] for part in parts},
-            examples=[Place(*row) for row in examples.limit(EXAMPLES).collect()],
+            examples=[EventPosition(*row) for row in examples.limit(EXAMPLES).collect()],
         )
     return findings

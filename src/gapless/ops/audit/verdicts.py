@@ -9,7 +9,7 @@ import msgspec
 from gapless.core.notes import Note
 from gapless.errors import GaplessError
 from gapless.ops.audit.report import Audit, ModelAudit, TopicAudit
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 from gapless.tables.projections import definitions
 
 _NOTE = ("audit", "last")
@@ -29,12 +29,12 @@ class _Stored(Audit, frozen=True):
     """By kind and name, how much older than the note a verdict is."""
 
 
-def standing(project: Project) -> list[Verdict]:
+def standing(project: ProjectContext) -> list[Verdict]:
     """Of the parts that still exist: logs, then tables, by name."""
     return _existing(project, _read(project.models.notes.get(*_NOTE)))
 
 
-def record(project: Project, report: Audit) -> None:
+def record(project: ProjectContext, report: Audit) -> None:
     encoder = msgspec.json.Encoder(enc_hook=str, decimal_format="number")
     fresh = _verdicts(msgspec.json.encode(report, enc_hook=str), 0.0)
     with suppress(GaplessError):  # a role that may only read can still audit
@@ -65,7 +65,7 @@ def _verdicts(text: str | bytes, age: float) -> list[Verdict]:
     ]
 
 
-def _existing(project: Project, verdicts: list[Verdict]) -> list[Verdict]:
+def _existing(project: ProjectContext, verdicts: list[Verdict]) -> list[Verdict]:
     """A part is kept where this project cannot tell that it is gone."""
     if not verdicts:
         return []

@@ -2,15 +2,15 @@
 
 from typing import TYPE_CHECKING
 
-from gapless.ops.doctor.report import Finding, Report, Unchecked
+from gapless.ops.doctor.report import DoctorReport, Finding, Unchecked
 
 if TYPE_CHECKING:
-    from gapless.tables.context import Project
+    from gapless.tables.context import ProjectContext
 
-__all__ = ["Finding", "Report", "Unchecked", "examine"]
+__all__ = ["DoctorReport", "Finding", "Unchecked", "examine"]
 
 
-def examine(project: "Project", *, with_jvm: bool = True) -> Report:
+def examine(project: "ProjectContext", *, with_jvm: bool = True) -> DoctorReport:
     """Writes nothing and starts no server. Reading the Java client's defaults takes a JVM."""
     from gapless.ops.doctor.examination import Examination
 

@@ -13,12 +13,12 @@ from gapless.ops.doctor.clients import record
 from gapless.ops.doctor.clients.file import ClientFile
 from gapless.ops.doctor.facts import Inventory, Outage, Subject
 from gapless.ops.doctor.gather import inventory
-from gapless.ops.doctor.gather.cluster import Survey
+from gapless.ops.doctor.gather.cluster import ClusterSurvey
 from gapless.ops.doctor.gather.project import Holdings, holdings
 from gapless.ops.doctor.gather.records import with_records
-from gapless.ops.doctor.report import Report, Unchecked
+from gapless.ops.doctor.report import DoctorReport, Unchecked
 from gapless.ops.doctor.rules.rule import some
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 
 _ALWAYS = ("__consumer_offsets", "gapless.*")
 
@@ -30,7 +30,7 @@ class Examination:
         self._checked: list[str] = []
         self._unchecked: list[Unchecked] = []
 
-    def report(self) -> Report:
+    def report(self) -> DoctorReport:
         return rules.judge([*self._subjects, self._inventory], self._checked, self._unchecked)
 
     def add_file(self, file: ClientFile) -> None:
@@ -44,7 +44,7 @@ class Examination:
         self._add_cluster(kafka, topics, () if topics else ["*"], Holdings(), is_local=False)
 
     def add_project(
-        self, project: Project, topics: Sequence[str] = (), *, with_jvm: bool = True
+        self, project: ProjectContext, topics: Sequence[str] = (), *, with_jvm: bool = True
     ) -> None:
         """The local Kafka is examined if it runs, and is not started."""
         found = holdings(project)
@@ -77,7 +77,7 @@ class Examination:
         is_local: bool,
     ) -> None:
         try:
-            survey = Survey(kafka, self._unchecked)
+            survey = ClusterSurvey(kafka, self._unchecked)
         except InvalidInput:
             raise
         except GaplessError as error:

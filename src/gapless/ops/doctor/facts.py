@@ -20,7 +20,7 @@ class Config(dict[str, str]):
         return int(self[name])
 
 
-class Broker(Struct, frozen=True):
+class BrokerFacts(Struct, frozen=True):
     id: int
     rack: str | None = None
     config: Config = field(default_factory=Config)
@@ -32,7 +32,7 @@ class Broker(Struct, frozen=True):
         return f"broker {self.id}"
 
 
-class Partition(Struct, frozen=True):
+class PartitionFacts(Struct, frozen=True):
     id: int
     leader: int | None
     replicas: tuple[int, ...]
@@ -40,7 +40,7 @@ class Partition(Struct, frozen=True):
     offsets: range | None = None
 
 
-class Record(Struct, frozen=True):
+class RecordFacts(Struct, frozen=True):
     partition: int
     offset: int
     key: bytes | None
@@ -48,7 +48,7 @@ class Record(Struct, frozen=True):
     """Seconds since its timestamp."""
 
 
-class Reader(Struct, frozen=True):
+class ReaderFacts(Struct, frozen=True):
     """Where a consumer group or a projection stands in one partition."""
 
     name: str
@@ -58,20 +58,20 @@ class Reader(Struct, frozen=True):
     """The age of the first record that it has not read, in seconds."""
 
 
-class Log(Struct, frozen=True):
+class LogFacts(Struct, frozen=True):
     name: str
     partitions: int
     max_event_bytes: int
 
 
-class Topic(Struct, frozen=True):
+class TopicFacts(Struct, frozen=True):
     name: str
-    partitions: tuple[Partition, ...]
+    partitions: tuple[PartitionFacts, ...]
     config: Config = field(default_factory=Config)
-    records: tuple[Record, ...] = ()
+    records: tuple[RecordFacts, ...] = ()
     """A sample from both ends of its partitions."""
-    readers: tuple[Reader, ...] = ()
-    log: Log | None = None
+    readers: tuple[ReaderFacts, ...] = ()
+    log: LogFacts | None = None
     """Set where the project's own store has every event that the topic carries."""
 
     @property
@@ -98,11 +98,11 @@ class Topic(Struct, frozen=True):
         return None
 
 
-class Cluster(Struct, frozen=True):
+class ClusterFacts(Struct, frozen=True):
     address: str = ""
-    brokers: tuple[Broker, ...] = ()
+    brokers: tuple[BrokerFacts, ...] = ()
     """Those that are up."""
-    topics: tuple[Topic, ...] = ()
+    topics: tuple[TopicFacts, ...] = ()
     idle_groups: tuple[str, ...] = ()
     is_local: bool = False
 
@@ -110,13 +110,13 @@ class Cluster(Struct, frozen=True):
     def subject(self) -> str:
         return "the local Kafka" if self.is_local else "the cluster"
 
-    def racks(self, partition: Partition) -> set[str | None]:
+    def racks(self, partition: PartitionFacts) -> set[str | None]:
         """None stands for a broker that names no rack, or is down."""
         known = {broker.id: broker.rack for broker in self.brokers}
         return {known.get(replica) for replica in partition.replicas}
 
 
-class Client(Struct, frozen=True):
+class ClientFacts(Struct, frozen=True):
     subject: str
     library: Library
     version: Version
@@ -131,7 +131,7 @@ class Client(Struct, frozen=True):
     """Whether that conflict keeps the client from starting."""
 
 
-class Database(Struct, frozen=True):
+class DatabaseFacts(Struct, frozen=True):
     subject: str
     kind: Literal["postgres", "cassandra"]
     config: Config
@@ -161,4 +161,6 @@ class Outage(Struct, frozen=True):
     cause: str
 
 
-Subject: TypeAlias = Cluster | Broker | Topic | Client | Database | Inventory | Outage
+Subject: TypeAlias = (
+    ClusterFacts | BrokerFacts | TopicFacts | ClientFacts | DatabaseFacts | Inventory | Outage
+)

@@ -25,7 +25,7 @@ class Unchecked(Struct, frozen=True):
     reason: str
 
 
-class Report(Struct, frozen=True):
+class DoctorReport(Struct, frozen=True):
     findings: list[Finding]
     """The gravest first."""
     checked: list[str]

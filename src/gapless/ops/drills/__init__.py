@@ -8,7 +8,7 @@ import importlib
 import pkgutil
 
 from gapless.errors import InvalidInput, did_you_mean
-from gapless.ops.drills.kit.report import Report
+from gapless.ops.drills.kit.report import DrillReport
 from gapless.ops.drills.kit.stage import Stage
 
 
@@ -17,8 +17,8 @@ def names() -> list[str]:
     return sorted(module.name.replace("_", "-") for module in modules if not module.ispkg)
 
 
-def run(name: str, stage: Stage) -> Report:
+def run(name: str, stage: Stage) -> DrillReport:
     if name not in names():
         raise InvalidInput(f"There is no drill {name!r}. {did_you_mean(name, names())}")
-    report: Report = importlib.import_module(f"{__name__}.{name.replace('-', '_')}").run(stage)
+    report: DrillReport = importlib.import_module(f"{__name__}.{name.replace('-', '_')}").run(stage)
     return report

@@ -6,8 +6,8 @@ import time
 from gapless.ops.drills.kit import power, topics
 from gapless.ops.drills.kit.deployment import Deployment
 from gapless.ops.drills.kit.hand_made import HandMade
-from gapless.ops.drills.kit.record import Record
-from gapless.ops.drills.kit.report import Fact, Report
+from gapless.ops.drills.kit.record import AppendRecord
+from gapless.ops.drills.kit.report import DrillReport, Fact
 from gapless.ops.drills.kit.stage import Stage
 
 _log = logging.getLogger(__name__)
@@ -15,8 +15,8 @@ _FLUSHED, _UNFLUSHED, _AFTER = 2000, 200, 60
 _BATCH = 500
 
 
-def run(stage: Stage) -> Report:
-    cluster, record = stage.cluster(3), Record()
+def run(stage: Stage) -> DrillReport:
+    cluster, record = stage.cluster(3), AppendRecord()
     bootstrap, names = cluster.bootstrap, ["blackout_hand_made", "blackout"]
     topics.create(bootstrap, names[0], [cluster.brokers] * 2, {"min.insync.replicas": "2"})
     hand_made = HandMade(bootstrap, names[0], {"enable.idempotence": True})
@@ -38,7 +38,7 @@ def run(stage: Stage) -> Report:
     ends = topics.ends(topics.read(bootstrap, hand_made.topic))
     is_past = all(offset > ends[partition] for partition, offset in hand_made.offsets.items())
     hand_made.consume()
-    return Report(
+    return DrillReport(
         "All three brokers were killed, and the tail was cut from every replica's segment file.",
         len(record.acknowledged),
         [

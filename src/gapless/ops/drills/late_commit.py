@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from gapless.core.database import Database
 from gapless.core.events import partition_of
 from gapless.ops.drills.kit.deployment import Deployment, appends_of
-from gapless.ops.drills.kit.postgres import Postgres
-from gapless.ops.drills.kit.record import STREAMS, Event, Record
-from gapless.ops.drills.kit.report import Fact, Report
+from gapless.ops.drills.kit.postgres import LocalPostgres
+from gapless.ops.drills.kit.record import STREAMS, AppendRecord, Event
+from gapless.ops.drills.kit.report import DrillReport, Fact
 from gapless.ops.drills.kit.stage import Stage, wait_for
 
 _log = logging.getLogger(__name__)
@@ -23,15 +23,15 @@ _LEFT, _RIGHT = ([stream for stream in STREAMS if partition_of(stream, 2) == p] 
 _OUTBOX = "CREATE TABLE outbox (id bigserial PRIMARY KEY, number bigint, stream text)"
 
 
-def run(stage: Stage) -> Report:
-    with Postgres() as postgres:
+def run(stage: Stage) -> DrillReport:
+    with LocalPostgres() as postgres:
         kafka = {"bootstrap.servers": stage.cluster().bootstrap}
         with Deployment(stage, "late_commit", kafka, store_url=postgres.url()) as gapless:
             return _play(gapless)
 
 
-def _play(gapless: Deployment) -> Report:
-    database, record = gapless.store.database, Record()
+def _play(gapless: Deployment) -> DrillReport:
+    database, record = gapless.store.database, AppendRecord()
     database.execute(_OUTBOX)
     eager = _Tailer("hand-made, id > last", database, patience=0)
     patient = _Tailer(f"hand-made, waits {_GAP_SECONDS:g} s at gaps", database, _GAP_SECONDS)
@@ -68,7 +68,7 @@ def _play(gapless: Deployment) -> Report:
     ids = _ids(database)
     overtaken = sum(id < max(seen_early) for id in ids - seen_early)
     unused = max(ids) - len(ids)
-    return Report(
+    return DrillReport(
         "One transaction stayed open while a later one committed; another rolled back.",
         len(record.acknowledged),
         [

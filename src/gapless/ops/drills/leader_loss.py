@@ -6,8 +6,8 @@ import time
 from gapless.ops.drills.kit import topics
 from gapless.ops.drills.kit.deployment import Deployment
 from gapless.ops.drills.kit.hand_made import HandMade
-from gapless.ops.drills.kit.record import Record
-from gapless.ops.drills.kit.report import Fact, Report
+from gapless.ops.drills.kit.record import AppendRecord
+from gapless.ops.drills.kit.report import DrillReport, Fact
 from gapless.ops.drills.kit.stage import Stage
 
 _log = logging.getLogger(__name__)
@@ -16,8 +16,8 @@ _WEAK = {"min.insync.replicas": "1", "unclean.leader.election.enable": "true"}
 _BEFORE, _UNREPLICATED, _AFTER = 500, 200, 300
 
 
-def run(stage: Stage) -> Report:
-    cluster, record = stage.cluster(3), Record()
+def run(stage: Stage) -> DrillReport:
+    cluster, record = stage.cluster(3), AppendRecord()
     bootstrap = cluster.bootstrap
     bystander = bootstrap.split(",")[_BYSTANDER - 1]  # the one broker that always answers
     names = ["leader_loss_hand_made", "leader_loss"]
@@ -49,7 +49,7 @@ def run(stage: Stage) -> Report:
         sides = gapless.sides(record, since=elected)
     hand_made.consume()
     leaders = {each.leader for name in names for each in topics.partitions(bootstrap, name)}
-    return Report(
+    return DrillReport(
         "With replication 2 and min ISR 1, the leader was killed while its follower was frozen.",
         len(record.acknowledged),
         [

@@ -15,8 +15,8 @@ from gapless.client.producer.producer import Producer
 from gapless.core.jvm import jars, java
 from gapless.kafka.properties import make
 from gapless.ops.drills.kit import topics
-from gapless.ops.drills.kit.record import Event, Record
-from gapless.ops.drills.kit.report import Fact, Report, Side
+from gapless.ops.drills.kit.record import AppendRecord, Event
+from gapless.ops.drills.kit.report import DrillReport, Fact, Side
 from gapless.ops.drills.kit.stage import PATIENCE_SECONDS, Stage
 
 _log = logging.getLogger(__name__)
@@ -25,8 +25,8 @@ _KEYS = [f"{word}-{n}" for word in ("a", "order", "Zoë", "注文", "🙂") for 
 _TOPICS = {"hand-made": "partitioner_hand_made", "Gapless": "partitioner"}
 
 
-def run(stage: Stage) -> Report:
-    broker, record = stage.cluster().bootstrap, Record()
+def run(stage: Stage) -> DrillReport:
+    broker, record = stage.cluster().bootstrap, AppendRecord()
     for topic in _TOPICS.values():
         topics.create(broker, topic, [[1]] * _PARTITIONS, {})
     from_java, from_python = (record.draft(len(_KEYS), _KEYS) for _ in range(2))
@@ -59,10 +59,10 @@ def run(stage: Stage) -> Report:
     ]
     hand_made, gapless = (_judge(name, record, found[name]) for name in _TOPICS)
     fault = "A Java producer and a Python producer wrote the same keys to one topic."
-    return Report(fault, len(record.acknowledged), proof, [hand_made], [gapless])
+    return DrillReport(fault, len(record.acknowledged), proof, [hand_made], [gapless])
 
 
-def _judge(name: str, record: Record, partitions: dict[Event, int]) -> Side:
+def _judge(name: str, record: AppendRecord, partitions: dict[Event, int]) -> Side:
     places = {(event.stream, partition) for event, partition in partitions.items()}
     split = len(places) - len({stream for stream, _ in places})
     return Side(name, len(record.acknowledged - partitions.keys()), other={"split keys": split})

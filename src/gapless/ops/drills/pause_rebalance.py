@@ -14,8 +14,8 @@ from confluent_kafka import Consumer, Producer
 from gapless.client.consumer.consumer import consumer
 from gapless.kafka.properties import make
 from gapless.ops.drills.kit import topics
-from gapless.ops.drills.kit.record import Event, Record
-from gapless.ops.drills.kit.report import Fact, Report, Side
+from gapless.ops.drills.kit.record import AppendRecord, Event
+from gapless.ops.drills.kit.report import DrillReport, Fact, Side
 from gapless.ops.drills.kit.stage import PATIENCE_SECONDS, Stage, wait_for
 
 _log = logging.getLogger(__name__)
@@ -101,8 +101,8 @@ class _Group:
         self.handled.append(msgspec.json.decode(value, type=Event))
 
 
-def run(stage: Stage) -> Report:
-    broker, record = stage.cluster().bootstrap, Record()
+def run(stage: Stage) -> DrillReport:
+    broker, record = stage.cluster().bootstrap, AppendRecord()
     topics.create(broker, _TOPIC, [[1]] * _PARTITIONS, {})
     with ExitStack() as running:
         plain, safe = (
@@ -142,7 +142,7 @@ def run(stage: Stage) -> Report:
         paused = {"while paused": while_paused[group]}
         return msgspec.structs.replace(side, other=side.other | paused)
 
-    return Report(
+    return DrillReport(
         "A member was paused, the other left its group, and then records were written.",
         len(record.acknowledged),
         proof,

@@ -10,8 +10,8 @@ from pyspark.sql import DataFrame
 from gapless.ops.drills.kit import power, topics
 from gapless.ops.drills.kit.deployment import Deployment
 from gapless.ops.drills.kit.hand_made import HandMade
-from gapless.ops.drills.kit.record import Event, Record
-from gapless.ops.drills.kit.report import Fact, Report
+from gapless.ops.drills.kit.record import AppendRecord, Event
+from gapless.ops.drills.kit.report import DrillReport, Fact
 from gapless.ops.drills.kit.stage import Stage
 from gapless.tables.spark import session
 
@@ -20,8 +20,8 @@ _FLUSHED, _UNFLUSHED, _AFTER = 1000, 200, 400
 _BATCH = 500
 
 
-def run(stage: Stage) -> Report:
-    cluster, record = stage.cluster(3), Record()
+def run(stage: Stage) -> DrillReport:
+    cluster, record = stage.cluster(3), AppendRecord()
     bootstrap, names = cluster.bootstrap, ["regrow_hand_made", "regrow"]
     topics.create(bootstrap, names[0], [cluster.brokers] * 2, {"min.insync.replicas": "2"})
     hand_made = HandMade(bootstrap, names[0], {"enable.idempotence": True})
@@ -47,7 +47,7 @@ def run(stage: Stage) -> Report:
         gapless.start_projectors()
         sides = gapless.sides(record, since=returned, reread_limit=2 * _UNFLUSHED + _BATCH)
     job.catch_up()
-    return Report(
+    return DrillReport(
         "All three brokers lost their tail, and the logs grew back before the readers returned.",
         len(record.acknowledged),
         [*(topics.loss(bootstrap, name, before[name]) for name in names), *regrown],

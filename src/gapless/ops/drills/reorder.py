@@ -8,8 +8,8 @@ from gapless.ops.drills.kit import topics
 from gapless.ops.drills.kit.deployment import Deployment
 from gapless.ops.drills.kit.hand_made import HandMade, events_of
 from gapless.ops.drills.kit.proxy import Proxy
-from gapless.ops.drills.kit.record import STREAMS, Record, overtaken
-from gapless.ops.drills.kit.report import Fact, Report
+from gapless.ops.drills.kit.record import STREAMS, AppendRecord, overtaken
+from gapless.ops.drills.kit.report import DrillReport, Fact
 from gapless.ops.drills.kit.stage import Stage
 
 _log = logging.getLogger(__name__)
@@ -17,8 +17,8 @@ _BATCH = 100
 _PRODUCER = {"enable.idempotence": "false", "batch.num.messages": _BATCH}
 
 
-def run(stage: Stage) -> Report:
-    broker, record = stage.cluster().bootstrap, Record()
+def run(stage: Stage) -> DrillReport:
+    broker, record = stage.cluster().bootstrap, AppendRecord()
     names = ["reorder_hand_made", "reorder"]
     topics.create(broker, names[0], [[1]], {})
     with Proxy(broker) as proxy:
@@ -38,7 +38,7 @@ def run(stage: Stage) -> Report:
             record.acknowledged.update(events)
             sides = gapless.sides(record, since=time.monotonic())
         hand_made.consume()
-    return Report(
+    return DrillReport(
         "A produce request was lost, the next got through, and the producer sent the first again.",
         len(record.acknowledged),
         [_disorder(broker, name) for name in names],

@@ -15,7 +15,7 @@ from gapless.core.settings import Settings
 from gapless.errors import GaplessError, Unavailable
 from gapless.kafka import properties
 from gapless.ops.runner.worker import Pace, Worker
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 from gapless.tables.models.cursor import Cursor
 from gapless.tables.models.models import Generation
 
@@ -34,18 +34,18 @@ def offsets(live: Generation, settings: Settings) -> Offsets:
         (settings.topic(log), partition): _next_offset(cursor)
         for log, cursors in live.cursors.items()
         for partition, cursor in cursors.items()
-        if cursor.place or cursor.trail.topic_id
+        if cursor.place or cursor.offset_history.topic_id
     }
 
 
 def _next_offset(cursor: Cursor) -> int:
-    return cursor.head.position if cursor.place else cursor.trail.last.resume
+    return cursor.head.position if cursor.place else cursor.offset_history.last.resume
 
 
 class Mirroring(Worker):
     """It is not one of the run's workers, so its trouble shows in no exit status or route."""
 
-    def __init__(self, project: Project, projections: Callable[[], Iterable[str]]) -> None:
+    def __init__(self, project: ProjectContext, projections: Callable[[], Iterable[str]]) -> None:
         super().__init__("mirror of cursors", once=False)
         self._project, self._projections = project, projections
         self._admin: Any = None

@@ -97,7 +97,7 @@ class _Handler(BaseHTTPRequestHandler):
         if path == "/metrics":
             self._answer(HTTPStatus.OK, _METRICS, generate_latest())
         elif check := _CHECKS.get(path):
-            problems = check(probes.vitals(), self.server.stuck_after)
+            problems = check(probes.liveness_checks(), self.server.stuck_after)
             status = HTTPStatus.SERVICE_UNAVAILABLE if problems else HTTPStatus.OK
             body = json.dumps({"ok": not problems, "problems": problems})
             self._answer(status, "application/json", f"{body}\n".encode())

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import get_args
 
 from gapless.core import journal
-from gapless.core.telemetry.probes import Reading, Series, Vital
+from gapless.core.telemetry.probes import Liveness, Measurement, Series
 from gapless.errors import GaplessError
 from gapless.ops import status
 from gapless.ops.audit import verdicts
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 from gapless.tables.projections import definitions
 
 _log = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ class _Follower:
 
     def readings(
         self, name: str, lag: status.Lag | None, heals: dict[str, journal.Heals]
-    ) -> Iterator[Reading]:
+    ) -> Iterator[Measurement]:
         if lag:
             yield self._events(lag.events, name)
             yield self._seconds(lag.seconds, name)
@@ -77,7 +77,7 @@ class _Mover:
         self._lag = Series(f"{name}_lag_events", "Events that it has yet to move.", role)
         self._troubled = Series(f"{name}_troubled", "1 if its last step left trouble.", role)
 
-    def readings(self, flows: list[status.FlowStatus]) -> Iterator[Reading]:
+    def readings(self, flows: list[status.FlowStatus]) -> Iterator[Measurement]:
         for flow in flows:
             yield self._events(flow.events, flow.name)
             yield self._troubled(flow.state == "failed", flow.name)
@@ -89,7 +89,7 @@ _RELAY, _PROJECTION = _Follower("relay", "log"), _Follower("projection", "projec
 _SOURCE, _SINK = _Mover("source"), _Mover("sink")
 
 
-def read(project: Project) -> Iterator[Reading]:
+def read(project: ProjectContext) -> Iterator[Measurement]:
     found, notes = status.status(project), project.models.notes
     heals = journal.heals(notes) | (journal.heals(project.store.notes) if project.has_store else {})
     for log in found.logs:
@@ -109,7 +109,7 @@ def read(project: Project) -> Iterator[Reading]:
     yield from _audits(verdicts.standing(project))
 
 
-def _audits(standing: list[verdicts.Verdict]) -> Iterator[Reading]:
+def _audits(standing: list[verdicts.Verdict]) -> Iterator[Measurement]:
     clean = [not (each.part.differs or each.part.unverifiable) for each in standing]
     times = [round(time.time() - each.age) for each in standing]
     if standing:
@@ -120,7 +120,7 @@ def _audits(standing: list[verdicts.Verdict]) -> Iterator[Reading]:
         yield _PART_TIME(at, each.kind, each.name)
 
 
-class Standing:
+class StatusMetrics:
     """One read is under way at a time, which scrapes share, so a hung database piles up nothing.
 
     It has a project of its own, which it opens again when the files change, as `gapless run`
@@ -129,20 +129,20 @@ class Standing:
 
     def __init__(self, root: Path) -> None:
         self._root = root
-        self._project: Project | None = None
+        self._project: ProjectContext | None = None
         self._version: object = None
         self._starting = threading.Lock()
         self._reader: threading.Thread | None = None
-        self._found: list[Reading] | None = None
+        self._found: list[Measurement] | None = None
 
     def close(self) -> None:
         if self._project and not (self._reader and self._reader.is_alive()):
             self._project.close()
 
-    def vitals(self) -> list[Vital]:
+    def liveness_checks(self) -> list[Liveness]:
         return []
 
-    def readings(self) -> list[Reading]:
+    def readings(self) -> list[Measurement]:
         with self._starting:
             if not (self._reader and self._reader.is_alive()):
                 self._reader = threading.Thread(target=self._read, name="metrics", daemon=True)
@@ -161,9 +161,9 @@ class Standing:
         finally:
             self._found = found
 
-    def _current(self) -> Project:
+    def _current(self) -> ProjectContext:
         if (version := definitions.version(self._root)) != self._version or not self._project:
-            stale, self._project, self._version = self._project, Project(self._root), version
+            stale, self._project, self._version = self._project, ProjectContext(self._root), version
             if stale:
                 stale.close()
         return self._project

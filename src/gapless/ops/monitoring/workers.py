@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
 from gapless.core.telemetry import probes
-from gapless.core.telemetry.probes import Reading, Series, Vital
+from gapless.core.telemetry.probes import Liveness, Measurement, Series
 from gapless.ops.monitoring.mirror import Mirroring
 from gapless.ops.runner.run import Run
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 
 _log = logging.getLogger(__name__)
 _READ = Series("gapless_worker_read_events_total", "Events read, repeats included.", "worker")
@@ -26,30 +26,30 @@ class MonitoredRun(Run):
     def projections(self) -> list[str]:
         return list(self._projections)
 
-    def readings(self) -> Iterator[Reading]:
+    def readings(self) -> Iterator[Measurement]:
         for worker in self.workers:
-            vital = worker.vital
+            liveness = worker.liveness
             yield _READ(worker.events_read, worker.name)
-            yield _READY(vital.is_alive and not vital.obstacle, worker.name)
-            yield _BUSY(vital.busy_seconds, worker.name)
+            yield _READY(liveness.is_alive and not liveness.obstacle, worker.name)
+            yield _BUSY(liveness.busy_seconds, worker.name)
 
-    def vitals(self) -> list[Vital]:
-        own = Vital("run", obstacle=None if self.has_started else probes.STARTING)
-        return [own, *(worker.vital for worker in self.workers)]
+    def liveness_checks(self) -> list[Liveness]:
+        own = Liveness("run", obstacle=None if self.has_started else probes.STARTING)
+        return [own, *(worker.liveness for worker in self.workers)]
 
 
 @contextmanager
 def monitored(
-    project: Project, run: MonitoredRun, listen: int | str | None
+    project: ProjectContext, run: MonitoredRun, listen: int | str | None
 ) -> Iterator[str | None]:
     """Mirror a run's cursors and, given an address, serve its routes. Gives their URL."""
     settings, url = project.settings.monitoring, None
     with ExitStack() as parts:
         if listen is not None:
             from gapless.ops.monitoring.server import Monitor
-            from gapless.ops.monitoring.status_metrics import Standing
+            from gapless.ops.monitoring.status_metrics import StatusMetrics
 
-            standing = parts.enter_context(closing(Standing(project.root)))
+            standing = parts.enter_context(closing(StatusMetrics(project.root)))
             parts.enter_context(probes.attached(standing))
             parts.enter_context(probes.attached(run))
             url = parts.enter_context(Monitor(listen, settings.stuck_after)).url

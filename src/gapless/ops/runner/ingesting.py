@@ -5,18 +5,18 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gapless.connectors.topics.ingestion import Bookkeeping, Drafter
+from gapless.connectors.topics.ingestion import Bookkeeping, RecordDrafter
 from gapless.core import journal
 from gapless.core.events import Append
 from gapless.core.lease import Lease
 from gapless.errors import GaplessError, InvalidInput
-from gapless.kafka.foreign_follower import Follower, Plan
-from gapless.kafka.foreign_offsets import Place, Tally
+from gapless.kafka.foreign_follower import Follower, ReadPlan
+from gapless.kafka.foreign_offsets import ForeignOffset, ReadCounts
 from gapless.kafka.foreign_topic import ForeignTopic, micros
 from gapless.ops.runner.worker import Pace, Worker
 from gapless.schema.records.transcoder import schema_id, unframed
 from gapless.store import admission
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 from gapless.tables.projections.input_filters import field_of
 from gapless.tables.projections.logs import decoder
 from gapless.tables.projections.topic_decoder import ForeignColumns
@@ -29,12 +29,12 @@ _MENDS_ITSELF = ("cut", "recreated")
 @dataclass
 class _Read:
     records: list[Any] = field(default_factory=list)
-    tallies: dict[int, Tally] = field(default_factory=dict)
+    tallies: dict[int, ReadCounts] = field(default_factory=dict)
     last_offsets: dict[int, int] = field(default_factory=dict)
 
 
 class Ingesting(Worker):
-    def __init__(self, project: Project, name: str, once: bool) -> None:
+    def __init__(self, project: ProjectContext, name: str, once: bool) -> None:
         super().__init__(f"topic {name}", once)
         self._project, self._name, self._settings = project, name, project.settings.topics[name]
         self._log = self._settings.ingest_into or ""
@@ -44,7 +44,7 @@ class Ingesting(Worker):
         self._books = Bookkeeping(project.store.notes, name, self._log)
         self._lease = Lease(project.store.notes, f"ingest {name}")
         self._decoder: ForeignColumns | None = None
-        self._limit, self._report = _STEP_RECORDS, journal.Report(lag=-1)
+        self._limit, self._report = _STEP_RECORDS, journal.StepReport(lag=-1)
 
     def step(self) -> Pace:
         found = self._decoder = self._decoder or self._prepare()
@@ -80,7 +80,7 @@ class Ingesting(Worker):
         project.store.create_log(self._log, project.settings.log(self._log))
         return found
 
-    def _read(self, plan: Plan) -> _Read | None:
+    def _read(self, plan: ReadPlan) -> _Read | None:
         """None if the records prove too large for one step, which makes the next one shorter."""
         read, size, count = _Read(), 0, 0
         for count, record in enumerate(self._topic.read(plan.spans), 1):
@@ -91,9 +91,9 @@ class Ingesting(Worker):
             p, since = record.partition(), plan.places[record.partition()].since
             is_old = since is not None and micros(record) < since
             is_skipped = record.value() is None and self._settings.tombstones == "skip"
-            was = read.tallies.get(p, Tally())
+            was = read.tallies.get(p, ReadCounts())
             skipped = (was.too_old + is_old, was.tombstones + (is_skipped and not is_old))
-            read.tallies[p] = Tally(was.records + 1, micros(record), *skipped)
+            read.tallies[p] = ReadCounts(was.records + 1, micros(record), *skipped)
             read.last_offsets[p] = record.offset()
             if not (is_old or is_skipped):
                 read.records.append(record)
@@ -101,12 +101,12 @@ class Ingesting(Worker):
         self._limit = min(_STEP_RECORDS, self._limit * (2 if size < _STEP_BYTES // 2 else 1))
         return read
 
-    def _append(self, found: ForeignColumns, plan: Plan, records: list[Any]) -> None:
+    def _append(self, found: ForeignColumns, plan: ReadPlan, records: list[Any]) -> None:
         by, store, as_json = self._settings.dedupe_by, self._project.store, unframed
         if self._settings.format != "json":
             as_json = found.writers.transcoder(schema_id(r.value() or b"") for r in records).json
         names = field_of(found.columns, by) if by else ()
-        drafter = Drafter(plan.layout.name, plan.layout.id, names, as_json, self._deletes)
+        drafter = RecordDrafter(plan.layout.name, plan.layout.id, names, as_json, self._deletes)
         fresh: dict[str, Append] = {}
         for record in records:
             append = drafter.append(record)
@@ -126,11 +126,11 @@ class Ingesting(Worker):
             place = f"Offset {record.offset()} of partition {record.partition()}"
             raise GaplessError(f"{place} cannot go into the log {self._log}. {error}") from None
 
-    def _conclude(self, plan: Plan, places: dict[int, Place]) -> Pace:
+    def _conclude(self, plan: ReadPlan, places: dict[int, ForeignOffset]) -> Pace:
         lags = {p: max(0, plan.layout.offsets[p].stop - at.offset) for p, at in places.items()}
         causes = [at.loss.cause for at in places.values() if at.loss and not at.accepts_loss]
-        cure = f"`gapless resume {self._name} --accept-loss` goes on without them."
-        self.trouble = GaplessError(" ".join([*causes, cure])) if causes else None
+        fix = f"`gapless resume {self._name} --accept-loss` goes on without them."
+        self.trouble = GaplessError(" ".join([*causes, fix])) if causes else None
         self._tell_status(sum(lags.values()), str(self.trouble) if self.trouble else None)
         has_more = any(at.accepts_loss or (lags[p] and not at.loss) for p, at in places.items())
         return Pace.BUSY if has_more else Pace.DONE
@@ -138,7 +138,7 @@ class Ingesting(Worker):
     def _tell_status(self, lag: int | None, trouble: str | None) -> None:
         store = self._project.store
         heads = store.heads(self._log).values() if store.find_log(self._log) else ()
-        report = journal.Report(sum(head.position for head in heads), lag, trouble)
+        report = journal.StepReport(sum(head.position for head in heads), lag, trouble)
         if report != self._report:
             journal.record_report(store.notes, f"source {self._name}", report)
         self._report = report

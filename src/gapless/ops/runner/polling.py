@@ -3,14 +3,14 @@
 import logging
 import time
 
-from gapless.connectors.sources.progress import Bookmark, Load, Progress
+from gapless.connectors.sources.progress import Load, SourceCheckpoint, SourceProgress
 from gapless.connectors.sources.source import Source
 from gapless.core import journal
 from gapless.core.lease import Lease
 from gapless.core.notes import Notes
 from gapless.errors import GaplessError, counted
 from gapless.ops.runner.worker import Pace, Worker
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 
 _log = logging.getLogger(__name__)
 HELD_SECONDS = 30.0
@@ -19,18 +19,18 @@ _WAIT_SECONDS = 0.5
 """Between looks while a span waits, however seldom it polls for new rows."""
 
 
-def notes_of(project: Project) -> Notes:
+def notes_of(project: ProjectContext) -> Notes:
     return project.store.notes if project.has_store else project.models.notes
 
 
 class Polling(Worker):
-    def __init__(self, project: Project, name: str, once: bool) -> None:
+    def __init__(self, project: ProjectContext, name: str, once: bool) -> None:
         super().__init__(f"source {name}", once)
         self._project, self._source_name = project, name
         self._settings = project.settings.sources[name]
         self._source: Source | None = None
         self._lease: Lease | None = None
-        self._report: journal.Report | None = None
+        self._report: journal.StepReport | None = None
         self._look_at = self._poll_at = 0.0
         self._in_grace = self._has_looked = self._has_loaded = False
         self._goal: str | None = None
@@ -38,16 +38,16 @@ class Polling(Worker):
     def step(self) -> Pace:
         notes = notes_of(self._project)
         self._lease = self._lease or Lease(notes, self.name)
-        bookmark = Bookmark(notes, self._source_name)
+        checkpoint = SourceCheckpoint(notes, self._source_name)
         try:
             if not self._lease.share(1):
                 self.trouble = self._report = None
-                return self._follow(bookmark.progress) if self.once else Pace.IDLE
-            is_busy = self._work(bookmark)
+                return self._follow(checkpoint.progress) if self.once else Pace.IDLE
+            is_busy = self._work(checkpoint)
         except BaseException:
             self._disconnect()
             raise
-        progress = bookmark.progress
+        progress = checkpoint.progress
         self.trouble = self._held(progress) if self._look_at else None
         self._tell_status(progress.events, 0 if progress.is_level else None)
         if is_busy:
@@ -56,7 +56,9 @@ class Polling(Worker):
         return Pace.DONE if is_done or self.trouble else Pace.IDLE
 
     def on_failure(self, error: GaplessError) -> None:
-        self._tell_status(Bookmark(notes_of(self._project), self._source_name).progress.events)
+        self._tell_status(
+            SourceCheckpoint(notes_of(self._project), self._source_name).progress.events
+        )
 
     def close(self) -> None:
         self._disconnect()
@@ -67,44 +69,46 @@ class Polling(Worker):
     def _has_all_looks(self) -> bool:
         return self._has_looked or not self._settings.poll
 
-    def _work(self, bookmark: Bookmark) -> bool:
+    def _work(self, checkpoint: SourceCheckpoint) -> bool:
         """One page and one round of chunks, so that neither polling nor a reconcile starves."""
         source = self._connect()
-        source.adopt(bookmark)
-        if source.is_time_to_reconcile(bookmark.progress) and not (self.once and self._has_loaded):
-            bookmark.change(load=Load())
-        progress = bookmark.progress
+        source.adopt(checkpoint)
+        if source.is_time_to_reconcile(checkpoint.progress) and not (
+            self.once and self._has_loaded
+        ):
+            checkpoint.change(load=Load())
+        progress = checkpoint.progress
         is_first_load = progress.load and not progress.loads
         may_look = source.polled and not progress.readings and not is_first_load
         if may_look and time.monotonic() >= self._look_at:
-            self._look(source, bookmark)
-        readings, load = bookmark.progress.readings, bookmark.progress.load
+            self._look(source, checkpoint)
+        readings, load = checkpoint.progress.readings, checkpoint.progress.load
         if readings:
-            source.read_page(bookmark)
+            source.read_page(checkpoint)
         if load:
-            self._load(bookmark, load)
+            self._load(checkpoint, load)
         return bool(readings or load)
 
-    def _look(self, source: Source, bookmark: Bookmark) -> None:
+    def _look(self, source: Source, checkpoint: SourceCheckpoint) -> None:
         """A run that must end takes no rows that are newer than its first look."""
-        now, is_loaded = time.monotonic(), bookmark.progress.loads > 0
+        now, is_loaded = time.monotonic(), checkpoint.progress.loads > 0
         for_new_rows = not self._has_looked if self.once else now >= self._poll_at
-        self._in_grace = source.look(bookmark, for_new_rows=for_new_rows)
+        self._in_grace = source.look(checkpoint, for_new_rows=for_new_rows)
         if for_new_rows and is_loaded:
             self._has_looked, self._poll_at = True, now + self._settings.poll_every
-        is_waiting = self._in_grace or not bookmark.progress.is_level
+        is_waiting = self._in_grace or not checkpoint.progress.is_level
         soon = now + min(_WAIT_SECONDS, self._settings.poll_every)
         self._look_at = soon if is_waiting else self._poll_at
 
-    def _load(self, bookmark: Bookmark, load: Load) -> None:
+    def _load(self, checkpoint: SourceCheckpoint, load: Load) -> None:
         if load == Load():
             self._disconnect()  # a pass sees the columns that the table has now
-        before, self._has_loaded = bookmark.progress, True
-        self._connect().load(bookmark, load)
-        if bookmark.progress.events != before.events:
-            _log.info("%s: %s so far.", self.name, counted(bookmark.progress.events, "event"))
+        before, self._has_loaded = checkpoint.progress, True
+        self._connect().load(checkpoint, load)
+        if checkpoint.progress.events != before.events:
+            _log.info("%s: %s so far.", self.name, counted(checkpoint.progress.events, "event"))
 
-    def _follow(self, progress: Progress) -> Pace:
+    def _follow(self, progress: SourceProgress) -> Pace:
         """Done when the process that holds the lease has read what the table had at our start."""
         if not progress.is_level:
             return Pace.IDLE
@@ -114,7 +118,7 @@ class Polling(Worker):
                 return Pace.IDLE
         return Pace.DONE
 
-    def _held(self, progress: Progress) -> GaplessError | None:
+    def _held(self, progress: SourceProgress) -> GaplessError | None:
         """Rows for a topic are read just once, so they wait for every transaction before them."""
         first = next((span for span in progress.spans if span.read == "never"), None)
         if not (first and first.waits and time.time() >= first.due + HELD_SECONDS):
@@ -126,7 +130,7 @@ class Polling(Worker):
         )
 
     def _tell_status(self, events: int, lag: int | None = None) -> None:
-        report = journal.Report(events, lag, str(self.trouble) if self.trouble else None)
+        report = journal.StepReport(events, lag, str(self.trouble) if self.trouble else None)
         if report != self._report:
             journal.record_report(notes_of(self._project), self.name, report)
             self._report = report

@@ -19,12 +19,12 @@ from gapless.projector.projector import Projected, Projector
 from gapless.projector.rebuild import rebuild
 from gapless.projector.recomputer import Recomputer
 from gapless.store import readers
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 from gapless.tables.models import generations
 from gapless.tables.models.cursor import places_of
 from gapless.tables.models.models import Generation, Role
 from gapless.tables.projections.definitions import Definition
-from gapless.tables.projections.python.fold import FoldMethod
+from gapless.tables.projections.python.fold import FoldPlan
 
 _log = logging.getLogger(__name__)
 _FORGET_SECONDS = 600.0
@@ -33,7 +33,7 @@ _FORGET_SECONDS = 600.0
 class Projecting(Worker):
     def __init__(
         self,
-        project: Project,
+        project: ProjectContext,
         definition: Definition,
         once: bool,
         relay_is_away: Callable[[str], bool],
@@ -136,9 +136,9 @@ class Projecting(Worker):
     @property
     def _is_divisible(self) -> bool:
         """Not where a result spans partitions and cannot be merged again."""
-        method = self._definition.method
-        is_foreign = method.logs[0] in self._project.settings.topics
-        spans_streams = isinstance(method, FoldMethod) and method.spans_streams
+        plan = self._definition.plan
+        is_foreign = plan.logs[0] in self._project.settings.topics
+        spans_streams = isinstance(plan, FoldPlan) and plan.spans_streams
         return not (is_foreign or spans_streams or self._definition.is_recomputed)
 
     def _has_reloaded(self, live: Generation) -> bool:
@@ -161,7 +161,7 @@ class Projecting(Worker):
 
     def _is_log_there(self) -> bool:
         project = self._project
-        logs = [log for log in self._definition.method.logs if log not in project.settings.topics]
+        logs = [log for log in self._definition.plan.logs if log not in project.settings.topics]
         return not project.has_store or all(map(project.store.find_log, logs))
 
     def _prepare(self, live: Generation) -> None:
@@ -176,7 +176,7 @@ class Projecting(Worker):
             readers.record(project.store, log, f"projection {self.name}", reads)
 
     def _is_level(self, live: Generation) -> bool:
-        project, logs = self._project, self._definition.method.logs
+        project, logs = self._project, self._definition.plan.logs
         if not project.has_store or any(log in project.settings.topics for log in logs):
             return False
         is_untroubled = not (live.failure or live.holds or project.models.quarantine(live).due(1))
@@ -195,7 +195,7 @@ class Projecting(Worker):
         if settings.recompute_every is not None:
             interval = 0 if self.once else settings.recompute_every
             return Recomputer(project, self._spark, definition, interval)
-        [log] = definition.method.logs
+        [log] = definition.plan.logs
         if project.has_store and log not in project.settings.topics:
             self._goal = {log: {p: h.position for p, h in project.store.heads(log).items()}}
         reader = follow(

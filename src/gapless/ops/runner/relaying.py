@@ -11,9 +11,9 @@ from gapless.kafka.log_topic import LogTopic
 from gapless.ops.runner.worker import Pace, Worker
 from gapless.store import lost_cursors
 from gapless.store.relay.claim import claim
-from gapless.store.relay.progress import Ledger
+from gapless.store.relay.progress import ProgressStore
 from gapless.store.relay.relay import Checked, MustCheck, Relay
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 from gapless.tables.models import rewinds
 
 _log = logging.getLogger(__name__)
@@ -24,13 +24,13 @@ _MANY = 1000
 
 
 class Relaying(Worker):
-    def __init__(self, project: Project, log: str, once: bool) -> None:
+    def __init__(self, project: ProjectContext, log: str, once: bool) -> None:
         super().__init__(f"relay of {log}", once)
         self._project, self._store, self._log = project, project.store, log
-        self._ledger = Ledger(self._store, log)
-        self._lease = Lease(self._store.notes, self._ledger.job)
+        self._progress_store = ProgressStore(self._store, log)
+        self._lease = Lease(self._store.notes, self._progress_store.job)
         self._topic = LogTopic(project.kafka, project.settings.topic(log))
-        self._relay = Relay(log, self._store, self._ledger, self._topic)
+        self._relay = Relay(log, self._store, self._progress_store, self._topic)
         self._goal = {p: head.position for p, head in self._store.heads(log).items()}
         self._has_topic = self._may_hurry = self._has_seen_tables = False
         self._may_have_reported = True
@@ -60,8 +60,8 @@ class Relaying(Worker):
         self._lease.resign()  # another process may do better
         if not isinstance(error, StoreRewound):  # `status` sees that for itself
             self._may_have_reported = True
-            report = journal.Report(trouble=str(error))
-            journal.record_report(self._store.notes, self._ledger.job, report)
+            report = journal.StepReport(trouble=str(error))
+            journal.record_report(self._store.notes, self._progress_store.job, report)
 
     def close(self) -> None:
         self._topic.close()
@@ -83,7 +83,7 @@ class Relaying(Worker):
         holds = " ".join(hold.reason for _, hold in sorted(checked.holds.items()))
         self.trouble, self._checked_at = GaplessError(holds) if holds else None, time.monotonic()
         if self._may_have_reported:
-            journal.drop_report(self._store.notes, self._ledger.job)
+            journal.drop_report(self._store.notes, self._progress_store.job)
             self._may_have_reported = False
         # Where nothing that was sent shows, hurrying would flood a leader whose followers lag.
         self._may_hurry = checked.advanced or not had_sent

@@ -7,13 +7,13 @@ import time
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from gapless.core.fair_semaphore import Turns
+from gapless.core.fair_semaphore import FairSemaphore
 from gapless.errors import GaplessError, InvalidInput, Unavailable, did_you_mean
 from gapless.kafka import properties
 from gapless.kafka.local import stack
 from gapless.ops.runner.relaying import Relaying
 from gapless.ops.runner.worker import OUTAGE, PATIENCE_SECONDS, Worker
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 from gapless.tables.projections import definitions
 from gapless.tables.spark import jvm
 
@@ -31,7 +31,9 @@ _IDLE_STEPS_PER_SECOND = 50
 
 
 class Run:
-    def __init__(self, project: Project, *, once: bool = False, only: Collection[str] = ()) -> None:
+    def __init__(
+        self, project: ProjectContext, *, once: bool = False, only: Collection[str] = ()
+    ) -> None:
         self._project, self._once, self._only = project, once, only
         self._relays: dict[str, Relaying] = {}
         self._projections: dict[str, Worker] = {}
@@ -42,7 +44,9 @@ class Run:
         self._refused: dict[str, GaplessError] = {}
         self._told: str | None = None
         # A projection may hold a connection while Spark works, so fewer than the pool's may step.
-        self._turns = Turns(max(1, project.settings.models.max_connections - _SPARE_CONNECTIONS))
+        self._turns = FairSemaphore(
+            max(1, project.settings.models.max_connections - _SPARE_CONNECTIONS)
+        )
 
     def __call__(self) -> list[GaplessError]:
         """Work until interrupted or, with `once`, until caught up. Returns the troubles left."""

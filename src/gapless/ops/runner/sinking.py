@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from gapless.connectors.sinks import keys
 from gapless.connectors.sinks.destination import open_destination
-from gapless.connectors.sinks.sink import Progress, Sink, Sunk
+from gapless.connectors.sinks.sink import Sink, SinkBatch, SinkProgress
 from gapless.core import journal
-from gapless.core.journal import Report
+from gapless.core.journal import StepReport
 from gapless.core.lease import Lease
 from gapless.core.settings import ProjectionSettings
 from gapless.errors import GaplessError, counted
@@ -20,7 +20,7 @@ from gapless.projector.inputs.following import follow
 from gapless.schema import catalog
 from gapless.schema.typed_decoder import TypedColumns
 from gapless.store import readers
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 from gapless.tables.projections import logs
 
 _log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ _log = logging.getLogger(__name__)
 
 class Sinking(Worker):
     def __init__(
-        self, project: Project, name: str, once: bool, relay_is_away: Callable[[str], bool]
+        self, project: ProjectContext, name: str, once: bool, relay_is_away: Callable[[str], bool]
     ) -> None:
         super().__init__(f"sink {name}", once)
         self._project, self._sink_name = project, name
@@ -38,7 +38,7 @@ class Sinking(Worker):
         self._lease: Lease | None = None
         self._sink: Sink | None = None
         self._goal: dict[int, int] = {}
-        self._report: Report | None = None
+        self._report: StepReport | None = None
         self._rests_until, self._has_stepped = 0.0, False
 
     def step(self) -> Pace:
@@ -51,14 +51,14 @@ class Sinking(Worker):
         sink = self._sink = self._sink or self._prepare()
         if sink is None:
             self.trouble = None
-            self._publish(Report(lag=0))
+            self._publish(StepReport(lag=0))
             return Pace.DONE
         sunk = sink.step()
         self.events_read += sunk.events_read
         holds = sunk.progress.holds
         self.trouble = GaplessError(" ".join(holds)) if holds else None
         self._publish(
-            Report(sunk.progress.events, self._lag(sunk.progress), " ".join(holds) or None)
+            StepReport(sunk.progress.events, self._lag(sunk.progress), " ".join(holds) or None)
         )
         if self.once:
             if sunk.has_advanced:
@@ -70,7 +70,9 @@ class Sinking(Worker):
         return Pace.BUSY if sunk.has_more or sunk.has_committed else Pace.IDLE
 
     def on_failure(self, error: GaplessError) -> None:
-        last = self._report or journal.reports(self._project.models.notes).get(self.name, Report())
+        last = self._report or journal.reports(self._project.models.notes).get(
+            self.name, StepReport()
+        )
         self._publish(replace(last, trouble=str(error)))
         if not self.once:  # each try may cost a load job, and those have a daily quota
             self.stopping.wait(self._settings.commit_every)
@@ -117,7 +119,7 @@ class Sinking(Worker):
         reader = follow(project, spark, log, limits, self._relay_is_away, applies_deletes=True)
         return Sink(project, spark, self._sink_name, reader, destination)
 
-    def _lag(self, progress: Progress) -> int | None:
+    def _lag(self, progress: SinkProgress) -> int | None:
         if self._is_stored:
             return self._stored_lag(progress.events)
         ends = [(c.place.end, c.head.position) for c in progress.cursors.values() if c.place]
@@ -127,7 +129,7 @@ class Sinking(Worker):
         heads = self._project.store.heads(self._settings.log).values()
         return max(0, sum(head.position for head in heads) - passed)
 
-    def _is_done(self, sunk: Sunk) -> bool:
+    def _is_done(self, sunk: SinkBatch) -> bool:
         cursors = sunk.progress.cursors
         if not self._is_stored:
             if not sunk.has_more:
@@ -142,7 +144,7 @@ class Sinking(Worker):
             for p, goal in self._goal.items()
         )
 
-    def _publish(self, report: Report) -> None:
+    def _publish(self, report: StepReport) -> None:
         if report != self._report:
             journal.record_report(self._project.models.notes, self.name, report)
             self._report = report

@@ -51,12 +51,12 @@ class Worker(threading.Thread, ABC):
         self._step_began: float | None = None
 
     @property
-    def vital(self) -> probes.Vital:
+    def liveness(self) -> probes.Liveness:
         """For any thread."""
         began, may_end = self._step_began, self.once or self.stopping.is_set()
         is_alive = self.is_alive() or may_end or self.ident is None
         busy = 0.0 if began is None else time.monotonic() - began
-        return probes.Vital(self.name, is_alive, busy, self._obstacle)
+        return probes.Liveness(self.name, is_alive, busy, self._obstacle)
 
     @abstractmethod
     def step(self) -> Pace: ...

@@ -12,13 +12,13 @@ from gapless.errors import InvalidInput
 from gapless.ops import doctor
 from gapless.ops.status import status
 from gapless.ops.ui import flow, streams
-from gapless.ops.ui.poller import Watch
+from gapless.ops.ui.poller import Poller
 from gapless.ops.ui.records import records
 from gapless.ops.ui.server import Route
-from gapless.ops.ui.servers import PROBES, Standing
+from gapless.ops.ui.servers import PROBES, ServerStatus
 from gapless.ops.ui.trend import Trend
-from gapless.store.relay.progress import Ledger
-from gapless.tables.context import Project
+from gapless.store.relay.progress import ProgressStore
+from gapless.tables.context import ProjectContext
 
 FLOW_SECONDS, SLOW_SECONDS, DOCTOR_SECONDS = 2.0, 5.0, 300.0
 PATIENCE_SECONDS = 12.0
@@ -27,14 +27,14 @@ _ENDING_SECONDS = 5.0
 
 
 class Board:
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: ProjectContext) -> None:
         self._project, self._trend = project, Trend()
-        slow = partial(Watch, every=SLOW_SECONDS, patience=PATIENCE_SECONDS)
+        slow = partial(Poller, every=SLOW_SECONDS, patience=PATIENCE_SECONDS)
         self._servers = {name: slow(name, partial(ask, project)) for name, ask in PROBES.items()}
-        self._watches: dict[str, Watch[Any]] = {
-            "flow": Watch("flow", self._sample, FLOW_SECONDS, PATIENCE_SECONDS),
+        self._watches: dict[str, Poller[Any]] = {
+            "flow": Poller("flow", self._sample, FLOW_SECONDS, PATIENCE_SECONDS),
             "records": slow("records", lambda: records(project, time.time())),
-            "doctor": Watch("doctor", self._examine, DOCTOR_SECONDS, DOCTOR_SECONDS),
+            "doctor": Poller("doctor", self._examine, DOCTOR_SECONDS, DOCTOR_SECONDS),
         }
         self._down: set[str] = set()
         self._all = [*self._servers.values(), *self._watches.values()]
@@ -64,7 +64,9 @@ class Board:
         return {
             "project": self._project.root.name,
             "has_store": self._project.has_store,
-            "servers": [Standing.of(name, each.reading) for name, each in self._servers.items()],
+            "servers": [
+                ServerStatus.of(name, each.reading) for name, each in self._servers.items()
+            ],
             "samples": samples,
             **{name: watch.reading for name, watch in self._watches.items()},
             "now": time.time(),
@@ -77,7 +79,7 @@ class Board:
     def _recent(self, query: dict[str, str]) -> object:
         return streams.recent(self._project, query.get("log", ""))
 
-    def _sample(self) -> list[flow.Node]:
+    def _sample(self) -> list[flow.FlowNode]:
         self._examine_if_a_server_is_back()
         # Edited settings are followed, as `gapless status` sees them. The connections stay.
         project, was = self._project, self._project.settings
@@ -90,7 +92,7 @@ class Board:
 
     def _relays(self, log: str) -> int:
         store = self._project.store
-        return len(holders(store.notes, Ledger(store, log).job))
+        return len(holders(store.notes, ProgressStore(store, log).job))
 
     def _examine_if_a_server_is_back(self) -> None:
         """Or the doctor's word that it is unreachable would stand for minutes."""
@@ -100,7 +102,7 @@ class Board:
             self._watches["doctor"].wake()
         self._down = down
 
-    def _examine(self) -> doctor.Report:
+    def _examine(self) -> doctor.DoctorReport:
         return doctor.examine(self._project, with_jvm=False)
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gapless.core.settings import NO_STORE, Settings
 from gapless.errors import counted
-from gapless.ops.status import FlowStatus, Lag, LogStatus, ProjectionStatus, Status
+from gapless.ops.status import FlowStatus, Lag, LogStatus, ProjectionStatus, ProjectStatus
 
 Tone: TypeAlias = Literal["good", "busy", "info", "idle", "warn", "bad"]
 
@@ -26,7 +26,7 @@ _TONES: dict[str, Tone] = {
 }
 
 
-class Stage(IntEnum):
+class FlowStage(IntEnum):
     SOURCES = 0
     STORE = 1
     KAFKA = 2
@@ -34,9 +34,9 @@ class Stage(IntEnum):
     SINKS = 4
 
 
-class Node(Struct, frozen=True):
+class FlowNode(Struct, frozen=True):
     id: str
-    stage: Stage
+    stage: FlowStage
     kind: str
     name: str
     state: str
@@ -51,7 +51,7 @@ class Node(Struct, frozen=True):
     advice: list[str] = []
 
 
-def nodes(found: Status, settings: Settings, relays: Mapping[str, int]) -> list[Node]:
+def nodes(found: ProjectStatus, settings: Settings, relays: Mapping[str, int]) -> list[FlowNode]:
     """`relays` counts the processes that relay each log."""
     known = [
         *(node for log in found.logs for node in _log(log, settings, relays.get(log.name, 0))),
@@ -71,14 +71,16 @@ def nodes(found: Status, settings: Settings, relays: Mapping[str, int]) -> list[
     return sorted(graph.values(), key=lambda node: (node.stage, node.name))
 
 
-def _log(log: LogStatus, settings: Settings, relays: int) -> Iterator[Node]:
-    stored = Node(f"log {log.name}", Stage.STORE, "log", log.name, "open", "good", log.events)
+def _log(log: LogStatus, settings: Settings, relays: int) -> Iterator[FlowNode]:
+    stored = FlowNode(
+        f"log {log.name}", FlowStage.STORE, "log", log.name, "open", "good", log.events
+    )
     state: str = log.state
     if state == "fenced":
         stored, state = replace(stored, state=state, tone="bad", advice=log.advice), "paused"
     yield stored
-    yield Node(
-        *(f"topic {log.name}", Stage.KAFKA, "topic", settings.topic(log.name)),
+    yield FlowNode(
+        *(f"topic {log.name}", FlowStage.KAFKA, "topic", settings.topic(log.name)),
         *(state, _tone(state, log.lag), log.events - log.lag.events),
         behind=log.lag.events,
         seconds=log.lag.seconds,
@@ -88,15 +90,15 @@ def _log(log: LogStatus, settings: Settings, relays: int) -> Iterator[Node]:
     )
 
 
-def _table(table: ProjectionStatus, settings: Settings) -> Node:
+def _table(table: ProjectionStatus, settings: Settings) -> FlowNode:
     interval = settings.projection(table.name).recompute_every
     is_recomputed = interval is not None
     facts = ["rebuilding"] * table.is_rebuilding + ["recomputed"] * is_recomputed
     facts += [f"{table.quarantined:,} in quarantine"] * bool(table.quarantined)
     facts += [f"skipped: {count:,} {reason}" for reason, count in table.skipped.items() if count]
     from_store = {name for name in table.reads if is_recomputed and name not in settings.topics}
-    return Node(
-        *(f"table {table.name}", Stage.TABLES, "table", table.name, table.state),
+    return FlowNode(
+        *(f"table {table.name}", FlowStage.TABLES, "table", table.name, table.state),
         tone=_tone(table.state, table.lag, interval or 0),
         events=table.applied,
         behind=table.lag.events if table.lag else None,
@@ -107,19 +109,19 @@ def _table(table: ProjectionStatus, settings: Settings) -> Node:
     )
 
 
-def _source(source: FlowStatus, settings: Settings) -> Node:
+def _source(source: FlowStatus, settings: Settings) -> FlowNode:
     kind = "source" if source.name in settings.sources else "topic"
-    return _moving(f"source {source.name}", Stage.SOURCES, kind, source, [])
+    return _moving(f"source {source.name}", FlowStage.SOURCES, kind, source, [])
 
 
-def _sink(sink: FlowStatus, settings: Settings) -> Node:
+def _sink(sink: FlowStatus, settings: Settings) -> FlowNode:
     topic = f"topic {settings.sinks[sink.name].log}"
-    return _moving(f"sink {sink.name}", Stage.SINKS, "sink", sink, [topic])
+    return _moving(f"sink {sink.name}", FlowStage.SINKS, "sink", sink, [topic])
 
 
-def _moving(id: str, stage: Stage, kind: str, part: FlowStatus, reads: list[str]) -> Node:
+def _moving(id: str, stage: FlowStage, kind: str, part: FlowStatus, reads: list[str]) -> FlowNode:
     standing = (part.state, _tone(part.state, None), part.events, part.lag)
-    return Node(id, stage, kind, part.name, *standing, reads=reads, advice=part.advice)
+    return FlowNode(id, stage, kind, part.name, *standing, reads=reads, advice=part.advice)
 
 
 def _outlet(source: str, settings: Settings) -> str:
@@ -132,14 +134,16 @@ def _outlet(source: str, settings: Settings) -> str:
     return f"topic {next(names, polled.topic)}"
 
 
-def _only_named(id: str, settings: Settings) -> list[Node]:
+def _only_named(id: str, settings: Settings) -> list[FlowNode]:
     """Someone else's topic, or a log that has had no append yet, with its topic."""
     kind, _, name = id.partition(" ")
-    topic = Node(f"topic {name}", Stage.KAFKA, "topic", settings.topic(name), "external", "info")
+    topic = FlowNode(
+        f"topic {name}", FlowStage.KAFKA, "topic", settings.topic(name), "external", "info"
+    )
     foreign = {*settings.topics, *(source.topic for source in settings.sources.values())}
     if kind == "topic" and (settings.store.url == NO_STORE or name in foreign):
         return [topic]
-    log = Node(f"log {name}", Stage.STORE, "log", name, "no events yet", "idle")
+    log = FlowNode(f"log {name}", FlowStage.STORE, "log", name, "no events yet", "idle")
     return [log, replace(topic, state="no events yet", tone="idle", reads=[log.id])]
 
 

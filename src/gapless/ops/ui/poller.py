@@ -16,7 +16,7 @@ _log = logging.getLogger(__name__)
 _RETRY_SECONDS = 30.0
 
 
-class Reading(Struct, Generic[T], frozen=True):
+class Observation(Struct, Generic[T], frozen=True):
     value: T | None = None
     """The last answer, which stays when a later try fails."""
     at: float | None = None
@@ -24,22 +24,24 @@ class Reading(Struct, Generic[T], frozen=True):
     error: str | None = None
 
 
-class Watch(threading.Thread, Generic[T]):
+class Poller(threading.Thread, Generic[T]):
     """A daemon, since a frozen server must not keep the command from ending."""
 
     def __init__(self, name: str, ask: Callable[[], T], every: float, patience: float) -> None:
         super().__init__(name=name, daemon=True)
         self._ask, self._every, self._patience = ask, every, patience
-        self._last: Reading[T] = Reading()
+        self._last: Observation[T] = Observation()
         self._asked_at: float | None = None
         self._woken, self._has_ended = threading.Event(), False
 
     @property
-    def reading(self) -> Reading[T]:
+    def reading(self) -> Observation[T]:
         last, asked_at = self._last, self._asked_at
         waited = 0.0 if asked_at is None else time.monotonic() - asked_at
         if waited > self._patience and not last.error:
-            return Reading(last.value, last.at, f"There has been no answer for {waited:,.0f} s.")
+            return Observation(
+                last.value, last.at, f"There has been no answer for {waited:,.0f} s."
+            )
         return last
 
     def wake(self) -> None:
@@ -54,9 +56,9 @@ class Watch(threading.Thread, Generic[T]):
         while not self._has_ended:
             self._asked_at = time.monotonic()
             try:
-                self._last = Reading(self._ask(), time.time())
+                self._last = Observation(self._ask(), time.time())
             except Exception as error:
-                self._last = Reading(self._last.value, self._last.at, described(error))
+                self._last = Observation(self._last.value, self._last.at, described(error))
             self._asked_at = None
             self._woken.wait(min(self._every, _RETRY_SECONDS) if self._last.error else self._every)
             self._woken.clear()

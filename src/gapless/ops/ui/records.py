@@ -11,35 +11,35 @@ from gapless.ops.audit import verdicts
 from gapless.ops.audit.report import ModelAudit, TopicAudit
 from gapless.ops.ui.flow import Tone
 from gapless.ops.ui.payloads import Shown, shown
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 from gapless.tables.models.quarantine import State
 
 MAX_HEALS, MAX_ENTRIES, MAX_DETAIL = 30, 8, 1_000
 
 
-class Heal(Struct, frozen=True):
+class HealView(Struct, frozen=True):
     subject: str
     at: float
     text: str
 
 
-class Heals(Struct, frozen=True):
+class HealsView(Struct, frozen=True):
     count: int
     events: int
-    latest: list[Heal]
+    latest: list[HealView]
 
 
-class Entry(Struct, frozen=True):
+class EntryView(Struct, frozen=True):
     state: State
     reason: str
     event: Shown
 
 
-class Quarantine(Struct, frozen=True):
+class QuarantineView(Struct, frozen=True):
     name: str
     log: str
     counts: dict[State, int]
-    entries: list[Entry]
+    entries: list[EntryView]
     """The first few, with those that need a decision ahead of the others."""
 
 
@@ -60,45 +60,45 @@ class LastAudit(Struct, frozen=True):
     parts: list[AuditPart]
 
 
-class Records(Struct, frozen=True):
-    heals: Heals
-    quarantine: list[Quarantine]
+class RecordsView(Struct, frozen=True):
+    heals: HealsView
+    quarantine: list[QuarantineView]
     audit: LastAudit | None
 
 
-def records(project: Project, now: float) -> Records:
+def records(project: ProjectContext, now: float) -> RecordsView:
     quarantines = filter(None, (_quarantine(project, name) for name in project.models.names()))
-    return Records(_heals(project), list(quarantines), _audit(project, now))
+    return RecordsView(_heals(project), list(quarantines), _audit(project, now))
 
 
-def _heals(project: Project) -> Heals:
+def _heals(project: ProjectContext) -> HealsView:
     found = journal.heals(project.models.notes)
     if project.has_store:  # by subject, so that a database which serves as both counts once
         found |= journal.heals(project.store.notes)
-    latest = [Heal(key, h.at, h.text) for key, heals in found.items() for h in heals.latest]
-    return Heals(
+    latest = [HealView(key, h.at, h.text) for key, heals in found.items() for h in heals.latest]
+    return HealsView(
         sum(heals.count for heals in found.values()),
         sum(heals.events for heals in found.values()),
         sorted(latest, key=lambda heal: -heal.at)[:MAX_HEALS],
     )
 
 
-def _quarantine(project: Project, name: str) -> Quarantine | None:
+def _quarantine(project: ProjectContext, name: str) -> QuarantineView | None:
     if not (live := project.models.find(name)):
         return None
     quarantine, log = project.models.quarantine(live), next(iter(live.cursors), "")
     found = quarantine.counts()
     counts = {state: found[state] for state in State if state in found}
-    entries: list[Entry] = []
+    entries: list[EntryView] = []
     for state in counts:
         for each in (
             quarantine.entries([state], room) if (room := MAX_ENTRIES - len(entries)) else ()
         ):
-            entries.append(Entry(state, each.reason, shown(project.root, log, each.event)))
-    return Quarantine(name, log, counts, entries) if counts else None
+            entries.append(EntryView(state, each.reason, shown(project.root, log, each.event)))
+    return QuarantineView(name, log, counts, entries) if counts else None
 
 
-def _audit(project: Project, now: float) -> LastAudit | None:
+def _audit(project: ProjectContext, now: float) -> LastAudit | None:
     parts = [
         replace(_topic(part) if isinstance(part, TopicAudit) else _table(part), at=now - age)
         for *_, part, age in verdicts.standing(project)

@@ -86,8 +86,8 @@ class _Handler(BaseHTTPRequestHandler):
         path, _, query = self.path.partition("?")
         access = self.server.access
         if not access.knows_host(self.headers.get("Host", "")):
-            cure = f"Open it as localhost, or set {TOKEN_VARIABLE} to use any name."
-            self.send_error(HTTPStatus.FORBIDDEN, f"This page does not go by that name. {cure}")
+            fix = f"Open it as localhost, or set {TOKEN_VARIABLE} to use any name."
+            self.send_error(HTTPStatus.FORBIDDEN, f"This page does not go by that name. {fix}")
         elif path in self.server.files:  # they are the same for every project
             self._send(HTTPStatus.OK, *self.server.files[path])
         elif not access.admits(self.headers.get("Authorization", "")):

@@ -9,8 +9,8 @@ from msgspec import Struct
 from gapless.errors import Unavailable, counted
 from gapless.kafka import access
 from gapless.ops.ui.flow import Tone
-from gapless.ops.ui.poller import Reading
-from gapless.tables.context import Project
+from gapless.ops.ui.poller import Observation
+from gapless.tables.context import ProjectContext
 
 Answer: TypeAlias = tuple[Tone, str]
 
@@ -18,32 +18,32 @@ KAFKA_SECONDS = 3.0
 _PRODUCTS = {"sqlite": "SQLite", "postgres": "PostgreSQL", "cassandra": "Cassandra"}
 
 
-class Standing(Struct, frozen=True):
+class ServerStatus(Struct, frozen=True):
     name: str
     tone: Tone
     text: str
     error: str | None = None
 
     @classmethod
-    def of(cls, name: str, reading: Reading[Answer]) -> "Standing":
+    def of(cls, name: str, reading: Observation[Answer]) -> "ServerStatus":
         if reading.error:
             return cls(name, "bad", "unavailable", reading.error)
         return cls(name, *(reading.value or ("idle", "connecting")))
 
 
-def store(project: Project) -> Answer:
+def store(project: ProjectContext) -> Answer:
     if not project.has_store:
         return "idle", "none"
     project.store.logs()
     return "good", _product(project.store_url)
 
 
-def models(project: Project) -> Answer:
+def models(project: ProjectContext) -> Answer:
     project.models.paused()
     return "good", _product(project.models_url)
 
 
-def kafka(project: Project) -> Answer:
+def kafka(project: ProjectContext) -> Answer:
     if not (properties := project.running_kafka()):
         return "idle", "local, stopped"
     servers = properties["bootstrap.servers"]
@@ -57,7 +57,11 @@ def kafka(project: Project) -> Answer:
     return "good", counted(len(brokers), "broker")
 
 
-PROBES: dict[str, Callable[[Project], Answer]] = {"Store": store, "Kafka": kafka, "Models": models}
+PROBES: dict[str, Callable[[ProjectContext], Answer]] = {
+    "Store": store,
+    "Kafka": kafka,
+    "Models": models,
+}
 
 
 def _product(url: str) -> str:

@@ -7,13 +7,13 @@ from msgspec import Struct
 from gapless.core import limits
 from gapless.errors import InvalidInput
 from gapless.ops.ui.payloads import Shown, shown
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 
 PAGE_EVENTS, PAGE_BYTES = 25, 32_000_000
 _RECENT_STREAMS = 12
 
 
-class History(Struct, frozen=True):
+class StreamPage(Struct, frozen=True):
     version: int
     """The stream's newest, or 0 if it has no events."""
     page_size: int
@@ -21,7 +21,7 @@ class History(Struct, frozen=True):
     """Newest first."""
 
 
-def history(project: Project, log: str, stream: str, until: int) -> History:
+def history(project: ProjectContext, log: str, stream: str, until: int) -> StreamPage:
     """The page that ends at a version; the newest for 0."""
     if not 0 < len(stream.encode()) <= limits.NAME_BYTES or "\0" in stream:
         raise InvalidInput(f"A stream's name has 1 to {limits.NAME_BYTES:,} bytes, and no U+0000.")
@@ -30,10 +30,12 @@ def history(project: Project, log: str, stream: str, until: int) -> History:
     end = min(until or version, version)
     after = max(0, end - size)
     events = store.read_stream(log, stream, after, limit=end - after) if end else []
-    return History(version, size, [shown(project.root, log, event) for event in reversed(events)])
+    return StreamPage(
+        version, size, [shown(project.root, log, event) for event in reversed(events)]
+    )
 
 
-def recent(project: Project, log: str) -> list[str]:
+def recent(project: ProjectContext, log: str) -> list[str]:
     """Some streams from the ends of the log's partitions, as a place to begin."""
     store, size = project.store, min(_page_size(project, log), _RECENT_STREAMS)
     ends = [(p, head.position) for p, head in store.heads(log).items() if head.position]
@@ -56,7 +58,7 @@ def last(exists: Callable[[int], bool]) -> int:
     return low
 
 
-def _page_size(project: Project, log: str) -> int:
+def _page_size(project: ProjectContext, log: str) -> int:
     if "\0" in log:
         raise InvalidInput("A log's name has no U+0000.")
     return max(1, min(PAGE_EVENTS, PAGE_BYTES // project.store.log(log).max_event_bytes))

@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from msgspec import Struct
 
-from gapless.ops.ui.flow import Node
+from gapless.ops.ui.flow import FlowNode
 
 KEPT_SECONDS = 3600.0
 RATE_SECONDS = 30.0
@@ -37,7 +37,7 @@ class Trend:
     def __init__(self) -> None:
         self._samples: deque[Sample] = deque()
 
-    def add(self, at: float, nodes: Iterable[Node]) -> None:
+    def add(self, at: float, nodes: Iterable[FlowNode]) -> None:
         samples = self._samples
         while samples and samples[-1].at >= at:  # the clock was set back
             samples.pop()

@@ -8,11 +8,11 @@ from gapless.core.settings import ProjectionSettings
 from gapless.projector.inputs.foreign_reader import ForeignReader
 from gapless.projector.inputs.kafka_reader import KafkaReader
 from gapless.projector.inputs.reader import StoreReader
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 
 
 def follow(
-    project: Project,
+    project: ProjectContext,
     spark: SparkSession,
     log: str,
     settings: ProjectionSettings,

@@ -13,18 +13,18 @@ from gapless.kafka.foreign_offsets import find_shrinkage
 from gapless.kafka.foreign_topic import ForeignTopic
 from gapless.projector.inputs import foreign_records
 from gapless.schema.records.transcoder import TOMBSTONE
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 from gapless.tables.models.cursor import Cursor, Cursors, places_of
 from gapless.tables.models.models import Generation, Role
 from gapless.tables.projections.definitions import Definition
 from gapless.tables.projections.filters import repeats
 
 
-def open_topic(project: Project, name: str) -> "closing[ForeignTopic]":
+def open_topic(project: ProjectContext, name: str) -> "closing[ForeignTopic]":
     return closing(ForeignTopic(project.kafka, project.settings.topic(name)))
 
 
-def shrinkage(project: Project, cursors: Cursors, *, by_key: bool = False) -> Iterator[str]:
+def shrinkage(project: ProjectContext, cursors: Cursors, *, by_key: bool = False) -> Iterator[str]:
     """Each reason why reading the topics again could give less than these cursors have passed.
 
     With `by_key`, compaction is no reason in any topic.
@@ -43,7 +43,7 @@ def shrinkage(project: Project, cursors: Cursors, *, by_key: bool = False) -> It
                 yield cause
 
 
-def refuse_shrinking(project: Project, definition: Definition, live: Generation) -> None:
+def refuse_shrinking(project: ProjectContext, definition: Definition, live: Generation) -> None:
     is_waived = definition.is_recomputed and definition.settings.start == "earliest"
     if is_waived or live.role is not Role.LIVE:
         return
@@ -58,7 +58,7 @@ def refuse_shrinking(project: Project, definition: Definition, live: Generation)
         )
 
 
-def pin(project: Project, name: str) -> dict[int, Cursor]:
+def pin(project: ProjectContext, name: str) -> dict[int, Cursor]:
     """Cursors that have passed all that the topic holds now. They change only when it does."""
     with open_topic(project, name) as topic:
         follower = Follower(topic, project.settings.topics[name].max_age)
@@ -68,7 +68,7 @@ def pin(project: Project, name: str) -> dict[int, Cursor]:
 
 
 def passed(
-    project: Project, spark: SparkSession, name: str, cursors: Mapping[int, Cursor]
+    project: ProjectContext, spark: SparkSession, name: str, cursors: Mapping[int, Cursor]
 ) -> DataFrame:
     """The records that these cursors have passed, less those that the topic's settings skip."""
     places = places_of(cursors)
@@ -81,7 +81,7 @@ def passed(
     )
 
 
-def forget_repeats(project: Project, generation: Generation) -> None:
+def forget_repeats(project: ProjectContext, generation: Generation) -> None:
     """Drop the saved values that have left the window. No round depends on when this happens."""
     for name, cursors in generation.cursors.items():
         topic, places = project.settings.topics.get(name), places_of(cursors).values()

@@ -9,14 +9,14 @@ from pyspark.sql.functions import expr
 
 from gapless.core.settings import ProjectionSettings
 from gapless.errors import Denied, GaplessError, InvalidInput, Unavailable
-from gapless.kafka.foreign_follower import Follower, Plan
-from gapless.kafka.foreign_offsets import Place, Tally
+from gapless.kafka.foreign_follower import Follower, ReadPlan
+from gapless.kafka.foreign_offsets import ForeignOffset, ReadCounts
 from gapless.kafka.foreign_topic import ForeignTopic
 from gapless.projector.inputs import foreign_records
 from gapless.projector.inputs.reader import Batch, StoreReader
-from gapless.projector.inputs.sequence_check import Reading
+from gapless.projector.inputs.sequence_check import PartitionRead
 from gapless.schema.records.transcoder import TOMBSTONE
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 from gapless.tables.models.cursor import Cursor
 from gapless.tables.spark import frames, session
 
@@ -28,7 +28,7 @@ class ForeignReader(StoreReader):
 
     def __init__(
         self,
-        project: Project,
+        project: ProjectContext,
         spark: SparkSession,
         log: str,
         settings: ProjectionSettings,
@@ -82,7 +82,9 @@ class ForeignReader(StoreReader):
     def _fitting(self) -> int:
         return self._settings.batch_bytes // max(1, self._record_bytes)
 
-    def _tally(self, plan: Plan, found: DataFrame) -> tuple[dict[int, Tally], dict[int, int], int]:
+    def _tally(
+        self, plan: ReadPlan, found: DataFrame
+    ) -> tuple[dict[int, ReadCounts], dict[int, int], int]:
         """By partition, what was read and its last offset; and the bytes of it all."""
         counted_to = (f"{p}L, {place.read_to}L" for p, place in plan.places.items())
         is_new, is_old = f"position > map({', '.join(counted_to)})[partition]", _is_too_old(plan)
@@ -101,21 +103,21 @@ class ForeignReader(StoreReader):
             if session.has_died() or isinstance(error, Denied | InvalidInput):
                 raise
             raise Unavailable(f"Spark could not read Kafka. {error}") from error
-        tallies = {row[0]: Tally(*row[1:5]) for row in rows}
+        tallies = {row[0]: ReadCounts(*row[1:5]) for row in rows}
         return tallies, {row[0]: row[5] for row in rows}, sum(row[6] for row in rows)
 
-    def _taken(self, plan: Plan, found: DataFrame, partitions: list[int]) -> DataFrame:
+    def _taken(self, plan: ReadPlan, found: DataFrame, partitions: list[int]) -> DataFrame:
         is_taken = f"partition IN ({', '.join(map(str, partitions))})"
         return found.where(f"{is_taken} AND NOT {_is_too_old(plan)} AND NOT {self._is_skipped}")
 
 
-def _is_too_old(plan: Plan) -> str:
+def _is_too_old(plan: ReadPlan) -> str:
     return foreign_records.is_too_old({p: place.since for p, place in plan.places.items()})
 
 
-def _readings(plan: Plan, after: Mapping[int, Place]) -> dict[int, Reading]:
+def _readings(plan: ReadPlan, after: Mapping[int, ForeignOffset]) -> dict[int, PartitionRead]:
     ends = {partition: span.stop for partition, span in plan.layout.offsets.items()}
     return {
-        p: Reading(Cursor.at(place), has_more=not place.loss and place.offset < ends[p])
+        p: PartitionRead(Cursor.at(place), has_more=not place.loss and place.offset < ends[p])
         for p, place in after.items()
     }

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from gapless.errors import GaplessError, Unavailable
-from gapless.kafka.foreign_offsets import Loss, Place
-from gapless.tables.context import Project
+from gapless.kafka.foreign_offsets import ForeignOffset, Loss
+from gapless.tables.context import ProjectContext
 from gapless.tables.models.cursor import places_of
 from gapless.tables.models.models import Generation
 from gapless.tables.projections.definitions import Definition
 from gapless.tables.projections.filters import repeats
 
 if TYPE_CHECKING:
-    from gapless.kafka.foreign_lag import Standing
+    from gapless.kafka.foreign_lag import TopicLag
 
 _EFFECTS = {
     "recreated": "adds the new topic's records to the table as it is",
@@ -33,21 +33,21 @@ class ForeignStatus:
     skipped: dict[str, int] = field(default_factory=dict)
 
 
-class Survey:
+class ForeignSurvey:
     """One look at a project. It starts no local stack, and waits for an absent Kafka only once."""
 
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: ProjectContext) -> None:
         self._project = project
         self._outage: Unavailable | None = None
 
     def of(self, definition: Definition, live: Generation | None) -> ForeignStatus:
         found, skipped = ForeignStatus(), Counter[str]()
-        for name in (log for log in definition.method.logs if log in self._project.settings.topics):
+        for name in (log for log in definition.plan.logs if log in self._project.settings.topics):
             places = places_of(live.cursors.get(name, {})) if live else {}
             for place in places.values():
                 skipped.update({"too old": place.too_old, "tombstones": place.tombstones})
             if live and self._project.settings.topics[name].dedupe_by:
-                saved = self._project.models.recall(live, [repeats.COUNT])
+                saved = self._project.models.look_up_state(live, [repeats.COUNT])
                 skipped["repeats"] = int(saved.get(repeats.COUNT, 0))
             try:
                 asked = self._ask(name, places)
@@ -62,7 +62,7 @@ class Survey:
         found.skipped = dict(+skipped)
         return found
 
-    def _ask(self, name: str, places: Mapping[int, Place]) -> "Standing | None":
+    def _ask(self, name: str, places: Mapping[int, ForeignOffset]) -> "TopicLag | None":
         from gapless.kafka.foreign_lag import standing
         from gapless.kafka.local import stack
 

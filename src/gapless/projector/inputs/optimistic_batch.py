@@ -17,8 +17,8 @@ from pyspark.sql.functions import expr
 
 from gapless.core.events import Head
 from gapless.kafka.offset_history import Window
-from gapless.kafka.record_format import Mark
-from gapless.projector.inputs.sequence_check import Reading
+from gapless.kafka.record_format import RecordHeader
+from gapless.projector.inputs.sequence_check import PartitionRead
 from gapless.tables.models.cursor import Cursor
 from gapless.tables.spark import frames
 
@@ -26,11 +26,11 @@ _REPORT_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
-class Leap:
+class OptimisticBatch:
     kafka: Mapping[str, str]
     topic: str
     before: Mapping[int, Cursor]
-    readings: dict[int, Reading]
+    readings: dict[int, PartitionRead]
     spans: Mapping[int, range]
     most_bytes: int
     """For all payloads. A record of more than its even part of that ends the leap."""
@@ -60,7 +60,7 @@ class Leap:
         )
         records, sums = frames.from_kafka(spark, self.kafka, self.topic, self.spans), Observation()
         observed = records.withColumn("position", position).observe(
-            sums, expr("count(*) AS count"), expr(f"bit_xor({frames.READ_TERM}) AS terms")
+            sums, expr("count(*) AS count"), expr(f"bit_xor({frames.READ_EVENT_HASH}) AS terms")
         )
         return observed.select(*frames.FIELDS), lambda: _reported(sums) == self.expected
 
@@ -76,33 +76,37 @@ def _reported(sums: Observation) -> dict[str, int] | None:
 def landings(
     cursors: Mapping[int, Cursor],
     windows: Mapping[int, Window],
-    last: Mapping[int, Sequence[Mark]],
+    last: Mapping[int, Sequence[RecordHeader]],
     identity: str,
     is_stored: Callable[[int, Head], bool],
-) -> tuple[dict[int, Reading], dict[int, range]] | None:
+) -> tuple[dict[int, PartitionRead], dict[int, range]] | None:
     """The readings and the offsets of a leap, if the `last` marks of every partition allow one."""
     readings, spans = {}, {}
-    for p, marks in last.items():
-        found = _landing(cursors[p], windows[p], [m for m in marks if m.may_be_of(identity)])
+    for p, record_headers in last.items():
+        found = _landing(
+            cursors[p], windows[p], [m for m in record_headers if m.may_be_of(identity)]
+        )
         if not (found and is_stored(p, found[0].cursor.head)):
             return None
         readings[p], spans[p] = found
     return readings, spans
 
 
-def _landing(cursor: Cursor, window: Window, last: Sequence[Mark]) -> tuple[Reading, range] | None:
+def _landing(
+    cursor: Cursor, window: Window, last: Sequence[RecordHeader]
+) -> tuple[PartitionRead, range] | None:
     """Where a partition would stand, and the offsets to read, if `last` ends a flawless window."""
-    end = next((mark for mark in reversed(last) if mark.ends_append), None)
+    end = next((header for header in reversed(last) if header.ends_append), None)
     if end is None or cursor.hold or cursor.epoch not in (0, end.epoch):
         return None
     offsets = range(window.offsets.start, end.offset + 1)
     if end.position - cursor.head.position != len(offsets):
         return None
-    trail = window.read_to(end.position, offsets.stop)
+    offset_history = window.read_to(end.position, offsets.stop)
     head = Head(end.position, end.checksum)
-    after = replace(cursor, head=head, trail=trail, epoch=end.epoch, missed=False)
+    after = replace(cursor, head=head, offset_history=offset_history, epoch=end.epoch, missed=False)
     after = replace(after, identity=end.identity or cursor.identity)
-    return Reading(after, has_more=not window.reaches_end), offsets
+    return PartitionRead(after, has_more=not window.reaches_end), offsets
 
 
 def fair_cap(sizes: Sequence[int], limit: int) -> int:

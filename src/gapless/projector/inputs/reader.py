@@ -11,12 +11,12 @@ from gapless.core.events import Head, PartitionHeld
 from gapless.core.settings import ProjectionSettings
 from gapless.errors import GaplessError, StoreRewound
 from gapless.projector.inputs import sequence_check
-from gapless.projector.inputs.optimistic_batch import Leap
+from gapless.projector.inputs.optimistic_batch import OptimisticBatch
 from gapless.projector.inputs.records import FEW, Records
-from gapless.projector.inputs.sequence_check import Reading
+from gapless.projector.inputs.sequence_check import PartitionRead
 from gapless.projector.inputs.stored_history import StoredHistory
 from gapless.store.store import damage_in
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 from gapless.tables.models.cursor import Cursor
 from gapless.tables.spark import frames, session
 
@@ -26,7 +26,7 @@ HELD_EVENTS = 250_000
 
 @dataclass(frozen=True)
 class Batch:
-    readings: dict[int, Reading]
+    readings: dict[int, PartitionRead]
     events: DataFrame | None = None
     """None if the readings take no event."""
     records: int = 0
@@ -42,7 +42,7 @@ class StoreReader:
     """Leaves Kafka out, as a rebuild does."""
 
     def __init__(
-        self, project: Project, spark: SparkSession, log: str, settings: ProjectionSettings
+        self, project: ProjectContext, spark: SparkSession, log: str, settings: ProjectionSettings
     ) -> None:
         self._project, self._spark, self._log, self._settings = project, spark, log, settings
         self._budget = min(settings.batch_events, HELD_EVENTS)
@@ -52,7 +52,9 @@ class StoreReader:
         self._partitions = self._partitions or self._project.store.log(self._log).partitions
         return self._partitions
 
-    def leap(self, cursors: Mapping[int, Cursor], *, is_held: bool, is_shared: bool) -> Leap | None:
+    def optimistic_batch(
+        self, cursors: Mapping[int, Cursor], *, is_held: bool, is_shared: bool
+    ) -> OptimisticBatch | None:
         """A large round that is worth trying in one pass, if there is one."""
         return None
 
@@ -83,7 +85,10 @@ class StoreReader:
 
     @contextmanager
     def _batch(
-        self, cursors: Mapping[int, Cursor], readings: dict[int, Reading], found: Records | None
+        self,
+        cursors: Mapping[int, Cursor],
+        readings: dict[int, PartitionRead],
+        found: Records | None,
     ) -> Iterator[Batch]:
         """A partition in which the store has a damaged row stays at its cursor."""
         readings = {p: self._unless_damaged(p, cursors[p], each) for p, each in readings.items()}
@@ -97,20 +102,22 @@ class StoreReader:
                 except GaplessError as error:
                     if not (damage := damage_in(error)):
                         raise
-                    held = Reading(cursors[damage.partition], trouble=damage.reason)
+                    held = PartitionRead(cursors[damage.partition], trouble=damage.reason)
                     readings = readings | {damage.partition: held}
             taken = found.taken({p: r.offsets for p, r in readings.items()}) if found else None
             if taken is not None:
                 events = taken if events is None else taken.unionByName(events)
             yield Batch(readings, events)
 
-    def _unless_damaged(self, partition: int, cursor: Cursor, reading: Reading) -> Reading:
+    def _unless_damaged(
+        self, partition: int, cursor: Cursor, reading: PartitionRead
+    ) -> PartitionRead:
         """A cursor at a damaged row looks like one that is ahead of a rewound store."""
         try:
             if reading.cursor.diverged and self._project.has_store:
                 self._project.store.has_lost(self._log, partition, cursor.head)
         except PartitionHeld as damage:
-            return Reading(replace(cursor, diverged=False), trouble=damage.reason)
+            return PartitionRead(replace(cursor, diverged=False), trouble=damage.reason)
         return reading
 
     def _stored(self, spans: list[tuple[int, range]]) -> AbstractContextManager[DataFrame]:

@@ -13,28 +13,28 @@ from typing import Any, Protocol
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
-from gapless.core.events import StoredEvent, runs, term
+from gapless.core.events import StoredEvent, event_hash, runs
 from gapless.errors import Denied, GaplessError, Unavailable
 from gapless.kafka import record_format
 from gapless.kafka.log_topic import LogTopic
-from gapless.kafka.record_format import Mark
+from gapless.kafka.record_format import RecordHeader
 from gapless.tables.spark import frames, session
 
 FEW, FEW_BYTES = 5_000, 8_000_000
-_MARK = (
+_HEADER = (
     "offset",
     "epoch",
     "position",
     "checksum",
     "ends_append",
     "identity",
-    f"{frames.READ_TERM} AS term",
+    f"{frames.READ_EVENT_HASH} AS term",
 )
 
 
 class Records(Protocol):
     @property
-    def marks(self) -> Mapping[int, list[Mark]]: ...
+    def record_headers(self) -> Mapping[int, list[RecordHeader]]: ...
 
     @property
     def size(self) -> int:
@@ -50,7 +50,7 @@ class Fetched:
     def __init__(self, spark: SparkSession, messages: Iterable[Any], identity: str) -> None:
         """It stops early once it has more than `FEW_BYTES`."""
         self._spark, self.size, self.largest = spark, 0, 0
-        self.marks: dict[int, list[Mark]] = {}
+        self.record_headers: dict[int, list[RecordHeader]] = {}
         self.last: dict[int, Any] = {}
         self._events: dict[tuple[int, int], StoredEvent] = {}
         for message in messages:
@@ -60,8 +60,8 @@ class Fetched:
                 of_log, epoch, event = found
                 self._events[partition, offset] = event
                 place = event.position, event.checksum, event.ends_append
-                mark = Mark(offset, epoch, *place, of_log, term(event))
-                self.marks.setdefault(partition, []).append(mark)
+                header = RecordHeader(offset, epoch, *place, of_log, event_hash(event))
+                self.record_headers.setdefault(partition, []).append(header)
                 self.size += len(event.payload)
                 self.largest = max(self.largest, len(event.payload))
             if self.size > FEW_BYTES:
@@ -75,7 +75,7 @@ class Fetched:
 @dataclass(frozen=True)
 class _Pinned:
     frame: DataFrame
-    marks: Mapping[int, list[Mark]]
+    record_headers: Mapping[int, list[RecordHeader]]
     size: int
     largest: int
 
@@ -90,23 +90,27 @@ class _Pinned:
         return frames.matching(self.frame, pa.Table.from_pylist(places)).select(*frames.FIELDS)
 
 
-class Joined:
+class JoinedRecords:
     """Several reads of consecutive offsets, as one."""
 
     def __init__(self, parts: Sequence[Records]) -> None:
         self._parts = parts
         self.size = sum(part.size for part in parts)
         self.largest = max(part.largest for part in parts)
-        self.marks: dict[int, list[Mark]] = {}
-        for partition, marks in (each for part in parts for each in part.marks.items()):
-            self.marks.setdefault(partition, []).extend(marks)
+        self.record_headers: dict[int, list[RecordHeader]] = {}
+        for partition, record_headers in (
+            each for part in parts for each in part.record_headers.items()
+        ):
+            self.record_headers.setdefault(partition, []).extend(record_headers)
 
     def taken(self, offsets: Mapping[int, Sequence[int]]) -> DataFrame | None:
         wanted, found = {partition: set(each) for partition, each in offsets.items()}, []
         for part in self._parts:
             own = {
-                p: [mark.offset for mark in marks if mark.offset in wanted.get(p, ())]
-                for p, marks in part.marks.items()
+                p: [
+                    header.offset for header in record_headers if header.offset in wanted.get(p, ())
+                ]
+                for p, record_headers in part.record_headers.items()
             }
             if (frame := part.taken(own)) is not None:
                 found.append(frame)
@@ -121,12 +125,12 @@ def read(spark: SparkSession, topic: LogTopic, spans: Mapping[int, range]) -> It
             yield fetched
             return
     with frames.pinned(frames.from_kafka(spark, topic.kafka, topic.name, spans)) as frame:
-        yield _Pinned(frame, *_marks(frame))
+        yield _Pinned(frame, *_record_headers(frame))
 
 
-def _marks(records: DataFrame) -> tuple[dict[int, list[Mark]], int, int]:
+def _record_headers(records: DataFrame) -> tuple[dict[int, list[RecordHeader]], int, int]:
     described = records.where("position IS NOT NULL").selectExpr(
-        *_MARK, "partition", "length(payload) AS size"
+        *_HEADER, "partition", "length(payload) AS size"
     )
     try:
         with session.translating():
@@ -135,7 +139,7 @@ def _marks(records: DataFrame) -> tuple[dict[int, list[Mark]], int, int]:
         if isinstance(error, Denied) or session.has_died():
             raise
         raise Unavailable(f"Spark could not read Kafka. {error}") from error
-    marks: dict[int, list[Mark]] = {}
-    for partition, mark in zip(partitions, map(Mark, *fields), strict=True):
-        marks.setdefault(partition, []).append(mark)
-    return marks, sum(sizes), max(sizes, default=0)
+    record_headers: dict[int, list[RecordHeader]] = {}
+    for partition, header in zip(partitions, map(RecordHeader, *fields), strict=True):
+        record_headers.setdefault(partition, []).append(header)
+    return record_headers, sum(sizes), max(sizes, default=0)

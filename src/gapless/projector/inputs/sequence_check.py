@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from gapless.core.events import Head
 from gapless.kafka.offset_history import Window
-from gapless.kafka.record_format import Mark
+from gapless.kafka.record_format import RecordHeader
 from gapless.tables.models.cursor import Cursor
 
 
@@ -27,7 +27,7 @@ class History(Protocol):
         """The end of an append, about so many events on; fewer where they are large."""
 
 
-class Reading(Struct, frozen=True):
+class PartitionRead(Struct, frozen=True):
     """One partition's part of a round."""
 
     cursor: Cursor
@@ -51,10 +51,16 @@ class Backfill:
     identity: str
 
 
-def with_store(cursor: Cursor, window: Window, marks: Sequence[Mark], fill: Backfill) -> Reading:
+def with_store(
+    cursor: Cursor, window: Window, record_headers: Sequence[RecordHeader], fill: Backfill
+) -> PartitionRead:
     if not fill.history.has(cursor.head):
-        return Reading(replace(cursor, diverged=True))
-    own = [mark for mark in marks if mark.epoch == fill.epoch and mark.may_be_of(fill.identity)]
+        return PartitionRead(replace(cursor, diverged=True))
+    own = [
+        header
+        for header in record_headers
+        if header.epoch == fill.epoch and header.may_be_of(fill.identity)
+    ]
     walk = _Walk(cursor.head, own)
     goal = max([fill.owed if window.reaches_end else 0, *walk.by_position])
     backfill: list[range] = []
@@ -77,69 +83,77 @@ def with_store(cursor: Cursor, window: Window, marks: Sequence[Mark], fill: Back
         budget = budget - len(backfill[-1]) if end.position >= at + wanted else 0
         walk.jump(end)
     is_cut_short = budget <= 0 and at < goal
-    trail = window.trail if is_cut_short else window.read_to(walk.settled.position, walk.resume)
-    after = Cursor(walk.settled, trail, fill.epoch, origin=cursor.origin, identity=fill.identity)
-    return Reading(after, walk.taken, backfill, is_cut_short or not window.reaches_end)
+    offset_history = (
+        window.offset_history
+        if is_cut_short
+        else window.read_to(walk.settled.position, walk.resume)
+    )
+    after = Cursor(
+        walk.settled, offset_history, fill.epoch, origin=cursor.origin, identity=fill.identity
+    )
+    return PartitionRead(after, walk.taken, backfill, is_cut_short or not window.reaches_end)
 
 
-def without_store(cursor: Cursor, window: Window, found: Sequence[Mark], identity: str) -> Reading:
+def without_store(
+    cursor: Cursor, window: Window, found: Sequence[RecordHeader], identity: str
+) -> PartitionRead:
     """Records beyond a hole are passed over: the relay publishes the whole suffix again."""
-    possible = [mark for mark in found if mark.may_be_of(identity)]
+    possible = [header for header in found if header.may_be_of(identity)]
     # Once format 2 has come, a record of format 1 may continue the history and raises no doubt.
-    marks = [mark for mark in possible if mark.identity or not cursor.identity]
-    epoch = max([cursor.epoch, *(mark.epoch for mark in marks)])
-    walk = _Walk(cursor.head, [mark for mark in possible if mark.epoch == epoch])
+    record_headers = [header for header in possible if header.identity or not cursor.identity]
+    epoch = max([cursor.epoch, *(header.epoch for header in record_headers)])
+    walk = _Walk(cursor.head, [header for header in possible if header.epoch == epoch])
     walk.advance()
-    current = [mark for mark in marks if mark.epoch == epoch]
-    here = [mark.checksum for mark in current if mark.position == cursor.head.position]
-    is_replaced = window.is_first and not possible and any(mark.identity for mark in found)
+    current = [header for header in record_headers if header.epoch == epoch]
+    here = [header.checksum for header in current if header.position == cursor.head.position]
+    is_replaced = window.is_first and not possible and any(header.identity for header in found)
     is_confirmed = not cursor.head.position or walk.head != cursor.head
     is_confirmed = is_confirmed or cursor.head.checksum in here
     is_in_doubt = cursor.diverged or epoch > cursor.epoch or bool(here) or is_replaced
-    beyond = max((mark.position for mark in current), default=0)
+    beyond = max((header.position for header in current), default=0)
     after = replace(
         cursor,
         head=walk.settled,
-        trail=window.read_to(walk.settled.position, walk.resume),
+        offset_history=window.read_to(walk.settled.position, walk.resume),
         epoch=epoch,
         seen=max(cursor.seen * (epoch == cursor.epoch), beyond * (beyond > walk.head.position)),
-        missed=window.skips_expired and not marks,
+        missed=window.skips_expired and not record_headers,
         diverged=is_in_doubt and not is_confirmed,
         hold=None,
         identity=cursor.identity or walk.identity,
     )
-    return Reading(after, walk.taken, has_more=not window.reaches_end)
+    return PartitionRead(after, walk.taken, has_more=not window.reaches_end)
 
 
-def from_store_alone(cursor: Cursor, history: History, until: int, budget: int) -> Reading:
+def from_store_alone(cursor: Cursor, history: History, until: int, budget: int) -> PartitionRead:
     if not history.has(cursor.head):
-        return Reading(replace(cursor, diverged=True))
+        return PartitionRead(replace(cursor, diverged=True))
     at = cursor.head.position
     end = history.reach(at, min(budget, until - at)) if at < until else cursor.head
     backfill = [range(at + 1, end.position + 1)] if end.position > at else []
-    after = Cursor(end, cursor.trail, origin=cursor.origin, identity=cursor.identity)
-    return Reading(after, (), backfill, at < end.position < until)
+    after = Cursor(end, cursor.offset_history, origin=cursor.origin, identity=cursor.identity)
+    return PartitionRead(after, (), backfill, at < end.position < until)
 
 
-def is_inside_append(cursor: Cursor, marks: Sequence[Mark]) -> bool:
+def is_inside_append(cursor: Cursor, record_headers: Sequence[RecordHeader]) -> bool:
     """Whether these records begin the next append and end none, so that none could be applied."""
-    ahead = [mark for mark in marks if mark.position > cursor.head.position]
-    has_next = any(mark.position == cursor.head.position + 1 for mark in ahead)
-    return has_next and not any(mark.ends_append for mark in ahead)
+    ahead = [header for header in record_headers if header.position > cursor.head.position]
+    has_next = any(header.position == cursor.head.position + 1 for header in ahead)
+    return has_next and not any(header.ends_append for header in ahead)
 
 
 class _Walk:
     """`settled` trails `head` at the last end of an append; only `taken` lies up to there."""
 
-    def __init__(self, head: Head, marks: Sequence[Mark]) -> None:
+    def __init__(self, head: Head, record_headers: Sequence[RecordHeader]) -> None:
         self.head = self.settled = head
         self.taken: list[int] = []
         self.identity = ""
         """Of the records taken, if they name one."""
         self._unfinished: list[int] = []
-        self.by_position: dict[int, list[Mark]] = {}
-        for mark in marks:
-            self.by_position.setdefault(mark.position, []).append(mark)
+        self.by_position: dict[int, list[RecordHeader]] = {}
+        for header in record_headers:
+            self.by_position.setdefault(header.position, []).append(header)
 
     @property
     def resume(self) -> int | None:
@@ -147,15 +161,15 @@ class _Walk:
 
     def advance(self) -> None:
         while True:
-            for mark in self.by_position.get(self.head.position + 1, ()):
-                if self.head.is_followed_by(mark.position, mark.term, mark.checksum):
+            for header in self.by_position.get(self.head.position + 1, ()):
+                if self.head.is_followed_by(header.position, header.event_hash, header.checksum):
                     break
             else:
                 return
-            self.head = Head(mark.position, mark.checksum)
-            self._unfinished.append(mark.offset)
-            if mark.ends_append:
-                self.identity = mark.identity or self.identity
+            self.head = Head(header.position, header.checksum)
+            self._unfinished.append(header.offset)
+            if header.ends_append:
+                self.identity = header.identity or self.identity
                 self.jump(self.head)
 
     def jump(self, end_of_append: Head) -> None:

@@ -9,7 +9,7 @@ from uuid import uuid4
 
 from pyspark.sql import DataFrame, SparkSession
 
-from gapless.projector.inputs.optimistic_batch import Leap
+from gapless.projector.inputs.optimistic_batch import OptimisticBatch
 from gapless.schema.decoding import Decoder
 from gapless.tables.models.cursor import Cursor
 from gapless.tables.spark import frames
@@ -23,7 +23,7 @@ class _Entry:
     lock: threading.Lock = field(default_factory=threading.Lock)
     resources: ExitStack = field(default_factory=ExitStack)
     is_filled: bool = False
-    leap: Leap | None = None
+    optimistic_batch: OptimisticBatch | None = None
     """None if there was no leap to make, or its bet was lost."""
     view: str = ""
     decoder: Decoder | None = None
@@ -42,13 +42,13 @@ class Sharing:
         self._lock = threading.Lock()
 
     @contextmanager
-    def leap(
+    def optimistic_batch(
         self,
         spark: SparkSession,
         cursors: Mapping[int, Cursor],
         decoder: Decoder,
-        plan: Callable[[], Leap | None],
-    ) -> Iterator[tuple[Leap, DataFrame] | None]:
+        plan: Callable[[], OptimisticBatch | None],
+    ) -> Iterator[tuple[OptimisticBatch, DataFrame] | None]:
         """A leap from these cursors, with its events proven and decoded."""
         entry = self._enter({p: (c.head, c.origin, c.hold) for p, c in cursors.items()})
         is_sound = False
@@ -57,11 +57,11 @@ class Sharing:
                 if not entry.is_filled:
                     entry.is_filled = True
                     self._fill(entry, spark, plan())
-            if entry.leap is None or entry.decoder not in (None, decoder):
+            if entry.optimistic_batch is None or entry.decoder not in (None, decoder):
                 yield None
             else:
                 frame = spark.table(f"global_temp.{entry.view}")
-                yield entry.leap, frame if entry.decoder else decoder.decode(frame)
+                yield entry.optimistic_batch, frame if entry.decoder else decoder.decode(frame)
                 is_sound = True
         finally:
             with self._lock:
@@ -87,14 +87,16 @@ class Sharing:
             entry.users, entry.uses = entry.users + 1, entry.uses + 1
             return entry
 
-    def _fill(self, entry: _Entry, spark: SparkSession, leap: Leap | None) -> None:
-        if leap is None:
+    def _fill(
+        self, entry: _Entry, spark: SparkSession, optimistic_batch: OptimisticBatch | None
+    ) -> None:
+        if optimistic_batch is None:
             return
-        events, is_proven = leap.events(spark)
+        events, is_proven = optimistic_batch.events(spark)
         first, *others = self.decoders
         if all(other == first for other in others):
             events, entry.decoder = first.decode(events), first
         events = entry.resources.enter_context(frames.pinned(events, eager=True))
         if is_proven():
             entry.view = entry.resources.enter_context(frames.global_view(events, uuid4().hex))
-            entry.leap = leap
+            entry.optimistic_batch = optimistic_batch

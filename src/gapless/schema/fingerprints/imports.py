@@ -5,11 +5,11 @@ import sys
 from collections.abc import Iterable, Iterator
 
 from gapless.schema.fingerprints import syntax
-from gapless.schema.fingerprints.project import Namespace, Project, source_of
+from gapless.schema.fingerprints.project import Namespace, ProjectCode, source_of
 
 
 def within(
-    node: ast.AST, namespace: Namespace, project: Project
+    node: ast.AST, namespace: Namespace, project: ProjectCode
 ) -> dict[str, list[tuple[Namespace, syntax.Path]]]:
     """Where in the project each name leads that a piece of code imports for itself."""
     found: dict[str, list[tuple[Namespace, syntax.Path]]] = {}
@@ -29,7 +29,7 @@ def within(
     return found
 
 
-def by_call(node: ast.AST, namespace: Namespace, project: Project) -> Iterator[Namespace]:
+def by_call(node: ast.AST, namespace: Namespace, project: ProjectCode) -> Iterator[Namespace]:
     """The project's modules that a piece of code gets by a name in a string."""
     for each in ast.walk(node):
         match each:
@@ -42,7 +42,7 @@ def by_call(node: ast.AST, namespace: Namespace, project: Project) -> Iterator[N
 
 
 def origins(
-    namespace: Namespace, name: str, project: Project
+    namespace: Namespace, name: str, project: ProjectCode
 ) -> tuple[list[tuple[Namespace, str]], list[str]]:
     """The project's modules through which a name has come, and what it is in a library, if any.
 

@@ -22,7 +22,7 @@ Namespace: TypeAlias = dict[str, Any]
 _GAPLESS = __name__.partition(".")[0]
 
 
-class Project:
+class ProjectCode:
     """The roots' own packages, and all files that are not Python's or an installed package's."""
 
     def __init__(self, roots: Iterable[Namespace]) -> None:

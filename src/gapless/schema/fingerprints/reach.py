@@ -21,7 +21,7 @@ from gapless.errors import InvalidInput
 from gapless.schema.event import Event
 from gapless.schema.fingerprints import imports, syntax
 from gapless.schema.fingerprints.fingerprint import digest
-from gapless.schema.fingerprints.project import Namespace, Project, namespace_of
+from gapless.schema.fingerprints.project import Namespace, ProjectCode, namespace_of
 from gapless.schema.fingerprints.values import Values
 
 _READ_ANY_GLOBAL = ("globals", "eval", "exec")
@@ -55,7 +55,7 @@ as_imported = lru_cache(maxsize=4096)(code_of)
 class _Reach:
     def __init__(self, roots: tuple[Any, ...], events: tuple[type, ...]) -> None:
         self._roots = roots
-        self._project = Project(namespace_of(inspect.unwrap(root)) for root in roots)
+        self._project = ProjectCode(namespace_of(inspect.unwrap(root)) for root in roots)
         self._lines: list[str] = []
         self._words: set[str] = set()
         self._pending: deque[tuple[Namespace, syntax.Path]] = deque()

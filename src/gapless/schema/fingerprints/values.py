@@ -31,7 +31,7 @@ from zoneinfo import ZoneInfo
 
 from gapless.schema.event import Event
 from gapless.schema.fingerprints import syntax
-from gapless.schema.fingerprints.project import Namespace, Project, is_gapless, namespace_of
+from gapless.schema.fingerprints.project import Namespace, ProjectCode, is_gapless, namespace_of
 
 Read: TypeAlias = Callable[[ast.AST, Namespace, tuple[str, ...]], str]
 """Spells a piece of a module's code, and follows the names in it, except for the given ones."""
@@ -43,7 +43,7 @@ _NAMED = (type, FunctionType, BuiltinFunctionType, MethodDescriptorType)
 class Values:
     """It goes by `type`, since `isinstance` would wake a lazy proxy."""
 
-    def __init__(self, project: Project, read: Read, words: set[str]) -> None:
+    def __init__(self, project: ProjectCode, read: Read, words: set[str]) -> None:
         self._project, self._read, self._words = project, read, words
         self._seen: MutableMapping[int, tuple[int, object]] = {}
         self._count = 0

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from gapless.errors import Denied, GaplessError, InvalidInput, Unavailable
-from gapless.schema.records.transcoder import Writer
+from gapless.schema.records.transcoder import WriterSchema
 
 _NUMBERS = {"timeout", "cache.capacity", "cache.latest.ttl.sec"}
 _NUMBERS |= {"max.retries", "retries.wait.ms", "retries.max.wait.ms"}
@@ -29,7 +29,7 @@ class Registry:
         schema = self._schema(id)
         return (schema.schema_type or "AVRO").lower() if schema else None
 
-    def writer(self, id: int, format: str) -> Callable[[], Writer] | str:
+    def writer(self, id: int, format: str) -> Callable[[], WriterSchema] | str:
         """A way to make the reader of a schema's records, or why they cannot be read."""
         if (found := self.format_of(id)) != format:
             fault = f"is {found}, and not {format}" if found else "is not in the Schema Registry"
@@ -52,13 +52,13 @@ class Registry:
             self._client.close()
             del self._client
 
-    def _avro(self, id: int) -> Callable[[], Writer]:
+    def _avro(self, id: int) -> Callable[[], WriterSchema]:
         from gapless.schema.records.avro import AvroWriter
 
         texts = dict.fromkeys(each.schema_str for _, each in self._closure("", self._schema(id)))
         return partial(AvroWriter, list(texts), is_framed=True)
 
-    def _protobuf(self, id: int) -> Callable[[], Writer]:
+    def _protobuf(self, id: int) -> Callable[[], WriterSchema]:
         from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 
         from gapless.schema.records.protobuf import ProtobufWriter

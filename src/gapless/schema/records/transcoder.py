@@ -26,7 +26,7 @@ class BadSchema(ValueError):
     """Says what is wrong in a schema. Whoever catches it says which schema that is."""
 
 
-class Writer(Protocol):
+class WriterSchema(Protocol):
     """One schema that records were written with."""
 
     def read(self, body: bytes) -> Any:
@@ -42,7 +42,7 @@ class Transcoder:
     The id None stands for records without a frame.
     """
 
-    writers: Mapping[int | None, Callable[[], Writer] | str]
+    writers: Mapping[int | None, Callable[[], WriterSchema] | str]
 
     def json(self, value: bytes) -> bytes:
         """Raises `Rejected` for a value that cannot be read."""
@@ -62,10 +62,10 @@ class Transcoder:
         return writer.columns(body)
 
     @cached_property
-    def _made(self) -> dict[int | None, Writer | str]:
+    def _made(self) -> dict[int | None, WriterSchema | str]:
         return {id: each if isinstance(each, str) else each() for id, each in self.writers.items()}
 
-    def _split(self, value: bytes) -> tuple[Writer, bytes]:
+    def _split(self, value: bytes) -> tuple[WriterSchema, bytes]:
         id = None if None in self.writers else schema_id(value)
         writer = self._made.get(id, "The value does not begin with a registered schema's id.")
         if isinstance(writer, str):

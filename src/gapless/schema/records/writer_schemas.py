@@ -9,7 +9,7 @@ from pathlib import Path
 from gapless.core.settings.foreign import TopicSettings
 from gapless.errors import InvalidInput
 from gapless.schema.records.registry import Registry
-from gapless.schema.records.transcoder import BadSchema, Transcoder, Writer
+from gapless.schema.records.transcoder import BadSchema, Transcoder, WriterSchema
 
 
 class Writers:
@@ -17,7 +17,7 @@ class Writers:
 
     def __init__(self, root: Path, settings: TopicSettings, registry: Mapping[str, str]) -> None:
         self._root, self._settings, self._registry = root, settings, Registry(registry)
-        self._known: dict[int | None, Callable[[], Writer] | str] = {}
+        self._known: dict[int | None, Callable[[], WriterSchema] | str] = {}
 
     @property
     def fingerprint(self) -> str:
@@ -46,7 +46,7 @@ class Writers:
         return data.decode(json.detect_encoding(data), "replace").replace("\r\n", "\n").encode()
 
     @cached_property
-    def _from_file(self) -> Callable[[], Writer]:
+    def _from_file(self) -> Callable[[], WriterSchema]:
         data, is_avro = self._file, self._settings.format == "avro"
         try:
             make = _avro(data) if is_avro else _protobuf(data, self._settings.message)
@@ -65,13 +65,13 @@ class Writers:
         return make
 
 
-def _avro(data: bytes) -> Callable[[], Writer]:
+def _avro(data: bytes) -> Callable[[], WriterSchema]:
     from gapless.schema.records.avro import AvroWriter
 
     return partial(AvroWriter, [data.decode()])
 
 
-def _protobuf(data: bytes, message: str | None) -> Callable[[], Writer]:
+def _protobuf(data: bytes, message: str | None) -> Callable[[], WriterSchema]:
     from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
     from gapless.schema.records.protobuf import ProtobufWriter

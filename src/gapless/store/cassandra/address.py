@@ -28,7 +28,7 @@ _OPTIONS = {
 
 
 @dataclass(frozen=True)
-class Address:
+class CassandraAddress:
     nodes: tuple[tuple[str, int], ...]
     keyspace: str
     user: str | None = None
@@ -56,7 +56,7 @@ class Address:
         return {name or datacenter: int(copies) for name, _, copies in parts}
 
 
-def parse(url: str) -> Address:
+def parse(url: str) -> CassandraAddress:
     match = _URL.fullmatch(url)
     found = [_NODE.fullmatch(node) for node in match["nodes"].split(",")] if match else []
     nodes = tuple((node[1] or node[2], int(node[3] or 9042)) for node in found if node)
@@ -67,7 +67,9 @@ def parse(url: str) -> Address:
         )
     user = match["user"] and unquote(match["user"])
     options = _options(match["options"] or "")
-    return Address(nodes, match["keyspace"], user, unquote(match["password"] or ""), options)
+    return CassandraAddress(
+        nodes, match["keyspace"], user, unquote(match["password"] or ""), options
+    )
 
 
 def _options(query: str) -> dict[str, str]:

@@ -9,12 +9,12 @@ from gapless.store.cassandra.packing import (
     BUCKET,
     CHUNK_EVENTS,
     Chunk,
-    Commit,
+    HeadCommit,
     Packed,
     bucket,
     unpack,
 )
-from gapless.store.cassandra.session import Request, Session
+from gapless.store.cassandra.session import CassandraSession, Request
 from gapless.store.store import LogInfo, damaged
 
 _FIELDS = ", ".join(Chunk.__struct_fields__)
@@ -30,7 +30,7 @@ _AT_ONCE = 32
 
 
 class Chunks:
-    def __init__(self, session: Session, log: LogInfo) -> None:
+    def __init__(self, session: CassandraSession, log: LogInfo) -> None:
         self._session, self._log = session, log
 
     def within(self, partition: int, after: int, until: int) -> Iterator[Chunk]:
@@ -88,7 +88,7 @@ class Chunks:
         for key in packed.pieces:
             yield delete, (commit.stamp + 1, commit.chunks[0].commit_id, *key)
 
-    def copying(self, partition: int, commit: Commit) -> Iterator[Request]:
+    def copying(self, partition: int, commit: HeadCommit) -> Iterator[Request]:
         place, first = (self._log.id, partition), commit.chunks[0].first
         if commit.replaces:
             delete = f"DELETE FROM {_CHUNKS} USING TIMESTAMP ? {_FROM}"

@@ -18,12 +18,12 @@ from cassandra.query import tuple_factory
 
 from gapless.core.forks import abandon
 from gapless.errors import InvalidInput
-from gapless.store.cassandra.address import Address
+from gapless.store.cassandra.address import CassandraAddress
 
 _QUICKEST_HEARTBEAT = 2.0
 
 
-def cluster(address: Address, balancing: Any, consistency: int) -> Any:
+def cluster(address: CassandraAddress, balancing: Any, consistency: int) -> Any:
     """It reads neither schema nor token map, since every Spark task connects anew."""
     log = logging.getLogger("cassandra")  # it logs a traceback for each failure that it also raises
     log.setLevel(log.level or logging.CRITICAL)
@@ -54,7 +54,7 @@ def cluster(address: Address, balancing: Any, consistency: int) -> Any:
     )
 
 
-def _tls(address: Address) -> ssl.SSLContext | None:
+def _tls(address: CassandraAddress) -> ssl.SSLContext | None:
     if address.sslmode == "disable":
         return None
     options = address.options

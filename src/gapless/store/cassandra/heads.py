@@ -11,29 +11,31 @@ from msgspec.structs import replace
 from gapless.core.events import StoredEvent
 from gapless.store.cassandra.chunks import Chunks
 from gapless.store.cassandra.indexes import Streams
-from gapless.store.cassandra.packing import Commit
-from gapless.store.cassandra.session import Row, Session
+from gapless.store.cassandra.packing import HeadCommit
+from gapless.store.cassandra.session import CassandraSession, Row
 
 _HEADS = "{keyspace}.gapless_heads"
 _ONE = "WHERE log = ? AND partition = ?"
 _SELECT = f"SELECT partition, revision, last_commit, copied, turn FROM {_HEADS}"
-_COMMITS = msgspec.msgpack.Decoder(Commit)
+_COMMITS = msgspec.msgpack.Decoder(HeadCommit)
 
 
-class Tip(Struct, frozen=True):
+class HeadRow(Struct, frozen=True):
     """A head row as it was read."""
 
     revision: UUID | None = None
-    commit: Commit = Commit()
+    commit: HeadCommit = HeadCommit()
     turn: int | None = None
     """Since when a writer has been trying, if one has asked the others to wait."""
 
 
 class Heads:
-    def __init__(self, session: Session, log: int, chunks: Chunks, streams: Streams) -> None:
+    def __init__(
+        self, session: CassandraSession, log: int, chunks: Chunks, streams: Streams
+    ) -> None:
         self._session, self._log, self._chunks, self._streams = session, log, chunks, streams
 
-    def read(self, partitions: Sequence[int]) -> dict[int, Tip]:
+    def read(self, partitions: Sequence[int]) -> dict[int, HeadRow]:
         """On return, all that these heads cover is in the chunks and the streams' index.
 
         Whoever finds a commit not yet copied copies it, since its writer may be dead. No writer
@@ -41,9 +43,9 @@ class Heads:
         """
         select = f"{_SELECT} WHERE log = ? AND partition IN ?"
         rows = self._session.among(select, self._log, keys=partitions)
-        return dict.fromkeys(partitions, Tip()) | {row[0]: self._settled(row) for row in rows}
+        return dict.fromkeys(partitions, HeadRow()) | {row[0]: self._settled(row) for row in rows}
 
-    def commit(self, tips: Mapping[int, Tip], commits: Mapping[int, Commit]) -> set[int]:
+    def commit(self, tips: Mapping[int, HeadRow], commits: Mapping[int, HeadCommit]) -> set[int]:
         """The partitions whose commit happened. That of the others never will."""
         update = f"UPDATE {_HEADS} SET revision = ?, last_commit = ? {_ONE} IF revision = ?"
         answers = self._session.each(
@@ -57,7 +59,9 @@ class Heads:
         }
 
     def copy(
-        self, commits: Mapping[int, Commit], groups: Mapping[int, Sequence[Sequence[StoredEvent]]]
+        self,
+        commits: Mapping[int, HeadCommit],
+        groups: Mapping[int, Sequence[Sequence[StoredEvent]]],
     ) -> None:
         copies = (
             chain(self._chunks.copying(p, commit), self._streams.copying(groups[p], commit.stamp))
@@ -67,7 +71,7 @@ class Heads:
         done = f"UPDATE {_HEADS} USING TIMESTAMP ? SET copied = ? {_ONE}"
         self._session.each((done, (c.stamp, c.stamp, self._log, p)) for p, c in commits.items())
 
-    def interrupt(self, partition: int, tip: Tip) -> Tip | None:
+    def interrupt(self, partition: int, tip: HeadRow) -> HeadRow | None:
         """Make every commit fail that builds on this tip. None if the head has left it already."""
         revision = uuid4()
         [(applied, *_)] = self._session.rows(
@@ -80,7 +84,7 @@ class Heads:
         update = f"UPDATE {_HEADS} USING TTL ? SET turn = ? WHERE log = ? AND partition IN ?"
         self._session.among(update, seconds, since, self._log, keys=partitions)
 
-    def _has(self, partition: int, commit: Commit) -> bool:
+    def _has(self, partition: int, commit: HeadCommit) -> bool:
         """A refused commit may have been refused by itself: sent twice, for a lost answer."""
         for row in self._session.rows(f"{_SELECT} {_ONE}", self._log, partition, serial=True):
             self._settled(row)
@@ -88,10 +92,10 @@ class Heads:
         stored = self._chunks.within(partition, ours.first - 1, ours.first)
         return any(chunk.commit_id == ours.commit_id for chunk in stored)
 
-    def _settled(self, row: Row) -> Tip:
+    def _settled(self, row: Row) -> HeadRow:
         partition, revision, encoded, copied, turn = row
-        commit = _COMMITS.decode(encoded) if encoded else Commit()
+        commit = _COMMITS.decode(encoded) if encoded else HeadCommit()
         if (copied or 0) < commit.stamp:
             groups = list(self._chunks.events(partition, commit.chunks))
             self.copy({partition: commit}, {partition: groups})
-        return Tip(revision, commit, turn)
+        return HeadRow(revision, commit, turn)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from gapless.core.events import StoredEvent
 from gapless.store.cassandra.packing import bucket
-from gapless.store.cassandra.session import Request, Session, spread
+from gapless.store.cassandra.session import CassandraSession, Request, spread
 
 _STREAMS, _IDS = "{keyspace}.gapless_streams", "{keyspace}.gapless_ids"
 _INSERT = (
@@ -25,7 +25,7 @@ _ADVANCE = (
 class Streams:
     """Written after the commit, as part of its copy."""
 
-    def __init__(self, session: Session, log: int) -> None:
+    def __init__(self, session: CassandraSession, log: int) -> None:
         self._session, self._log = session, log
 
     def versions(self, streams: Sequence[str]) -> dict[str, int]:
@@ -64,7 +64,7 @@ class Streams:
 class Ids:
     """Written before the commit, as claims that writers to other partitions can see."""
 
-    def __init__(self, session: Session, log: int) -> None:
+    def __init__(self, session: CassandraSession, log: int) -> None:
         self._session, self._log = session, log
 
     def claims(self, ids: Sequence[str]) -> list[tuple[str, int, int]]:

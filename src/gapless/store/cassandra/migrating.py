@@ -9,7 +9,7 @@ from pathlib import Path
 from uuid import NAMESPACE_OID, UUID, uuid4, uuid5
 
 from gapless.core import formats
-from gapless.store.cassandra.session import Session
+from gapless.store.cassandra.session import CassandraSession
 
 _FORMATS = (
     "CREATE TABLE IF NOT EXISTS {keyspace}.gapless_formats "
@@ -18,7 +18,7 @@ _FORMATS = (
 _STORE = "WHERE part = 'store'"
 
 
-def migrate(session: Session) -> None:
+def migrate(session: CassandraSession) -> None:
     steps = sorted(Path(__file__).with_name("migrations").glob("*.cql"))
     version = _version(session)
     formats.check(f"The store in {session.address}", version, len(steps))
@@ -34,7 +34,7 @@ def migrate(session: Session) -> None:
     )
 
 
-def replication(session: Session) -> dict[str, int] | None:
+def replication(session: CassandraSession) -> dict[str, int] | None:
     """The keyspace's replicas by datacenter, or None if there is no such keyspace."""
     rows = session.rows(
         "SELECT replication FROM system_schema.keyspaces WHERE keyspace_name = ?",
@@ -49,7 +49,7 @@ def replication(session: Session) -> dict[str, int] | None:
     }
 
 
-def _version(session: Session) -> int:
+def _version(session: CassandraSession) -> int:
     has_formats = session.rows(
         "SELECT table_name FROM system_schema.tables "
         "WHERE keyspace_name = ? AND table_name = 'gapless_formats'",
@@ -61,7 +61,7 @@ def _version(session: Session) -> int:
     return rows[0][0] if rows else 0
 
 
-def _begin(session: Session) -> UUID:
+def _begin(session: CassandraSession) -> UUID:
     if replication(session) is None:  # a role may own its keyspace without the right to make one
         near = sum(node.datacenter == session.datacenter for node in session.nodes)
         copies = "".join(

@@ -3,7 +3,7 @@
 from uuid import uuid4
 
 from gapless.core.notes import Note, Notes
-from gapless.store.cassandra.session import Row, Session
+from gapless.store.cassandra.session import CassandraSession, Row
 
 _NOTES = "{keyspace}.gapless_notes"
 _ONE = "WHERE kind = ? AND key = ?"
@@ -15,7 +15,7 @@ _WRITERS = 16
 
 
 class CassandraNotes(Notes):
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: CassandraSession) -> None:
         self._session = session
 
     def get(self, kind: str, key: str) -> Note | None:

@@ -34,7 +34,7 @@ class Chunk(Struct, frozen=True, array_like=True):
     data: bytes
 
 
-class Commit(Struct, frozen=True, array_like=True):
+class HeadCommit(Struct, frozen=True, array_like=True):
     """What a head row holds: all that anybody needs to finish its writer's work."""
 
     head: Head = Head()
@@ -46,14 +46,14 @@ class Commit(Struct, frozen=True, array_like=True):
 
 
 class Packed(Struct, frozen=True):
-    commit: Commit
+    commit: HeadCommit
     groups: list[list[StoredEvent]]
     """The events of each chunk."""
     pieces: dict[tuple[int, int], bytes]
     """By chunk and number. They must be stored before the commit."""
 
 
-def pack(before: Commit, events: Sequence[StoredEvent], id: UUID, now: int) -> Packed:
+def pack(before: HeadCommit, events: Sequence[StoredEvent], id: UUID, now: int) -> Packed:
     groups = list(_groups(events))
     chunks = [_chunk(group, id, now) for group in groups]
     pieces = {}
@@ -66,7 +66,7 @@ def pack(before: Commit, events: Sequence[StoredEvent], id: UUID, now: int) -> P
     head = Head(events[-1].position, events[-1].checksum)
     replaces = before.head.position if events[0].position <= before.head.position else 0
     stamp = max(now, before.stamp + 2)  # leaves a moment between for deleting what is replaced
-    return Packed(Commit(head, stamp, tuple(chunks), replaces), groups, pieces)
+    return Packed(HeadCommit(head, stamp, tuple(chunks), replaces), groups, pieces)
 
 
 def unpack(data: bytes) -> list[StoredEvent] | None:

@@ -9,7 +9,9 @@ from gapless.store.cassandra.tables import Tables
 from gapless.store.sequencing import Sequencer, as_appends
 
 
-def graft(tables: Tables, chains: Mapping[int, Sequence[StoredEvent]]) -> list[StoredEvent]:
+def restore_events(
+    tables: Tables, chains: Mapping[int, Sequence[StoredEvent]]
+) -> list[StoredEvent]:
     """The events that moved behind a chain, as they were."""
     left, moved = dict(chains), {}
     while left:

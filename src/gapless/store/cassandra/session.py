@@ -16,7 +16,7 @@ from cassandra.connection import ConnectionBusy, ConnectionException
 from gapless.core.backoff import Backoff
 from gapless.core.forks import PerProcess
 from gapless.errors import GaplessError, InvalidInput, Unavailable, did_you_mean
-from gapless.store.cassandra.address import Address
+from gapless.store.cassandra.address import CassandraAddress
 from gapless.store.cassandra.driver import cluster
 
 Row: TypeAlias = tuple[Any, ...]
@@ -35,14 +35,14 @@ _PASSING = (
 _WRONG_SETTINGS = (cassandra.AuthenticationFailed, cassandra.Unauthorized, ssl.SSLError)
 
 
-class Session:
+class CassandraSession:
     """Threads may share it, and a forked child connects for itself.
 
     A request that gets no answer is sent again until the URL's timeout, so each must be harmless
     to repeat. A repeated compare-and-set may fail against its own first sending.
     """
 
-    def __init__(self, address: Address, foreign: bool = False) -> None:
+    def __init__(self, address: CassandraAddress, foreign: bool = False) -> None:
         """For a `foreign` table, CQL is sent as it is, and only the nearest datacenter is asked."""
         self.address, self._foreign = address, foreign
         self._link = PerProcess(partial(_Link, address, foreign))
@@ -158,7 +158,7 @@ class Session:
 class _Link:
     """One process's connections."""
 
-    def __init__(self, address: Address, foreign: bool) -> None:
+    def __init__(self, address: CassandraAddress, foreign: bool) -> None:
         consistency = ConsistencyLevel.LOCAL_QUORUM if foreign else ConsistencyLevel.QUORUM
         self.prepared: dict[str, Any] = {}
         self._nearest = policies.DCAwareRoundRobinPolicy(address.options.get("datacenter", ""))
@@ -176,7 +176,7 @@ class _Link:
     def datacenter(self) -> str:
         return str(self._nearest.local_dc)
 
-    def _check_datacenter(self, address: Address) -> None:
+    def _check_datacenter(self, address: CassandraAddress) -> None:
         known = {node.datacenter for node in self.cluster.metadata.all_hosts() if node.datacenter}
         if known and self.datacenter not in known:
             advice = did_you_mean(self.datacenter, known)
@@ -184,7 +184,7 @@ class _Link:
 
 
 @contextmanager
-def _translating(address: Address) -> Iterator[None]:
+def _translating(address: CassandraAddress) -> Iterator[None]:
     try:
         yield
     except (*_PASSING, *_WRONG_SETTINGS, cassandra.DriverException) as error:
@@ -199,7 +199,7 @@ def spread(cql: str, *parameters: object, keys: Sequence[object]) -> Iterator[Re
         yield cql, (*parameters, keys[start : start + _KEYS_PER_REQUEST])
 
 
-def _translate(address: Address, error: Exception) -> GaplessError:
+def _translate(address: CassandraAddress, error: Exception) -> GaplessError:
     if isinstance(error, NoHostAvailable) and error.errors:
         error = next(iter(error.errors.values()))
     text = (str(error) or type(error).__name__).partition("\n")[0].rstrip(".")

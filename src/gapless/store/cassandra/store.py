@@ -11,7 +11,7 @@ from gapless.errors import Unavailable
 from gapless.store import admission, identity
 from gapless.store.cassandra import address, migrating, restore
 from gapless.store.cassandra.notes import CassandraNotes
-from gapless.store.cassandra.session import Session
+from gapless.store.cassandra.session import CassandraSession
 from gapless.store.cassandra.tables import Tables
 from gapless.store.cassandra.writer import Writer
 from gapless.store.store import LogInfo, Store
@@ -22,7 +22,7 @@ _SELECT = f"SELECT {', '.join(LogInfo.__struct_fields__)} FROM {_LOGS} WHERE she
 
 class CassandraStore(Store):
     def __init__(self, url: str) -> None:
-        self._session = Session(address.parse(url))
+        self._session = CassandraSession(address.parse(url))
         try:
             migrating.migrate(self._session)
         except BaseException:
@@ -76,10 +76,10 @@ class CassandraStore(Store):
                 )
             return writer.write()
 
-    def graft(
+    def restore_events(
         self, name: str, epoch: int, chains: Mapping[int, Sequence[StoredEvent]]
     ) -> list[StoredEvent]:
-        moved = restore.graft(self._tables(name), chains)
+        moved = restore.restore_events(self._tables(name), chains)
         self.reopen(name, epoch)
         return moved
 

@@ -9,12 +9,12 @@ from gapless.store.cassandra.chunks import Chunks
 from gapless.store.cassandra.heads import Heads
 from gapless.store.cassandra.indexes import Ids, Streams
 from gapless.store.cassandra.packing import Chunk
-from gapless.store.cassandra.session import Session
+from gapless.store.cassandra.session import CassandraSession
 from gapless.store.store import LogInfo
 
 
 class Tables:
-    def __init__(self, session: Session, log: LogInfo) -> None:
+    def __init__(self, session: CassandraSession, log: LogInfo) -> None:
         self.session, self.name, self.partitions = session, log.name, log.partitions
         self.chunks = Chunks(session, log)
         self.streams, self.ids = Streams(session, log.id), Ids(session, log.id)

@@ -18,7 +18,7 @@ from uuid import uuid4
 from gapless.core.backoff import Backoff
 from gapless.core.events import Append, Receipt, StoredEvent, partition_of
 from gapless.errors import IdReused, StoreRewound, Unavailable, VersionConflict
-from gapless.store.cassandra.heads import Tip
+from gapless.store.cassandra.heads import HeadRow
 from gapless.store.cassandra.packing import Packed, pack
 from gapless.store.cassandra.tables import Tables
 from gapless.store.sequencing import Sequencer
@@ -84,10 +84,10 @@ class Writer:
         self._turns.update(free)
         self._tables.heads.set_turn(free, self._since, seconds=2 + int(3 * needed))
 
-    def _must_wait(self, tip: Tip) -> bool:
+    def _must_wait(self, tip: HeadRow) -> bool:
         return tip.turn is not None and tip.turn < self._since
 
-    def _attempt(self, tips: dict[int, Tip]) -> None:
+    def _attempt(self, tips: dict[int, HeadRow]) -> None:
         tables, appends = self._tables, [self._appends[index] for index in self._left]
         versions = tables.streams.versions(list({append.stream for append in appends}))
         known = tables.find([event.id for append in appends for event in append.events])
@@ -109,7 +109,7 @@ class Writer:
 
 
 def commit(
-    tables: Tables, tips: dict[int, Tip], events: Mapping[int, Sequence[StoredEvent]]
+    tables: Tables, tips: dict[int, HeadRow], events: Mapping[int, Sequence[StoredEvent]]
 ) -> set[int]:
     """Steps 2 to 5. Returns the partitions that took none of their events."""
     packed = {p: pack(tips[p].commit, some, uuid4(), now()) for p, some in events.items()}
@@ -127,7 +127,7 @@ def commit(
     return packed.keys() - won
 
 
-def _stop_rivals(tables: Tables, tips: dict[int, Tip], packed: Mapping[int, Packed]) -> bool:
+def _stop_rivals(tables: Tables, tips: dict[int, HeadRow], packed: Mapping[int, Packed]) -> bool:
     """Whether no other partition has, or can still get, one of these ids.
 
     Each writer claims before it looks, so of two rivals at least one sees the other. It changes

@@ -10,10 +10,10 @@ from collections import Counter
 from gapless.core.events import Head
 from gapless.errors import GaplessError
 from gapless.kafka.log_topic import LogTopic
-from gapless.kafka.record_format import Mark
+from gapless.kafka.record_format import RecordHeader
 from gapless.store import Store, identity
 from gapless.store.identity import Identity
-from gapless.store.relay.progress import Ledger
+from gapless.store.relay.progress import ProgressStore
 
 
 def claim(store: Store, log: str, topic: LogTopic) -> str:
@@ -22,8 +22,11 @@ def claim(store: Store, log: str, topic: LogTopic) -> str:
     if known.topic == address:
         return known.id
     topic_id = topic.extent().topic_id
-    trails = Ledger(store, log).load().trails.values()
-    is_verified = any(trail.topic_id == topic_id and trail.last.position for trail in trails)
+    offset_histories = ProgressStore(store, log).load().offset_histories.values()
+    is_verified = any(
+        offset_history.topic_id == topic_id and offset_history.last.position
+        for offset_history in offset_histories
+    )
     if not known.id:
         seed = identity.of_store(store.notes)
         if is_verified:  # in format 1. A backup from before the upgrade then has the same seed.
@@ -37,9 +40,9 @@ def claim(store: Store, log: str, topic: LogTopic) -> str:
 
 def check(store: Store, log: str, topic: LogTopic) -> bool:
     """Whether the topic begins with this log's events. Raises if it begins with another's."""
-    firsts = topic.first_marks()
+    firsts = topic.first_record_headers()
     has_own = any(_is_own(store, log, topic.identity, *each) for each in firsts.items())
-    is_taken = any(not mark.may_be_of(topic.identity) for mark in firsts.values())
+    is_taken = any(not header.may_be_of(topic.identity) for header in firsts.values())
     if is_taken or (firsts and not has_own):
         raise GaplessError(
             f"Topic {topic.name} carries the events of another log, as when two projects share a "
@@ -53,14 +56,16 @@ def check(store: Store, log: str, topic: LogTopic) -> bool:
 def adopt(store: Store, log: str, topic: LogTopic) -> None:
     """Take the log on the topic for this one, as after the loss of a whole store."""
     own = identity.load(store.notes, log).id
-    found = Counter(mark.identity for mark in topic.first_marks().values() if mark.identity)
+    found = Counter(
+        header.identity for header in topic.first_record_headers().values() if header.identity
+    )
     if own not in found:
         own = max(found, key=found.__getitem__, default=own)
     own = own or identity.create(store.notes, log, identity.of_store(store.notes)).id
     identity.save(store.notes, log, Identity(own, topic.address()))
 
 
-def _is_own(store: Store, log: str, own: str, partition: int, mark: Mark) -> bool:
-    if mark.identity:
-        return mark.identity == own
-    return store.has(log, partition, Head(mark.position, mark.checksum))
+def _is_own(store: Store, log: str, own: str, partition: int, header: RecordHeader) -> bool:
+    if header.identity:
+        return header.identity == own
+    return store.has(log, partition, Head(header.position, header.checksum))

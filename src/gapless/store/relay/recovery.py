@@ -8,14 +8,14 @@ from pathlib import Path
 
 import msgspec
 
-from gapless.core.events import Head, StoredEvent, term
+from gapless.core.events import Head, StoredEvent, event_hash
 from gapless.errors import GaplessError, StoreRewound, counted
 from gapless.kafka.log_topic import LogTopic
-from gapless.kafka.offset_history import Trail, Window, open_windows
+from gapless.kafka.offset_history import OffsetHistory, Window, open_windows
 from gapless.store import Store, lost_cursors
 from gapless.store.relay.claim import claim
-from gapless.store.relay.classifier import Sorter
-from gapless.store.relay.progress import Ledger, Recovery
+from gapless.store.relay.classifier import Classifier
+from gapless.store.relay.progress import ProgressStore, Recovery
 
 _EVERYTHING = 2**62
 
@@ -46,28 +46,28 @@ def take_back(store: Store, name: str, topic: LogTopic, report: Callable[[], Non
     on_kafka = {(e.partition, Head(e.position, e.checksum)) for x in found.lost.values() for e in x}
     # A table can be ahead of Kafka too. One that only has events which will move has lost none.
     beyond = {
-        witness
-        for witness in lost_cursors.unsettled(store, name)
-        if (witness.partition, witness.head) not in on_kafka
-        and not store.has(name, witness.partition, witness.head)
+        cursor
+        for cursor in lost_cursors.unsettled(store, name)
+        if (cursor.partition, cursor.head) not in on_kafka
+        and not store.has(name, cursor.partition, cursor.head)
     }
     # Events that move may have been published at their old positions, and must not fence again.
     ends = {p: Head(chain[-1].position, chain[-1].checksum) for p, chain in chains.items()}
-    Ledger(store, name).note_recovery(
+    ProgressStore(store, name).note_recovery(
         {
-            p: Recovery(window.trail.topic_id, window.offsets.stop, ends.get(p, Head()))
+            p: Recovery(window.offset_history.topic_id, window.offsets.stop, ends.get(p, Head()))
             for p, window in found.windows.items()
             if p in found.lost
         }
     )
     taken = sum(map(len, chains.values()))
-    moved = store.graft(name, found.epoch, chains) if chains or not beyond else []
+    moved = store.restore_events(name, found.epoch, chains) if chains or not beyond else []
     report()
     lost_cursors.settle(store, name, set(lost_cursors.unsettled(store, name)) - beyond)
-    for witness in sorted(beyond, key=lambda witness: (witness.table, witness.partition)):
+    for cursor in sorted(beyond, key=lambda cursor: (cursor.table, cursor.partition)):
         reason = (
-            f"The table {witness.table} has applied events up to {name} {witness.partition}:"
-            f"{witness.head.position} that neither the store nor Kafka has. Appends are fenced. "
+            f"The table {cursor.table} has applied events up to {name} {cursor.partition}:"
+            f"{cursor.head.position} that neither the store nor Kafka has. Appends are fenced. "
             f"Restore a newer backup, or run `gapless recover {name} --accept-loss`."
         )
         store.fence(name, reason)
@@ -76,7 +76,7 @@ def take_back(store: Store, name: str, topic: LogTopic, report: Callable[[], Non
 
 
 def accept_loss(
-    store: Store, name: str, topic: LogTopic, report: Callable[[], None], keepsake: Path
+    store: Store, name: str, topic: LogTopic, report: Callable[[], None], lost_file: Path
 ) -> Recovered:
     """Give up what the store lacks, and start the topic over with the store's history alone."""
     found = _survey(store, name, topic)
@@ -88,11 +88,11 @@ def accept_loss(
         )
     lost = [event for _, events in sorted(found.lost.items()) for event in events]
     if lost:
-        with keepsake.open("ab") as file:
+        with lost_file.open("ab") as file:
             file.write(msgspec.json.Encoder().encode_lines(map(msgspec.structs.asdict, lost)))
     store.fence(name, f"A recovery is unfinished. Run `gapless recover {name} --accept-loss`.")
     topic.delete_records()
-    Ledger(store, name).reset(lambda *_: Trail())
+    ProgressStore(store, name).reset(lambda *_: OffsetHistory())
     report()
     lost_cursors.settle(store, name, lost_cursors.unsettled(store, name))
     store.reopen(name, found.epoch + 1)
@@ -104,15 +104,17 @@ def _survey(store: Store, name: str, topic: LogTopic) -> _Survey:
     topic.create(log.partitions, log.max_event_bytes)
     topic.identity = claim(store, name, topic)
     # The relay never moves past a lost event, so all of them lie beyond its trail.
-    progress = Ledger(store, name).load()
-    windows = open_windows(topic, progress.trails, _EVERYTHING)
-    marks = topic.marks({partition: window.offsets for partition, window in windows.items()})
-    sorter = Sorter(store, log, topic, progress)
-    lost = {p: sorter.sort(p, window, marks[p]).lost for p, window in windows.items()}
-    epoch = max([log.epoch, *(mark.epoch for each in lost.values() for mark in each)])
+    progress = ProgressStore(store, name).load()
+    windows = open_windows(topic, progress.offset_histories, _EVERYTHING)
+    record_headers = topic.record_headers(
+        {partition: window.offsets for partition, window in windows.items()}
+    )
+    sorter = Classifier(store, log, topic, progress)
+    lost = {p: sorter.sort(p, window, record_headers[p]).lost for p, window in windows.items()}
+    epoch = max([log.epoch, *(header.epoch for each in lost.values() for header in each)])
     found = {}
     for partition, each in lost.items():
-        newest = [mark for mark in each if mark.epoch == epoch]
+        newest = [header for header in each if header.epoch == epoch]
         events = dict.fromkeys(topic.events(partition, [m.offset for m in newest]).values())
         if unknown := _not_stored(store, name, list(events)) if epoch > log.epoch else events:
             found[partition] = sorted(unknown, key=lambda event: event.position)
@@ -134,7 +136,7 @@ def _chain(store: Store, log: str, events: Sequence[StoredEvent]) -> list[Stored
     named = {Head(event.position, event.checksum) for event in events}
     reached: dict[Head, tuple[StoredEvent, Head]] = {}
     for event in events:
-        before = Head.before(event.position, term(event), event.checksum)
+        before = Head.before(event.position, event_hash(event), event.checksum)
         if before in reached or (before not in named and store.has(log, partition, before)):
             reached[Head(event.position, event.checksum)] = event, before
     ends = (head for head, (event, _) in reached.items() if event.ends_append)

@@ -16,10 +16,10 @@ from gapless.core.events import Head, PartitionHeld
 from gapless.errors import StoreRewound, counted
 from gapless.kafka.log_topic import LogTopic
 from gapless.kafka.offset_history import Window, open_windows
-from gapless.kafka.record_format import Mark
+from gapless.kafka.record_format import RecordHeader
 from gapless.store import LogInfo, Store
-from gapless.store.relay.classifier import Sorter
-from gapless.store.relay.progress import Hold, Ledger, Progress, Strays
+from gapless.store.relay.classifier import Classifier
+from gapless.store.relay.progress import Hold, ProgressStore, RelayProgress, Strays
 
 _log = logging.getLogger(__name__)
 _RETRY_HELD_SECONDS = 5.0
@@ -50,9 +50,19 @@ class Relay:
     """`batch` is how far it sends ahead of its checks, in each partition."""
 
     def __init__(
-        self, log: str, store: Store, ledger: Ledger, topic: LogTopic, batch: int = 100_000
+        self,
+        log: str,
+        store: Store,
+        progress_store: ProgressStore,
+        topic: LogTopic,
+        batch: int = 100_000,
     ) -> None:
-        self._log, self._store, self._ledger, self._topic = log, store, ledger, topic
+        self._log, self._store, self._progress_store, self._topic = (
+            log,
+            store,
+            progress_store,
+            topic,
+        )
         self._batch = batch
         self._sent: dict[int, _Sent] = {}
         self._newest: dict[int, Head] = {}
@@ -68,37 +78,44 @@ class Relay:
     def check(self, partitions: Collection[int]) -> Checked:
         """Read back what Kafka holds. Sending then goes on from the first missing position."""
         sent, self._sent = self._sent, {}
-        before = self._ledger.load()
-        mine = {partition: before.trails[partition] for partition in partitions}
+        before = self._progress_store.load()
+        mine = {partition: before.offset_histories[partition] for partition in partitions}
         windows = open_windows(self._topic, mine, self._batch)
         edges = self._edges(windows, sent)
-        marks = self._topic.marks({p: w.offsets for p, w in windows.items() if p not in edges})
+        record_headers = self._topic.record_headers(
+            {p: w.offsets for p, w in windows.items() if p not in edges}
+        )
         # The store is read after Kafka, so it has whatever any relay has published.
         log = self._open_log()
-        self._epoch, sorter = log.epoch, Sorter(self._store, log, self._topic, before)
-        trails, strays = {}, {}
+        self._epoch, sorter = log.epoch, Classifier(self._store, log, self._topic, before)
+        offset_histories, strays = {}, {}
         for partition, window in windows.items():
-            found, kept = edges.get(partition) or marks[partition], window.trail.last.position
+            found, kept = (
+                edges.get(partition) or record_headers[partition],
+                window.offset_history.last.position,
+            )
             sorted_ = sorter.sort(partition, window, found)
             if sorted_.lost:
                 self._fence(partition, sorted_.lost[0])
             is_whole = partition in edges and sorted_.known == found
             position = found[-1].position if is_whole else verify(kept, sorted_.known)
-            trails[partition] = window.read_to(position)
+            offset_histories[partition] = window.read_to(position)
             self._remember(partition, position, sorted_.known)
             if sorted_.strays:
                 strays[partition] = self._note_strays(partition, sorted_.strays, before)
             if kept < before.verified[partition]:
                 self._note_loss(partition, kept, before.verified[partition])
-        if trails != mine:
-            self._ledger.save(before, trails, strays)
-        verified = before.verified | {p: trail.last.position for p, trail in trails.items()}
+        if offset_histories != mine:
+            self._progress_store.save(before, offset_histories, strays)
+        verified = before.verified | {
+            p: offset_history.last.position for p, offset_history in offset_histories.items()
+        }
         self._holds = {p: hold for p, hold in before.holds.items() if verified[p] < hold.position}
         self._sent = {
             p: _Sent(verified[p], verified[p]) for p, w in windows.items() if w.reaches_end
         }
         stuck = {p: hold for p, hold in self._holds.items() if self._is_stuck(p, verified[p])}
-        return Checked(verified, trails != mine, len(self._sent) == len(windows), stuck)
+        return Checked(verified, offset_histories != mine, len(self._sent) == len(windows), stuck)
 
     def send(self) -> int:
         """Publish what follows, in the partitions that the last check read to their end."""
@@ -143,7 +160,7 @@ class Relay:
         except PartitionHeld as held:
             position = max(held.position, spans[held.partition][0] + 1)
             self._retry_at[held.partition] = time.monotonic() + _RETRY_HELD_SECONDS
-            self._ledger.hold(held.partition, Hold(position, held.reason))
+            self._progress_store.hold(held.partition, Hold(position, held.reason))
             raise MustCheck from held
 
     def _is_retry_due(self, partition: int, sent: _Sent) -> bool:
@@ -154,15 +171,19 @@ class Relay:
         """Whether this relay has tried the held event, and Kafka has all that comes before it."""
         return partition in self._retry_at and verified == self._holds[partition].position - 1
 
-    def _remember(self, partition: int, position: int, marks: Sequence[Mark]) -> None:
-        if mark := next((mark for mark in reversed(marks) if mark.position == position), None):
-            self._newest[partition] = Head(position, mark.checksum)
+    def _remember(
+        self, partition: int, position: int, record_headers: Sequence[RecordHeader]
+    ) -> None:
+        if header := next(
+            (header for header in reversed(record_headers) if header.position == position), None
+        ):
+            self._newest[partition] = Head(position, header.checksum)
         elif partition not in self._newest or self._newest[partition].position != position:
             self._newest[partition] = self._store.head_at(self._log, partition, position)
 
     def _edges(
         self, windows: Mapping[int, Window], sent: Mapping[int, _Sent]
-    ) -> dict[int, list[Mark]]:
+    ) -> dict[int, list[RecordHeader]]:
         """The first and last mark of each window that provably holds what was sent, and no more.
 
         If one leader took both of them, it took all that was sent between, and lost none. So where
@@ -173,13 +194,14 @@ class Relay:
             for p, each in sent.items()
             if each.times
             and p in windows
-            and windows[p].trail.last.position == each.after
+            and windows[p].offset_history.last.position == each.after
             and len(windows[p].offsets) == each.until - each.after
         }
         return {
-            p: marks
-            for p, marks in self._topic.edges(candidates).items()
-            if (marks[0].position, marks[-1].position) == (sent[p].after + 1, sent[p].until)
+            p: record_headers
+            for p, record_headers in self._topic.edges(candidates).items()
+            if (record_headers[0].position, record_headers[-1].position)
+            == (sent[p].after + 1, sent[p].until)
         }
 
     def _open_log(self) -> LogInfo:
@@ -191,18 +213,20 @@ class Relay:
     def _note_loss(self, partition: int, kept: int, verified: int) -> None:
         text = f"Kafka lost records of partition {partition}; checking it from position {kept + 1}."
         _log.warning("%s: %s", self._log, text)
-        journal.record_heal(self._store.notes, self._ledger.job, verified - kept, text)
+        journal.record_heal(self._store.notes, self._progress_store.job, verified - kept, text)
 
-    def _note_strays(self, partition: int, marks: Sequence[Mark], before: Progress) -> Strays:
+    def _note_strays(
+        self, partition: int, record_headers: Sequence[RecordHeader], before: RelayProgress
+    ) -> Strays:
         if partition not in before.strays:
             _log.warning(
                 "%s: passing over %s in partition %d that no relay of this log put there.",
-                *(self._log, counted(len(marks), "stray record"), partition),
+                *(self._log, counted(len(record_headers), "stray record"), partition),
             )
-        count = before.strays.get(partition, Strays()).count + len(marks)
-        return Strays(count, max(mark.offset for mark in marks))
+        count = before.strays.get(partition, Strays()).count + len(record_headers)
+        return Strays(count, max(header.offset for header in record_headers))
 
-    def _fence(self, partition: int, lost: Mark) -> None:
+    def _fence(self, partition: int, lost: RecordHeader) -> None:
         reason = (
             f"Kafka holds an event at {self._log} {partition}:{lost.position} that the "
             "store lacks or knows differently, as after a restore from an older backup. "
@@ -212,9 +236,9 @@ class Relay:
         raise StoreRewound(reason)
 
 
-def verify(position: int, marks: Sequence[Mark]) -> int:
+def verify(position: int, record_headers: Sequence[RecordHeader]) -> int:
     """How far these records continue from a position, in order. Others may lie between them."""
-    for mark in marks:
-        if mark.position == position + 1:
+    for header in record_headers:
+        if header.position == position + 1:
             position += 1
     return position

@@ -7,15 +7,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gapless.core.events import Head
-from gapless.kafka.foreign_offsets import Place
-from gapless.kafka.offset_history import Trail
+from gapless.kafka.foreign_offsets import ForeignOffset
+from gapless.kafka.offset_history import OffsetHistory
 
 
-class Cursor(Struct, frozen=True):
+class Cursor(Struct, frozen=True, rename={"offset_history": "trail"}):
     """`head` is the truth. The rest only helps to find the next event, or says why none came."""
 
     head: Head = Head()
-    trail: Trail = Trail()
+    offset_history: OffsetHistory = OffsetHistory()
     epoch: int = 0
     """The newest that Kafka has shown."""
     seen: int = 0
@@ -27,19 +27,19 @@ class Cursor(Struct, frozen=True):
     origin: int = 0
     """Positions up to here had expired when the projection chose to start without them."""
     hold: str | None = None
-    place: Place | None = None
+    place: ForeignOffset | None = None
     """In a foreign topic, where a position is an offset plus one."""
     identity: str = ""
     """Of the log that it follows, once the store or a record has told it."""
 
     @classmethod
-    def at(cls, place: Place) -> "Cursor":
+    def at(cls, place: ForeignOffset) -> "Cursor":
         hold = place.loss.cause if place.loss else None
         head, origin = Head(place.offset), place.origin
         return cls(head, diverged=bool(hold), origin=origin, hold=hold, place=place)
 
     @property
-    def standing(self) -> Place | None:
+    def standing(self) -> ForeignOffset | None:
         """Its place, at its head: a round that stops at a bad event moves the head alone."""
         return self.place and replace(self.place, offset=self.head.position)
 
@@ -58,7 +58,7 @@ Cursors: TypeAlias = dict[str, dict[int, Cursor]]
 """By log, then by partition."""
 
 
-def places_of(cursors: Mapping[int, Cursor]) -> dict[int, Place]:
+def places_of(cursors: Mapping[int, Cursor]) -> dict[int, ForeignOffset]:
     return {p: place for p, cursor in cursors.items() if (place := cursor.standing)}
 
 
@@ -75,7 +75,7 @@ def without_vanished(
     cursors: dict[int, Cursor], partitions: Callable[[], int]
 ) -> dict[int, Cursor]:
     """A topic that was made again may have fewer partitions. No round would end their holds."""
-    topics = {p: c.place.trail.topic_id for p, c in cursors.items() if c.place}
+    topics = {p: c.place.offset_history.topic_id for p, c in cursors.items() if c.place}
     if len(set(topics.values())) < 2:
         return cursors
     count = partitions()

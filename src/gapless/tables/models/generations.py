@@ -13,7 +13,7 @@ from gapless.tables.models.cursor import Cursors
 from gapless.tables.models.models import Generation, Models, Role
 from gapless.tables.models.quarantine import State
 from gapless.tables.models.shape import Column, Shape
-from gapless.tables.models.table import Table
+from gapless.tables.models.table import ModelTable
 from gapless.tables.projections.plan import Changes
 
 
@@ -60,7 +60,7 @@ def apply(models: Models, generation: Generation, changes: Changes) -> None:
 
 
 @contextmanager
-def writing(models: Models, generation: Generation) -> Iterator[Table]:
+def writing(models: Models, generation: Generation) -> Iterator[ModelTable]:
     """Its table, inside the caller's transaction. Damage is never blamed on an event."""
     models.hold_definition(generation)
     table = models.table(generation)
@@ -86,13 +86,13 @@ def restore(models: Models, snapshot: Generation) -> Generation:
     """A shadow that begins where a snapshot was taken."""
     with models.changing(snapshot.name) as live:
         snapshot = models.get(snapshot.name, Role.SNAPSHOT)
-        cure = "Rebuild it without --from-snapshot."
+        fix = "Rebuild it without --from-snapshot."
         if damage := models.damage(snapshot):
-            raise InvalidInput(f"The snapshot of {live.name} cannot be used. {damage} {cure}")
+            raise InvalidInput(f"The snapshot of {live.name} cannot be used. {damage} {fix}")
         for entry in decisions.applied_discards(models, snapshot, live):
             raise InvalidInput(
                 f"The snapshot of {live.name} has applied event {entry.place}, which was discarded "
-                f"since. {cure}"
+                f"since. {fix}"
             )
         shadow = _copy(models, snapshot, Role.SHADOW, live)
         decisions.carry_discards(models, shadow, live)

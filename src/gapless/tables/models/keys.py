@@ -18,21 +18,21 @@ from gapless.errors import Denied, Rejected
 from gapless.tables.models.shape import clipped
 
 if TYPE_CHECKING:
-    from gapless.tables.models.table import Table
+    from gapless.tables.models.table import ModelTable
 
 NAME = "_gapless_key"
 _IN_SQLITE = re.compile(rf',? CONSTRAINT {NAME} PRIMARY KEY (DESC|\((?:"[^"]*"|, )+\))')
 _SCRATCH = "_gapless_copy"
 
 
-def is_ours(table: Table) -> bool:
+def is_ours(table: ModelTable) -> bool:
     """Whether the table has the primary key that `add` makes, and not a user's or none."""
     if table.database.dialect == "sqlite":
         return bool(_IN_SQLITE.search(_body(table)))
     return _constraint(table).startswith(NAME)
 
 
-def add(table: Table) -> None:
+def add(table: ModelTable) -> None:
     """Make the key's columns the primary key, unless there is one or the rows do not allow it."""
     if not table.shape.key:
         return
@@ -52,7 +52,7 @@ def add(table: Table) -> None:
             )
 
 
-def remove(table: Table) -> None:
+def remove(table: ModelTable) -> None:
     """Drop the primary key that `add` made, if it is there."""
     if not is_ours(table):
         return
@@ -62,7 +62,7 @@ def remove(table: Table) -> None:
         remove_copied(table, table)
 
 
-def remove_copied(table: Table, original: Table) -> None:
+def remove_copied(table: ModelTable, original: ModelTable) -> None:
     """Drop the key that a PostgreSQL table has from `original`, with the NOT NULL that it added."""
     if not (name := _constraint(original)).startswith(NAME):
         return
@@ -78,7 +78,7 @@ def remove_copied(table: Table, original: Table) -> None:
             table.database.execute(f"ALTER TABLE {table} ALTER {identifier(column)} DROP NOT NULL")
 
 
-def ensure_replica_identity(table: Table) -> None:
+def ensure_replica_identity(table: ModelTable) -> None:
     """PostgreSQL refuses to delete from a published table that has none."""
     if table.database.dialect != "postgres" or _constraint(table):
         return
@@ -88,26 +88,26 @@ def ensure_replica_identity(table: Table) -> None:
             table.database.execute(f"ALTER TABLE {table} REPLICA IDENTITY FULL")
 
 
-def has_null(table: Table, source: str) -> bool:
+def has_null(table: ModelTable, source: str) -> bool:
     """Whether a row of `source`, which has the table's columns, has a null in its key."""
     nulls = " OR ".join(f"{identifier(name)} IS NULL" for name in table.shape.key or ()) or "false"
     return bool(table.database.rows(f"SELECT 1 FROM {source} s WHERE {nulls} LIMIT 1"))
 
 
-def is_repeated(table: Table, error: Rejected) -> bool:
+def is_repeated(table: ModelTable, error: Rejected) -> bool:
     """Whether the database refused a row because the table has its key already."""
     columns = ", ".join(f"{table.name}.{name}" for name in table.shape.key or ())
     signs = (f'"{NAME}_', f"UNIQUE constraint failed: {columns}.")
     return any(sign in str(error) for sign in signs) and "index row" not in str(error)
 
 
-def body_without_key(table: Table) -> str:
+def body_without_key(table: ModelTable) -> str:
     """What follows the name in a SQLite table's CREATE TABLE."""
     return _IN_SQLITE.sub("", _body(table))
 
 
 @contextmanager
-def attachments_kept(table: Table) -> Iterator[None]:
+def attachments_kept(table: ModelTable) -> Iterator[None]:
     """Makes a SQLite table's indexes and triggers again. Its views find it by name."""
     attached = table.database.rows(
         "SELECT sql FROM sqlite_master WHERE tbl_name = $1 AND type != 'table' AND sql IS NOT NULL",
@@ -118,7 +118,7 @@ def attachments_kept(table: Table) -> Iterator[None]:
         table.database.execute(sql)
 
 
-def _add_in_sqlite(table: Table) -> None:
+def _add_in_sqlite(table: ModelTable) -> None:
     if table.database.rows("SELECT 1 FROM pragma_table_info($1) WHERE pk", table.name):
         return
     body, key = _body(table), table.shape.key or ()
@@ -133,7 +133,7 @@ def _add_in_sqlite(table: Table) -> None:
         _recreate(table, keyed)
 
 
-def _recreate(table: Table, body: str) -> None:
+def _recreate(table: ModelTable, body: str) -> None:
     """SQLite has no statement that adds or drops a constraint."""
     execute = table.database.execute
     names = ", ".join(map(identifier, table.database.columns(table.name)))
@@ -156,7 +156,7 @@ def _if_allowed(database: Database) -> Iterator[None]:
     database.execute(f"RELEASE {NAME}")
 
 
-def _constraint(table: Table) -> str:
+def _constraint(table: ModelTable) -> str:
     rows = table.database.rows(
         "SELECT conname FROM pg_constraint WHERE conrelid = $1::regclass AND contype = 'p'",
         str(table),
@@ -164,7 +164,7 @@ def _constraint(table: Table) -> str:
     return str(rows[0][0]) if rows else ""
 
 
-def _body(table: Table) -> str:
+def _body(table: ModelTable) -> str:
     [(sql,)] = table.database.rows(
         "SELECT sql FROM sqlite_master WHERE type = 'table' AND name = $1 COLLATE NOCASE",
         table.name,
@@ -172,5 +172,5 @@ def _body(table: Table) -> str:
     return re.sub(r'^CREATE TABLE (?:"[^"]*"|[^(])*', "", sql)
 
 
-def _listed(table: Table) -> str:
+def _listed(table: ModelTable) -> str:
     return ", ".join(map(identifier, table.shape.key or ()))

@@ -19,7 +19,7 @@ from gapless.errors import GaplessError, InvalidInput, Superseded, did_you_mean
 from gapless.tables.models.cursor import Cursor, Cursors
 from gapless.tables.models.quarantine import Quarantine, printable
 from gapless.tables.models.shape import Column, Shape
-from gapless.tables.models.table import Table
+from gapless.tables.models.table import ModelTable
 
 _CURSOR_COLUMNS = ("generation", "log", "partition", "position", "checksum", "hold", "hints")
 STATE = Shape((Column("key", "string"), Column("state", "string")), ("key",))
@@ -109,13 +109,13 @@ class Models:
             + did_you_mean(name, self.names())
         )
 
-    def table(self, generation: Generation) -> Table:
+    def table(self, generation: Generation) -> ModelTable:
         is_live = generation.role is Role.LIVE
         name = generation.name if is_live else f"_gapless_rows_{generation.id}"
-        return Table(self.database, name, generation.shape)
+        return ModelTable(self.database, name, generation.shape)
 
-    def state(self, generation: Generation) -> Table:
-        return Table(self.database, generation.state_table, STATE)
+    def state(self, generation: Generation) -> ModelTable:
+        return ModelTable(self.database, generation.state_table, STATE)
 
     def damage(self, generation: Generation) -> str | None:
         """A sentence on how the definitions of its table and its saved state were changed."""
@@ -194,7 +194,7 @@ class Models:
         ]
         self.database.insert("_gapless_cursors", _CURSOR_COLUMNS, rows)
 
-    def recall(self, generation: Generation, keys: Sequence[str]) -> dict[str, str]:
+    def look_up_state(self, generation: Generation, keys: Sequence[str]) -> dict[str, str]:
         where = f"key IN {self.database.each('$1')}"
         sql = f"SELECT key, state FROM {generation.state_table} WHERE {where}"
         return dict(self.database.rows(sql, list(keys)))
@@ -235,6 +235,6 @@ class Models:
 
 
 def _hints(cursor: Cursor) -> tuple[str | None, str]:
-    hints = msgspec.structs.asdict(cursor)
+    hints = msgspec.to_builtins(cursor)
     del hints["head"], hints["hold"]
     return cursor.hold and printable(cursor.hold), msgspec.json.encode(hints).decode()

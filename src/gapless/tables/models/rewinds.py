@@ -5,24 +5,24 @@ from contextlib import suppress
 
 from gapless.core.events import PartitionHeld
 from gapless.store import Store, identity, lost_cursors
-from gapless.store.lost_cursors import Witness
+from gapless.store.lost_cursors import LostCursor
 from gapless.tables.models.models import Generation, Models
 
 
-def ahead(store: Store, live: Generation, log: str) -> Iterator[Witness]:
+def ahead(store: Store, live: Generation, log: str) -> Iterator[LostCursor]:
     """Its cursors in a log that are not on the store's history."""
     own = identity.load(store.notes, log).id
     for partition, cursor in live.cursors.get(log, {}).items():
         is_of_this_log = not cursor.place and (not own or cursor.identity in ("", own))
         with suppress(PartitionHeld):
             if is_of_this_log and store.has_lost(log, partition, cursor.head):
-                yield Witness(live.name, partition, cursor.head)
+                yield LostCursor(live.name, partition, cursor.head)
 
 
 def report(store: Store, tables: Iterable[Generation], log: str) -> None:
     for live in tables:
-        for witness in ahead(store, live, log):
-            lost_cursors.report(store, log, witness)
+        for cursor in ahead(store, live, log):
+            lost_cursors.report(store, log, cursor)
 
 
 def fence_if_ahead(store: Store, live: Generation) -> None:

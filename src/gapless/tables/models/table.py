@@ -27,7 +27,7 @@ _INDEXES = {
 
 
 @dataclass(frozen=True)
-class Table:
+class ModelTable:
     """Everything that writes runs inside the caller's transaction."""
 
     database: Database
@@ -37,7 +37,7 @@ class Table:
     def __str__(self) -> str:
         return identifier(self.name)
 
-    def create(self, like: Table | None = None) -> None:
+    def create(self, like: ModelTable | None = None) -> None:
         """With the constraints that users have put on `like`, if it has the same columns."""
         execute = self.database.execute
         if like is None or like.shape.columns != self.shape.columns or like.flaws():
@@ -129,15 +129,15 @@ class Table:
             )
         return None
 
-    def copy_from(self, other: Table) -> None:
+    def copy_from(self, other: ModelTable) -> None:
         names = _listed(self.shape.names)
         self.admit(str(other))
         self.database.execute(f"INSERT INTO {self} ({names}) SELECT {names} FROM {other}")
 
-    def become(self, other: Table) -> None:
+    def become(self, other: ModelTable) -> None:
         """Take another table's columns and rows, and keep this one's views, indexes and grants."""
         if not self.database.columns(self.name):
-            Table(self.database, self.name, other.shape).create()
+            ModelTable(self.database, self.name, other.shape).create()
         else:
             keys.ensure_replica_identity(self)
             self.clear()
@@ -146,7 +146,7 @@ class Table:
                 keys.remove(self)
             if is_reshaped:
                 self._reshape(other.shape)
-        Table(self.database, self.name, other.shape).copy_from(other)
+        ModelTable(self.database, self.name, other.shape).copy_from(other)
 
     def read(self, where: str = "true") -> Iterator[list[tuple[Any, ...]]]:
         """The rows as the database gives them. Call it inside a snapshot."""
@@ -167,11 +167,11 @@ class Table:
 
     def _reshape(self, shape: Shape) -> None:
         execute = self.database.execute
-        Table(self.database, self.name, Shape(self.shape.columns, None)).index()
+        ModelTable(self.database, self.name, Shape(self.shape.columns, None)).index()
         if self.database.dialect == "sqlite":  # which cannot change a column's type
             with keys.attachments_kept(self):
                 self.drop()
-                Table(self.database, self.name, shape).create()
+                ModelTable(self.database, self.name, shape).create()
             return
         new, found = {column.name: column for column in shape.columns}, self._types()
         for column in (column for column in self.shape.columns if column.name in found):

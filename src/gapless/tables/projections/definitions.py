@@ -19,9 +19,9 @@ from gapless.schema.typed_decoder import TypedColumns
 from gapless.tables.projections import sql
 from gapless.tables.projections.input_filters import narrowed
 from gapless.tables.projections.logs import decoder, former_fingerprint
-from gapless.tables.projections.plan import Method
+from gapless.tables.projections.plan import Plan
 from gapless.tables.projections.python import planner
-from gapless.tables.projections.python.fold import FoldMethod
+from gapless.tables.projections.python.fold import FoldPlan
 from gapless.tables.projections.sql.source import parse
 
 __all__ = ["FOLDER", "Definition", "Definitions", "decoder", "load", "mentioned_in", "version"]
@@ -32,7 +32,7 @@ FOLDER = "projections"
 @dataclass(frozen=True)
 class Definition:
     name: str
-    method: Method
+    plan: Plan
     decoders: dict[str, Decoder]
     settings: ProjectionSettings
     reads: dict[str, catalog.Reads] = field(default_factory=dict)
@@ -46,13 +46,13 @@ class Definition:
 
     @property
     def is_ordered(self) -> bool:
-        return self.method.ordered if self.settings.ordered is None else self.settings.ordered
+        return self.plan.ordered if self.settings.ordered is None else self.settings.ordered
 
     @property
     def fingerprint(self) -> str:
         """Rows that were computed under two fingerprints never meet in one table."""
         decoders = {log: each.fingerprint for log, each in self.decoders.items()}
-        return _combined(self.method.fingerprint, self.settings, decoders)
+        return _combined(self.plan.fingerprint, self.settings, decoders)
 
     def matches(self, saved: str) -> bool:
         """Whether this definition computed the rows that were saved under that fingerprint."""
@@ -147,20 +147,20 @@ def _from_sql(root: Path, file: Path, settings: ProjectionSettings) -> Definitio
     except UnicodeDecodeError:
         raise InvalidInput("It is not UTF-8 text. Save it as UTF-8.") from None
     is_recomputed = settings.recompute_every is not None
-    method = sql.plan(text, lambda log: decoder(root, log).columns, recomputed=is_recomputed)
+    plan = sql.make_plan(text, lambda log: decoder(root, log).columns, recomputed=is_recomputed)
     uses = mentioned_in(text)
-    decoders = {log: decoder(root, log, uses=uses) for log in method.logs}
+    decoders = {log: decoder(root, log, uses=uses) for log in plan.logs}
     typed = (log for log, each in decoders.items() if isinstance(each, TypedColumns))
     reads = {log: catalog.reader(root, log).reads() for log in typed}
     styled = ({log: former_fingerprint(d, uses, s) for log, d in decoders.items()} for s in Style)
-    former = frozenset(_combined(method.fingerprint, settings, each) for each in styled)
-    method = narrowed(method, decoders, settings)
-    return Definition(file.stem, method, decoders, settings, reads, former)
+    former = frozenset(_combined(plan.fingerprint, settings, each) for each in styled)
+    plan = narrowed(plan, decoders, settings)
+    return Definition(file.stem, plan, decoders, settings, reads, former)
 
 
-def _combined(method: str, settings: ProjectionSettings, decoders: Mapping[str, str]) -> str:
+def _combined(plan: str, settings: ProjectionSettings, decoders: Mapping[str, str]) -> str:
     by_log = (f"{log} {fingerprint}" for log, fingerprint in sorted(decoders.items()))
-    return digest(method, settings.recompute_every is not None, *by_log)
+    return digest(plan, settings.recompute_every is not None, *by_log)
 
 
 def mentioned_in(query: str) -> Callable[[str], bool]:
@@ -174,12 +174,12 @@ def mentioned_in(query: str) -> Callable[[str], bool]:
 def _from_python(
     root: Path, module: str, attribute: str, name: str, settings: ProjectionSettings
 ) -> Definition:
-    plan = planner.plan(root, module, attribute)
-    if isinstance(plan.method, FoldMethod) and settings.ordered is False:
+    planned = planner.make_plan(root, module, attribute)
+    if isinstance(planned.plan, FoldPlan) and settings.ordered is False:
         raise InvalidInput(f"A fold is always ordered. Remove `ordered` from [projections.{name}].")
-    [log] = plan.method.logs
-    decoders, reads = {log: plan.decoder}, {log: plan.reads} if plan.reads.majors else {}
-    former = frozenset(_combined(method, settings, {log: each}) for method, each in plan.former)
+    [log] = planned.plan.logs
+    decoders, reads = {log: planned.decoder}, {log: planned.reads} if planned.reads.majors else {}
+    former = frozenset(_combined(plan, settings, {log: each}) for plan, each in planned.former)
     return Definition(
-        name, narrowed(plan.method, decoders, settings), decoders, settings, reads, former
+        name, narrowed(planned.plan, decoders, settings), decoders, settings, reads, former
     )

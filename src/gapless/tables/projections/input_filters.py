@@ -8,24 +8,20 @@ from gapless.schema.decoding import Decoder
 from gapless.schema.types import ArrayType, Columns, Scalar, StructType, Type
 from gapless.tables.projections.filters.deduplicated import Deduplicated
 from gapless.tables.projections.filters.latest import Latest, key_column
-from gapless.tables.projections.plan import Method
+from gapless.tables.projections.plan import Plan
 from gapless.tables.projections.topic_decoder import ForeignColumns
 
 
-def narrowed(
-    method: Method, decoders: Mapping[str, Decoder], settings: ProjectionSettings
-) -> Method:
+def narrowed(plan: Plan, decoders: Mapping[str, Decoder], settings: ProjectionSettings) -> Plan:
     """The method over those records that its topics' settings let count."""
     for topic in (each for each in decoders.values() if isinstance(each, ForeignColumns)):
         if by := topic.settings.dedupe_by:
             window = int(topic.settings.dedupe_window * 1_000_000)
-            method = Deduplicated(method, topic.name, field_of(topic.columns, by), window)
+            plan = Deduplicated(plan, topic.name, field_of(topic.columns, by), window)
         elif topic.settings.tombstones == "delete":
             is_whole = settings.recompute_every is not None
-            method = Latest(
-                method, topic.name, "" if is_whole else key_column(method, topic, settings)
-            )
-    return method
+            plan = Latest(plan, topic.name, "" if is_whole else key_column(plan, topic, settings))
+    return plan
 
 
 def field_of(columns: Columns, path: str) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from pyspark.sql import DataFrame
 
-Recall: TypeAlias = Callable[[Sequence[str]], dict[str, str]]
+StateLookup: TypeAlias = Callable[[Sequence[str]], dict[str, str]]
 """Fetches what earlier steps saved under these keys. Keys that were never saved are left out."""
 
 EXACT_JSON = (
@@ -32,12 +32,12 @@ class Changes:
     """Keys whose rows are deleted first. Under an empty key, any table here deletes the one row."""
     state: Mapping[str, str] = field(default_factory=dict)
     """What later steps may recall. Keys are ASCII and at most 64 characters long."""
-    again: Callable[[Recall], Changes] | None = None
+    again: Callable[[StateLookup], Changes] | None = None
     """Gives the same events' changes on top of other saved state, without reading them again."""
 
 
 @dataclass(frozen=True)
-class Spread:
+class DistributedChanges:
     """`Changes` that stay on the executors."""
 
     rows: DataFrame
@@ -47,14 +47,16 @@ class Spread:
 
 
 @runtime_checkable
-class Spreadable(Protocol):
+class Distributable(Protocol):
     """A method that reads its events in exactly one action, and can do without the driver."""
 
-    def spread(self, events: DataFrame, recall: Recall) -> AbstractContextManager[Spread]:
-        """As `step`. `recall` is called on executors."""
+    def spread(
+        self, events: DataFrame, look_up_state: StateLookup
+    ) -> AbstractContextManager[DistributedChanges]:
+        """As `step`. `look_up_state` is called on executors."""
 
 
-class Method(Protocol):
+class Plan(Protocol):
     """How one read model is computed.
 
     A log's DataFrame has its payload's columns, then `META_COLUMNS`, in no particular order of
@@ -83,7 +85,7 @@ class Method(Protocol):
     def answer(self, logs: Mapping[str, DataFrame]) -> DataFrame:
         """The whole table as one plain batch computation, sharing no logic with `step`."""
 
-    def step(self, events: DataFrame, recall: Recall) -> Changes:
+    def step(self, events: DataFrame, look_up_state: StateLookup) -> Changes:
         """The effect of these events on top of all earlier ones. It writes nothing itself.
 
         The first step of a new table has no events, so that `count(*)` can start at 0.

@@ -76,8 +76,8 @@ class ForeignColumns:
             keyless = text(f'The record has no key, and {section} says tombstones = "delete".')
             cases = f"WHEN stream = '' THEN {keyless} WHEN type = '{TOMBSTONE}' THEN NULL"
         else:
-            cure = f'Set tombstones = "delete" or "skip" in {section}.'
-            cases = f"WHEN type = '{TOMBSTONE}' THEN {text(f'The record is a tombstone. {cure}')}"
+            fix = f'Set tombstones = "delete" or "skip" in {section}.'
+            cases = f"WHEN type = '{TOMBSTONE}' THEN {text(f'The record is a tombstone. {fix}')}"
         unreadable = json_problem(self.columns, "json", "parsed")
         return f"CASE {cases} ELSE coalesce(fault, {unreadable}) END"
 

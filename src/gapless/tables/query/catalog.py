@@ -17,7 +17,7 @@ _TABLES = {
 }
 
 
-class Kind(Enum):
+class ValueKind(Enum):
     """As much of a type as is needed to make SQLite compute and print what PostgreSQL would."""
 
     DECIMAL = auto()
@@ -31,34 +31,34 @@ class Kind(Enum):
     OTHER = auto()
 
     @classmethod
-    def declared_as(cls, declared: str) -> "Kind":
+    def declared_as(cls, declared: str) -> "ValueKind":
         return _DECLARED.get(declared.upper().partition("(")[0].strip(), cls.OTHER)
 
 
 _DECLARED = {
-    "DECIMAL_TEXT": Kind.DECIMAL,
-    "TIMESTAMP_TEXT": Kind.TIMESTAMP,
-    "DATE_TEXT": Kind.DATE,
-    "JSON_TEXT": Kind.JSON,
-    "BOOLEAN": Kind.BOOLEAN,
-    **dict.fromkeys(("BIGINT", "INTEGER"), Kind.BIGINT),
-    **dict.fromkeys(("REAL", "FLOAT", "DOUBLE", "DOUBLE PRECISION"), Kind.FLOAT),
+    "DECIMAL_TEXT": ValueKind.DECIMAL,
+    "TIMESTAMP_TEXT": ValueKind.TIMESTAMP,
+    "DATE_TEXT": ValueKind.DATE,
+    "JSON_TEXT": ValueKind.JSON,
+    "BOOLEAN": ValueKind.BOOLEAN,
+    **dict.fromkeys(("BIGINT", "INTEGER"), ValueKind.BIGINT),
+    **dict.fromkeys(("REAL", "FLOAT", "DOUBLE", "DOUBLE PRECISION"), ValueKind.FLOAT),
 }
 
 
 @dataclass(frozen=True)
-class Table:
+class QueryTable:
     name: str
     columns: dict[str, str]
     """Each column's declared type."""
 
 
-def find_table(database: Database, name: str) -> Table:
+def find_table(database: Database, name: str) -> QueryTable:
     """The table of this name, in any letter case."""
     names = [found for (found,) in database.rows(_TABLES[database.dialect])]
     for found in names:
         if found.lower() == name.lower():
-            return Table(found, database.columns(found))
+            return QueryTable(found, database.columns(found))
     tables = [found for found in names if not found.startswith(_OURS)]
     listing = f"There are: {', '.join(tables)}" if tables else "There are no tables yet"
     raise InvalidInput(

@@ -4,30 +4,37 @@ from collections.abc import Iterable
 
 from sqlglot import exp
 
-from gapless.tables.query.catalog import Kind
+from gapless.tables.query.catalog import ValueKind
 
-_WIDEST_FIRST = (Kind.FLOAT, Kind.DECIMAL, Kind.BIGINT, Kind.INTEGER, Kind.TIMESTAMP, Kind.DATE)
-_CONVERTIBLE = (Kind.FLOAT, Kind.DECIMAL, Kind.TIMESTAMP)
+_WIDEST_FIRST = (
+    ValueKind.FLOAT,
+    ValueKind.DECIMAL,
+    ValueKind.BIGINT,
+    ValueKind.INTEGER,
+    ValueKind.TIMESTAMP,
+    ValueKind.DATE,
+)
+_CONVERTIBLE = (ValueKind.FLOAT, ValueKind.DECIMAL, ValueKind.TIMESTAMP)
 
 
-def marked(node: exp.Expr, kind: Kind) -> exp.Expr:
+def marked(node: exp.Expr, kind: ValueKind) -> exp.Expr:
     node.meta["kind"] = kind
     return node
 
 
-def kind_of(node: exp.Expr) -> Kind:
-    kind: Kind = _value_of(node).meta.get("kind", Kind.OTHER)
+def kind_of(node: exp.Expr) -> ValueKind:
+    kind: ValueKind = _value_of(node).meta.get("kind", ValueKind.OTHER)
     return kind
 
 
-def call(name: str, kind: Kind, *arguments: exp.Expr | None) -> exp.Expr:
+def call(name: str, kind: ValueKind, *arguments: exp.Expr | None) -> exp.Expr:
     """A call of one of our SQLite functions."""
     given = [argument for argument in arguments if argument]
     return marked(exp.Anonymous(this=f"gapless_{name}", expressions=given), kind)
 
 
-def converted(node: exp.Expr, kind: Kind) -> exp.Expr:
-    if kind is Kind.FLOAT:
+def converted(node: exp.Expr, kind: ValueKind) -> exp.Expr:
+    if kind is ValueKind.FLOAT:
         return marked(exp.Cast(this=node, to=exp.DataType.build("double")), kind)
     return call(kind.name.lower(), kind, node)
 
@@ -37,20 +44,24 @@ def collated(node: exp.Expr) -> exp.Expr:
     kind = kind_of(node)
     if not isinstance(node, exp.Func | exp.Window | exp.Filter | exp.DPipe):
         return node
-    if kind is Kind.DECIMAL:
+    if kind is ValueKind.DECIMAL:
         collation = "decimal"
-    elif kind is Kind.OTHER and _holds_decimal(node) and not isinstance(node, exp.If | exp.Collate):
+    elif (
+        kind is ValueKind.OTHER
+        and _holds_decimal(node)
+        and not isinstance(node, exp.If | exp.Collate)
+    ):
         collation = "binary"
     else:
         return node
     return marked(exp.Collate(this=exp.Paren(this=node), expression=exp.var(collation)), kind)
 
 
-def align(nodes: Iterable[exp.Expr | None]) -> Kind:
+def align(nodes: Iterable[exp.Expr | None]) -> ValueKind:
     """Converts these expressions, in place, to the widest of their kinds, and returns it."""
     values = [_value_of(node) for node in nodes if node]
-    kinds = {kind_of(value) for value in values} - {Kind.OTHER}
-    widest = next((kind for kind in (*_WIDEST_FIRST, *kinds) if kind in kinds), Kind.OTHER)
+    kinds = {kind_of(value) for value in values} - {ValueKind.OTHER}
+    widest = next((kind for kind in (*_WIDEST_FIRST, *kinds) if kind in kinds), ValueKind.OTHER)
     for value in values:
         differs = kind_of(value) is not widest and not isinstance(value, exp.Null)
         if widest in _CONVERTIBLE and differs:
@@ -60,7 +71,7 @@ def align(nodes: Iterable[exp.Expr | None]) -> Kind:
 
 
 def _holds_decimal(node: exp.Expr) -> bool:
-    return any(each.meta.get("kind") is Kind.DECIMAL for each in node.walk())
+    return any(each.meta.get("kind") is ValueKind.DECIMAL for each in node.walk())
 
 
 def _value_of(node: exp.Expr) -> exp.Expr:

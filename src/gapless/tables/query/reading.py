@@ -14,7 +14,7 @@ from gapless.core.database import Database, connect
 from gapless.core.database.sqlite import Sqlite
 from gapless.errors import InvalidInput
 from gapless.tables.query import functions
-from gapless.tables.query.catalog import Kind, find_table
+from gapless.tables.query.catalog import ValueKind, find_table
 from gapless.tables.query.clauses import require_on_sqlite
 from gapless.tables.query.exact import make_exact
 from gapless.tables.query.parameters import bind
@@ -24,7 +24,7 @@ _PAGE = 2000
 _QUERY_MISTAKES = ("0A", "21", "22", "25006", "3F", "42", "54")  # classes of SQLSTATE
 
 
-class Json(str):
+class JsonText(str):
     """A nested value, as JSON text."""
 
 
@@ -72,7 +72,7 @@ def _on_sqlite(database: Database, statement: Statement, values: list[object]) -
         with closing(connection.execute(statement.sql("sqlite"), named)) as cursor:
             names = [column[0] for column in cursor.description]
             if len(kinds) != len(names):  # a star over a table function
-                kinds = [Kind.OTHER] * len(names)
+                kinds = [ValueKind.OTHER] * len(names)
             yield Result(names, _decoded(cursor, [_FROM_SQLITE.get(kind) for kind in kinds]))
     except database.driver_error as error:
         if failures or getattr(error, "sqlite_errorname", "SQLITE_ERROR") in (
@@ -100,7 +100,9 @@ def _on_postgres(
         first = fetch()
         rows = chain(first.fetchall(), chain.from_iterable(iter(lambda: fetch().fetchall(), [])))
         nested = (types["json"].oid, types["jsonb"].oid)
-        decoders = [Json if column.type_code in nested else None for column in first.description]
+        decoders = [
+            JsonText if column.type_code in nested else None for column in first.description
+        ]
         yield Result([column.name for column in first.description], _decoded(rows, decoders))
     except Error as error:
         if (error.sqlstate or "").startswith(_QUERY_MISTAKES):
@@ -134,11 +136,13 @@ def _or_as_stored(decode: Callable[[Any], object]) -> Callable[[Any], object]:
     return lenient
 
 
-_FROM_SQLITE: dict[Kind, Callable[[Any], object]] = {
-    Kind.DECIMAL: _or_as_stored(lambda text: Decimal(str(text))),
-    Kind.TIMESTAMP: _or_as_stored(lambda text: datetime.fromisoformat(text).replace(tzinfo=UTC)),
-    Kind.DATE: _or_as_stored(date.fromisoformat),
-    Kind.FLOAT: _or_as_stored(float),
-    Kind.BOOLEAN: lambda value: bool(value) if value in (0, 1) else value,
-    Kind.JSON: Json,
+_FROM_SQLITE: dict[ValueKind, Callable[[Any], object]] = {
+    ValueKind.DECIMAL: _or_as_stored(lambda text: Decimal(str(text))),
+    ValueKind.TIMESTAMP: _or_as_stored(
+        lambda text: datetime.fromisoformat(text).replace(tzinfo=UTC)
+    ),
+    ValueKind.DATE: _or_as_stored(date.fromisoformat),
+    ValueKind.FLOAT: _or_as_stored(float),
+    ValueKind.BOOLEAN: lambda value: bool(value) if value in (0, 1) else value,
+    ValueKind.JSON: JsonText,
 }

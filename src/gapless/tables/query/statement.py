@@ -15,7 +15,7 @@ from sqlglot.optimizer.scope import traverse_scope
 from gapless.core.database import identifier
 from gapless.core.limits.sql import check_text, check_tokens, check_tree
 from gapless.errors import InvalidInput, did_you_mean
-from gapless.tables.query.catalog import Table
+from gapless.tables.query.catalog import QueryTable
 from gapless.tables.query.clauses import require_carried, require_no_pipes
 from gapless.tables.query.distinct_on import rewrite_distinct_on
 
@@ -24,7 +24,7 @@ from gapless.tables.query.distinct_on import rewrite_distinct_on
 class Statement:
     tree: exp.Query
     """All names are in lower case, every column names its table, and stars are expanded."""
-    tables: dict[str, Table]
+    tables: dict[str, QueryTable]
     headings: dict[str, str]
     """How to print the name of a result's column."""
 
@@ -80,7 +80,7 @@ def parse(text: str) -> exp.Query:
     return tree
 
 
-def resolve(tree: exp.Query, find_table: Callable[[str], Table]) -> Statement:
+def resolve(tree: exp.Query, find_table: Callable[[str], QueryTable]) -> Statement:
     """Takes the tree over. `find_table` raises for a name that is no table."""
     typed = {name.name.lower(): name.name for name in tree.find_all(exp.Identifier)}
     aliases = _name_outputs(tree)
@@ -104,7 +104,7 @@ def resolve(tree: exp.Query, find_table: Callable[[str], Table]) -> Statement:
     return Statement(tree, tables, typed | spelled | aliases)
 
 
-def _in_lower_case(table: Table, dialect: str, only: bool) -> exp.Select:
+def _in_lower_case(table: QueryTable, dialect: str, only: bool) -> exp.Select:
     columns = []
     for name, declared in table.columns.items():
         column: exp.Expr = exp.column(name, quoted=True)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from msgspec.structs import astuple
 from pyspark.sql import DataFrame, SparkSession
 
-from gapless.core.events import TERM_SQL, StoredEvent
+from gapless.core.events import EVENT_HASH_SQL, StoredEvent
 from gapless.kafka import java_client, record_format
 from gapless.store import open_store
 
@@ -29,10 +29,12 @@ def _digest(*texts: str) -> str:
 
 
 _DIGESTED = ("stream", "id", "type", "content_type", "metadata", "payload")
-_TERM = partial(TERM_SQL.format, xor="^", position="position", version="version")
-TERM = _TERM(digest=_digest("concat_ws(' ', int(ends_append), time, schema_version)", *_DIGESTED))
+_EVENT_HASH = partial(EVENT_HASH_SQL.format, xor="^", position="position", version="version")
+EVENT_HASH = _EVENT_HASH(
+    digest=_digest("concat_ws(' ', int(ends_append), time, schema_version)", *_DIGESTED)
+)
 """`events.term`, from the columns of `StoredEvent`."""
-READ_TERM = _TERM(digest="digest")
+READ_EVENT_HASH = _EVENT_HASH(digest="digest")
 """The same for a frame from Kafka, which has hashed its records' own bytes."""
 
 

@@ -6,9 +6,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from gapless.connectors.importer.options import Options
+from gapless.connectors.importer.options import ImportOptions
 from gapless.connectors.importer.readers import delimited, json_lines, text
-from gapless.connectors.importer.rows import BadRow, Reader, Row, find_name
+from gapless.connectors.importer.rows import BadRow, Row, RowReader, find_name
 from gapless.errors import InvalidInput
 
 _SUFFIXES = {".csv": "csv", ".tsv": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}
@@ -21,12 +21,12 @@ _ARCHIVES = {
 }
 
 
-def open_reader(path: Path, options: Options) -> Reader:
+def open_reader(path: Path, options: ImportOptions) -> RowReader:
     reader = _open(path, options)
     return _renamed(reader, options.renames) if options.renames else reader
 
 
-def _open(path: Path, options: Options) -> Reader:
+def _open(path: Path, options: ImportOptions) -> RowReader:
     if not path.exists():
         raise InvalidInput("There is no such file. Check its path.")
     if not path.is_file():
@@ -51,7 +51,7 @@ def _open(path: Path, options: Options) -> Reader:
     return delimited.read(content, options)
 
 
-def _renamed(reader: Reader, renames: Mapping[str, str]) -> Reader:
+def _renamed(reader: RowReader, renames: Mapping[str, str]) -> RowReader:
     @lru_cache(maxsize=4096)
     def new_name(name: str) -> str:
         return renames.get(find_name(name, renames) or "", name)

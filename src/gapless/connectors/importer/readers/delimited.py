@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from itertools import islice
 from statistics import median_low
 
-from gapless.connectors.importer.options import Options
+from gapless.connectors.importer.options import ImportOptions
 from gapless.connectors.importer.readers.text import Text, split
 from gapless.connectors.importer.rows import (
     BadRow,
     Grid,
-    Reader,
     Record,
+    RowReader,
     excerpt,
     fold,
     too_many_columns,
@@ -34,7 +34,7 @@ class _Header:
     delimiter: str
 
 
-def read(text: Text, options: Options) -> Reader:
+def read(text: Text, options: ImportOptions) -> RowReader:
     csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
     skipped = (options.header_line or 1) - 1
     sample = _sample(text, skipped)
@@ -55,7 +55,9 @@ def read(text: Text, options: Options) -> Reader:
 
     declared = {name: None for name, cell in zip(names, header.cells, strict=True) if cell.strip()}
     grid = Grid(names, records)
-    return Reader(lambda: grid.rows(records()), declared, header.delimiter, notes=notes, grid=grid)
+    return RowReader(
+        lambda: grid.rows(records()), declared, header.delimiter, notes=notes, grid=grid
+    )
 
 
 def _sample(text: Text, skipped: int) -> list[str]:
@@ -68,7 +70,7 @@ def _sample(text: Text, skipped: int) -> list[str]:
     return sample
 
 
-def _find_header(sample: list[str], skipped: int, options: Options) -> _Header:
+def _find_header(sample: list[str], skipped: int, options: ImportOptions) -> _Header:
     """The delimiter and the line under which the stream's column appears among the most others."""
     wanted = {fold(options.stream)}
     wanted |= {fold(old) for old, new in options.renames.items() if fold(new) in wanted}
@@ -122,7 +124,7 @@ def _names(header: _Header) -> list[str]:
     return list(names.values())
 
 
-def _records(text: Text, header: _Header, options: Options) -> Iterator[Record]:
+def _records(text: Text, header: _Header, options: ImportOptions) -> Iterator[Record]:
     """From the header on, each with the line that it starts on. Empty ones are left out."""
     first = next(islice(text.lines(), header.line - 1, None), "")
     line = header.line
@@ -191,8 +193,8 @@ def _check_fields(line: int, cells: list[str], names: list[str], header: _Header
         raise BadRow(line, None, "The header appears again. Remove this line.")
     counts = f"The header has {len(names)} fields and this row has {len(cells)}."
     if _width(cells[len(names) :]):
-        cure = f"Put quotes around values that contain {header.delimiter!r}."
-        raise BadRow(line, None, f"{counts} {cure}")
+        fix = f"Put quotes around values that contain {header.delimiter!r}."
+        raise BadRow(line, None, f"{counts} {fix}")
     if _width(header.cells[len(cells) :]):
-        cure = "Complete it, or leave out lines below the table with --footer-rows."
-        raise BadRow(line, names[len(cells)], f"{counts} {cure}")
+        fix = "Complete it, or leave out lines below the table with --footer-rows."
+        raise BadRow(line, names[len(cells)], f"{counts} {fix}")

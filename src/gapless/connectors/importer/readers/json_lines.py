@@ -7,12 +7,12 @@ from decimal import Decimal
 from typing import Any
 
 from gapless.connectors.importer.readers.text import Text
-from gapless.connectors.importer.rows import BadRow, Reader, Row, too_deep
+from gapless.connectors.importer.rows import BadRow, Row, RowReader, too_deep
 
 _ONE_A_LINE = "Put one object on each line; for an array, `jq -c '.[]'` does that."
 
 
-def read(text: Text) -> Reader:
+def read(text: Text) -> RowReader:
     # NaN and Infinity are not JSON. As text, they are reported like any other stray word.
     decoder = json.JSONDecoder(parse_float=Decimal, parse_constant=str, object_pairs_hook=_object)
 
@@ -21,7 +21,7 @@ def read(text: Text) -> Reader:
             if line.strip():
                 yield number, _decode(decoder, number, line)
 
-    return Reader(rows, notes=text.notes)
+    return RowReader(rows, notes=text.notes)
 
 
 def _decode(decoder: json.JSONDecoder, number: int, line: str) -> dict[str, Any]:

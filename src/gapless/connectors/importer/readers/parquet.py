@@ -12,13 +12,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from gapless.connectors.importer.readers.text import check_unpacked, open_bytes
-from gapless.connectors.importer.rows import Reader, Row, too_deep, too_many_columns
+from gapless.connectors.importer.rows import Row, RowReader, too_deep, too_many_columns
 from gapless.core import limits
 from gapless.errors import InvalidInput
 
 _BATCH_ROWS, _BATCH_BYTES = 1024, 32_000_000
 _SHORT_BYTES = 1000
-_CURE = "Write it again without compression and dictionaries, or as smaller files"
+_FIX = "Write it again without compression and dictionaries, or as smaller files"
 _EXAMPLES = (
     (pa.types.is_boolean, False),
     (pa.types.is_integer, 0),
@@ -29,7 +29,7 @@ _EXAMPLES = (
 )
 
 
-def read(path: Path) -> Reader:
+def read(path: Path) -> RowReader:
     with _open(path) as file:
         schema = file.schema_arrow
     if len(set(schema.names)) < len(schema.names):
@@ -43,11 +43,11 @@ def read(path: Path) -> Reader:
         with _open(path) as file:
             size = done = 0
             for batch in file.iter_batches(at_once, use_threads=False):
-                check_unpacked(size := size + _variable_bytes(batch), packed, _CURE)
+                check_unpacked(size := size + _variable_bytes(batch), packed, _FIX)
                 yield from enumerate(batch.to_pylist(), done + 1)
                 done += len(batch)
 
-    return Reader(rows, declared, unit="row")
+    return RowReader(rows, declared, unit="row")
 
 
 def _rows_at_once(path: Path) -> int:
@@ -59,7 +59,7 @@ def _rows_at_once(path: Path) -> int:
             c.path_in_schema for each in chunks for c in each if c.physical_type == "BYTE_ARRAY"
         }
     size = sum(max(c.total_uncompressed_size, c.num_values) for each in chunks for c in each)
-    check_unpacked(size, path.stat().st_size, _CURE)
+    check_unpacked(size, path.stat().st_size, _FIX)
     widest = 1
     with _open(path, read_dictionary=list(texts)) as file:
         for number, (group, columns) in enumerate(zip(groups, chunks, strict=True)):

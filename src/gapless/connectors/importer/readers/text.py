@@ -44,11 +44,11 @@ class _Gzip(gzip.GzipFile):
         return data
 
 
-def check_unpacked(size: int, packed: int, cure: str) -> None:
+def check_unpacked(size: int, packed: int, fix: str) -> None:
     if size > limits.unpacked_bytes(packed):
         raise InvalidInput(
             f"It unpacks to more than {limits.UNPACKED_BYTES:,} bytes, and to more than "
-            f"{limits.UNPACKED_RATIO} times its size. {cure}."
+            f"{limits.UNPACKED_RATIO} times its size. {fix}."
         )
 
 

@@ -24,18 +24,18 @@ _NUMERIC_SCALE, _NUMERIC_WHOLE_DIGITS = 9, 29
 
 
 @dataclass(frozen=True)
-class Column:
+class BigQueryColumn:
     source: str
     name: str
     """Safe between backticks."""
     type: str
 
 
-def columns(dtypes: Sequence[tuple[str, str]]) -> list[Column]:
+def columns(dtypes: Sequence[tuple[str, str]]) -> list[BigQueryColumn]:
     """From Spark's names and types. Nested values must already be JSON text."""
-    found: dict[str, Column] = {}
+    found: dict[str, BigQueryColumn] = {}
     for source, kind in dtypes:
-        column = Column(source, name(source), _type(kind))
+        column = BigQueryColumn(source, name(source), _type(kind))
         if (other := found.setdefault(column.name.lower(), column)) is not column:
             raise InvalidInput(
                 f"BigQuery would merge the columns {other.source!r} and {source!r} as "
@@ -50,7 +50,9 @@ def name(source: str) -> str:
     return (f"_log{allowed}" if _RESERVED.match(allowed) else allowed)[:_MAX_NAME]
 
 
-def missing(wanted: Sequence[Column], kept: Mapping[str, str], table: str) -> list[Column]:
+def missing(
+    wanted: Sequence[BigQueryColumn], kept: Mapping[str, str], table: str
+) -> list[BigQueryColumn]:
     """The columns that a table with these types lacks. It refuses a type that could round."""
     types = {name.lower(): _LEGACY.get(kind, kind) for name, kind in kept.items()}
     for column in wanted:

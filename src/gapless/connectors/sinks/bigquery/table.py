@@ -23,8 +23,8 @@ from pyspark.sql import DataFrame
 
 from gapless.connectors.sinks.bigquery import client, columns
 from gapless.connectors.sinks.bigquery.client import CALL, JOB_SECONDS, STALE, translating
-from gapless.connectors.sinks.bigquery.columns import Column
-from gapless.connectors.sinks.destination import Saved
+from gapless.connectors.sinks.bigquery.columns import BigQueryColumn
+from gapless.connectors.sinks.destination import DestinationState
 from gapless.errors import GaplessError, InvalidInput, Superseded
 from gapless.tables.projections.plan import storable
 
@@ -49,21 +49,25 @@ class BigQueryTable:
         if "_client" in vars(self):
             self._client.close()  # type: ignore[no-untyped-call]
 
-    def load(self) -> Saved:
+    def load(self) -> DestinationState:
         with translating():
             revision, made, packed = self._cursor_row()
             table = self._find(self._table)
         now, has_rows = _made(table), bool(table and table.num_rows)
         if packed and (now == made or has_rows):  # a copy, such as a partitioned one, goes on
-            return Saved((revision, now), zlib.decompress(base64.b64decode(packed)).decode())
-        return Saved((revision, now), has_strange_rows=has_rows)
+            return DestinationState(
+                (revision, now), zlib.decompress(base64.b64decode(packed)).decode()
+            )
+        return DestinationState((revision, now), has_strange_rows=has_rows)
 
-    def commit(self, before: Saved, rows: DataFrame, key: str | None, progress: str) -> Saved:
+    def commit(
+        self, before: DestinationState, rows: DataFrame, key: str | None, progress: str
+    ) -> DestinationState:
         rows = storable(rows)
         wanted, new = columns.columns(rows.dtypes), rows.toArrow()
         by = next((column for column in wanted if column.source == key), None)
         with translating():
-            after = Saved((uuid4().hex, self._prepare(before, wanted, by)), progress)
+            after = DestinationState((uuid4().hex, self._prepare(before, wanted, by)), progress)
             if not new.num_rows:
                 self._transact(before, after, "")
                 return after
@@ -108,7 +112,9 @@ class BigQueryTable:
             )
         return tuple(found[0])
 
-    def _prepare(self, before: Saved, wanted: list[Column], key: Column | None) -> str:
+    def _prepare(
+        self, before: DestinationState, wanted: list[BigQueryColumn], key: BigQueryColumn | None
+    ) -> str:
         """Have a table with these columns. Returns when it was made."""
         table = self._find(self._table)
         if _made(table) != before.revision[1]:
@@ -125,7 +131,7 @@ class BigQueryTable:
         return _made(table)
 
     @contextmanager
-    def _staged(self, rows: pa.Table, wanted: list[Column]) -> Iterator[str]:
+    def _staged(self, rows: pa.Table, wanted: list[BigQueryColumn]) -> Iterator[str]:
         """Its columns are numbered, since a Parquet load allows fewer names than a table does."""
         name = f"_gapless_staging_{uuid4().hex}"
         schema = [_field(f"c{number}", column) for number, column in enumerate(wanted)]
@@ -150,7 +156,7 @@ class BigQueryTable:
             with suppress(GaplessError), translating():
                 self._client.delete_table(staging, not_found_ok=True, **CALL)
 
-    def _transact(self, before: Saved, after: Saved, adding: str) -> None:
+    def _transact(self, before: DestinationState, after: DestinationState, adding: str) -> None:
         is_unmoved = f"revision = '{before.revision[0]}'"
         revision, made = after.revision
         packed = base64.b64encode(zlib.compress(str(after.progress).encode())).decode()
@@ -166,7 +172,9 @@ class BigQueryTable:
         """)
 
 
-def _adding(table: str, staging: str, wanted: list[Column], key: Column | None) -> str:
+def _adding(
+    table: str, staging: str, wanted: list[BigQueryColumn], key: BigQueryColumn | None
+) -> str:
     names = ", ".join(f"`{column.name}`" for column in wanted)
     values = ", ".join(f"_gapless_new.c{number}" for number in range(len(wanted)))
     source = f"`{staging}` AS _gapless_new"
@@ -179,7 +187,7 @@ def _adding(table: str, staging: str, wanted: list[Column], key: Column | None) 
     )
 
 
-def _field(name: str, column: Column) -> bigquery.SchemaField:
+def _field(name: str, column: BigQueryColumn) -> bigquery.SchemaField:
     return bigquery.SchemaField(name, column.type)
 
 

@@ -11,7 +11,7 @@ from gapless.core.database import identifier
 from gapless.errors import Rejected
 from gapless.schema.types import quote
 from gapless.tables.models.shape import Column
-from gapless.tables.models.table import Table
+from gapless.tables.models.table import ModelTable
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _KEYS_PER_QUERY = 200  # SQLite limits the depth of an expression
 
 
-def saved_rows(table: Table, rows: DataFrame, others: Sequence[str]) -> pa.Table:
+def saved_rows(table: ModelTable, rows: DataFrame, others: Sequence[str]) -> pa.Table:
     """What the table has under these rows' keys: the key's columns, then the others.
 
     A null key is looked up only for the sake of other columns.
@@ -52,7 +52,9 @@ def _from_database(column: Column, dialect: str, values: list[Any]) -> Sequence[
     return column.from_database(dialect, values)
 
 
-def _select(table: Table, names: Sequence[str], keys: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
+def _select(
+    table: ModelTable, names: Sequence[str], keys: Sequence[Any]
+) -> Iterator[tuple[Any, ...]]:
     for start in range(0, len(keys), _KEYS_PER_QUERY):
         values: list[object] = []
         tests = []

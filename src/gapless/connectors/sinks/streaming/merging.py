@@ -15,7 +15,7 @@ from gapless.errors import InvalidInput, did_you_mean
 from gapless.schema.decoding import text
 from gapless.schema.types import quote
 from gapless.tables.models.shape import Column, Shape
-from gapless.tables.models.table import Table
+from gapless.tables.models.table import ModelTable
 from gapless.tables.projections.plan import Changes, storable
 
 if TYPE_CHECKING:
@@ -58,7 +58,9 @@ class Merging:
         widened = (_widened(each) if each.name in self.add else each for each in columns)
         return Shape(tuple(widened), identity or None)
 
-    def changes(self, rows: DataFrame, table: Table, has_rows: bool) -> list[tuple[Table, Changes]]:
+    def changes(
+        self, rows: DataFrame, table: ModelTable, has_rows: bool
+    ) -> list[tuple[ModelTable, Changes]]:
         """For the table, and for the ranks of its keys if they are kept."""
         from gapless.tables.spark import frames
 
@@ -86,7 +88,7 @@ class Merging:
     def _deletes(self, rows: DataFrame) -> bool:
         return bool(self.key) and not self.add and (DELETED, "boolean") in rows.dtypes
 
-    def _last(self, rows: DataFrame, table: Table, has_rows: bool) -> DataFrame:
+    def _last(self, rows: DataFrame, table: ModelTable, has_rows: bool) -> DataFrame:
         """One row for each key: that of the highest offset, with the sums."""
         types = {each.name: each.type for each in table.shape.columns if each.name in self.add}
         names, order = rows.columns, _order(rows)

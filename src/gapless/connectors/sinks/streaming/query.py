@@ -28,7 +28,7 @@ _STATEFUL = {
 
 
 @dataclass(frozen=True)
-class Source:
+class StreamingSource:
     """One topic's part of a batch."""
 
     topic: str
@@ -39,9 +39,9 @@ class Source:
     is_secured: bool = field(compare=False)
 
 
-def sources(spark: SparkSession) -> list[Source]:
+def sources(spark: SparkSession) -> list[StreamingSource]:
     """Call it on the thread that runs the batch."""
-    found: dict[str, Source] = {}
+    found: dict[str, StreamingSource] = {}
     for node in _streaming(_plan(spark)):
         _refuse_state(node)
         for source in _sources(node) if node.children().isEmpty() else ():
@@ -90,7 +90,7 @@ def _refuse_state(node: Any) -> None:
         )
 
 
-def _sources(leaf: Any) -> list[Source]:
+def _sources(leaf: Any) -> list[StreamingSource]:
     if leaf.nodeName() == "LocalRelation":  # Spark's stand-in for a source with nothing new
         return []
     if leaf.nodeName() != _SCAN or leaf.stream().getClass().getName() != _KAFKA:
@@ -103,7 +103,8 @@ def _sources(leaf: Any) -> list[Source]:
     is_secured = (options.get("kafka.security.protocol") or "plaintext").lower() != "plaintext"
     starts, ends = _offsets(leaf.startOffset()), _offsets(leaf.endOffset())
     return [
-        Source(topic, starts.get(topic, {}), ends[topic], servers, is_secured) for topic in ends
+        StreamingSource(topic, starts.get(topic, {}), ends[topic], servers, is_secured)
+        for topic in ends
     ]
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from gapless.connectors.sinks.streaming.lookup import saved_rows
 from gapless.schema.types import quote
 from gapless.tables.models.shape import Column, Shape
-from gapless.tables.models.table import Table
+from gapless.tables.models.table import ModelTable
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -27,17 +27,17 @@ def can_rank(rows: DataFrame) -> bool:
     return has_place and types.get("timestamp") == "timestamp"
 
 
-def table_for(table: Table) -> Table:
+def table_for(table: ModelTable) -> ModelTable:
     key = [column for column in table.shape.columns if column.name in (table.shape.key or ())]
     name = table.name.lower() if table.database.dialect == "sqlite" else table.name
     identity = "\n".join([name, *sorted(f"{column.name} {column.type}" for column in key)])
     shape = Shape((*key, *map(Column, RANK, _TYPES)), table.shape.key)
-    return Table(
+    return ModelTable(
         table.database, f"_gapless_ranks_{sha256(identity.encode()).hexdigest()[:16]}", shape
     )
 
 
-def winners(rows: DataFrame, ranks: Table, has_saved: bool) -> DataFrame:
+def winners(rows: DataFrame, ranks: ModelTable, has_saved: bool) -> DataFrame:
     """The rows that replace their keys' rows, each with its key's new `RANK`."""
     both = rows.selectExpr(
         "*",

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from gapless.errors import GaplessError
-from gapless.kafka.foreign_offsets import Layout, is_truncated
-from gapless.kafka.offset_history import Bookmark
+from gapless.kafka.foreign_offsets import TopicLayout, is_truncated
+from gapless.kafka.offset_history import Checkpoint
 
 _WAY_ON = (
     "call the sink's accept_loss() once, delete the checkpoint, and start with "
@@ -14,34 +14,34 @@ _WAY_ON = (
 )
 
 
-class Place(Struct, frozen=True, array_like=True):
+class SavedOffset(Struct, frozen=True, array_like=True):
     offset: int
     """The table has all records below it."""
     marked: int = -1
-    stamp: int = 0
+    record_hash: int = 0
     """Of the record at `marked`. While that record stands, the offsets below mean what they did."""
 
 
-class Places(Struct, frozen=True):
+class SavedOffsets(Struct, frozen=True):
     """How far a table has come in one topic."""
 
     topic_id: str
-    partitions: dict[int, Place]
+    partitions: dict[int, SavedOffset]
     accepts_loss: bool = False
     """Whether the next batch may give up the places that Kafka no longer has."""
 
     @property
     def marks(self) -> dict[int, int]:
-        return {p: place.marked for p, place in self.partitions.items() if place.stamp}
+        return {p: place.marked for p, place in self.partitions.items() if place.record_hash}
 
 
 def unwritten(
-    saved: Places | None,
+    saved: SavedOffsets | None,
     spans: Mapping[int, range],
-    layout: Layout,
-    stamps: Mapping[int, int],
+    layout: TopicLayout,
+    record_hashes: Mapping[int, int],
 ) -> dict[int, range]:
-    """`stamps` are those of the records now at the saved marks; 0 where there is none."""
+    """`record_hashes` are those of the records now at the saved marks; 0 where there is none."""
     topic = layout.name
     if saved is None:
         return dict(spans)
@@ -53,8 +53,8 @@ def unwritten(
     fresh = {}
     for partition, span in spans.items():
         kept = layout.offsets.get(partition, range(0))
-        place = saved.partitions.get(partition, Place(kept.start))
-        if _is_cut(place, kept, stamps.get(partition, 0), layout):
+        place = saved.partitions.get(partition, SavedOffset(kept.start))
+        if _is_cut(place, kept, record_hashes.get(partition, 0), layout):
             raise GaplessError(
                 f"Kafka has lost records of {topic}:{partition} below offset {place.offset} that "
                 "the table has, and gives their offsets to others. To read that partition again "
@@ -66,22 +66,24 @@ def unwritten(
     return fresh
 
 
-def mended(saved: Places, layout: Layout, stamps: Mapping[int, int]) -> Places:
+def mended(
+    saved: SavedOffsets, layout: TopicLayout, record_hashes: Mapping[int, int]
+) -> SavedOffsets:
     """Without the places that are lost. Their partitions are then read from their start."""
     if saved.topic_id != layout.id:
-        return Places(layout.id, {})
+        return SavedOffsets(layout.id, {})
     standing = {
         partition: place
         for partition, place in saved.partitions.items()
         if place.offset >= (kept := layout.offsets[partition]).start
-        and not _is_cut(place, kept, stamps.get(partition, 0), layout)
+        and not _is_cut(place, kept, record_hashes.get(partition, 0), layout)
     }
-    return Places(saved.topic_id, standing)
+    return SavedOffsets(saved.topic_id, standing)
 
 
-def _is_cut(place: Place, kept: range, stamp: int, layout: Layout) -> bool:
-    last = Bookmark(place.marked, place.stamp)
-    return is_truncated(place.offset, last, kept, stamp, layout.is_compacted)
+def _is_cut(place: SavedOffset, kept: range, record_hash: int, layout: TopicLayout) -> bool:
+    last = Checkpoint(place.marked, place.record_hash)
+    return is_truncated(place.offset, last, kept, record_hash, layout.is_compacted)
 
 
 def _skipping(name: str, missed: range, kept: range) -> GaplessError:

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 from gapless.connectors.sinks import formats
 from gapless.connectors.sinks.streaming import query
 from gapless.connectors.sinks.streaming.merging import PLACE, Merging
-from gapless.connectors.sinks.streaming.saved_offsets import Places
-from gapless.connectors.sinks.streaming.survey import Survey, survey
+from gapless.connectors.sinks.streaming.saved_offsets import SavedOffsets
+from gapless.connectors.sinks.streaming.survey import BatchSurvey, survey
 from gapless.core.backoff import Backoff
 from gapless.core.database import connect
 from gapless.core.database.notes import SqlNotes
@@ -24,7 +24,7 @@ from gapless.errors import InvalidInput, Superseded, Unavailable
 from gapless.kafka.topic import Topic
 from gapless.schema.decoding import text
 from gapless.tables.models.shape import MAX_NAME_BYTES, clipped
-from gapless.tables.models.table import Table
+from gapless.tables.models.table import ModelTable
 from gapless.tables.projections.plan import Changes
 
 if TYPE_CHECKING:
@@ -116,12 +116,12 @@ class SqlSink:
     def _notes(self) -> SqlNotes:
         return SqlNotes(self._database)
 
-    def _load(self) -> tuple[Note | None, dict[str, Places]]:
+    def _load(self) -> tuple[Note | None, dict[str, SavedOffsets]]:
         if (note := self._notes.get(_KIND, self._note_key)) is None:
             return None, {}
-        return note, formats.decode(note.text, dict[str, Places], f"Table {self._table}")
+        return note, formats.decode(note.text, dict[str, SavedOffsets], f"Table {self._table}")
 
-    def _write(self, batch: DataFrame, sources: list[query.Source]) -> None:
+    def _write(self, batch: DataFrame, sources: list[query.StreamingSource]) -> None:
         """All that is read after the note is still true once the note has been swapped."""
         note, saved = self._load()
         present = list(self._database.columns(self._table))
@@ -149,7 +149,7 @@ class SqlSink:
                     table.delete(changes.replaced)
                 table.insert(changes.rows)
 
-    def _changes(self, fresh: DataFrame, present: list[str]) -> list[tuple[Table, Changes]]:
+    def _changes(self, fresh: DataFrame, present: list[str]) -> list[tuple[ModelTable, Changes]]:
         from pyspark.sql import DataFrame
 
         from gapless.tables.spark import session
@@ -164,11 +164,11 @@ class SqlSink:
                 f"Table {self._table} has no column {new[0]!r}, only {', '.join(present)}. Add it "
                 "with ALTER TABLE, or drop it in `rows`."
             )
-        table = Table(self._database, self._table, shape)
+        table = ModelTable(self._database, self._table, shape)
         with session.translating():
             return self._merging.changes(rows, table, bool(present))
 
-    def _topic(self, source: query.Source) -> Topic:
+    def _topic(self, source: query.StreamingSource) -> Topic:
         if source.is_secured and self._kafka is None:
             raise InvalidInput(
                 "The query logs in to Kafka, and the sink must too, to notice a topic that was "
@@ -180,7 +180,7 @@ class SqlSink:
         return self._topics[source.topic]
 
 
-def _is_fresh(surveys: Mapping[str, Survey]) -> str:
+def _is_fresh(surveys: Mapping[str, BatchSurvey]) -> str:
     """A test of a row's place. One that the batch cannot hold is not Kafka's."""
     bounds = [
         f"{text(f'{topic} {p}')}, array({span.start}L, {each.fresh[p].start}L, {span.stop}L)"

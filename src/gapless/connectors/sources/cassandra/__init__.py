@@ -1,11 +1,11 @@
 """A Cassandra table as a source, read by Spark in ranges of tokens."""
 
-from gapless.connectors.sources.table import Table
+from gapless.connectors.sources.table import SourceTable
 from gapless.core.settings.sources import SourceSettings
 from gapless.store.cassandra import address  # says what to install, if the driver is missing
 
 
-def open_table(settings: SourceSettings) -> Table:
+def open_table(settings: SourceSettings) -> SourceTable:
     from gapless.connectors.sources.cassandra.table import CassandraTable
 
     return CassandraTable(address.parse(settings.url), settings)

@@ -14,12 +14,12 @@ import pyarrow as pa
 from gapless.connectors.sources.cassandra import slices
 from gapless.connectors.sources.cassandra.slices import Level
 from gapless.connectors.sources.cassandra.types import carrier, to_milliseconds
-from gapless.connectors.sources.table import Chunk, Layout, Table
+from gapless.connectors.sources.table import SourceChunk, SourceTable, TableLayout
 from gapless.core.database import identifier
 from gapless.core.settings.sources import SourceSettings
 from gapless.errors import InvalidInput, did_you_mean
-from gapless.store.cassandra.address import Address
-from gapless.store.cassandra.session import Row, Session
+from gapless.store.cassandra.address import CassandraAddress
+from gapless.store.cassandra.session import CassandraSession, Row
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -37,10 +37,12 @@ class Scan:
     levels: tuple[Level, ...]
     page_rows: int
 
-    def types(self, session: Session, selected: Iterable[str]) -> list[Any]:
+    def types(self, session: CassandraSession, selected: Iterable[str]) -> list[Any]:
         return session.types(f"SELECT {', '.join(selected)} FROM {self.table}")
 
-    def pages(self, session: Session, selected: Sequence[str], chunk: Chunk) -> Iterator[list[Row]]:
+    def pages(
+        self, session: CassandraSession, selected: Sequence[str], chunk: SourceChunk
+    ) -> Iterator[list[Row]]:
         types = self.types(session, (level.cql for level in self.levels))
         after, until = (bound.split(",") if bound else [] for bound in (chunk.after, chunk.until))
         for conditions in slices.between(self.levels, after, until):
@@ -52,33 +54,35 @@ class Scan:
             yield from session.pages(cql, *values, size=self.page_rows)
 
 
-class CassandraTable(Table):
-    def __init__(self, address: Address, settings: SourceSettings) -> None:
+class CassandraTable(SourceTable):
+    def __init__(self, address: CassandraAddress, settings: SourceSettings) -> None:
         keyspace, _, name = settings.table.rpartition(".")
         self._address = replace(address, keyspace=keyspace or address.keyspace)
         self._chunk_rows = settings.chunk_rows
         with ExitStack() as resources:
-            self._session = resources.enter_context(closing(Session(self._address, foreign=True)))
+            self._session = resources.enter_context(
+                closing(CassandraSession(self._address, foreign=True))
+            )
             self._describe(self._find(name), settings)
             resources.pop_all()
 
     def close(self) -> None:
         self._session.close()
 
-    def chunks(self, after: str | None) -> Iterator[Chunk]:
+    def chunks(self, after: str | None) -> Iterator[SourceChunk]:
         """Counts the keys, since Cassandra's estimates know neither new data nor wide rows."""
         selected = [level.cql for level in self._scan.levels]
         types, passed = self._scan.types(self._session, selected), 0
-        for page in self._scan.pages(self._session, selected, Chunk(after, None)):
+        for page in self._scan.pages(self._session, selected, SourceChunk(after, None)):
             for row in page[(-passed - 1) % self._chunk_rows :: self._chunk_rows]:
                 values = takewhile(lambda pair: pair[1] is not None, zip(types, row, strict=True))
                 until = ",".join(_encode(*pair) for pair in values)
-                yield Chunk(after, until)
+                yield SourceChunk(after, until)
                 after = until
             passed += len(page)
-        yield Chunk(after, None)
+        yield SourceChunk(after, None)
 
-    def read(self, spark: "SparkSession", chunk: Chunk) -> "DataFrame":
+    def read(self, spark: "SparkSession", chunk: SourceChunk) -> "DataFrame":
         from pyspark.sql.pandas.types import from_arrow_schema
 
         read = partial(_read, self._address, self._scan, self._arrow, chunk)
@@ -114,19 +118,23 @@ class CassandraTable(Table):
         names = list(dict.fromkeys((*key, *(name for _, _, name, _ in rows))))
         types = self._scan.types(self._session, map(identifier, names))
         carriers = dict(zip(names, map(carrier, types), strict=True))
-        self.layout = Layout({n: each.declared for n, each in carriers.items()}, key).chosen(
+        self.layout = TableLayout({n: each.declared for n, each in carriers.items()}, key).chosen(
             settings
         )
         self._arrow = pa.schema({name: carriers[name].arrow for name in self.layout.columns})
 
 
 def _read(
-    address: Address, scan: Scan, schema: pa.Schema, chunk: Chunk, inputs: Iterable[object]
+    address: CassandraAddress,
+    scan: Scan,
+    schema: pa.Schema,
+    chunk: SourceChunk,
+    inputs: Iterable[object],
 ) -> Iterator[pa.RecordBatch]:
     """A partition with static columns alone has no rows, though CQL shows one of nulls."""
     list(inputs)  # Spark uses a Python worker again only if it has read all its input
     selected = list(map(identifier, schema.names))
-    with closing(Session(address, foreign=True)) as session:
+    with closing(CassandraSession(address, foreign=True)) as session:
         carriers = list(map(carrier, scan.types(session, selected)))
         for page in scan.pages(session, [*selected, scan.levels[-1].cql], chunk):
             if rows := [row for row in page if row[-1] is not None]:

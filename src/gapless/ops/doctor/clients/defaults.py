@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from gapless.errors import InvalidInput
 from gapless.ops.doctor.clients import names
 from gapless.ops.doctor.clients.names import IN_FLIGHT
-from gapless.ops.doctor.facts import Client, Config, Library, Version
+from gapless.ops.doctor.facts import ClientFacts, Config, Library, Version
 
 OLDEST: Version = (1, 0, 0)
 NEWEST: dict[Library, Version] = {"java": (4, 4, 0), "librdkafka": (2, 16, 0)}
@@ -73,7 +73,7 @@ def defaults(library: Library, version: Version) -> dict[str, str]:
 
 def resolve(
     subject: str, library: Library, version: Version, roles: Iterable[str], given: Mapping[str, str]
-) -> Client:
+) -> ClientFacts:
     """A setting whose value is a placeholder is left out, so the rules that need it say so."""
     config, own = Config(defaults(library, version)), set()
     for spelt, text in given.items():
@@ -90,7 +90,7 @@ def resolve(
     else:
         config.pop("enable.idempotence", None)
     explicit = frozenset(given)
-    return Client(
+    return ClientFacts(
         subject, library, version, frozenset(roles), config, explicit, conflict, is_refused
     )
 

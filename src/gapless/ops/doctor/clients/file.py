@@ -8,7 +8,7 @@ import javaproperties
 from gapless.core.formats import files
 from gapless.errors import InvalidInput
 from gapless.ops.doctor.clients import defaults, names
-from gapless.ops.doctor.facts import Client, Library, Version
+from gapless.ops.doctor.facts import ClientFacts, Library, Version
 from gapless.ops.doctor.report import Unchecked
 
 MAX_BYTES = 1_000_000
@@ -30,7 +30,7 @@ class ClientFile:
                 "Write each backslash twice."
             ) from None
 
-    def clients(self) -> list[Client]:
+    def clients(self) -> list[ClientFacts]:
         clients = []
         for library, version in self.versions.items():
             given = self.properties(library)

@@ -15,7 +15,7 @@ from gapless.errors import GaplessError, Unavailable
 from gapless.kafka import access, delivery, failures, properties
 from gapless.kafka.topic import Topic
 from gapless.ops.doctor.compression.advice import Setting, Trial
-from gapless.ops.doctor.compression.samples import Message
+from gapless.ops.doctor.compression.samples import SampleRecord
 
 PREFIX = "gapless.compression."
 _log = logging.getLogger(__name__)
@@ -45,14 +45,14 @@ class Bench:
     def __init__(self, kafka: Mapping[str, str], topic: str) -> None:
         self._kafka, self._topic = kafka, topic
 
-    def in_full_batches(self, sample: Sequence[Message], setting: Setting) -> Trial:
+    def in_full_batches(self, sample: Sequence[SampleRecord], setting: Setting) -> Trial:
         with closing(_Sender(self._kafka, self._topic, setting)) as sender:
             for message in sample:
                 sender.send(message)
             return sender.finish(sample)
 
     def at_rate(
-        self, sample: Sequence[Message], settings: Sequence[Setting], rate: float
+        self, sample: Sequence[SampleRecord], settings: Sequence[Setting], rate: float
     ) -> list[Trial]:
         """Each record goes to all the producers at once, so all see the same pace."""
         with ExitStack() as opened:
@@ -60,7 +60,7 @@ class Bench:
             return self._pace(sample, [opened.enter_context(closing(each)) for each in made], rate)
 
     def _pace(
-        self, sample: Sequence[Message], senders: list["_Sender"], rate: float
+        self, sample: Sequence[SampleRecord], senders: list["_Sender"], rate: float
     ) -> list[Trial]:
         start = time.monotonic()
         for number, message in enumerate(sample):
@@ -132,10 +132,10 @@ class _Sender:
     def close(self) -> None:
         self._producer.close()
 
-    def send(self, message: Message) -> None:
+    def send(self, message: SampleRecord) -> None:
         self._producer.produce(self._topic, message.value, message.key, 0, headers=message.headers)
 
-    def finish(self, sample: Sequence[Message]) -> Trial:
+    def finish(self, sample: Sequence[SampleRecord]) -> Trial:
         delivery.flush(self._producer, self._errors)
         deadline = time.monotonic() + _TIMEOUT
         while self._totals["records"] < len(sample) and time.monotonic() < deadline:

@@ -12,14 +12,14 @@ from gapless.ops.doctor.compression.advice import (
     cheapest,
 )
 from gapless.ops.doctor.compression.bench import bench
-from gapless.ops.doctor.compression.samples import Message
+from gapless.ops.doctor.compression.samples import SampleRecord
 
 _log = logging.getLogger(__name__)
 PACED_SECONDS = 2
 
 
 def measure(
-    kafka: Mapping[str, str], sample: Sequence[Message], rate: float, replication: int
+    kafka: Mapping[str, str], sample: Sequence[SampleRecord], rate: float, replication: int
 ) -> Advice:
     """`rate` is in records a second, from one producer to one partition."""
     with bench(kafka) as broker:
@@ -38,7 +38,7 @@ def measure(
     return Advice(full, paced, cheapest(paced), rate, replication)
 
 
-def _middle(sample: Sequence[Message], count: int) -> Sequence[Message]:
+def _middle(sample: Sequence[SampleRecord], count: int) -> Sequence[SampleRecord]:
     """An unbroken run, since neighbours compress together."""
     start = max(0, (len(sample) - count) // 2)
     return sample[start : start + max(1, count)]

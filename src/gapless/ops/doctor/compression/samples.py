@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from gapless.connectors.importer.options import Options
+from gapless.connectors.importer.options import ImportOptions
 from gapless.connectors.importer.readers import open_reader, text
 from gapless.errors import InvalidInput
 from gapless.kafka import record_format
@@ -20,7 +20,7 @@ MAX_RECORD_BYTES = 900_000
 _TABLES = (".csv", ".tsv", ".parquet")
 
 
-class Message(msgspec.Struct, frozen=True, gc=False):
+class SampleRecord(msgspec.Struct, frozen=True, gc=False):
     value: bytes | None
     key: bytes | None = None
     headers: list[tuple[str, Any]] | None = None
@@ -31,25 +31,25 @@ class Message(msgspec.Struct, frozen=True, gc=False):
         return sum(len(part.encode() if isinstance(part, str) else part or b"") for part in parts)
 
 
-def from_file(path: Path, records: int) -> list[Message]:
+def from_file(path: Path, records: int) -> list[SampleRecord]:
     """A table's first rows, each as a JSON object; the first lines of any other file."""
     if not path.is_file():
         raise InvalidInput(f"{path} is not a file. Check its path.")
     try:
         is_table = path.name.lower().removesuffix(".gz").endswith(_TABLES)
-        return _limited(map(Message, _rows(path) if is_table else _lines(path)), records)
+        return _limited(map(SampleRecord, _rows(path) if is_table else _lines(path)), records)
     except InvalidInput as error:
         raise InvalidInput(f"{path}: {error}") from None
 
 
-def from_log(store: Store, name: str, records: int) -> list[Message]:
+def from_log(store: Store, name: str, records: int) -> list[SampleRecord]:
     """The newest events, as the relay publishes them, one partition after another."""
     log, heads = store.log(name), store.heads(name)
     own = identity.load(store.notes, name).id or "0" * 16
     spans = _newest({p: range(head.position) for p, head in heads.items()}, records)
     events = chain.from_iterable(store.read(name, p, s.start, s.stop) for p, s in spans.items())
     messages = (
-        Message(
+        SampleRecord(
             event.payload, event.stream.encode(), record_format.headers(event, name, own, log.epoch)
         )
         for event in events
@@ -57,16 +57,16 @@ def from_log(store: Store, name: str, records: int) -> list[Message]:
     return _limited(messages, records)
 
 
-def from_topic(kafka: Mapping[str, str], name: str, records: int) -> list[Message]:
+def from_topic(kafka: Mapping[str, str], name: str, records: int) -> list[SampleRecord]:
     """The newest records, one partition after another, since a batch holds one partition's."""
     with closing(Topic(kafka, name)) as topic:
         spans = _newest(topic.extent().offsets, records)
         found = chain.from_iterable(topic.read({p: span}) for p, span in spans.items())
-        return _limited((Message(r.value(), r.key(), r.headers()) for r in found), records)
+        return _limited((SampleRecord(r.value(), r.key(), r.headers()) for r in found), records)
 
 
 def _rows(path: Path) -> Iterator[bytes]:
-    reader = open_reader(path, Options(log="sample", stream=""))
+    reader = open_reader(path, ImportOptions(log="sample", stream=""))
     return (msgspec.json.encode(values, enc_hook=str) for _, values in reader.rows())
 
 
@@ -85,7 +85,7 @@ def _newest(spans: Mapping[int, range], records: int) -> dict[int, range]:
     }
 
 
-def _limited(messages: Iterable[Message], records: int) -> list[Message]:
+def _limited(messages: Iterable[SampleRecord], records: int) -> list[SampleRecord]:
     sample, room = [], MAX_BYTES
     for message in islice(messages, records):
         if message.size > MAX_RECORD_BYTES:

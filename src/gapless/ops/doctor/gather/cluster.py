@@ -18,7 +18,14 @@ from msgspec.structs import replace
 from gapless.errors import Unavailable
 from gapless.kafka import access, failures
 from gapless.kafka.admin import Answer
-from gapless.ops.doctor.facts import Broker, Cluster, Config, Partition, Reader, Topic
+from gapless.ops.doctor.facts import (
+    BrokerFacts,
+    ClusterFacts,
+    Config,
+    PartitionFacts,
+    ReaderFacts,
+    TopicFacts,
+)
 from gapless.ops.doctor.report import Unchecked
 from gapless.ops.doctor.rules.brokers import abandoned_among
 
@@ -26,7 +33,7 @@ TIMEOUT = 10.0
 MAX_GROUPS = 2000
 
 
-class Survey:
+class ClusterSurvey:
     """What a broker refuses or leaves unanswered goes to `unchecked`, and the rest goes on."""
 
     def __init__(self, kafka: Mapping[str, str], unchecked: list[Unchecked]) -> None:
@@ -55,7 +62,7 @@ class Survey:
     def topic_names(self) -> list[str]:
         return sorted(self._topics)
 
-    def cluster(self, names: Iterable[str], reads: Callable[[str, str], bool]) -> Cluster:
+    def cluster(self, names: Iterable[str], reads: Callable[[str, str], bool]) -> ClusterFacts:
         """`reads` says whether a group is a reader of a topic that could miss records."""
         topics = self._describe(list(names))
         groups = self._groups()
@@ -67,9 +74,9 @@ class Survey:
             for topic in self._with_offsets(topics)
         ]
         address = re.split(r"[,\s]+", self._kafka["bootstrap.servers"].strip())[0]
-        return Cluster(address.rpartition("://")[2], self._brokers(), tuple(topics), idle)
+        return ClusterFacts(address.rpartition("://")[2], self._brokers(), tuple(topics), idle)
 
-    def _brokers(self) -> tuple[Broker, ...]:
+    def _brokers(self) -> tuple[BrokerFacts, ...]:
         nodes = sorted(self._cluster.nodes, key=lambda node: node.id)
         asked = {node.id: self._ask_configs("broker", [str(node.id)]) for node in nodes}
         brokers = []
@@ -77,19 +84,21 @@ class Survey:
             future = asked[node.id][str(node.id)]
             entries = self._answer(future, f"broker {node.id}", "DescribeConfigs") or {}
             explicit = frozenset(name for name, entry in entries.items() if _is_set(entry))
-            brokers.append(Broker(node.id, node.rack, _config(entries), explicit))
+            brokers.append(BrokerFacts(node.id, node.rack, _config(entries), explicit))
         return tuple(brokers)
 
-    def _describe(self, names: list[str]) -> list[Topic]:
+    def _describe(self, names: list[str]) -> list[TopicFacts]:
         topics = []
         for name, future in self._ask_configs("topic", names).items():
             partitions = tuple(
-                Partition(id, p.leader if p.leader >= 0 else None, tuple(p.replicas), tuple(p.isrs))
+                PartitionFacts(
+                    id, p.leader if p.leader >= 0 else None, tuple(p.replicas), tuple(p.isrs)
+                )
                 for id, p in sorted(self._topics[name].partitions.items())
             )
             entries = self._answer(future, f"topic {name}", "DescribeConfigs", topic=name) or {}
             if partitions:
-                topics.append(Topic(name, partitions, _config(entries)))
+                topics.append(TopicFacts(name, partitions, _config(entries)))
             else:
                 self._unchecked.append(Unchecked(f"topic {name}", "It shows no partitions yet."))
         return topics
@@ -99,7 +108,7 @@ class Survey:
         asked = self._admin.describe_configs(resources, request_timeout=TIMEOUT) if names else {}
         return {resource.name: future for resource, future in asked.items()}
 
-    def _with_offsets(self, topics: list[Topic]) -> list[Topic]:
+    def _with_offsets(self, topics: list[TopicFacts]) -> list[TopicFacts]:
         led: dict[int, list[TopicPartition]] = {}
         for topic in topics:
             for each in topic.partitions:
@@ -113,7 +122,7 @@ class Survey:
                     dict.fromkeys(places, spec), request_timeout=TIMEOUT
                 )
 
-        def kept(topic: Topic, partition: Partition) -> Partition:
+        def kept(topic: TopicFacts, partition: PartitionFacts) -> PartitionFacts:
             place = TopicPartition(topic.name, partition.id)
             if place not in starts:
                 return partition
@@ -146,7 +155,7 @@ class Survey:
 
     def _readers(
         self, groups: list[str], reads: Callable[[str, str], bool]
-    ) -> dict[str, list[Reader]]:
+    ) -> dict[str, list[ReaderFacts]]:
         if len(groups) > MAX_GROUPS:
             self._note("consumer groups", f"The offsets of only {MAX_GROUPS:,} were read.")
         asked = {
@@ -155,12 +164,12 @@ class Survey:
             )[group]
             for group in groups[:MAX_GROUPS]
         }
-        readers: dict[str, list[Reader]] = {}
+        readers: dict[str, list[ReaderFacts]] = {}
         for group, future in asked.items():
             answer = self._answer(future, f"group {group}", "Describe")
             for place in answer.topic_partitions if answer else ():
                 if place.offset >= 0 and reads(group, place.topic):
-                    reader = Reader(f"group {group}", place.partition, place.offset)
+                    reader = ReaderFacts(f"group {group}", place.partition, place.offset)
                     readers.setdefault(place.topic, []).append(reader)
         return readers
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gapless.core.database import connect
 from gapless.errors import InvalidInput
-from gapless.ops.doctor.facts import Config, Database
+from gapless.ops.doctor.facts import Config, DatabaseFacts
 
 _CASSANDRA = "cassandra://"
 # Our own sessions turn synchronous_commit on. These are the values that any other session gets.
@@ -17,7 +17,7 @@ _POSTGRES = """
 _COMMIT_LOG = "SELECT value FROM system_views.settings WHERE name = 'commitlog_sync'"
 
 
-def durability(url: str, part: str) -> list[Database]:
+def durability(url: str, part: str) -> list[DatabaseFacts]:
     """Nothing for SQLite, whose durability Gapless sets on every connection."""
     if url.startswith(_CASSANDRA):
         return _cassandra(url)
@@ -28,7 +28,7 @@ def durability(url: str, part: str) -> list[Database]:
         rows = database.rows(_POSTGRES)
     config = Config({name: value for name, value, _ in rows})
     config["source"] = next(source for name, _, source in rows if name == "synchronous_commit")
-    return [Database(f"[{part}] {database}", "postgres", config, is_store=part == "store")]
+    return [DatabaseFacts(f"[{part}] {database}", "postgres", config, is_store=part == "store")]
 
 
 def has_tables(url: str, part: str) -> bool:
@@ -50,12 +50,12 @@ def has_tables(url: str, part: str) -> bool:
     return bool(found)
 
 
-def _cassandra(url: str) -> list[Database]:
+def _cassandra(url: str) -> list[DatabaseFacts]:
     from gapless.store.cassandra import address, session
 
-    with closing(session.Session(address.parse(url))) as cql:
+    with closing(session.CassandraSession(address.parse(url))) as cql:
         return [
-            Database(
+            DatabaseFacts(
                 f"[store] Cassandra node {node.endpoint}",
                 "cassandra",
                 Config(commitlog_sync=cql.ask_node(node, _COMMIT_LOG)[0][0])
@@ -70,5 +70,5 @@ def _cassandra(url: str) -> list[Database]:
 def _has_keyspace(url: str) -> bool:
     from gapless.store.cassandra import address, migrating, session
 
-    with closing(session.Session(address.parse(url))) as cql:
+    with closing(session.CassandraSession(address.parse(url))) as cql:
         return migrating.replication(cql) is not None

@@ -10,10 +10,10 @@ import confluent_kafka
 from gapless.errors import GaplessError
 from gapless.kafka import java_client, properties
 from gapless.ops.doctor.clients import defaults, jvm, librdkafka
-from gapless.ops.doctor.facts import Client, Installed
+from gapless.ops.doctor.facts import ClientFacts, Installed
 from gapless.ops.doctor.report import Unchecked
 from gapless.ops.doctor.rules.upgrades import EXTRA, SPARK
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 
 # A value is recorded only if it cannot be a secret, an address or a path: a number, a flag, or
 # the value of one of these.
@@ -29,7 +29,7 @@ _PRIVATE = re.compile(
 _SET_BY_SPARK = {"auto.offset.reset": "none", "enable.auto.commit": "false"}  # on its executors
 
 
-def producer(project: Project) -> Client:
+def producer(project: ProjectContext) -> ClientFacts:
     """Consumers are not judged: Gapless sets their offset handling itself."""
     given = {key: str(value) for key, value in _producing(project.settings.kafka).items()}
     client = defaults.parse_client(f"librdkafka:{_librdkafka_version()}")
@@ -37,7 +37,7 @@ def producer(project: Project) -> Client:
 
 
 def installed(
-    project: Project, unchecked: list[Unchecked], *, with_jvm: bool = True
+    project: ProjectContext, unchecked: list[Unchecked], *, with_jvm: bool = True
 ) -> dict[str, Installed]:
     kafka, pinned = project.settings.kafka, jvm.pinned()
     roles = {"producer": _producing(kafka), "consumer": properties.common(kafka)}

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from gapless.errors import GaplessError, InvalidInput
-from gapless.ops.doctor.facts import Log, Outage, Reader, Subject
+from gapless.ops.doctor.facts import LogFacts, Outage, ReaderFacts, Subject
 from gapless.ops.doctor.gather import databases
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 
 
 @dataclass
@@ -14,8 +14,8 @@ class Holdings:
     """Logs and readers are by the name of their topic."""
 
     subjects: list[Subject] = field(default_factory=list)
-    logs: dict[str, Log] = field(default_factory=dict)
-    readers: dict[str, list[Reader]] = field(default_factory=dict)
+    logs: dict[str, LogFacts] = field(default_factory=dict)
+    readers: dict[str, list[ReaderFacts]] = field(default_factory=dict)
     topics: set[str] = field(default_factory=set)
     mirror_prefix: str = ""
 
@@ -24,7 +24,7 @@ class Holdings:
         return topic in self.topics and group.startswith(self.mirror_prefix)
 
 
-def holdings(project: Project) -> Holdings:
+def holdings(project: ProjectContext) -> Holdings:
     settings = project.settings
     found = Holdings(mirror_prefix=settings.monitoring.mirror_prefix)
     for part in ("store", "models") if project.has_store else ("models",):
@@ -47,14 +47,14 @@ def holdings(project: Project) -> Holdings:
     return found
 
 
-def _logs(project: Project) -> Iterator[tuple[str, Log]]:
+def _logs(project: ProjectContext) -> Iterator[tuple[str, LogFacts]]:
     for log in project.store.logs():
         configured = project.settings.logs.get(log.name)  # which the next append will apply
         limit = configured.max_event_bytes if configured else log.max_event_bytes
-        yield project.settings.topic(log.name), Log(log.name, log.partitions, limit)
+        yield project.settings.topic(log.name), LogFacts(log.name, log.partitions, limit)
 
 
-def _readers(project: Project) -> Iterator[tuple[str, Reader]]:
+def _readers(project: ProjectContext) -> Iterator[tuple[str, ReaderFacts]]:
     """Projections that read Kafka alone. The others fetch what has expired from the store."""
     for name in project.models.names():
         live = project.models.find(name)
@@ -62,8 +62,11 @@ def _readers(project: Project) -> Iterator[tuple[str, Reader]]:
             for partition, cursor in cursors.items():
                 if cursor.place:
                     offset = cursor.head.position
-                elif cursor.trail.bookmarks and not project.has_store:
-                    offset = cursor.trail.last.resume
+                elif cursor.offset_history.checkpoints and not project.has_store:
+                    offset = cursor.offset_history.last.resume
                 else:
                     continue
-                yield project.settings.topic(log), Reader(f"projection {name}", partition, offset)
+                yield (
+                    project.settings.topic(log),
+                    ReaderFacts(f"projection {name}", partition, offset),
+                )

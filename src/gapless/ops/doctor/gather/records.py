@@ -10,7 +10,7 @@ from confluent_kafka import TIMESTAMP_NOT_AVAILABLE, Consumer, KafkaError, Topic
 from msgspec.structs import replace
 
 from gapless.kafka import failures, properties
-from gapless.ops.doctor.facts import Record, Topic
+from gapless.ops.doctor.facts import RecordFacts, TopicFacts
 from gapless.ops.doctor.gather.cluster import TIMEOUT
 from gapless.ops.doctor.report import Unchecked
 
@@ -32,8 +32,8 @@ _ONLOOKER = {
 
 
 def with_records(
-    kafka: Mapping[str, str], topics: Iterable[Topic], unchecked: list[Unchecked]
-) -> tuple[Topic, ...]:
+    kafka: Mapping[str, str], topics: Iterable[TopicFacts], unchecked: list[Unchecked]
+) -> tuple[TopicFacts, ...]:
     topics = list(topics)
     filled = [topic for topic in topics if any(each.offsets for each in topic.partitions)]
     if not filled:
@@ -47,7 +47,7 @@ def with_records(
         reason = f"Its keys, timestamps and readers' lag are unknown. {cause}"
         unchecked.append(Unchecked(f"topic {name}", reason))
 
-    def completed(topic: Topic) -> Topic:
+    def completed(topic: TopicFacts) -> TopicFacts:
         readers = (
             replace(each, lag=lags.get((topic.name, each.partition, each.offset), 0))
             for each in topic.readers
@@ -66,16 +66,16 @@ class _Sampler:
     def close(self) -> None:
         self._consumer.close()
 
-    def ends(self, topics: Iterable[Topic]) -> dict[str, list[Record]]:
+    def ends(self, topics: Iterable[TopicFacts]) -> dict[str, list[RecordFacts]]:
         kept = {place: offsets for t in topics for place, offsets in _kept(t)[:PARTITIONS]}
         heads = {place: offsets[0] for place, offsets in kept.items()}
         tails = {place: each[-RECORDS] for place, each in kept.items() if len(each) > RECORDS}
-        records: dict[str, list[Record]] = {}
+        records: dict[str, list[RecordFacts]] = {}
         for topic, record in (*self._read(heads, RECORDS), *self._read(tails, RECORDS)):
             records.setdefault(topic, []).append(record)
         return records
 
-    def lags(self, topics: Iterable[Topic]) -> dict[tuple[str, int, int], float]:
+    def lags(self, topics: Iterable[TopicFacts]) -> dict[tuple[str, int, int], float]:
         """By topic, partition and offset, the age of the first record from there on."""
         waiting = [
             [(place, offset) for offset in _unread(topic, place[1], kept)[:READERS]]
@@ -89,7 +89,7 @@ class _Sampler:
                 lags[topic, record.partition, starts[topic, record.partition]] = record.age
         return lags
 
-    def _read(self, starts: Mapping[Place, int], count: int) -> list[tuple[str, Record]]:
+    def _read(self, starts: Mapping[Place, int], count: int) -> list[tuple[str, RecordFacts]]:
         wanted = {place: count for place in starts if place[0] not in self.failures}
         self._consumer.assign([TopicPartition(*place, starts[place]) for place in wanted])
         records, deadline = [], time.monotonic() + TIMEOUT
@@ -112,18 +112,18 @@ class _Sampler:
         return records
 
 
-def _kept(topic: Topic) -> list[tuple[Place, range]]:
+def _kept(topic: TopicFacts) -> list[tuple[Place, range]]:
     return [((topic.name, each.id), each.offsets) for each in topic.partitions if each.offsets]
 
 
-def _unread(topic: Topic, partition: int, kept: range) -> list[int]:
+def _unread(topic: TopicFacts, partition: int, kept: range) -> list[int]:
     return sorted(
         {r.offset for r in topic.readers if r.partition == partition and r.offset in kept}
     )
 
 
-def _record(message: Any) -> Record:
+def _record(message: Any) -> RecordFacts:
     kind, milliseconds = message.timestamp()
     has_time = kind != TIMESTAMP_NOT_AVAILABLE and milliseconds >= 0
     age = time.time() - milliseconds / 1000 if has_time else 0
-    return Record(message.partition(), message.offset(), message.key(), age)
+    return RecordFacts(message.partition(), message.offset(), message.key(), age)

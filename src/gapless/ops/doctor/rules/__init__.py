@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from msgspec.structs import astuple, replace
 
-from gapless.ops.doctor.facts import Cluster, Subject, Topic, Unknown
-from gapless.ops.doctor.report import SEVERITIES, Finding, Report, Unchecked
+from gapless.ops.doctor.facts import ClusterFacts, Subject, TopicFacts, Unknown
+from gapless.ops.doctor.report import SEVERITIES, DoctorReport, Finding, Unchecked
 from gapless.ops.doctor.rules import (  # noqa: F401
     brokers,
     clients,
@@ -17,7 +17,7 @@ from gapless.ops.doctor.rules import (  # noqa: F401
     spelling,
     upgrades,
 )
-from gapless.ops.doctor.rules.rule import RULES, Rule, Verdict, some
+from gapless.ops.doctor.rules.rule import RULES, Rule, RuleVerdict, some
 
 _HEALED = (
     " The store has this log's events, so the relay would publish lost ones again and tables stay "
@@ -27,9 +27,9 @@ _HEALED = (
 
 def judge(
     subjects: Iterable[Subject], checked: Iterable[str] = (), unchecked: Iterable[Unchecked] = ()
-) -> Report:
+) -> DoctorReport:
     subjects, findings, gaps = list(subjects), [], list(unchecked)
-    cluster = next((each for each in subjects if isinstance(each, Cluster)), Cluster())
+    cluster = next((each for each in subjects if isinstance(each, ClusterFacts)), ClusterFacts())
     for subject in (*subjects, *cluster.brokers, *cluster.topics):
         skipped = []
         for rule in (rule for rule in RULES if isinstance(subject, rule.kind)):
@@ -45,10 +45,10 @@ def judge(
             reason = f"These rules need settings that are not known: {some(skipped, 30)}."
             gaps.append(Unchecked(subject.subject, reason))
     findings.sort(key=lambda finding: (SEVERITIES.index(finding.severity), finding.id))
-    return Report(findings, list(checked), gaps)
+    return DoctorReport(findings, list(checked), gaps)
 
 
-def _in_context(verdict: Verdict, rule: Rule, subject: Subject) -> Verdict:
-    if rule.is_healed and isinstance(subject, Topic) and subject.log:
+def _in_context(verdict: RuleVerdict, rule: Rule, subject: Subject) -> RuleVerdict:
+    if rule.is_healed and isinstance(subject, TopicFacts) and subject.log:
         return replace(verdict, severity="warning", danger=verdict.danger + _HEALED)
     return verdict

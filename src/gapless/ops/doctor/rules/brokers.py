@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from gapless.ops.doctor.facts import Broker, Cluster, Outage
-from gapless.ops.doctor.rules.rule import Verdict, named, rule, some
+from gapless.ops.doctor.facts import BrokerFacts, ClusterFacts, Outage
+from gapless.ops.doctor.rules.rule import RuleVerdict, named, rule, some
 
 _PILE = 10
 _RANDOM = re.compile(
@@ -31,8 +31,8 @@ def abandoned_among(idle: Iterable[str]) -> list[str]:
 
 
 @rule("unreachable", Outage)
-def unreachable(outage: Outage, cluster: Cluster) -> Verdict:
-    return Verdict(
+def unreachable(outage: Outage, cluster: ClusterFacts) -> RuleVerdict:
+    return RuleVerdict(
         "risk",
         outage.cause,
         "None of its settings could be checked, so any of them may lose records.",
@@ -40,8 +40,8 @@ def unreachable(outage: Outage, cluster: Cluster) -> Verdict:
     )
 
 
-@rule("single-broker", Cluster)
-def single_broker(cluster: Cluster, _: Cluster) -> Verdict | None:
+@rule("single-broker", ClusterFacts)
+def single_broker(cluster: ClusterFacts, _: ClusterFacts) -> RuleVerdict | None:
     replicas = {r for topic in cluster.topics for each in topic.partitions for r in each.replicas}
     if len(replicas | {broker.id for broker in cluster.brokers}) != 1:
         return None
@@ -51,8 +51,8 @@ def single_broker(cluster: Cluster, _: Cluster) -> Verdict | None:
     )
     if not cluster.is_local:
         fix = "Run 3 brokers in separate racks or zones, and give every topic 3 replicas."
-        return Verdict("risk", "It has one broker.", danger, fix)
-    return Verdict(
+        return RuleVerdict("risk", "It has one broker.", danger, fix)
+    return RuleVerdict(
         "risk",
         "It is one broker on this machine, which is for development.",
         f"{danger} Logs come back from the store, if that survives. Nothing else does.",
@@ -61,12 +61,12 @@ def single_broker(cluster: Cluster, _: Cluster) -> Verdict | None:
     )
 
 
-@rule("no-racks", Cluster)
-def no_racks(cluster: Cluster, _: Cluster) -> Verdict | None:
+@rule("no-racks", ClusterFacts)
+def no_racks(cluster: ClusterFacts, _: ClusterFacts) -> RuleVerdict | None:
     without = [broker.id for broker in cluster.brokers if not broker.rack]
     if len(cluster.brokers) < 2 or not without:
         return None
-    return Verdict(
+    return RuleVerdict(
         "warning",
         f"broker.rack is not set on {named('broker', without)}.",
         "Kafka may put all replicas of a partition in one rack or zone, whose failure takes every "
@@ -76,12 +76,12 @@ def no_racks(cluster: Cluster, _: Cluster) -> Verdict | None:
     )
 
 
-@rule("abandoned-groups", Cluster)
-def abandoned_groups(cluster: Cluster, _: Cluster) -> Verdict | None:
+@rule("abandoned-groups", ClusterFacts)
+def abandoned_groups(cluster: ClusterFacts, _: ClusterFacts) -> RuleVerdict | None:
     if not (abandoned := abandoned_among(cluster.idle_groups)):
         return None
     shapes = Counter(_RANDOM.sub("*", group) for group in abandoned).most_common()
-    return Verdict(
+    return RuleVerdict(
         "warning",
         f"{len(abandoned):,} consumer groups have random names and no members: "
         f"{some(f'{shape} ({count:,})' for shape, count in shapes)}.",
@@ -93,19 +93,19 @@ def abandoned_groups(cluster: Cluster, _: Cluster) -> Verdict | None:
     )
 
 
-@rule("zookeeper-settings", Broker)
-def zookeeper_settings(broker: Broker, cluster: Cluster) -> Verdict | None:
+@rule("zookeeper-settings", BrokerFacts)
+def zookeeper_settings(broker: BrokerFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     if not (old := sorted(name for name in broker.explicit if name.startswith(_BEFORE_KRAFT))):
         return None
     problem = f"It has settings from the time of ZooKeeper: {some(old, 10)}."
     if "zookeeper.connect" in old and not broker.config.get("process.roles"):
-        return Verdict(
+        return RuleVerdict(
             "warning",
             problem,
             "Kafka 4 has no ZooKeeper mode, so this broker cannot take its fixes.",
             "Upgrade to Kafka 3.9, migrate to KRaft there, and then remove these settings.",
         )
-    return Verdict(
+    return RuleVerdict(
         "warning",
         problem,
         "It runs in KRaft mode and ignores them, so what they were meant to ensure does not hold.",
@@ -113,14 +113,14 @@ def zookeeper_settings(broker: Broker, cluster: Cluster) -> Verdict | None:
     )
 
 
-@rule("auto-created-topics", Broker)
-def auto_created_topics(broker: Broker, cluster: Cluster) -> Verdict | None:
+@rule("auto-created-topics", BrokerFacts)
+def auto_created_topics(broker: BrokerFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     if len(cluster.brokers) < 3 or broker.config["auto.create.topics.enable"] != "true":
         return None
     copies = broker.config.number("default.replication.factor")
     if copies >= 3:
         return None
-    return Verdict(
+    return RuleVerdict(
         "warning",
         f"It makes missing topics by itself, with a replication factor of {copies}.",
         "A topic that a client names before anyone has made it gets too few replicas, unnoticed "

@@ -4,16 +4,16 @@ import re
 
 from gapless.ops.doctor.clients import names
 from gapless.ops.doctor.clients.names import IN_FLIGHT
-from gapless.ops.doctor.facts import Client, Cluster
-from gapless.ops.doctor.rules.rule import Verdict, rule
+from gapless.ops.doctor.facts import ClientFacts, ClusterFacts
+from gapless.ops.doctor.rules.rule import RuleVerdict, rule
 
 
-def _origin(client: Client, name: str) -> str:
+def _origin(client: ClientFacts, name: str) -> str:
     given = {names.ALIASES[client.library].get(spelt, spelt) for spelt in client.explicit}
     return "" if name in given else ", this client's default"
 
 
-def _idempotence_fix(client: Client) -> str:
+def _idempotence_fix(client: ClientFacts) -> str:
     changes = ["enable.idempotence=true"]
     changes += ["acks=all"] * (client.config["acks"] != "all")
     changes += ["retries=2147483647"] * (client.config.number("retries") == 0)
@@ -21,26 +21,26 @@ def _idempotence_fix(client: Client) -> str:
     return f"Set {', '.join(changes)}."
 
 
-def _why_not_idempotent(client: Client) -> str:
+def _why_not_idempotent(client: ClientFacts) -> str:
     if client.conflict:
         return f"{client.conflict} silently turns idempotence off"
     return f"enable.idempotence is false{_origin(client, 'enable.idempotence')}"
 
 
-def _lacks_idempotence(client: Client) -> bool:
+def _lacks_idempotence(client: ClientFacts) -> bool:
     return "producer" in client.roles and client.config["enable.idempotence"] == "false"
 
 
-def _can_reorder(client: Client) -> bool:
+def _can_reorder(client: ClientFacts) -> bool:
     retries = client.config.number("retries") > 0 and client.config["acks"] != "0"
     return retries and client.config.number(IN_FLIGHT) > 1
 
 
-@rule("acks", Client)
-def acks(client: Client, cluster: Cluster) -> Verdict | None:
+@rule("acks", ClientFacts)
+def acks(client: ClientFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     if "producer" not in client.roles or (value := client.config["acks"]) == "all":
         return None
-    return Verdict(
+    return RuleVerdict(
         "risk",
         f"acks is {value}{_origin(client, 'acks')}.",
         "No broker confirms a record, so any that is refused or lost on its way goes unnoticed."
@@ -51,11 +51,11 @@ def acks(client: Client, cluster: Cluster) -> Verdict | None:
     )
 
 
-@rule("retries-reorder", Client)
-def retries_reorder(client: Client, cluster: Cluster) -> Verdict | None:
+@rule("retries-reorder", ClientFacts)
+def retries_reorder(client: ClientFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     if not (_lacks_idempotence(client) and _can_reorder(client)):
         return None
-    return Verdict(
+    return RuleVerdict(
         "risk",
         f"{_why_not_idempotent(client)}, and it retries with up to "
         f"{client.config.number(IN_FLIGHT):,} requests in flight.",
@@ -65,11 +65,11 @@ def retries_reorder(client: Client, cluster: Cluster) -> Verdict | None:
     )
 
 
-@rule("idempotence-off", Client)
-def idempotence_off(client: Client, cluster: Cluster) -> Verdict | None:
+@rule("idempotence-off", ClientFacts)
+def idempotence_off(client: ClientFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     if not _lacks_idempotence(client) or _can_reorder(client):
         return None
-    return Verdict(
+    return RuleVerdict(
         "warning",
         f"{_why_not_idempotent(client)}.",
         "A batch whose acknowledgement is lost is written twice."
@@ -80,11 +80,11 @@ def idempotence_off(client: Client, cluster: Cluster) -> Verdict | None:
     )
 
 
-@rule("client-cannot-start", Client)
-def client_cannot_start(client: Client, cluster: Cluster) -> Verdict | None:
+@rule("client-cannot-start", ClientFacts)
+def client_cannot_start(client: ClientFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     if "producer" not in client.roles or not client.is_refused:
         return None
-    return Verdict(
+    return RuleVerdict(
         "risk",
         f"It must be idempotent, and {client.conflict} rules that out.",
         "The producer fails as it is made, so nothing is sent.",
@@ -92,8 +92,8 @@ def client_cannot_start(client: Client, cluster: Cluster) -> Verdict | None:
     )
 
 
-@rule("client-partitioner", Client)
-def client_partitioner(client: Client, cluster: Cluster) -> Verdict | None:
+@rule("client-partitioner", ClientFacts)
+def client_partitioner(client: ClientFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     if "producer" not in client.roles:
         return None
     if client.library == "java":
@@ -107,7 +107,7 @@ def client_partitioner(client: Client, cluster: Cluster) -> Verdict | None:
         if name.startswith("murmur2"):
             return None
         if name != "random":
-            return Verdict(
+            return RuleVerdict(
                 "warning",
                 f"partitioner is {name}{_origin(client, 'partitioner')}, and not Java's murmur2.",
                 "When a JVM producer writes the same key, its records are in two partitions and "
@@ -115,7 +115,7 @@ def client_partitioner(client: Client, cluster: Cluster) -> Verdict | None:
                 f"{fix} That moves keys, so on a topic in use let consumers catch up first.",
             )
         cause = "partitioner=random"
-    return Verdict(
+    return RuleVerdict(
         "risk",
         f"{cause} places records without regard to their keys.",
         "One key's records are in all partitions, and are read in any order.",
@@ -123,13 +123,13 @@ def client_partitioner(client: Client, cluster: Cluster) -> Verdict | None:
     )
 
 
-@rule("offset-store", Client)
-def offset_store(client: Client, cluster: Cluster) -> Verdict | None:
+@rule("offset-store", ClientFacts)
+def offset_store(client: ClientFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     if "consumer" not in client.roles or client.library != "librdkafka":
         return None
     if "false" in (client.config["enable.auto.commit"], client.config["enable.auto.offset.store"]):
         return None
-    return Verdict(
+    return RuleVerdict(
         "risk",
         "enable.auto.commit and enable.auto.offset.store are both true, as they are by default.",
         "A record's offset is stored as the record is handed to the program, and committed in the "
@@ -138,13 +138,13 @@ def offset_store(client: Client, cluster: Cluster) -> Verdict | None:
     )
 
 
-@rule("auto-commit", Client)
-def auto_commit(client: Client, cluster: Cluster) -> Verdict | None:
+@rule("auto-commit", ClientFacts)
+def auto_commit(client: ClientFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     if "consumer" not in client.roles or client.library != "java":
         return None
     if client.config["enable.auto.commit"] == "false":
         return None
-    return Verdict(
+    return RuleVerdict(
         "warning",
         f"enable.auto.commit is true{_origin(client, 'enable.auto.commit')}.",
         "poll() and close() commit all that the last poll() returned. Records that were passed to "
@@ -153,20 +153,20 @@ def auto_commit(client: Client, cluster: Cluster) -> Verdict | None:
     )
 
 
-@rule("offset-reset", Client)
-def offset_reset(client: Client, cluster: Cluster) -> Verdict | None:
+@rule("offset-reset", ClientFacts)
+def offset_reset(client: ClientFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     if "consumer" not in client.roles or (value := client.config["auto.offset.reset"]) == "none":
         return None
     problem = f"auto.offset.reset is {value}{_origin(client, 'auto.offset.reset')}."
     fail = "none" if client.library == "java" else "error"
     if value == "earliest":
-        return Verdict(
+        return RuleVerdict(
             "note",
             problem,
             "When its offset is lost or out of range, the consumer silently reads it all again.",
             f"Make handling idempotent, or set auto.offset.reset={fail} and handle that error.",
         )
-    return Verdict(
+    return RuleVerdict(
         "risk",
         problem,
         "A new group, a new partition, an expired offset or a cut log makes the consumer jump "
@@ -175,11 +175,11 @@ def offset_reset(client: Client, cluster: Cluster) -> Verdict | None:
     )
 
 
-@rule("single-bootstrap", Client)
-def single_bootstrap(client: Client, cluster: Cluster) -> Verdict | None:
+@rule("single-bootstrap", ClientFacts)
+def single_bootstrap(client: ClientFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     if len(set(re.findall(r"[^,\s]+", client.config["bootstrap.servers"]))) != 1:
         return None
-    return Verdict(
+    return RuleVerdict(
         "warning",
         "bootstrap.servers names one server.",
         "While that one is down the client cannot start, and a producer drops what times out.",

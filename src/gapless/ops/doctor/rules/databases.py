@@ -1,13 +1,13 @@
 """Whether the store and the read models have a commit on disk when they acknowledge it."""
 
-from gapless.ops.doctor.facts import Cluster, Database
-from gapless.ops.doctor.rules.rule import Verdict, rule
+from gapless.ops.doctor.facts import ClusterFacts, DatabaseFacts
+from gapless.ops.doctor.rules.rule import RuleVerdict, rule
 
 _RELOAD = "SELECT pg_reload_conf();"
 
 
-@rule("postgres-synchronous-commit", Database)
-def synchronous_commit(database: Database, cluster: Cluster) -> Verdict | None:
+@rule("postgres-synchronous-commit", DatabaseFacts)
+def synchronous_commit(database: DatabaseFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     if database.kind != "postgres" or database.config["synchronous_commit"] != "off":
         return None
     where = {
@@ -22,18 +22,18 @@ def synchronous_commit(database: Database, cluster: Cluster) -> Verdict | None:
             "An append that joins your own transaction commits under your session's setting. A "
             "crash of the server loses the last moments of those, though Kafka may have them."
         )
-        return Verdict("risk", problem, danger, fix)
+        return RuleVerdict("risk", problem, danger, fix)
     danger = "The read models are safe. A crash of the server loses other programs' last commits."
-    return Verdict("note", problem, danger, fix)
+    return RuleVerdict("note", problem, danger, fix)
 
 
-@rule("postgres-fsync", Database)
-def fsync(database: Database, cluster: Cluster) -> Verdict | None:
+@rule("postgres-fsync", DatabaseFacts)
+def fsync(database: DatabaseFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     if database.kind != "postgres":
         return None
     if not (off := [n for n in ("fsync", "full_page_writes") if database.config[n] == "off"]):
         return None
-    return Verdict(
+    return RuleVerdict(
         "risk",
         f"{' and '.join(off)} {'is' if len(off) == 1 else 'are'} off.",
         "A power cut or a crash of the machine can corrupt the whole database.",
@@ -42,11 +42,11 @@ def fsync(database: Database, cluster: Cluster) -> Verdict | None:
     )
 
 
-@rule("cassandra-commitlog-sync", Database)
-def commitlog_sync(database: Database, cluster: Cluster) -> Verdict | None:
+@rule("cassandra-commitlog-sync", DatabaseFacts)
+def commitlog_sync(database: DatabaseFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     if database.kind != "cassandra" or database.config["commitlog_sync"] != "periodic":
         return None
-    return Verdict(
+    return RuleVerdict(
         "risk",
         "commitlog_sync is periodic, so it acknowledges a write before that is on disk.",
         "A power cut that reaches the replicas together loses the appends of the last "

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from confluent_kafka import consistent, fnv1a, murmur2
 from msgspec import Struct
 
-from gapless.ops.doctor.facts import Cluster, Topic
-from gapless.ops.doctor.rules.rule import Verdict, alter, named, rule, span
+from gapless.ops.doctor.facts import ClusterFacts, TopicFacts
+from gapless.ops.doctor.rules.rule import RuleVerdict, alter, named, rule, span
 
 _OTHER_HASHES: dict[str, Callable[[bytes, int], int]] = {
     "CRC32, librdkafka's default": consistent,
@@ -34,7 +34,7 @@ class _Keys(Struct, frozen=True):
         )
 
 
-def _keys(topic: Topic) -> _Keys:
+def _keys(topic: TopicFacts) -> _Keys:
     """An explanation counts only if it accounts for every misplaced key."""
     count = topic.log.partitions if topic.log else len(topic.partitions)
     places = {(record.key, record.partition) for record in topic.records if record.key}
@@ -50,13 +50,13 @@ def _keys(topic: Topic) -> _Keys:
     return _Keys(len(homes), len({key for key, _ in wrong}), split, other, earlier)
 
 
-@rule("partitioner-mismatch", Topic)
-def partitioner_mismatch(topic: Topic, cluster: Cluster) -> Verdict | None:
+@rule("partitioner-mismatch", TopicFacts)
+def partitioner_mismatch(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     keys = _keys(topic)
     if not keys.misplaced or keys.earlier_count:
         return None
     hint = f" They lie as hashed by {keys.other_hash}." if keys.other_hash else ""
-    return Verdict(
+    return RuleVerdict(
         "risk" if keys.split else "warning",
         keys.evidence + hint,
         "When producers with different partitioners write one key, its records are in two "
@@ -66,11 +66,11 @@ def partitioner_mismatch(topic: Topic, cluster: Cluster) -> Verdict | None:
     )
 
 
-@rule("partition-count-changed", Topic)
-def partition_count_changed(topic: Topic, cluster: Cluster) -> Verdict | None:
+@rule("partition-count-changed", TopicFacts)
+def partition_count_changed(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     count = len(topic.partitions)
     if topic.log and count > topic.log.partitions:
-        return Verdict(
+        return RuleVerdict(
             "note",
             f"It has {count} partitions, and log {topic.log.name} has {topic.log.partitions}.",
             "Nothing is lost. Streams stay in the partitions where they were, and the added ones "
@@ -80,7 +80,7 @@ def partition_count_changed(topic: Topic, cluster: Cluster) -> Verdict | None:
     keys = _keys(topic)
     if not keys.earlier_count:
         return None
-    return Verdict(
+    return RuleVerdict(
         "risk" if keys.split else "warning",
         f"{keys.evidence} They lie as if the topic had grown from {keys.earlier_count} to {count} "
         "partitions.",
@@ -91,12 +91,12 @@ def partition_count_changed(topic: Topic, cluster: Cluster) -> Verdict | None:
     )
 
 
-@rule("unfit-for-log", Topic)
-def unfit_for_log(topic: Topic, cluster: Cluster) -> Verdict | None:
+@rule("unfit-for-log", TopicFacts)
+def unfit_for_log(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     if not topic.log:
         return None
     if len(topic.partitions) < topic.log.partitions:
-        return Verdict(
+        return RuleVerdict(
             "risk",
             f"It has {len(topic.partitions)} of the {topic.log.partitions} partitions that log "
             f"{topic.log.name} needs.",
@@ -105,7 +105,7 @@ def unfit_for_log(topic: Topic, cluster: Cluster) -> Verdict | None:
             f"{topic.name} --partitions {topic.log.partitions}`.",
         )
     if topic.is_compacted:
-        return Verdict(
+        return RuleVerdict(
             "risk",
             f"It is compacted, and carries log {topic.log.name}.",
             "Compaction removes all but the last event of each stream from the topic.",
@@ -114,11 +114,11 @@ def unfit_for_log(topic: Topic, cluster: Cluster) -> Verdict | None:
     return None
 
 
-@rule("timestamps-overwritten", Topic)
-def timestamps_overwritten(topic: Topic, cluster: Cluster) -> Verdict | None:
+@rule("timestamps-overwritten", TopicFacts)
+def timestamps_overwritten(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     if topic.log or topic.config[_STAMPS] != "LogAppendTime":
         return None  # a log's event time travels in a header
-    return Verdict(
+    return RuleVerdict(
         "note",
         f"{_STAMPS} is LogAppendTime.",
         "The broker replaces each record's timestamp as it arrives. The producer's is lost, so "
@@ -128,8 +128,8 @@ def timestamps_overwritten(topic: Topic, cluster: Cluster) -> Verdict | None:
     )
 
 
-@rule("timestamps-skewed", Topic)
-def timestamps_skewed(topic: Topic, cluster: Cluster) -> Verdict | None:
+@rule("timestamps-skewed", TopicFacts)
+def timestamps_skewed(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     if not topic.records or topic.config[_STAMPS] != "CreateTime":
         return None
     if (retention := topic.retention) is None:
@@ -143,7 +143,7 @@ def timestamps_skewed(topic: Topic, cluster: Cluster) -> Verdict | None:
     if stale := {
         p: record.age for p, record in last.items() if record.age > retention + _CLOCK_SLACK
     }:
-        return Verdict(
+        return RuleVerdict(
             "risk",
             f"The last record of {named('partition', sorted(stale))} has a timestamp up to "
             f"{span(max(stale.values()))} old, and retention.ms is {span(retention)}.",
@@ -152,7 +152,7 @@ def timestamps_skewed(topic: Topic, cluster: Cluster) -> Verdict | None:
             fix,
         )
     if (ahead := -min(record.age for record in topic.records)) > _CLOCK_SLACK:
-        return Verdict(
+        return RuleVerdict(
             "warning",
             f"A record has a timestamp {span(ahead)} in the future.",
             "Retention goes by the producers' timestamps. That segment, and all after it, stay "

@@ -1,12 +1,12 @@
 """How many copies of an acknowledged record there are, and what can take them all."""
 
-from gapless.ops.doctor.facts import Cluster, Topic
-from gapless.ops.doctor.rules.rule import Verdict, alter, named, rule
+from gapless.ops.doctor.facts import ClusterFacts, TopicFacts
+from gapless.ops.doctor.rules.rule import RuleVerdict, alter, named, rule
 
 _MIN_ISR = "min.insync.replicas"
 
 
-def _more_replicas(cluster: Cluster) -> str:
+def _more_replicas(cluster: ClusterFacts) -> str:
     first = "Run at least 3 brokers, then give" if len(cluster.brokers) < 3 else "Give"
     return (
         f"{first} each partition 3 replicas: list them in plan.json, and run "
@@ -15,10 +15,10 @@ def _more_replicas(cluster: Cluster) -> str:
     )
 
 
-@rule("replication-factor", Topic, is_healed=True)
-def replication_factor(topic: Topic, cluster: Cluster) -> Verdict | None:
+@rule("replication-factor", TopicFacts, is_healed=True)
+def replication_factor(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     if topic.replication == 1:
-        return Verdict(
+        return RuleVerdict(
             "risk",
             "Its replication factor is 1.",
             "A partition's records are all lost when its broker's disk fails, and cannot be read "
@@ -26,7 +26,7 @@ def replication_factor(topic: Topic, cluster: Cluster) -> Verdict | None:
             _more_replicas(cluster),
         )
     if topic.replication == 2:
-        return Verdict(
+        return RuleVerdict(
             "warning",
             "Its replication factor is 2.",
             "While one broker is down, either writes stop (min ISR 2) or they have one copy, "
@@ -36,11 +36,11 @@ def replication_factor(topic: Topic, cluster: Cluster) -> Verdict | None:
     return None
 
 
-@rule("min-isr", Topic, is_healed=True)
-def min_isr(topic: Topic, cluster: Cluster) -> Verdict | None:
+@rule("min-isr", TopicFacts, is_healed=True)
+def min_isr(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     if topic.replication == 1 or topic.config.number(_MIN_ISR) > 1:
         return None
-    return Verdict(
+    return RuleVerdict(
         "risk",
         f"It has {topic.replication} replicas, but {_MIN_ISR} is 1.",
         "Once the followers lag, acks=all is answered by the leader alone. What it acknowledges "
@@ -49,12 +49,12 @@ def min_isr(topic: Topic, cluster: Cluster) -> Verdict | None:
     )
 
 
-@rule("min-isr-capped", Topic, is_healed=True)
-def min_isr_capped(topic: Topic, cluster: Cluster) -> Verdict | None:
+@rule("min-isr-capped", TopicFacts, is_healed=True)
+def min_isr_capped(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     wanted, copies = topic.config.number(_MIN_ISR), topic.replication
     if wanted <= copies:
         return None
-    return Verdict(
+    return RuleVerdict(
         "risk" if copies == 1 else "warning",
         f"{_MIN_ISR} is {wanted}, above its replication factor of {copies}.",
         "Kafka 4 silently caps the minimum at the replication factor, so acknowledged records have "
@@ -65,11 +65,11 @@ def min_isr_capped(topic: Topic, cluster: Cluster) -> Verdict | None:
     )
 
 
-@rule("min-isr-no-spare", Topic)
-def min_isr_no_spare(topic: Topic, cluster: Cluster) -> Verdict | None:
+@rule("min-isr-no-spare", TopicFacts)
+def min_isr_no_spare(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     if topic.replication < 3 or topic.config.number(_MIN_ISR) != topic.replication:
         return None
-    return Verdict(
+    return RuleVerdict(
         "warning",
         f"{_MIN_ISR} equals its replication factor of {topic.replication}.",
         "Any broker's restart stops acks=all writes, and producers drop what times out meanwhile.",
@@ -77,11 +77,11 @@ def min_isr_no_spare(topic: Topic, cluster: Cluster) -> Verdict | None:
     )
 
 
-@rule("unclean-election", Topic, is_healed=True)
-def unclean_election(topic: Topic, cluster: Cluster) -> Verdict | None:
+@rule("unclean-election", TopicFacts, is_healed=True)
+def unclean_election(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     if topic.config["unclean.leader.election.enable"] != "true":
         return None
-    return Verdict(
+    return RuleVerdict(
         "risk",
         "unclean.leader.election.enable is true.",
         "When the last in-sync replica fails, one that lags becomes the leader. Every record that "
@@ -90,14 +90,14 @@ def unclean_election(topic: Topic, cluster: Cluster) -> Verdict | None:
     )
 
 
-@rule("shrunken-isr", Topic, is_healed=True)
-def shrunken_isr(topic: Topic, cluster: Cluster) -> Verdict | None:
+@rule("shrunken-isr", TopicFacts, is_healed=True)
+def shrunken_isr(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     led = [each for each in topic.partitions if each.leader is not None]
     if not (shrunken := [each for each in led if len(each.in_sync) < len(each.replicas)]):
         return None
     behind = sorted({r for each in shrunken for r in each.replicas if r not in each.in_sync})
     fewest = min(len(each.in_sync) for each in shrunken)
-    return Verdict(
+    return RuleVerdict(
         "risk" if fewest < 2 else "warning",
         f"Replicas are out of sync in {named('partition', (each.id for each in shrunken))}, "
         f"which leaves as few as {fewest} in sync.",
@@ -108,12 +108,12 @@ def shrunken_isr(topic: Topic, cluster: Cluster) -> Verdict | None:
     )
 
 
-@rule("offline-partitions", Topic)
-def offline_partitions(topic: Topic, cluster: Cluster) -> Verdict | None:
+@rule("offline-partitions", TopicFacts)
+def offline_partitions(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     if not (offline := [each for each in topic.partitions if each.leader is None]):
         return None
     holders = sorted({replica for each in offline for replica in each.in_sync or each.replicas})
-    return Verdict(
+    return RuleVerdict(
         "risk",
         f"There is no leader for {named('partition', (each.id for each in offline))}.",
         "Nothing can be read or written there, and producers drop what times out. If the last "
@@ -123,8 +123,8 @@ def offline_partitions(topic: Topic, cluster: Cluster) -> Verdict | None:
     )
 
 
-@rule("one-rack", Topic, is_healed=True)
-def one_rack(topic: Topic, cluster: Cluster) -> Verdict | None:
+@rule("one-rack", TopicFacts, is_healed=True)
+def one_rack(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     racks = {each.id: cluster.racks(each) for each in topic.partitions if len(each.replicas) > 1}
     together = {
         id: [*found] for id, found in racks.items() if len(found) == 1 and None not in found
@@ -132,7 +132,7 @@ def one_rack(topic: Topic, cluster: Cluster) -> Verdict | None:
     if not together:
         return None
     names = sorted({str(rack) for (rack,) in together.values()})
-    return Verdict(
+    return RuleVerdict(
         "risk",
         f"All replicas of {named('partition', together)} are in {named('rack', names)}.",
         "The failure of one rack or zone takes every copy at once.",
@@ -142,12 +142,12 @@ def one_rack(topic: Topic, cluster: Cluster) -> Verdict | None:
     )
 
 
-@rule("power-cut", Topic, is_healed=True)
-def power_cut(topic: Topic, cluster: Cluster) -> Verdict | None:
+@rule("power-cut", TopicFacts, is_healed=True)
+def power_cut(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     is_spread = all(len(cluster.racks(each) - {None}) > 1 for each in topic.partitions)
     if is_spread or topic.config.number("flush.messages") == 1:
         return None
-    return Verdict(
+    return RuleVerdict(
         "warning",
         "Kafka acknowledges its records before they are on disk, and its replicas are not known "
         "to be in several racks or zones.",
@@ -158,15 +158,15 @@ def power_cut(topic: Topic, cluster: Cluster) -> Verdict | None:
     )
 
 
-@rule("flush-never-runs", Topic)
-def flush_never_runs(topic: Topic, cluster: Cluster) -> Verdict | None:
+@rule("flush-never-runs", TopicFacts)
+def flush_never_runs(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     every = topic.config.number("flush.ms")
     if every >= 2**62 or topic.config.number("flush.messages") == 1:
         return None
     scheduler = "log.flush.scheduler.interval.ms"
     if not (slow := [each.id for each in cluster.brokers if each.config.number(scheduler) > every]):
         return None
-    return Verdict(
+    return RuleVerdict(
         "warning",
         f"flush.ms is {every}, but {scheduler} is longer on {named('broker', slow)}.",
         "A broker looks at flush.ms only that often, and by default never. A power cut loses more "

@@ -1,33 +1,33 @@
 """When records go: sooner than their readers come, or later than their owners think."""
 
-from gapless.ops.doctor.facts import Cluster, Reader, Topic
-from gapless.ops.doctor.rules.rule import Verdict, alter, named, rule, some, span
+from gapless.ops.doctor.facts import ClusterFacts, ReaderFacts, TopicFacts
+from gapless.ops.doctor.rules.rule import RuleVerdict, alter, named, rule, some, span
 
 _WEEK_MS = 7 * 86_400_000
 
 
-def _who(readers: list[Reader]) -> str:
+def _who(readers: list[ReaderFacts]) -> str:
     return some(sorted({reader.name for reader in readers}))
 
 
-def _with_offsets(topic: Topic) -> list[tuple[Reader, range]]:
+def _with_offsets(topic: TopicFacts) -> list[tuple[ReaderFacts, range]]:
     kept = {each.id: each.offsets for each in topic.partitions if each.offsets is not None}
     return [(each, kept[each.partition]) for each in topic.readers if each.partition in kept]
 
 
-def _slower_than(topic: Topic, seconds: float) -> tuple[list[Reader], float]:
+def _slower_than(topic: TopicFacts, seconds: float) -> tuple[list[ReaderFacts], float]:
     slow = [reader for reader in topic.readers if reader.lag > seconds]
     return slow, max((reader.lag for reader in slow), default=0)
 
 
-@rule("expired-unread", Topic)
-def expired_unread(topic: Topic, cluster: Cluster) -> Verdict | None:
+@rule("expired-unread", TopicFacts)
+def expired_unread(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     passed = [
         (r, kept.start - r.offset) for r, kept in _with_offsets(topic) if r.offset < kept.start
     ]
     if not passed:
         return None
-    return Verdict(
+    return RuleVerdict(
         "risk",
         f"Records were deleted before {_who([reader for reader, _ in passed])} read them: up to "
         f"{max(count for _, count in passed):,} in a partition.",
@@ -40,11 +40,11 @@ def expired_unread(topic: Topic, cluster: Cluster) -> Verdict | None:
     )
 
 
-@rule("offset-past-end", Topic)
-def offset_past_end(topic: Topic, cluster: Cluster) -> Verdict | None:
+@rule("offset-past-end", TopicFacts)
+def offset_past_end(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     if not (ahead := [r for r, kept in _with_offsets(topic) if r.offset > kept.stop]):
         return None
-    return Verdict(
+    return RuleVerdict(
         "risk",
         f"The saved offset of {_who(ahead)} is past the end of "
         f"{named('partition', sorted({reader.partition for reader in ahead}))}.",
@@ -56,14 +56,14 @@ def offset_past_end(topic: Topic, cluster: Cluster) -> Verdict | None:
     )
 
 
-@rule("lag-beyond-retention", Topic)
-def lag_beyond_retention(topic: Topic, cluster: Cluster) -> Verdict | None:
+@rule("lag-beyond-retention", TopicFacts)
+def lag_beyond_retention(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     if (retention := topic.retention) is None:
         return None
     slow, lag = _slower_than(topic, retention / 2)
     if not slow:
         return None
-    return Verdict(
+    return RuleVerdict(
         "risk" if lag > retention else "warning",
         f"The lag of {_who(slow)} is up to {span(lag)}, and retention.ms is {span(retention)}.",
         "Records are deleted unread as soon as their whole segment is older than the retention.",
@@ -72,15 +72,15 @@ def lag_beyond_retention(topic: Topic, cluster: Cluster) -> Verdict | None:
     )
 
 
-@rule("lag-beyond-tombstones", Topic)
-def lag_beyond_tombstones(topic: Topic, cluster: Cluster) -> Verdict | None:
+@rule("lag-beyond-tombstones", TopicFacts)
+def lag_beyond_tombstones(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     if not topic.is_compacted:
         return None
     lifetime = topic.config.number("delete.retention.ms") / 1000
     slow, lag = _slower_than(topic, lifetime / 2)
     if not slow:
         return None
-    return Verdict(
+    return RuleVerdict(
         "risk" if lag > lifetime else "warning",
         f"The lag of {_who(slow)} is up to {span(lag)}, and tombstones last {span(lifetime)}.",
         "A reader that comes after a tombstone was removed never sees the delete, and keeps that "
@@ -90,8 +90,8 @@ def lag_beyond_tombstones(topic: Topic, cluster: Cluster) -> Verdict | None:
     )
 
 
-@rule("segments-outlast-retention", Topic)
-def segments_outlast_retention(topic: Topic, cluster: Cluster) -> Verdict | None:
+@rule("segments-outlast-retention", TopicFacts)
+def segments_outlast_retention(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     if topic.is_internal or "delete" not in topic.config["cleanup.policy"]:
         return None
     danger = (
@@ -100,7 +100,7 @@ def segments_outlast_retention(topic: Topic, cluster: Cluster) -> Verdict | None
     )
     retention, rolls = topic.retention, topic.config.number("segment.ms") / 1000
     if retention is not None and rolls > retention:
-        return Verdict(
+        return RuleVerdict(
             "warning",
             f"retention.ms is {span(retention)} and segment.ms is {span(rolls)}, so on a quiet "
             f"topic a record can stay for {span(retention + rolls)}.",
@@ -111,7 +111,7 @@ def segments_outlast_retention(topic: Topic, cluster: Cluster) -> Verdict | None
     if 0 <= limit < size:
         segment = max(limit // 4, 1 << 21)  # it must hold the largest batch
         smaller = f"segment.bytes={segment},retention.bytes={max(limit, segment)}"
-        return Verdict(
+        return RuleVerdict(
             "warning",
             f"retention.bytes is {limit:,} and segment.bytes is {size:,}, so a partition can "
             f"grow to {limit + size:,} bytes.",
@@ -121,13 +121,13 @@ def segments_outlast_retention(topic: Topic, cluster: Cluster) -> Verdict | None
     return None
 
 
-@rule("compaction-delayed", Topic)
-def compaction_delayed(topic: Topic, cluster: Cluster) -> Verdict | None:
+@rule("compaction-delayed", TopicFacts)
+def compaction_delayed(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     if topic.is_internal or not topic.is_compacted:
         return None
     if topic.config.number("max.compaction.lag.ms") < 2**62:
         return None
-    return Verdict(
+    return RuleVerdict(
         "note",
         "It is compacted, with no deadline for that.",
         "The active segment is never compacted, and the others only once enough of the log is "
@@ -137,15 +137,15 @@ def compaction_delayed(topic: Topic, cluster: Cluster) -> Verdict | None:
     )
 
 
-@rule("compaction-with-deletion", Topic)
-def compaction_with_deletion(topic: Topic, cluster: Cluster) -> Verdict | None:
+@rule("compaction-with-deletion", TopicFacts)
+def compaction_with_deletion(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     if not topic.is_compacted or "delete" not in topic.config["cleanup.policy"]:
         return None
     retention, size = topic.retention, topic.config.number("retention.bytes")
     if retention is None and size < 0:
         return None
     limit = f"{size:,} bytes" if retention is None else span(retention)
-    return Verdict(
+    return RuleVerdict(
         "warning",
         f"cleanup.policy is both compact and delete, with a retention of {limit}.",
         "A key's last value is deleted too once it falls outside the retention, so a new reader "
@@ -154,8 +154,8 @@ def compaction_with_deletion(topic: Topic, cluster: Cluster) -> Verdict | None:
     )
 
 
-@rule("cleaner-off", Cluster)
-def cleaner_off(cluster: Cluster, _: Cluster) -> Verdict | None:
+@rule("cleaner-off", ClusterFacts)
+def cleaner_off(cluster: ClusterFacts, _: ClusterFacts) -> RuleVerdict | None:
     off = [
         broker.id
         for broker in cluster.brokers
@@ -164,7 +164,7 @@ def cleaner_off(cluster: Cluster, _: Cluster) -> Verdict | None:
     ]
     if not off:
         return None
-    return Verdict(
+    return RuleVerdict(
         "warning",
         f"The log cleaner is off on {named('broker', off)}.",
         "Nothing is compacted there. Deleted values stay, and compacted topics such as "

@@ -5,21 +5,21 @@ from typing import Any, TypeAlias, TypeVar
 
 from msgspec import Struct
 
-from gapless.ops.doctor.facts import Cluster, Topic
+from gapless.ops.doctor.facts import ClusterFacts, TopicFacts
 from gapless.ops.doctor.report import Severity
 
 T = TypeVar("T")
 _UNITS = (("day", 86400), ("hour", 3600), ("minute", 60))
 
 
-class Verdict(Struct, frozen=True):
+class RuleVerdict(Struct, frozen=True):
     severity: Severity
     problem: str
     danger: str
     fix: str
 
 
-Check: TypeAlias = Callable[[T, Cluster], Verdict | None]
+Check: TypeAlias = Callable[[T, ClusterFacts], RuleVerdict | None]
 
 
 class Rule(Struct, frozen=True):
@@ -43,7 +43,7 @@ def rule(id: str, kind: type[T], *, is_healed: bool = False) -> Callable[[Check[
     return register
 
 
-def alter(topic: Topic, cluster: Cluster, setting: str) -> str:
+def alter(topic: TopicFacts, cluster: ClusterFacts, setting: str) -> str:
     return (
         f"`kafka-configs.sh --bootstrap-server {cluster.address} --alter --entity-type topics "
         f"--entity-name {topic.name} --add-config {setting}`"

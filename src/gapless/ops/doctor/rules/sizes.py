@@ -1,20 +1,20 @@
 """Limits on a record's size that disagree along its way."""
 
-from gapless.ops.doctor.facts import Client, Cluster, Topic
-from gapless.ops.doctor.rules.rule import Verdict, alter, named, rule
+from gapless.ops.doctor.facts import ClientFacts, ClusterFacts, TopicFacts
+from gapless.ops.doctor.rules.rule import RuleVerdict, alter, named, rule
 
 _LIMIT = "max.message.bytes"
 _DROPPED = "A record between the two sizes is refused, and is lost unless its sender checks."
 _RESPONSE_OVERHEAD = 512
 
 
-@rule("size-limits", Topic)
-def topic_sizes(topic: Topic, cluster: Cluster) -> Verdict | None:
+@rule("size-limits", TopicFacts)
+def topic_sizes(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     limit, segment = topic.config.number(_LIMIT), topic.config.number("segment.bytes")
     if topic.log and (events := topic.log.max_event_bytes) > min(limit, segment):
         needed = events * 21 // 20
         room = f"{_LIMIT}={max(limit, needed)}" + f",segment.bytes={needed}" * (segment < needed)
-        return Verdict(
+        return RuleVerdict(
             "risk",
             f"Log {topic.log.name} takes events of {events:,} bytes, and the topic only "
             f"{min(limit, segment):,}.",
@@ -23,7 +23,7 @@ def topic_sizes(topic: Topic, cluster: Cluster) -> Verdict | None:
             f"Run {alter(topic, cluster, room)}.",
         )
     if limit > segment:
-        return Verdict(
+        return RuleVerdict(
             "warning",
             f"{_LIMIT} is {limit:,}, but a batch must fit segment.bytes, which is {segment:,}.",
             _DROPPED,
@@ -31,7 +31,7 @@ def topic_sizes(topic: Topic, cluster: Cluster) -> Verdict | None:
         )
     request = "socket.request.max.bytes"
     if small := [each.id for each in cluster.brokers if each.config.number(request) < limit]:
-        return Verdict(
+        return RuleVerdict(
             "warning",
             f"{_LIMIT} is {limit:,}, but {request} is less on {named('broker', small)}.",
             "The broker drops the connection of a request between the two sizes. Its producer "
@@ -41,17 +41,17 @@ def topic_sizes(topic: Topic, cluster: Cluster) -> Verdict | None:
     return None
 
 
-@rule("size-limits", Client)
-def producer_sizes(client: Client, cluster: Cluster) -> Verdict | None:
+@rule("size-limits", ClientFacts)
+def producer_sizes(client: ClientFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     if "producer" not in client.roles:
         return None
     name = "max.request.size" if client.library == "java" else "message.max.bytes"
     sends = client.config.number(name)
     if client.library == "java" and sends > (buffer := client.config.number("buffer.memory")):
         problem = f"{name} is {sends:,}, but a record must fit buffer.memory, which is {buffer:,}."
-        return Verdict("warning", problem, _DROPPED, f"Set buffer.memory={2 * sends}.")
+        return RuleVerdict("warning", problem, _DROPPED, f"Set buffer.memory={2 * sends}.")
     if small := {topic: limit for topic, limit in _limits(cluster).items() if limit < sends}:
-        return Verdict(
+        return RuleVerdict(
             "warning",
             f"{name} is {sends:,}, but {_LIMIT} is less on {named('topic', small)}.",
             _DROPPED,
@@ -60,8 +60,8 @@ def producer_sizes(client: Client, cluster: Cluster) -> Verdict | None:
     return None
 
 
-@rule("size-limits", Client)
-def consumer_sizes(client: Client, cluster: Cluster) -> Verdict | None:
+@rule("size-limits", ClientFacts)
+def consumer_sizes(client: ClientFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     """Fetch limits are soft: a broker always returns one batch. This one alone is hard."""
     if "consumer" not in client.roles or client.library != "librdkafka":
         return None
@@ -69,7 +69,7 @@ def consumer_sizes(client: Client, cluster: Cluster) -> Verdict | None:
     takes = client.config.number(name) - _RESPONSE_OVERHEAD
     if not (large := {topic: limit for topic, limit in _limits(cluster).items() if limit > takes}):
         return None
-    return Verdict(
+    return RuleVerdict(
         "warning",
         f"{name} is too small for the {_LIMIT} of {named('topic', large)}.",
         "The consumer is stuck for good at a larger batch, while later records expire unread.",
@@ -77,7 +77,7 @@ def consumer_sizes(client: Client, cluster: Cluster) -> Verdict | None:
     )
 
 
-def _limits(cluster: Cluster) -> dict[str, int]:
+def _limits(cluster: ClusterFacts) -> dict[str, int]:
     """A log's topic is held against the log's own limit instead."""
     plain = (topic for topic in cluster.topics if not topic.log and not topic.is_internal)
     return {topic.name: topic.config.number(_LIMIT) for topic in plain if _LIMIT in topic.config}

@@ -3,12 +3,12 @@
 from difflib import get_close_matches
 
 from gapless.ops.doctor.clients import names
-from gapless.ops.doctor.facts import Client, Cluster
-from gapless.ops.doctor.rules.rule import Verdict, rule, some
+from gapless.ops.doctor.facts import ClientFacts, ClusterFacts
+from gapless.ops.doctor.rules.rule import RuleVerdict, rule, some
 
 
-@rule("zookeeper-settings", Client)
-def zookeeper_settings(client: Client, cluster: Cluster) -> Verdict | None:
+@rule("zookeeper-settings", ClientFacts)
+def zookeeper_settings(client: ClientFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     old = {
         name: successor
         for name, successor in names.BEFORE_KRAFT.items()
@@ -23,7 +23,7 @@ def zookeeper_settings(client: Client, cluster: Cluster) -> Verdict | None:
         fixes.append("Name the brokers, whose port is usually 9092.")
     if not found:
         return None
-    return Verdict(
+    return RuleVerdict(
         "warning",
         f"It has settings from the time of ZooKeeper: {some(found, 20)}.",
         "Today's clients ignore or refuse them. Where one was meant to prevent a loss, the "
@@ -32,8 +32,8 @@ def zookeeper_settings(client: Client, cluster: Cluster) -> Verdict | None:
     )
 
 
-@rule("unknown-setting", Client)
-def unknown_setting(client: Client, cluster: Cluster) -> Verdict | None:
+@rule("unknown-setting", ClientFacts)
+def unknown_setting(client: ClientFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     """Only names that resemble a known one are shown: any other word in a file may be a secret."""
     fixes = {}
     for name in sorted(client.explicit - names.BEFORE_KRAFT.keys()):
@@ -46,7 +46,7 @@ def unknown_setting(client: Client, cluster: Cluster) -> Verdict | None:
                     fixes[name] = f"Write {meant} for {name}."
     if not fixes:
         return None
-    return Verdict(
+    return RuleVerdict(
         "warning",
         f"This client does not know {some(fixes, 20)}.",
         "Java's client ignores an unknown setting, so the default applies."

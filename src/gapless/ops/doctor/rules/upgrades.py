@@ -1,7 +1,7 @@
 """The Kafka clients that a project runs, against those that it recorded."""
 
-from gapless.ops.doctor.facts import Cluster, Installed, Inventory
-from gapless.ops.doctor.rules.rule import Verdict, rule
+from gapless.ops.doctor.facts import ClusterFacts, Installed, Inventory
+from gapless.ops.doctor.rules.rule import RuleVerdict, rule
 
 SPARK = "Spark's Java consumer"
 EXTRA = "kafka-clients in "
@@ -14,7 +14,7 @@ def _both(inventory: Inventory) -> dict[str, tuple[Installed, Installed]]:
 
 
 @rule("client-version-changed", Inventory)
-def client_version_changed(inventory: Inventory, cluster: Cluster) -> Verdict | None:
+def client_version_changed(inventory: Inventory, cluster: ClusterFacts) -> RuleVerdict | None:
     if inventory.recorded is None:
         return None
     before = {name: client.version for name, client in inventory.recorded.items()}
@@ -26,7 +26,7 @@ def client_version_changed(inventory: Inventory, cluster: Cluster) -> Verdict | 
     ]
     if not changes:
         return None
-    return Verdict(
+    return RuleVerdict(
         "warning",
         f"Versions differ from those recorded. {'; '.join(changes)}.",
         "A client's behaviour can change with its version, though no setting of yours did.",
@@ -35,7 +35,7 @@ def client_version_changed(inventory: Inventory, cluster: Cluster) -> Verdict | 
 
 
 @rule("client-settings-changed", Inventory)
-def client_settings_changed(inventory: Inventory, cluster: Cluster) -> Verdict | None:
+def client_settings_changed(inventory: Inventory, cluster: ClusterFacts) -> RuleVerdict | None:
     changes = [
         f"{name}, {key}: {old.settings.get(key, 'absent')} -> {new.settings.get(key, 'absent')}"
         for name, (old, new) in _both(inventory).items()
@@ -50,7 +50,7 @@ def client_settings_changed(inventory: Inventory, cluster: Cluster) -> Verdict |
     ]
     if not changes:
         return None
-    return Verdict(
+    return RuleVerdict(
         "warning",
         f"Effective settings differ from those recorded. {'; '.join(changes)}.",
         "A changed default takes effect at the next start, with no word in any log.",
@@ -59,7 +59,7 @@ def client_settings_changed(inventory: Inventory, cluster: Cluster) -> Verdict |
 
 
 @rule("several-java-clients", Inventory)
-def several_java_clients(inventory: Inventory, cluster: Cluster) -> Verdict | None:
+def several_java_clients(inventory: Inventory, cluster: ClusterFacts) -> RuleVerdict | None:
     pinned = inventory.now.get(SPARK)
     others = [
         f"{name.removeprefix(EXTRA)} has {client.version}"
@@ -68,7 +68,7 @@ def several_java_clients(inventory: Inventory, cluster: Cluster) -> Verdict | No
     ]
     if not pinned or not others:
         return None
-    return Verdict(
+    return RuleVerdict(
         "warning",
         f"Spark's connector needs kafka-clients {pinned.version}, and {', '.join(others)}.",
         "The order of the class path decides which one runs, and so which defaults apply. It can "

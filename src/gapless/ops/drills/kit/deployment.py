@@ -12,13 +12,13 @@ from msgspec.structs import replace
 from gapless.core.events import Append, NewEvent
 from gapless.core.settings import NO_STORE, LogSettings
 from gapless.ops.drills.kit import topics
-from gapless.ops.drills.kit.record import Event, Record
+from gapless.ops.drills.kit.record import AppendRecord, Event
 from gapless.ops.drills.kit.report import Side
 from gapless.ops.drills.kit.service import TABLE, Service
 from gapless.ops.drills.kit.stage import Stage, TooLong, wait_for
 from gapless.ops.runner.run import RELAY, Run
 from gapless.store import SqlStore
-from gapless.store.relay.progress import Ledger
+from gapless.store.relay.progress import ProgressStore
 
 _log = logging.getLogger(__name__)
 
@@ -78,16 +78,18 @@ class Deployment:
     def wait_relayed(self) -> None:
         """Until the relay has read every stored event back from Kafka."""
         heads = {partition: head.position for partition, head in self.store.heads(self.log).items()}
-        ledger = Ledger(self.store, self.log)
-        wait_for("the relay", lambda: ledger.load().verified == heads)
+        progress_store = ProgressStore(self.store, self.log)
+        wait_for("the relay", lambda: progress_store.load().verified == heads)
 
-    def wait_applied(self, record: Record) -> None:
+    def wait_applied(self, record: AppendRecord) -> None:
         wait_for(
             "the projectors",
             lambda: all(record.acknowledged <= set(each.rows()) for each in self.services),
         )
 
-    def sides(self, record: Record, since: float, reread_limit: int | None = None) -> list[Side]:
+    def sides(
+        self, record: AppendRecord, since: float, reread_limit: int | None = None
+    ) -> list[Side]:
         """Wait for the tables, and count their damage. Recovery runs from `since` until whole."""
         seconds: dict[Service, float] = {}
 

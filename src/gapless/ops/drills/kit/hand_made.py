@@ -10,7 +10,7 @@ from gapless.errors import GaplessError
 from gapless.kafka import delivery
 from gapless.kafka.properties import make
 from gapless.ops.drills.kit import topics
-from gapless.ops.drills.kit.record import Event, Record
+from gapless.ops.drills.kit.record import AppendRecord, Event
 from gapless.ops.drills.kit.report import Side
 
 
@@ -48,7 +48,7 @@ class HandMade:
         self._applied += events_of(messages)
         self.offsets |= topics.ends(messages)
 
-    def side(self, record: Record) -> Side:
+    def side(self, record: AppendRecord) -> Side:
         return record.judge("hand-made consumer", self._applied, reads=len(self._applied))
 
 

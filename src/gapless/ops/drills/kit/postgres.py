@@ -33,7 +33,7 @@ def programs() -> Path:
     return Path(found).resolve().parent
 
 
-class Postgres:
+class LocalPostgres:
     """Its port stays the same across restarts."""
 
     def __init__(self, *options: str) -> None:

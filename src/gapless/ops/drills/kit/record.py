@@ -17,7 +17,7 @@ class Event(msgspec.Struct, frozen=True, order=True):
     stream: str
 
 
-class Record:
+class AppendRecord:
     def __init__(self) -> None:
         self.acknowledged: set[Event] = set()
         self._numbers = itertools.count(1)

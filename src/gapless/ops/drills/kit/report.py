@@ -31,7 +31,7 @@ class Side(Struct, frozen=True):
         return is_wasteful or any([self.lost, self.repeated, self.misordered, *self.other.values()])
 
 
-class Report(Struct, frozen=True):
+class DrillReport(Struct, frozen=True):
     fault: str
     """What was done, in a sentence."""
     acknowledged: int

@@ -12,7 +12,7 @@ from gapless.ops.drills.kit.stage import wait_for
 from gapless.ops.runner.run import Run
 from gapless.schema import log_schema
 from gapless.schema.types import Scalar
-from gapless.tables.context import Project
+from gapless.tables.context import ProjectContext
 from gapless.tables.projections import definitions
 
 TABLE = "applied"
@@ -33,7 +33,7 @@ class Service:
         (root / definitions.FOLDER).mkdir()
         query = f"SELECT number, _stream AS stream FROM {log}"
         (root / definitions.FOLDER / f"{TABLE}.sql").write_text(query)
-        self.name, self.project = name, Project(root)
+        self.name, self.project = name, ProjectContext(root)
         self._runs: list[Run] = []
 
     @property

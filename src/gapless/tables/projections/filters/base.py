@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from gapless.schema.types import quote
-from gapless.tables.projections.plan import Method
+from gapless.tables.projections.plan import Plan
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -16,8 +16,8 @@ PLACE = ("_partition", "_position")
 
 
 @dataclass(frozen=True)
-class Narrowed:
-    inner: Method
+class InputFilter:
+    inner: Plan
     topic: str
 
     @property

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from gapless.schema.types import quote
 from gapless.tables.projections.filters import repeats
-from gapless.tables.projections.filters.base import PLACE, Narrowed, only
-from gapless.tables.projections.plan import Changes, Recall
+from gapless.tables.projections.filters.base import PLACE, InputFilter, only
+from gapless.tables.projections.plan import Changes, StateLookup
 from gapless.tables.projections.sql.aggregates import digest
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Deduplicated(Narrowed):
+class Deduplicated(InputFilter):
     """The values seen are saved state, so they commit with the rows that they guard."""
 
     field: tuple[str, ...]
@@ -39,16 +39,16 @@ class Deduplicated(Narrowed):
         kept = marked.where("_gapless_repeat IS NOT TRUE").drop("_gapless_repeat")
         return self.inner.answer({**logs, self.topic: kept})
 
-    def step(self, events: DataFrame, recall: Recall) -> Changes:
+    def step(self, events: DataFrame, look_up_state: StateLookup) -> Changes:
         hashed = f"concat('{repeats.SEEN}', {digest([self.value])})"
         named = events.where(f"{self.value} IS NOT NULL")
         found = named.selectExpr(*PLACE, hashed, "unix_micros(_time)").toArrow()
         copies = list(map(repeats.Copy, *(column.to_pylist() for column in found.columns)))
-        recalled = recall([repeats.COUNT, *{copy.value for copy in copies}])
+        recalled = look_up_state([repeats.COUNT, *{copy.value for copy in copies}])
         saved = {key: int(number) for key, number in recalled.items()}
         count = saved.pop(repeats.COUNT, 0)
         removed, seen = repeats.find(copies, saved, self.window)
-        changes = self.inner.step(only(events, removed, "anti"), recall)
+        changes = self.inner.step(only(events, removed, "anti"), look_up_state)
         state = {value: repeats.spelled(at) for value, at in seen.items() if at != saved.get(value)}
         state[repeats.COUNT] = str(count + len(removed))
         return replace(changes, state={**changes.state, **state})

@@ -11,8 +11,8 @@ from sqlglot import exp
 from gapless.core.settings import ProjectionSettings
 from gapless.errors import InvalidInput
 from gapless.schema.records.transcoder import TOMBSTONE
-from gapless.tables.projections.filters.base import PLACE, Narrowed, only
-from gapless.tables.projections.plan import Changes, Method, Recall
+from gapless.tables.projections.filters.base import PLACE, InputFilter, only
+from gapless.tables.projections.plan import Changes, Plan, StateLookup
 from gapless.tables.projections.sql.aggregates import digest
 from gapless.tables.projections.sql.batch import RowByRow
 from gapless.tables.projections.sql.source import parse
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
-class Record(NamedTuple):
+class KeyedRecord(NamedTuple):
     partition: int
     position: int
     key: str
@@ -32,7 +32,7 @@ class Record(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Latest(Narrowed):
+class Latest(InputFilter):
     """The query over each key's latest record, less the keys whose latest is a tombstone.
 
     Offsets order a key's records. Where added partitions have moved a key, it belongs to the
@@ -65,22 +65,22 @@ class Latest(Narrowed):
         latest = ranked.where("_gapless_rank = 1").drop("_gapless_newest", "_gapless_rank")
         return self.inner.answer({**logs, self.topic: latest.where(f"_type != '{TOMBSTONE}'")})
 
-    def step(self, events: DataFrame, recall: Recall) -> Changes:
+    def step(self, events: DataFrame, look_up_state: StateLookup) -> Changes:
         import pyarrow as pa
 
         described = (*PLACE, digest(["_stream"]), "unix_micros(_time)", "_stream")
         columns = (each.to_pylist() for each in events.selectExpr(*described).toArrow().columns)
-        records = list(map(Record, *columns))
-        won, state = winners(records, recall(list({record.key for record in records})))
+        records = list(map(KeyedRecord, *columns))
+        won, state = winners(records, look_up_state(list({record.key for record in records})))
         kept = only(events, won)
-        rows = self.inner.step(kept.where(f"_type != '{TOMBSTONE}'"), recall).rows
+        rows = self.inner.step(kept.where(f"_type != '{TOMBSTONE}'"), look_up_state).rows
         keys = pa.table({self.column: pa.array([record.stream for record in won], pa.string())})
         return Changes(rows, keys, state)
 
 
 def winners(
-    records: Iterable[Record], saved: Mapping[str, str]
-) -> tuple[list[Record], dict[str, str]]:
+    records: Iterable[KeyedRecord], saved: Mapping[str, str]
+) -> tuple[list[KeyedRecord], dict[str, str]]:
     """The records of a batch that replace their keys' rows, and those keys' new state."""
     ranks = {key: tuple(map(int, state.split())) for key, state in saved.items()}
     won = {}
@@ -92,7 +92,7 @@ def winners(
     return list(won.values()), {key: "{} {}".format(*ranks[key]) for key in won}
 
 
-def key_column(method: Method, topic: ForeignColumns, settings: ProjectionSettings) -> str:
+def key_column(plan: Plan, topic: ForeignColumns, settings: ProjectionSettings) -> str:
     """The column in which a query gives the records' key unchanged."""
     cause = (
         f'[topics.{topic.name}] says tombstones = "delete", so a record replaces its key\'s row.'
@@ -100,13 +100,13 @@ def key_column(method: Method, topic: ForeignColumns, settings: ProjectionSettin
     recompute = 'recompute_every = "5m" under the projection\'s section in gapless.toml'
     if settings.ordered is False:
         raise InvalidInput(f"{cause} That needs order: remove `ordered` from the projection.")
-    if not isinstance(method, RowByRow):
+    if not isinstance(plan, RowByRow):
         raise InvalidInput(
             f"{cause} An aggregation or a Python projection cannot take a replaced record back. "
             f"Write a SELECT without aggregates, or set {recompute}."
         )
     fields = {name.lower() for name in topic.columns}
-    for output in parse(method.sql)[1].selects:
+    for output in parse(plan.sql)[1].selects:
         node = output.unalias()
         star = node.this if isinstance(node, exp.Column) else node
         is_named = isinstance(node, exp.Column) and node.table.lower() not in fields

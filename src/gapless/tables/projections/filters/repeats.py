@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from gapless.kafka.foreign_offsets import Place
+from gapless.kafka.foreign_offsets import ForeignOffset
 
 SEEN, COUNT = "seen ", "repeats"
 """Keys of saved state: the prefix of a value's hash, and how many repeats were removed."""
@@ -32,7 +32,7 @@ def find(
     return repeats, seen
 
 
-def horizon(places: Iterable[Place], window: int, now: int) -> int:
+def horizon(places: Iterable[ForeignOffset], window: int, now: int) -> int:
     """Values last seen before this can be forgotten: every partition is a window beyond them."""
     every = list(places)
     # A held partition's clock is that of a record which it has read and not applied.

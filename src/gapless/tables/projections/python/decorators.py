@@ -15,13 +15,13 @@ MARK = "__gapless_projection__"
 
 
 @dataclass(frozen=True)
-class FoldMark:
+class FoldDeclaration:
     log: str
     key: tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class FrameMark:
+class FrameDeclaration:
     log: str
     events: Any
     merge: Merge
@@ -38,7 +38,7 @@ def fold(log: str, *, key: Names = "_stream") -> Callable[[F], F]:
     """
     if not _names(key):
         raise InvalidInput("A fold needs a key. Name at least one column.")
-    return _marking(FoldMark(log, _names(key)))
+    return _marking(FoldDeclaration(log, _names(key)))
 
 
 def projection(
@@ -66,14 +66,14 @@ def projection(
         raise InvalidInput('merge="latest" needs key=, and merge="append" takes none.')
     if merge != "latest" and (deleted or by != "_version"):
         raise InvalidInput('by= and deleted= go with merge="latest" only. Remove them.')
-    return _marking(FrameMark(log, events, merge, _names(key), _names(by), deleted))
+    return _marking(FrameDeclaration(log, events, merge, _names(key), _names(by), deleted))
 
 
 def _names(names: Names) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
 
 
-def _marking(mark: FoldMark | FrameMark) -> Callable[[F], F]:
+def _marking(mark: FoldDeclaration | FrameDeclaration) -> Callable[[F], F]:
     if not isinstance(mark.log, str):
         raise InvalidInput('Name the log first, as in @gapless.fold("orders").')
 

@@ -15,11 +15,11 @@ import msgspec
 from gapless.errors import Rejected
 from gapless.schema.decoding import PROBLEM, text
 from gapless.schema.types import Columns, Scalar, StructType, quote
-from gapless.tables.projections.plan import EXACT_JSON, Changes, Recall, storable
+from gapless.tables.projections.plan import EXACT_JSON, Changes, StateLookup, storable
 from gapless.tables.projections.python import timeline
-from gapless.tables.projections.python.fold_runner import Address, Folder, Row
+from gapless.tables.projections.python.fold_runner import FoldRunner, FunctionAddress, Row
 from gapless.tables.projections.python.frame import of_types
-from gapless.tables.projections.python.timeline import Chunk, Saved
+from gapless.tables.projections.python.timeline import SavedTimeline, TimelineChunk
 from gapless.tables.projections.sql.aggregates import digest
 
 if TYPE_CHECKING:
@@ -31,8 +31,8 @@ _ROWS_PER_BATCH = 2_000
 
 
 @dataclass(frozen=True)
-class FoldMethod:
-    address: Address
+class FoldPlan:
+    address: FunctionAddress
     key: tuple[str, ...]
     columns: Columns
     """The table's: the key, then the state's fields."""
@@ -77,10 +77,10 @@ class FoldMethod:
             "struct(*) AS row",
         )
 
-    def step(self, events: DataFrame, recall: Recall) -> Changes:
+    def step(self, events: DataFrame, look_up_state: StateLookup) -> Changes:
         import pyarrow.compute as pc
 
-        rows = self._with_saved(self.hashed(events), recall)
+        rows = self._with_saved(self.hashed(events), look_up_state)
         if self.spans_streams:
             rows = rows.selectExpr("*", f"to_json(row, {EXACT_JSON}) AS json")
         ordered = rows.repartition("hash").sortWithinPartitions(
@@ -95,14 +95,14 @@ class FoldMethod:
         kept = found.filter(found[_KEPT]).select(list(self.columns))
         return Changes(kept, found.select(list(self.key)), state)
 
-    def _with_saved(self, rows: DataFrame, recall: Recall) -> DataFrame:
+    def _with_saved(self, rows: DataFrame, look_up_state: StateLookup) -> DataFrame:
         """Adds for each known key a row with only `start`, and the events to fold again."""
         import pyarrow as pa
 
         first = _expression("min(struct(time, row._partition, row._position))").alias("first")
         touched = rows.groupBy("hash").agg(first).toArrow().to_pylist()
         earliest = {each["hash"]: tuple(each["first"].values()) for each in touched}
-        starts, again = timeline.rewind(earliest, recall)
+        starts, again = timeline.rewind(earliest, look_up_state)
         if not starts:
             return rows.selectExpr("*", "string(NULL) AS start")
         saved = [(key, None, None, timeline.encode(start)) for key, start in starts.items()]
@@ -141,7 +141,7 @@ def _in_batches(
         yield pa.RecordBatch.from_pylist(chunk, schema)
 
 
-def _replay(address: Address, keys: Iterable[Row]) -> Iterator[Row]:
+def _replay(address: FunctionAddress, keys: Iterable[Row]) -> Iterator[Row]:
     """Each key from nothing, over all its events."""
     folder = address.open()
     for each in keys:
@@ -155,14 +155,14 @@ def _replay(address: Address, keys: Iterable[Row]) -> Iterator[Row]:
 
 
 def _advance(
-    address: Address, key: tuple[str, ...], spans_streams: bool, rows: Iterable[Row]
+    address: FunctionAddress, key: tuple[str, ...], spans_streams: bool, rows: Iterable[Row]
 ) -> Iterator[Row]:
     """Each key from what it had saved. Its `start`, which has no position, is sorted first."""
     folder = address.open()
     for hash, group in groupby(rows, itemgetter("hash")):
-        events, saved = list(group), Saved()
+        events, saved = list(group), SavedTimeline()
         if events[0]["start"] is not None:
-            saved = msgspec.json.decode(events.pop(0)["start"], type=Saved)
+            saved = msgspec.json.decode(events.pop(0)["start"], type=SavedTimeline)
         names = {name: events[0]["row"][name] for name in key}
         try:
             go_on = _across_streams if spans_streams else _within_stream
@@ -174,14 +174,14 @@ def _advance(
 
 
 def _within_stream(
-    folder: Folder, hash: str, saved: Saved, events: list[Row]
+    folder: FoldRunner, hash: str, saved: SavedTimeline, events: list[Row]
 ) -> tuple[Any, dict[str, str]]:
     state = reduce(folder.apply, (each["row"] for each in events), folder.reducer.load(saved.state))
-    return state, {hash: timeline.encode(Saved(folder.dump(state)))}
+    return state, {hash: timeline.encode(SavedTimeline(folder.dump(state)))}
 
 
 def _across_streams(
-    folder: Folder, hash: str, saved: Saved, events: list[Row]
+    folder: FoldRunner, hash: str, saved: SavedTimeline, events: list[Row]
 ) -> tuple[Any, dict[str, str]]:
     ranks = timeline.ranks(
         (e["row"]["_stream"], (e["time"], e["row"]["_partition"], e["row"]["_position"]))
@@ -192,7 +192,7 @@ def _across_streams(
     for start in range(0, len(ranked), timeline.CHUNK_EVENTS):
         part = ranked[start : start + timeline.CHUNK_EVENTS]
         state = reduce(folder.apply, (event["row"] for _, event in part), state)
-        chunk = Chunk(saved, [(rank[0], event["json"]) for rank, event in part])
-        saved = Saved(folder.dump(state), part[-1][0], saved.chunks + 1)
+        chunk = TimelineChunk(saved, [(rank[0], event["json"]) for rank, event in part])
+        saved = SavedTimeline(folder.dump(state), part[-1][0], saved.chunks + 1)
         entries[timeline.chunk_key(hash, saved.chunks)] = timeline.encode(chunk)
     return state, entries | {hash: timeline.encode(saved)}

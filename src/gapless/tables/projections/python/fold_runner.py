@@ -15,7 +15,7 @@ Row: TypeAlias = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Address:
+class FunctionAddress:
     """Where a worker finds the function."""
 
     shipment: code.Shipment
@@ -23,13 +23,13 @@ class Address:
     name: str
     log: str
 
-    def open(self) -> "Folder":
+    def open(self) -> "FoldRunner":
         root = self.shipment.unpack()
         function = getattr(code.module(root, self.module), self.name)
-        return Folder(function, catalog.reader(root, self.log))
+        return FoldRunner(function, catalog.reader(root, self.log))
 
 
-class Folder:
+class FoldRunner:
     """Whatever goes wrong in the user's code is raised as `Rejected`."""
 
     def __init__(self, function: Callable[..., Any], events: catalog.Catalog) -> None:

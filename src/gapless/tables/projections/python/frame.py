@@ -15,8 +15,8 @@ from gapless.schema.catalog import described
 from gapless.schema.decoding import text
 from gapless.schema.types import META_COLUMNS, Scalar, quote
 from gapless.tables.projections import sql
-from gapless.tables.projections.plan import EXACT_JSON, Changes, Method, Recall, storable
-from gapless.tables.projections.python.decorators import FrameMark
+from gapless.tables.projections.plan import EXACT_JSON, Changes, Plan, StateLookup, storable
+from gapless.tables.projections.python.decorators import FrameDeclaration
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -32,10 +32,10 @@ _NOT_ABOUT_VALUES = ("ImportError", "ModuleNotFoundError", "MemoryError", "OSErr
 
 
 @dataclass(frozen=True)
-class FrameMethod:
+class FramePlan:
     root: Path
     function: Callable[[DataFrame], Any]
-    mark: FrameMark
+    mark: FrameDeclaration
     types: frozenset[str] | None
     columns: Sequence[str]
     """The payload's columns that the function gets, which are those in the fingerprint."""
@@ -74,13 +74,13 @@ class FrameMethod:
         plan, rows = self._merging(rows)
         return plan.answer({ROWS: rows})
 
-    def step(self, events: DataFrame, recall: Recall) -> Changes:
+    def step(self, events: DataFrame, look_up_state: StateLookup) -> Changes:
         with _blaming_values():
             rows = self._rows(events)
             if self.mark.merge == "append":
                 return Changes(storable(rows).toArrow())
             plan, rows = self._merging(rows)
-            return plan.step(rows, recall)
+            return plan.step(rows, look_up_state)
 
     def _rows(self, events: DataFrame) -> DataFrame:
         from pyspark import cloudpickle
@@ -115,7 +115,7 @@ class FrameMethod:
                 "Put that value in the event, or use _time."
             )
 
-    def _merging(self, rows: DataFrame) -> tuple[Method, DataFrame]:
+    def _merging(self, rows: DataFrame) -> tuple[Plan, DataFrame]:
         """The columns get plain names here, since the function may have used any."""
         mark, plain = (
             self.mark,
@@ -148,7 +148,7 @@ class FrameMethod:
         content = f"xxhash64(to_json(struct(*), {EXACT_JSON}))" if self.ordered else "0L"
         ranked = rows.toDF(*plain.values())
         ranked = ranked.selectExpr("*", "0L AS _partition", f"{content} AS _position")
-        return sql.plan(query, lambda _: dict.fromkeys(plain.values(), Scalar.STRING)), ranked
+        return sql.make_plan(query, lambda _: dict.fromkeys(plain.values(), Scalar.STRING)), ranked
 
 
 def of_types(events: DataFrame, types: frozenset[str] | None) -> DataFrame:

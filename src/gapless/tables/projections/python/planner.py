@@ -17,12 +17,12 @@ from gapless.schema.typed_decoder import TypedColumns
 from gapless.schema.types import META_COLUMNS, ArrayType, Columns, StructType
 from gapless.tables.projections import sql
 from gapless.tables.projections.logs import decoder, former_fingerprint
-from gapless.tables.projections.plan import Method
+from gapless.tables.projections.plan import Plan
 from gapless.tables.projections.python import timeline
-from gapless.tables.projections.python.decorators import MARK, FoldMark, FrameMark
-from gapless.tables.projections.python.fold import FoldMethod
-from gapless.tables.projections.python.fold_runner import Address
-from gapless.tables.projections.python.frame import ROWS, FrameMethod
+from gapless.tables.projections.python.decorators import MARK, FoldDeclaration, FrameDeclaration
+from gapless.tables.projections.python.fold import FoldPlan
+from gapless.tables.projections.python.fold_runner import FunctionAddress
+from gapless.tables.projections.python.frame import ROWS, FramePlan
 
 _SELECTS = re.compile(r"^\.select(Expr)?$", re.MULTILINE)
 _TAKES_ALL = re.compile(r"^\*$|\(\*\)|\.(columns|schema|dtypes|colRegex)\b", re.MULTILINE)
@@ -35,8 +35,8 @@ def marked(root: Path, module: str) -> Iterator[tuple[str, FunctionType]]:
 
 
 @dataclass(frozen=True)
-class Plan:
-    method: Method
+class PlannedProjection:
+    plan: Plan
     decoder: Decoder
     reads: catalog.Reads
     former: set[tuple[str, str]]
@@ -47,13 +47,13 @@ class Plan:
 class _Usage:
     """Tells the columns that a function may read, by the words of its code."""
 
-    mark: FoldMark | FrameMark
+    mark: FoldDeclaration | FrameDeclaration
     text: str
     names_columns: bool
 
     @property
     def takes_all(self) -> bool:
-        return isinstance(self.mark, FrameMark) and not self.names_columns
+        return isinstance(self.mark, FrameDeclaration) and not self.names_columns
 
     def __call__(self, column: str) -> bool:
         is_named = re.search(rf"(?<!\w){re.escape(column)}(?!\w)", self.text, re.IGNORECASE)
@@ -65,14 +65,14 @@ class _Usage:
         }
 
 
-def plan(root: Path, module: str, name: str) -> Plan:
+def make_plan(root: Path, module: str, name: str) -> PlannedProjection:
     function = getattr(code.module(root, module), name)
-    mark: FoldMark | FrameMark = getattr(function, MARK)
+    mark: FoldDeclaration | FrameDeclaration = getattr(function, MARK)
     events, texts = catalog.reader(root, mark.log), former.texts(function)
-    takes = Reducer(function).takes if isinstance(mark, FoldMark) else mark.events
+    takes = Reducer(function).takes if isinstance(mark, FoldDeclaration) else mark.events
     types = events.types_of(takes)
     given: list[Any] = [k.cls for k in events.newest.values() if types is None or k.name in types]
-    reached = as_imported((function,), tuple(given) if isinstance(mark, FoldMark) else ())
+    reached = as_imported((function,), tuple(given) if isinstance(mark, FoldDeclaration) else ())
     code.track(root)
     words = reached.words
     uses = _Usage(mark, words, bool(_SELECTS.search(words)) and not _TAKES_ALL.search(words))
@@ -83,12 +83,12 @@ def plan(root: Path, module: str, name: str) -> Plan:
         )
     before: object
     after: list[object]
-    if isinstance(mark, FoldMark):
+    if isinstance(mark, FoldDeclaration):
         columns = _table(function, mark, found.columns | META_COLUMNS)
         before, after = timeline.FORMAT, [StructType(columns)]
     else:
         # This changes with the format in which SQL plans save their state.
-        before = sql.plan(f"SELECT count(*) FROM {ROWS}", lambda _: {}).fingerprint
+        before = sql.make_plan(f"SELECT count(*) FROM {ROWS}", lambda _: {}).fingerprint
         after = [mark.merge, mark.by, mark.deleted]
 
     def parts(text: str, usage: _Usage) -> list[str]:
@@ -96,20 +96,20 @@ def plan(root: Path, module: str, name: str) -> Plan:
         return list(map(str, (before, text, mark.key, sorted(types or ()), used, *after)))
 
     fingerprint = digest(*map(in_ascii, parts(reached.digest, uses)))
-    method: Method
-    if isinstance(mark, FoldMark):
-        address = Address(code.Shipment.of(root), module, name, mark.log)
-        method = FoldMethod(address, mark.key, columns, types, fingerprint)
+    plan: Plan
+    if isinstance(mark, FoldDeclaration):
+        address = FunctionAddress(code.Shipment.of(root), module, name, mark.log)
+        plan = FoldPlan(address, mark.key, columns, types, fingerprint)
     else:
-        method = FrameMethod(root, function, mark, types, list(uses.of(found.columns)), fingerprint)
+        plan = FramePlan(root, function, mark, types, list(uses.of(found.columns)), fingerprint)
     earlier = set()
     for style, text in texts.items():
         usage = _Usage(mark, text, former.names_columns(text))
         earlier.add((digest(*parts(text, usage)), former_fingerprint(found, usage, style)))
-    return Plan(method, found, events.reads(types), earlier)
+    return PlannedProjection(plan, found, events.reads(types), earlier)
 
 
-def _table(function: Callable[..., Any], mark: FoldMark, available: Columns) -> Columns:
+def _table(function: Callable[..., Any], mark: FoldDeclaration, available: Columns) -> Columns:
     state_class = Reducer(function).state_class
     state = fields.columns_of(fields.fields_of(state_class))
     for name in mark.key:

@@ -13,7 +13,7 @@ from typing import TypeAlias
 import msgspec
 from msgspec import Struct
 
-from gapless.tables.projections.plan import Recall
+from gapless.tables.projections.plan import StateLookup
 
 FORMAT = 1
 """Part of every fold's fingerprint."""
@@ -23,14 +23,14 @@ Rank: TypeAlias = tuple[int, int, int]
 """Microseconds, partition and position."""
 
 
-class Saved(Struct, frozen=True, array_like=True):
+class SavedTimeline(Struct, frozen=True, array_like=True):
     state: str = "null"
     last: Rank | None = None
     chunks: int = 0
 
 
-class Chunk(Struct, frozen=True, array_like=True):
-    before: Saved
+class TimelineChunk(Struct, frozen=True, array_like=True):
+    before: SavedTimeline
     events: list[tuple[int, str]]
     """The time by which each was ranked, and its row as JSON."""
 
@@ -39,21 +39,26 @@ def chunk_key(key: str, number: int) -> str:
     return f"{key}.{number}"
 
 
-def encode(value: Saved | Chunk) -> str:
+def encode(value: SavedTimeline | TimelineChunk) -> str:
     return msgspec.json.encode(value).decode()
 
 
 def rewind(
-    earliest: Mapping[str, Rank], recall: Recall
-) -> tuple[dict[str, Saved], list[tuple[str, int, str]]]:
+    earliest: Mapping[str, Rank], look_up_state: StateLookup
+) -> tuple[dict[str, SavedTimeline], list[tuple[str, int, str]]]:
     """What each key had saved before its earliest new event, and the events to fold again."""
-    starts = {k: msgspec.json.decode(text, type=Saved) for k, text in recall([*earliest]).items()}
+    starts = {
+        k: msgspec.json.decode(text, type=SavedTimeline)
+        for k, text in look_up_state([*earliest]).items()
+    }
     again: list[tuple[str, int, str]] = []
     late = list(starts)
     while late := [key for key in late if (last := starts[key].last) and last > earliest[key]]:
-        chunks = recall([chunk_key(key, starts[key].chunks) for key in late])
+        chunks = look_up_state([chunk_key(key, starts[key].chunks) for key in late])
         for key in late:
-            chunk = msgspec.json.decode(chunks[chunk_key(key, starts[key].chunks)], type=Chunk)
+            chunk = msgspec.json.decode(
+                chunks[chunk_key(key, starts[key].chunks)], type=TimelineChunk
+            )
             starts[key] = chunk.before
             again += [(key, time, row) for time, row in chunk.events]
     return starts, again

@@ -1,5 +1,5 @@
 """SQL projections: from the query over a whole log to the plan that keeps its table."""
 
-from gapless.tables.projections.sql.planner import plan
+from gapless.tables.projections.sql.planner import make_plan
 
-__all__ = ["plan"]
+__all__ = ["make_plan"]

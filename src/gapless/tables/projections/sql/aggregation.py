@@ -14,7 +14,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from gapless.schema.types import quote
-from gapless.tables.projections.plan import Changes, Recall, Spread, storable
+from gapless.tables.projections.plan import Changes, DistributedChanges, StateLookup, storable
 from gapless.tables.projections.sql.aggregates import (
     GROUP,
     STATE_JSON,
@@ -25,9 +25,9 @@ from gapless.tables.projections.sql.aggregates import (
     typed_by,
 )
 from gapless.tables.projections.sql.batch import BatchQuery
-from gapless.tables.projections.sql.grouping import Key
+from gapless.tables.projections.sql.grouping import GroupKey
 from gapless.tables.projections.sql.refusals import nested_key
-from gapless.tables.projections.sql.source import Call, Edit, Span
+from gapless.tables.projections.sql.source import Call, Edit, TextSpan
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -41,11 +41,11 @@ TIE = "_tie"
 
 @dataclass(frozen=True)
 class Aggregation(BatchQuery):
-    query: Span
-    source: Span
+    query: TextSpan
+    source: TextSpan
     """The FROM and WHERE clauses."""
     alias: str
-    keys: Sequence[Key]
+    keys: Sequence[GroupKey]
     aggregates: Sequence[Call]
     naming: Sequence[Edit]
 
@@ -66,7 +66,7 @@ class Aggregation(BatchQuery):
         lines += [f"  {call.span}: keeps {_kept_for(call)}" for call in self._calls.values()]
         return "\n".join(lines)
 
-    def step(self, events: DataFrame, recall: Recall) -> Changes:
+    def step(self, events: DataFrame, look_up_state: StateLookup) -> Changes:
         import pyarrow.compute as pc
 
         from gapless.tables.projections.sql.state_lookup import ENTRY, IS_SAVED, with_saved
@@ -76,8 +76,8 @@ class Aggregation(BatchQuery):
         groups, state_type = self._summarize(spark, splits)
         touched = groups.toArrow()
 
-        def merged(recall: Recall) -> Changes:
-            found = with_saved(touched, _distinct(splits), recall)
+        def merged(look_up_state: StateLookup) -> Changes:
+            found = with_saved(touched, _distinct(splits), look_up_state)
             states = found.select([GROUP, "state", *_distinct(splits)])
             frame = spark.createDataFrame(states.filter(pc.is_valid(states[GROUP])))
             # One partition needs no shuffle, and a group has two rows at most.
@@ -88,10 +88,10 @@ class Aggregation(BatchQuery):
                 rows, replaced.rename_columns(list(self.key)), state | first_seen, merged
             )
 
-        return merged(recall)
+        return merged(look_up_state)
 
     @contextmanager
-    def spread(self, events: DataFrame, recall: Recall) -> Iterator[Spread]:
+    def spread(self, events: DataFrame, look_up_state: StateLookup) -> Iterator[DistributedChanges]:
         from gapless.tables.projections.sql.state_lookup import ENTRY, IS_SAVED, in_batches
         from gapless.tables.spark.frames import pinned
 
@@ -110,12 +110,12 @@ class Aggregation(BatchQuery):
             .schema.toNullable()
         )
         with pinned(
-            groups.mapInArrow(partial(in_batches, distinct, recall), schema), eager=True
+            groups.mapInArrow(partial(in_batches, distinct, look_up_state), schema), eager=True
         ) as found:
             rows, state = self._merge(found.where(f"{ENTRY} IS NULL"), state_type, splits)
             first_seen = found.where(f"{ENTRY} IS NOT NULL").selectExpr(ENTRY, "''")
             replaced = found.where(IS_SAVED).select(*self._key_columns)
-            yield Spread(rows, replaced, state.union(first_seen))
+            yield DistributedChanges(rows, replaced, state.union(first_seen))
 
     def decoded(self, events: DataFrame, states: DataFrame) -> DataFrame:
         """What groups' entries mean: `key`, the GROUP BY values of the witness, and the partials.
@@ -148,17 +148,17 @@ class Aggregation(BatchQuery):
         return {tuple(call.span.words): call for call in self.aggregates}
 
     @cached_property
-    def _witness(self) -> list[Partial]:
+    def _cursor(self) -> list[Partial]:
         # Aggregates of one group see its rows in one order, so every `first` is of the same event.
         grouped = {key.reads[0] for key in self.keys if key.is_column}
-        witness = []
+        cursor = []
         for name in sorted({name for key in self.keys for name in key.reads}):
             first = f"first({quote(name)})"
-            witness.append(Partial(name, quote(name) if name in grouped else first, first))
-        return witness
+            cursor.append(Partial(name, quote(name) if name in grouped else first, first))
+        return cursor
 
     def _partials(self, splits: Sequence[Split]) -> list[Partial]:
-        partials = [*self._witness, *(part for each in splits for part in each.partials)]
+        partials = [*self._cursor, *(part for each in splits for part in each.partials)]
         return partials or [Partial("_gapless_none", "max(0)", "max(0)")]
 
     def _split(self, spark: SparkSession) -> list[Split]:

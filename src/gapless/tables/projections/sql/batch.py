@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from gapless.schema.types import quote
-from gapless.tables.projections.plan import Changes, Recall, Spread, storable
+from gapless.tables.projections.plan import Changes, DistributedChanges, StateLookup, storable
 from gapless.tables.projections.sql.refusals import require_distinct_names
 from gapless.tables.projections.sql.sums import order_independent
 
@@ -62,12 +62,14 @@ class RowByRow(BatchQuery):
             "No row is ever changed, and no state is kept."
         )
 
-    def step(self, events: DataFrame, recall: Recall) -> Changes:
+    def step(self, events: DataFrame, look_up_state: StateLookup) -> Changes:
         # Spark reports what was observed in `events` only for an action one step after `sql`.
         return Changes(storable(self.answer({self.logs[0]: events})).select("*").toArrow())
 
-    def spread(self, events: DataFrame, recall: Recall) -> AbstractContextManager[Spread]:
-        return nullcontext(Spread(storable(self.answer({self.logs[0]: events}))))
+    def spread(
+        self, events: DataFrame, look_up_state: StateLookup
+    ) -> AbstractContextManager[DistributedChanges]:
+        return nullcontext(DistributedChanges(storable(self.answer({self.logs[0]: events}))))
 
 
 class Recomputed(BatchQuery):
@@ -79,5 +81,5 @@ class Recomputed(BatchQuery):
             "and its answer replaces the table. The cost grows with the length of the logs."
         )
 
-    def step(self, events: DataFrame, recall: Recall) -> Changes:
+    def step(self, events: DataFrame, look_up_state: StateLookup) -> Changes:
         raise TypeError("A recomputed projection has no incremental step. Use its answer.")

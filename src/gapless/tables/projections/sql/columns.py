@@ -6,9 +6,9 @@ from sqlglot import exp
 
 from gapless.errors import InvalidInput, did_you_mean
 from gapless.schema.types import Columns, StructType, Type, quote
-from gapless.tables.projections.sql.grouping import Key
+from gapless.tables.projections.sql.grouping import GroupKey
 from gapless.tables.projections.sql.names import Output, Scope
-from gapless.tables.projections.sql.source import Call, Span, calls, offset_of
+from gapless.tables.projections.sql.source import Call, TextSpan, calls, offset_of
 
 _IMPLICIT_NAMES = ("window", "session_window", "col", "pos", "key", "value")
 """Columns that Spark's windows and generators bring with them."""
@@ -30,7 +30,7 @@ def column_names(outputs: Sequence[Output], scope: Scope) -> Iterator[str]:
 
 
 def used_fields(
-    query: Span,
+    query: TextSpan,
     select: exp.Select,
     scope: Scope,
     outputs: Sequence[Output],
@@ -58,7 +58,11 @@ def used_fields(
 
 
 def require_grouped(
-    select: exp.Select, scope: Scope, source: Span, keys: Sequence[Key], aggregates: Sequence[Call]
+    select: exp.Select,
+    scope: Scope,
+    source: TextSpan,
+    keys: Sequence[GroupKey],
+    aggregates: Sequence[Call],
 ) -> None:
     if any(node.is_star for node in select.expressions):
         raise InvalidInput("SELECT * cannot be combined with aggregates. Name the columns.")

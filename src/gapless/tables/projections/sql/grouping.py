@@ -11,11 +11,11 @@ from gapless.schema.types import ArrayType, StructType
 from gapless.tables.projections.sql import functions
 from gapless.tables.projections.sql.names import Output, Scope
 from gapless.tables.projections.sql.refusals import nested_key
-from gapless.tables.projections.sql.source import Span, calls, offset_of
+from gapless.tables.projections.sql.source import TextSpan, calls, offset_of
 
 
 @dataclass(frozen=True)
-class Key:
+class GroupKey:
     """A GROUP BY expression, and the table's column that holds it."""
 
     name: str
@@ -25,7 +25,9 @@ class Key:
     is_column: bool
 
 
-def keys_of(group_by: Span, outputs: Sequence[Output], tree: exp.Select, scope: Scope) -> list[Key]:
+def keys_of(
+    group_by: TextSpan, outputs: Sequence[Output], tree: exp.Select, scope: Scope
+) -> list[GroupKey]:
     if len(group_by) == 1 and group_by.starts_with("ALL") and not scope.has("all"):
         plain = [output for output in outputs if not _aggregates(output.expression)]
         return [_key(output, output.expression, tree, scope) for output in plain]
@@ -33,7 +35,7 @@ def keys_of(group_by: Span, outputs: Sequence[Output], tree: exp.Select, scope: 
     return list({key.name: key for key in keys}.values())
 
 
-def _find(item: Span, outputs: Sequence[Output], tree: exp.Select, scope: Scope) -> Key:
+def _find(item: TextSpan, outputs: Sequence[Output], tree: exp.Select, scope: Scope) -> GroupKey:
     words = _comparable(item, scope)
     if len(item) == 1 and words[0].isdecimal() and item.tokens[0].token_type == TokenType.NUMBER:
         if not 1 <= int(words[0]) <= len(outputs):
@@ -53,12 +55,14 @@ def _find(item: Span, outputs: Sequence[Output], tree: exp.Select, scope: Scope)
     )
 
 
-def _window_key(window: Span, outputs: Sequence[Output], tree: exp.Select, scope: Scope) -> Key:
+def _window_key(
+    window: TextSpan, outputs: Sequence[Output], tree: exp.Select, scope: Scope
+) -> GroupKey:
     for output in outputs:
         *owner, edge = _comparable(output.expression, scope)
         is_window = owner[:-1] in (["window"], _comparable(window, scope))
         if is_window and edge in ("start", "end"):
-            return Key(
+            return GroupKey(
                 output.name, f"{window}.{edge}", _reads(window, tree, scope), is_column=False
             )
     raise InvalidInput(
@@ -67,7 +71,7 @@ def _window_key(window: Span, outputs: Sequence[Output], tree: exp.Select, scope
     )
 
 
-def _key(output: Output, expression: Span, tree: exp.Select, scope: Scope) -> Key:
+def _key(output: Output, expression: TextSpan, tree: exp.Select, scope: Scope) -> GroupKey:
     if _aggregates(expression):
         raise InvalidInput(f"{expression} is an aggregate. Remove it from GROUP BY.")
     bare = expression.bare()
@@ -77,11 +81,13 @@ def _key(output: Output, expression: Span, tree: exp.Select, scope: Scope) -> Ke
         field = scope.resolve(output.node)
         if isinstance(field.type, ArrayType | StructType):
             raise nested_key(str(expression))
-        return Key(output.name, str(expression), field.path[:1], is_column=len(field.path) == 1)
-    return Key(output.name, str(expression), _reads(expression, tree, scope), is_column=False)
+        return GroupKey(
+            output.name, str(expression), field.path[:1], is_column=len(field.path) == 1
+        )
+    return GroupKey(output.name, str(expression), _reads(expression, tree, scope), is_column=False)
 
 
-def _reads(span: Span, tree: exp.Select, scope: Scope) -> tuple[str, ...]:
+def _reads(span: TextSpan, tree: exp.Select, scope: Scope) -> tuple[str, ...]:
     for column in tree.find_all(exp.Column):
         if span.holds(offset_of(column)):
             scope.resolve(column)  # refuses an alias, which has no value in an event
@@ -90,11 +96,11 @@ def _reads(span: Span, tree: exp.Select, scope: Scope) -> tuple[str, ...]:
     return tuple(name for name in scope.columns if name.lower() in named)
 
 
-def _aggregates(span: Span) -> bool:
+def _aggregates(span: TextSpan) -> bool:
     return any(call.name in functions.INCREMENTAL for call in calls(span))
 
 
-def _comparable(span: Span, scope: Scope) -> list[str]:
+def _comparable(span: TextSpan, scope: Scope) -> list[str]:
     """Equal for two spellings of an expression that differ in case, quoting or qualifier."""
     span, words = span.bare(), list[str]()
     for token, word in zip(span.tokens, span.words, strict=True):

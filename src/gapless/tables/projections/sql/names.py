@@ -8,7 +8,7 @@ from sqlglot.tokenizer_core import TokenType
 
 from gapless.errors import InvalidInput, did_you_mean
 from gapless.schema.types import META_COLUMNS, ArrayType, Columns, StructType, Type
-from gapless.tables.projections.sql.source import Span, offset_of
+from gapless.tables.projections.sql.source import TextSpan, offset_of
 
 
 def logs_of(tree: exp.Query, columns_of: Callable[[str], Columns]) -> dict[str, Columns]:
@@ -40,7 +40,7 @@ def is_log(source: exp.Expr) -> bool:
     return isinstance(source, exp.Table)
 
 
-def refuse_quoted_columns(query: Span, logs: Mapping[str, Columns]) -> None:
+def refuse_quoted_columns(query: TextSpan, logs: Mapping[str, Columns]) -> None:
     """To Spark, "Unit Price" is a string: the query would run, and give a constant."""
     for word in query.words:
         if word.startswith('"') and any(word[1:-1] in columns for columns in logs.values()):
@@ -51,7 +51,7 @@ def refuse_quoted_columns(query: Span, logs: Mapping[str, Columns]) -> None:
 
 
 @dataclass(frozen=True)
-class Field:
+class QueryField:
     """A log's column, or a field nested in one, spelled as the schema spells it."""
 
     path: tuple[str, ...]
@@ -76,13 +76,13 @@ class Scope:
     def has(self, name: str) -> bool:
         return _spelling(name, self.columns) is not None
 
-    def resolve(self, column: exp.Column) -> Field:
-        found = Field((), StructType(self.columns))
+    def resolve(self, column: exp.Column) -> QueryField:
+        found = QueryField((), StructType(self.columns))
         for name in self.path(column)[: -1 if column.is_star else None]:
             found = self._field(found, name)
         return found
 
-    def _field(self, parent: Field, name: str) -> Field:
+    def _field(self, parent: QueryField, name: str) -> QueryField:
         holder = parent.type.element if isinstance(parent.type, ArrayType) else parent.type
         fields = holder.fields if isinstance(holder, StructType) else {}
         if (spelled := _spelling(name, fields)) is None:
@@ -91,14 +91,16 @@ class Scope:
             hint = did_you_mean(name, fields) if fields else f"It is of type {parent.type}."
             raise InvalidInput(f"{owner} {name!r}. {hint}")
         found = fields[spelled]
-        return Field((*parent.path, spelled), found if holder is parent.type else ArrayType(found))
+        return QueryField(
+            (*parent.path, spelled), found if holder is parent.type else ArrayType(found)
+        )
 
 
 @dataclass(frozen=True)
 class Output:
     """One item of the SELECT list."""
 
-    expression: Span
+    expression: TextSpan
     """Without its alias."""
     node: exp.Expr
     name: str
@@ -106,7 +108,7 @@ class Output:
     """Whether Spark gives it that name too. If not, it is named after its text."""
 
 
-def outputs_of(query: Span, select: exp.Select) -> list[Output]:
+def outputs_of(query: TextSpan, select: exp.Select) -> list[Output]:
     items = query[query.find(TokenType.SELECT) + 1 :]
     if items.tokens and items.tokens[0].token_type == TokenType.HINT:
         items = items[1:]
@@ -121,7 +123,7 @@ def outputs_of(query: Span, select: exp.Select) -> list[Output]:
     return [_output(span, node) for span, node in zip(spans, select.expressions, strict=True)]
 
 
-def _output(span: Span, node: exp.Expr) -> Output:
+def _output(span: TextSpan, node: exp.Expr) -> Output:
     if isinstance(node, exp.Alias):
         expression = span[: -2 if span[-2:].starts_with("AS") else -1]
         return Output(expression, node.this.unnest(), node.alias, named=True)
@@ -133,7 +135,7 @@ def _output(span: Span, node: exp.Expr) -> Output:
     return Output(span, node, _tidy(span), named=False)
 
 
-def _tidy(span: Span) -> str:
+def _tidy(span: TextSpan) -> str:
     """The text with uniform spacing, so that reformatting a query renames no column."""
     name = ""
     for token, word in zip(span.tokens, span.words, strict=True):

@@ -8,7 +8,7 @@ from sqlglot import exp
 from sqlglot.tokenizer_core import TokenType
 
 from gapless.schema.types import Columns, quote
-from gapless.tables.projections.plan import Method
+from gapless.tables.projections.plan import Plan
 from gapless.tables.projections.sql import columns, functions, refusals
 from gapless.tables.projections.sql.aggregates import EVENT_ORDER, tie_broken
 from gapless.tables.projections.sql.aggregation import Aggregation
@@ -22,13 +22,13 @@ from gapless.tables.projections.sql.names import (
     outputs_of,
     refuse_quoted_columns,
 )
-from gapless.tables.projections.sql.source import Edit, Span, calls, offset_of, parse
+from gapless.tables.projections.sql.source import Edit, TextSpan, calls, offset_of, parse
 
 _STATE_FORMAT = 1
 """Part of every fingerprint. It goes up when saved state changes its layout or its meaning."""
 
 
-def plan(text: str, columns_of: Callable[[str], Columns], *, recomputed: bool = False) -> Method:
+def make_plan(text: str, columns_of: Callable[[str], Columns], *, recomputed: bool = False) -> Plan:
     """The method that keeps this query's table, or `InvalidInput` with the cause and the cure.
 
     `columns_of` gives the payload columns of a log.
@@ -42,7 +42,7 @@ def plan(text: str, columns_of: Callable[[str], Columns], *, recomputed: bool = 
     return _incremental(query, refusals.require_incremental(query, tree), logs)
 
 
-def _incremental(query: Span, select: exp.Select, logs: Mapping[str, Columns]) -> Method:
+def _incremental(query: TextSpan, select: exp.Select, logs: Mapping[str, Columns]) -> Plan:
     (log,) = logs
     scope = Scope(log, select.args["from_"].this.alias_or_name, logs[log])
     outputs = outputs_of(query, select)
@@ -66,7 +66,7 @@ def _incremental(query: Span, select: exp.Select, logs: Mapping[str, Columns]) -
     )
 
 
-def _recomputed(query: Span, tree: exp.Query, logs: Mapping[str, Columns]) -> Method:
+def _recomputed(query: TextSpan, tree: exp.Query, logs: Mapping[str, Columns]) -> Plan:
     first = tree
     while isinstance(first, exp.SetOperation):
         first = first.left
@@ -99,7 +99,7 @@ def _naming(outputs: Sequence[Output]) -> list[Edit]:
     ]
 
 
-def _tie_breaks(query: Span, tree: exp.Query) -> Iterator[Edit]:
+def _tie_breaks(query: TextSpan, tree: exp.Query) -> Iterator[Edit]:
     """Ties in min_by and max_by go by position, or by value where rows are not single events."""
     over_events = set()
     for node in tree.find_all(exp.ArgMin, exp.ArgMax):
@@ -116,6 +116,6 @@ def _tie_breaks(query: Span, tree: exp.Query) -> Iterator[Edit]:
             yield ordering.replaced_by(tie_broken(str(ordering), ties))
 
 
-def _fingerprint(query: Span, types: Mapping[str, str]) -> str:
+def _fingerprint(query: TextSpan, types: Mapping[str, str]) -> str:
     described = [_STATE_FORMAT, " ".join(query.words), types]
     return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:32]

@@ -6,7 +6,7 @@ from sqlglot import exp
 
 from gapless.errors import InvalidInput
 from gapless.tables.projections.sql import functions
-from gapless.tables.projections.sql.source import Call, Span, calls
+from gapless.tables.projections.sql.source import Call, TextSpan, calls
 
 _RECOMPUTE = 'set `recompute_every = "5m"` under the projection\'s section in gapless.toml'
 _MOVING_DATES = ("now", "today", "tomorrow", "yesterday")
@@ -32,8 +32,8 @@ _CONSTRUCTS: dict[type[exp.Expr], str] = {
 
 
 def not_incremental(construct: str, instead: str = "") -> InvalidInput:
-    cure = f"{instead}, or {_RECOMPUTE}" if instead else f"To recompute the table, {_RECOMPUTE}"
-    return InvalidInput(f"{construct} cannot be kept up to date incrementally. {cure}.")
+    fix = f"{instead}, or {_RECOMPUTE}" if instead else f"To recompute the table, {_RECOMPUTE}"
+    return InvalidInput(f"{construct} cannot be kept up to date incrementally. {fix}.")
 
 
 def nested_key(expression: str) -> InvalidInput:
@@ -54,7 +54,7 @@ def require_distinct_names(names: Iterable[str]) -> None:
         seen[name.lower()] = name
 
 
-def require_repeatable(query: Span, tree: exp.Query) -> None:
+def require_repeatable(query: TextSpan, tree: exp.Query) -> None:
     """Refuses a query whose answer could depend on anything but the events."""
     every = list(calls(query))
     sorted_at = {
@@ -97,7 +97,7 @@ def require_repeatable(query: Span, tree: exp.Query) -> None:
             raise InvalidInput("TRANSFORM ... USING runs a program. Use Spark's own functions.")
 
 
-def require_incremental(query: Span, tree: exp.Query) -> exp.Select:
+def require_incremental(query: TextSpan, tree: exp.Query) -> exp.Select:
     """Refuses all but a filter, a map and a decomposable aggregation over one log."""
     for kind, construct in _CONSTRUCTS.items():
         if tree.find(kind):
@@ -135,14 +135,14 @@ def _require_decomposable(call: Call) -> None:
         raise not_incremental("A sliding window()", "Use a tumbling one")
 
 
-def _is_sorted(call: Call, query: Span, sorted_at: set[int]) -> bool:
+def _is_sorted(call: Call, query: TextSpan, sorted_at: set[int]) -> bool:
     within_group = query[sum(t.start < call.span.end for t in query.tokens) :].starts_with("WITHIN")
     return call.windowed or within_group or call.span.start in sorted_at
 
 
 def _not_deterministic(
-    what: str, cure: str = "Use a value from the events, such as _time or _id"
+    what: str, fix: str = "Use a value from the events, such as _time or _id"
 ) -> InvalidInput:
     return InvalidInput(
-        f"{what} is not deterministic, so the same events could give another table. {cure}."
+        f"{what} is not deterministic, so the same events could give another table. {fix}."
     )

@@ -23,7 +23,7 @@ Edit: TypeAlias = "tuple[int, int, str]"
 
 
 @dataclass(frozen=True)
-class Span:
+class TextSpan:
     """A run of tokens of `source`."""
 
     source: str = field(repr=False)
@@ -110,16 +110,16 @@ class Span:
 class Call:
     """`name([DISTINCT] arguments) [FILTER (WHERE ...)]`."""
 
-    span: Span
+    span: TextSpan
     name: str
     distinct: bool
-    arguments: tuple[Span, ...]
+    arguments: tuple[TextSpan, ...]
     filter: str
     """The whole FILTER clause, or nothing."""
     windowed: bool
 
 
-def calls(span: Span) -> Iterator[Call]:
+def calls(span: TextSpan) -> Iterator[Call]:
     """Every word followed by a parenthesis, under the name that Spark will look up."""
     for index, token in enumerate(span.tokens[:-1]):
         if span.tokens[index + 1].token_type != TokenType.L_PAREN:
@@ -146,7 +146,7 @@ def offset_of(node: exp.Expr) -> int:
     return min((n.meta["start"] for n in node.walk() if "start" in n.meta), default=-1)
 
 
-def parse(text: str) -> tuple[Span, exp.Query]:
+def parse(text: str) -> tuple[TextSpan, exp.Query]:
     """The one query in the text, as tokens and as a tree."""
     check_text(text := text.removeprefix("\ufeff"))
     spark = Dialect.get_or_raise("spark")
@@ -163,12 +163,12 @@ def parse(text: str) -> tuple[Span, exp.Query]:
     if len(trees) != 1 or not isinstance(trees[0], exp.Query):
         raise InvalidInput("A projection is exactly one SELECT. Give each query a file of its own.")
     check_tree(trees[0])
-    return Span(text, words), trees[0]
+    return TextSpan(text, words), trees[0]
 
 
-def tokenized(text: str) -> Span:
+def tokenized(text: str) -> TextSpan:
     """Text that was made from a query that `parse` has accepted."""
-    return Span(text, tuple(Dialect.get_or_raise("spark").tokenize(text)))
+    return TextSpan(text, tuple(Dialect.get_or_raise("spark").tokenize(text)))
 
 
 def _name_windows(tokens: list[Token]) -> None:

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
-from gapless.tables.projections.plan import Recall
+from gapless.tables.projections.plan import StateLookup
 from gapless.tables.projections.sql.aggregates import GROUP
 
 ENTRY, IS_SAVED = "_gapless_entry", "_gapless_is_saved"
 
 
-def with_saved(touched: pa.Table, distinct: Sequence[str], recall: Recall) -> pa.Table:
+def with_saved(touched: pa.Table, distinct: Sequence[str], look_up_state: StateLookup) -> pa.Table:
     """The batch's groups; again those that are saved, with that state; and each new `ENTRY`.
 
     A value's entry is its group's hash and its own, so a batch looks up only what it holds. Each
@@ -25,7 +25,7 @@ def with_saved(touched: pa.Table, distinct: Sequence[str], recall: Recall) -> pa
         for name in distinct
     }
     values = [entry for per_group in entries.values() for each in per_group for entry in each]
-    saved = recall([*groups, *values])
+    saved = look_up_state([*groups, *values])
     known = [index for index, group in enumerate(groups) if group in saved]
     own = touched.drop_columns(list(distinct))
     earlier = own.take(pa.array(known, pa.int64())).drop_columns("state")
@@ -41,7 +41,7 @@ def with_saved(touched: pa.Table, distinct: Sequence[str], recall: Recall) -> pa
 
 
 def in_batches(
-    distinct: Sequence[str], recall: Recall, batches: Iterable[pa.RecordBatch]
+    distinct: Sequence[str], look_up_state: StateLookup, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     for batch in batches:
-        yield from with_saved(pa.table(batch), distinct, recall).to_batches()
+        yield from with_saved(pa.table(batch), distinct, look_up_state).to_batches()

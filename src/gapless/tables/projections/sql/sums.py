@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from gapless.tables.projections.sql.source import Call, Edit, Span, calls, tokenized
+from gapless.tables.projections.sql.source import Call, Edit, TextSpan, calls, tokenized
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -58,8 +58,8 @@ def widened(value: str) -> str:
 
 def required(total: str, has_terms: str, kind: str) -> str:
     """`total`, which is null where it does not fit, or else an error."""
-    cure = "CAST its argument to " + ("decimal(38,0)" if kind == "bigint" else "a smaller scale")
-    error = f"raise_error('[ARITHMETIC_OVERFLOW] A sum does not fit {kind}. {cure}.')"
+    fix = "CAST its argument to " + ("decimal(38,0)" if kind == "bigint" else "a smaller scale")
+    error = f"raise_error('[ARITHMETIC_OVERFLOW] A sum does not fit {kind}. {fix}.')"
     return f"coalesce({total}, IF({has_terms}, {error}, NULL))"
 
 
@@ -86,7 +86,7 @@ def order_independent(spark: SparkSession, sql: str) -> str:
         return sql
     kinds = _argument_types(spark, query, found)
 
-    def rewritten(span: Span) -> str:
+    def rewritten(span: TextSpan) -> str:
         edits = []
         for call in (c for c in found if span.holds(c.span.start) and c.span.start in kinds):
             tail = _clauses(query, call)
@@ -99,12 +99,12 @@ def order_independent(spark: SparkSession, sql: str) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _sums(sql: str) -> tuple[Span, list[Call]]:
+def _sums(sql: str) -> tuple[TextSpan, list[Call]]:
     query = tokenized(sql)
     return query, [c for c in calls(query) if c.name in _ADDING and len(c.arguments) == 1]
 
 
-def _argument_types(spark: SparkSession, query: Span, found: list[Call]) -> dict[int, str]:
+def _argument_types(spark: SparkSession, query: TextSpan, found: list[Call]) -> dict[int, str]:
     """By where each call starts. Spark's plan shows the type to which it casts a NULL beside it."""
     edits: list[Edit] = []
     for call in found:
@@ -116,7 +116,7 @@ def _argument_types(spark: SparkSession, query: Span, found: list[Call]) -> dict
     return {int(start): kind for start, kind in _PROBE.findall(plan)}
 
 
-def _clauses(query: Span, call: Call) -> Span:
+def _clauses(query: TextSpan, call: Call) -> TextSpan:
     """The FILTER and OVER clauses that follow a call's arguments."""
     rest = query[sum(token.start < call.arguments[0].end for token in query.tokens) + 1 :]
     length = sum(token.start < call.span.end for token in rest.tokens)
