@@ -1,4 +1,4 @@
-# Alert rules for Gapless. Each has an entry of its name in docs/runbook.md.
+# Alert rules for Gapless. Each has an entry of its name in docs/operate/runbook.md.
 #
 # Scrape all processes of one project under one job whose name begins with "gapless". Each of them
 # reports the state of the whole project, so those rules take the maximum over the job.
@@ -11,21 +11,21 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} does not answer."
-          runbook: docs/runbook.md#gaplessdown
+          runbook: docs/operate/runbook.md#gaplessdown
       - alert: GaplessStatusUnreadable
         expr: max by (job) (gapless_status_readable) == 0
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: "No process of {{ $labels.job }} can read its databases."
-          runbook: docs/runbook.md#gaplessstatusunreadable
+          runbook: docs/operate/runbook.md#gaplessstatusunreadable
       - alert: GaplessWorkerFailing
         expr: gapless_worker_ready == 0
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.worker }} cannot finish a step."
-          runbook: docs/runbook.md#gaplessworkerfailing
+          runbook: docs/operate/runbook.md#gaplessworkerfailing
 
   - name: gapless-logs
     rules:
@@ -35,33 +35,33 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Appends to {{ $labels.log }} fail."
-          runbook: docs/runbook.md#gaplessappendsfailing
+          runbook: docs/operate/runbook.md#gaplessappendsfailing
       - alert: GaplessLogFenced
         expr: max by (job, log) (gapless_log_state{state="fenced"}) == 1
         labels: {severity: critical}
         annotations:
           summary: "The store of {{ $labels.log }} was rewound, and refuses appends."
-          runbook: docs/runbook.md#gaplesslogfenced
+          runbook: docs/operate/runbook.md#gaplesslogfenced
       - alert: GaplessRelayMissing
         expr: max by (job, log) (gapless_log_state{state=~"no relay|held|failed"}) == 1
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: "Events of {{ $labels.log }} wait, and no relay publishes them."
-          runbook: docs/runbook.md#gaplessrelaymissing
+          runbook: docs/operate/runbook.md#gaplessrelaymissing
       - alert: GaplessRelayBehind
         expr: max by (job, log) (gapless_relay_lag_seconds) > 60
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "Kafka is more than a minute behind the store of {{ $labels.log }}."
-          runbook: docs/runbook.md#gaplessrelaybehind
+          runbook: docs/operate/runbook.md#gaplessrelaybehind
       - alert: GaplessKafkaLostRecords
         expr: max by (job, log) (increase(gapless_relay_heals_total[30m])) > 0
         labels: {severity: warning}
         annotations:
           summary: "Kafka lost acknowledged records of {{ $labels.log }}."
-          runbook: docs/runbook.md#gaplesskafkalostrecords
+          runbook: docs/operate/runbook.md#gaplesskafkalostrecords
 
   - name: gapless-tables
     rules:
@@ -72,7 +72,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.projection }} cannot go on."
-          runbook: docs/runbook.md#gaplessprojectionstopped
+          runbook: docs/operate/runbook.md#gaplessprojectionstopped
       - alert: GaplessProjectionBehind
         expr: |
           max by (job, projection) (gapless_projection_lag_seconds) > 300
@@ -81,40 +81,40 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.projection }} is more than five minutes behind the store."
-          runbook: docs/runbook.md#gaplessprojectionbehind
+          runbook: docs/operate/runbook.md#gaplessprojectionbehind
       - alert: GaplessEventsQuarantined
         expr: max by (job, projection) (gapless_projection_quarantined_events) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.projection }} lacks events that await a decision."
-          runbook: docs/runbook.md#gaplesseventsquarantined
+          runbook: docs/operate/runbook.md#gaplesseventsquarantined
       - alert: GaplessAuditNotClean
         expr: min by (job) (gapless_audit_clean) == 0
         labels: {severity: critical}
         annotations:
           summary: "The last audit of {{ $labels.job }} was not clean."
-          runbook: docs/runbook.md#gaplessauditnotclean
+          runbook: docs/operate/runbook.md#gaplessauditnotclean
       - alert: GaplessAuditOverdue
         expr: time() - max by (job) (gapless_audit_timestamp_seconds) > 8 * 86400
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.job }} has had no audit for eight days."
-          runbook: docs/runbook.md#gaplessauditoverdue
+          runbook: docs/operate/runbook.md#gaplessauditoverdue
       - alert: GaplessSourceTroubled
         expr: max by (job, source) (gapless_source_troubled) == 1
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "The source {{ $labels.source }} cannot go on."
-          runbook: docs/runbook.md#gaplesssourcetroubled
+          runbook: docs/operate/runbook.md#gaplesssourcetroubled
       - alert: GaplessSinkTroubled
         expr: max by (job, sink) (gapless_sink_troubled) == 1
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "The sink {{ $labels.sink }} cannot go on."
-          runbook: docs/runbook.md#gaplesssinktroubled
+          runbook: docs/operate/runbook.md#gaplesssinktroubled
 
   - name: gapless-clients
     rules:
@@ -124,7 +124,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Group {{ $labels.group }} cannot go on in {{ $labels.topic }}."
-          runbook: docs/runbook.md#gaplessconsumerstalled
+          runbook: docs/operate/runbook.md#gaplessconsumerstalled
       - alert: GaplessConsumerBehind
         expr: |
           sum by (job, group, topic) (gapless_consumer_lag_records and gapless_consumer_paused == 0)
@@ -133,29 +133,29 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Group {{ $labels.group }} has over five minutes of work in {{ $labels.topic }}."
-          runbook: docs/runbook.md#gaplessconsumerbehind
+          runbook: docs/operate/runbook.md#gaplessconsumerbehind
       - alert: GaplessDeadLetters
         expr: sum by (job, group) (increase(gapless_consumer_dead_letters_total[30m])) > 0
         labels: {severity: warning}
         annotations:
           summary: "Group {{ $labels.group }} has given up on records."
-          runbook: docs/runbook.md#gaplessdeadletters
+          runbook: docs/operate/runbook.md#gaplessdeadletters
       - alert: GaplessProducerSpooling
         expr: gapless_producer_spooled_records > 0
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "Records wait in the spool {{ $labels.spool }}."
-          runbook: docs/runbook.md#gaplessproducerspooling
+          runbook: docs/operate/runbook.md#gaplessproducerspooling
       - alert: GaplessSpoolFilling
         expr: gapless_producer_spool_bytes / gapless_producer_spool_limit_bytes > 0.8
         labels: {severity: critical}
         annotations:
           summary: "The spool {{ $labels.spool }} is nearly full."
-          runbook: docs/runbook.md#gaplessspoolfilling
+          runbook: docs/operate/runbook.md#gaplessspoolfilling
       - alert: GaplessRecordsUndelivered
         expr: sum by (job, client_id) (increase(gapless_producer_undelivered_records_total[30m])) > 0
         labels: {severity: warning}
         annotations:
           summary: "The producer {{ $labels.client_id }} has handed records back."
-          runbook: docs/runbook.md#gaplessrecordsundelivered
+          runbook: docs/operate/runbook.md#gaplessrecordsundelivered

@@ -24,7 +24,7 @@ def test_the_public_names_are_those_that_are_pinned():
 
 
 def test_every_name_and_error_is_in_the_reference():
-    page = (ROOT / "docs" / "api.md").read_text("utf-8")
+    page = (ROOT / "docs/reference/api.md").read_text("utf-8")
     errors = re.findall(r"^gapless\.errors\.(\w+)", "\n".join(surface.python()), re.MULTILINE)
     assert errors
     assert [

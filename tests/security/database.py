@@ -1,4 +1,4 @@
-"""A PostgreSQL that asks for passwords, with the roles and grants of docs/security.md."""
+"""A PostgreSQL that asks for passwords, with the roles and grants of docs/operate/security.md."""
 
 from contextlib import closing
 from pathlib import Path

@@ -1,9 +1,9 @@
-"""What docs/security.md tells an operator to allow."""
+"""What docs/operate/security.md tells an operator to allow."""
 
 import re
 from pathlib import Path
 
-_PAGE = (Path(__file__).resolve().parents[2] / "docs" / "security.md").read_text("utf-8")
+_PAGE = (Path(__file__).resolve().parents[2] / "docs/operate/security.md").read_text("utf-8")
 _ACL = re.compile(r"^\| (\w+) \| ([\w, ]+) \| (topic|group) `(.+?)` \|(.*)", re.MULTILINE)
 
 ROLES_SQL, GRANTS_SQL = re.findall(r"```sql\n(.*?)```", _PAGE, re.DOTALL)

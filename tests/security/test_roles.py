@@ -1,4 +1,4 @@
-"""Each role works with exactly the ACLs and grants that docs/security.md gives it."""
+"""Each role works with exactly the ACLs and grants that docs/operate/security.md gives it."""
 
 import json
 from collections import Counter

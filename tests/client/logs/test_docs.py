@@ -23,7 +23,7 @@ EXAMPLE_TESTS = EXAMPLE / "tests" / "test_orders.py"
 
 
 def lay_out(page: str, root: Path) -> str:
-    program, text = "", (REPOSITORY / "docs" / f"{page}.md").read_text()
+    program, text = "", next(REPOSITORY.glob(f"docs/*/{page}.md")).read_text()
     for name, body in re.findall(r"```(?:python|sql)\n(?:(?:#|--) (\S+)\n)?(.*?)```", text, re.S):
         if name.startswith("examples/"):
             assert body in (REPOSITORY / name).read_text()

@@ -255,7 +255,7 @@ def test_two_topics_a_static_join_and_an_explode_may_come_before_the_sink(
 def test_the_documented_job_goes_on_when_its_connection_breaks(
     feed, spark, postgres, tmp_path, caplog
 ):
-    page = (Path(__file__).parents[3] / "docs" / "structured-streaming.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/connect/structured-streaming.md").read_text()
     url, code = postgres.new_database(), re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0]
     for shown, real in {
         '"postgresql://shop@localhost/shop"': url,

@@ -25,7 +25,7 @@ from gapless.schema.records.protobuf import ProtobufWriter
 
 
 def test_the_page_states_every_limit_and_no_other():
-    page = (Path(__file__).parents[3] / "docs/limits.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/reference/limits.md").read_text()
     cells = re.findall(r"^\|[^|]*\|([^|]*)\|", page, re.MULTILINE)
     stated = {int(n.replace(",", "")) for n in re.findall(r"\d[\d,]*", " ".join(cells))}
     assert stated == {number for name, number in vars(limits).items() if name.isupper()}

@@ -215,7 +215,7 @@ def test_a_broker_that_still_runs_on_zookeeper_is_told_to_migrate():
 
 
 def test_the_manual_lists_every_id_and_no_other():
-    manual = (Path(__file__).parents[3] / "docs" / "doctor.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/operate/doctor.md").read_text()
     rows = manual.partition("\n## Findings")[2].partition("\n## ")[0].splitlines()
     listed = {row.split("`")[1] for row in rows if row.startswith("| `")}
     assert listed == {rule.id for rule in rules.RULES}

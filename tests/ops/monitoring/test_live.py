@@ -23,7 +23,9 @@ from tests.servers import eventually
 
 DASHBOARD = json.loads((REPOSITORY / "monitoring" / "dashboard.json").read_text())
 QUERIES = [target["expr"] for panel in DASHBOARD["panels"] for target in panel.get("targets", ())]
-DOCUMENTED = set(re.findall(r"`(gapless_\w+)`", (REPOSITORY / "docs/monitoring.md").read_text()))
+DOCUMENTED = set(
+    re.findall(r"`(gapless_\w+)`", (REPOSITORY / "docs/operate/monitoring.md").read_text())
+)
 REPORTING = {"statistics.interval.ms": 1000}
 
 

@@ -127,6 +127,9 @@ def test_the_example_configuration_is_valid():
 
 
 def test_each_alert_points_to_its_entry_in_the_runbook():
-    assert re.findall(r"^## (\w+)$", (REPOSITORY / "docs/runbook.md").read_text(), re.M) == ALERTS
-    links = re.findall(r"runbook: docs/runbook.md#(\w+)", RULES.read_text())
+    assert (
+        re.findall(r"^## (\w+)$", (REPOSITORY / "docs/operate/runbook.md").read_text(), re.M)
+        == ALERTS
+    )
+    links = re.findall(r"runbook: docs/operate/runbook.md#(\w+)", RULES.read_text())
     assert links == [alert.lower() for alert in ALERTS]

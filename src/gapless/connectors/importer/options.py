@@ -14,7 +14,7 @@ from gapless.schema.types import Type
 
 @dataclass(frozen=True, kw_only=True)
 class ImportOptions:
-    """The options of `gapless import`, which docs/import.md describes."""
+    """The options of `gapless import`, which docs/start/import.md describes."""
 
     log: str
     stream: str

@@ -1,4 +1,4 @@
-"""How everything that is stored or sent states its format's version. docs/formats.md lists them."""
+"""How all that is stored or sent states its version. docs/reference/formats.md lists them."""
 
 from typing import TypeVar
 

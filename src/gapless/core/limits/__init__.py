@@ -1,4 +1,4 @@
-"""How large input may be. docs/limits.md states each number, and a test holds it to that."""
+"""How large input may be. A test holds docs/reference/limits.md to these numbers."""
 
 from collections.abc import Callable, Iterable
 from typing import Any

@@ -10,7 +10,7 @@ SEVERITIES: tuple[Severity, ...] = ("risk", "warning", "note")
 
 class Finding(Struct, frozen=True):
     id: str
-    """Stable, and listed in docs/doctor.md."""
+    """Stable, and listed in docs/operate/doctor.md."""
     severity: Severity
     """A risk is one of loss or disorder."""
     subject: str
