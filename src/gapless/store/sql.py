@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import starmap
 from pathlib import Path
 
-from msgspec.structs import astuple
+from msgspec.structs import astuple, fields
 
 from gapless.core.database import Database
 from gapless.core.database.migrating import migrate
@@ -24,20 +24,9 @@ _FIELDS = StoredEvent.__struct_fields__
 _LOG = "log = (SELECT id FROM _gapless_logs WHERE name = $1)"
 _EVENTS = f"SELECT {', '.join(_FIELDS)} FROM _gapless_events WHERE {_LOG}"
 _RANGE = "partition = $2 AND position > $3 AND position <= $4"
-_TYPES = (
-    "int4",
-    "int8",
-    "int4",
-    "int8",
-    "text",
-    "int8",
-    *["text"] * 4,
-    "int8",
-    "text",
-    "bytea",
-    "bool",
-    "int8",
-)
+_COPY_TYPES = {int: "int8", str: "text", bytes: "bytea", bool: "bool"}
+# Of `log`, `stored_at` and `partition`, and then of an event's other fields.
+_TYPES = ("int4", "int8", "int4", *(_COPY_TYPES[field.type] for field in fields(StoredEvent)[1:]))
 _BULK = 100
 _LOGS = "SELECT id, name, partitions, max_event_bytes, epoch, fence FROM _gapless_logs"
 
@@ -82,8 +71,7 @@ class SqlStore(Store):
 
     def append(self, name: str, appends: Sequence[Append]) -> list[Receipt]:
         count = sum(len(append.events) for append in appends)
-        is_lone = count == len(appends) == 1 and self.database.dialect == "postgres"
-        if is_lone and self.database.keeps_sessions:
+        if count == len(appends) == 1 and self.database.has_durable_writing_ctes:
             if receipt := single_append.append(self.database, self._known(name), appends[0]):
                 return [receipt]
         elif count >= _BULK:  # most likely all new, and the index refuses the rest
@@ -272,7 +260,7 @@ class SqlStore(Store):
         rows = self.database.many_rows(
             f"{_EVENTS} AND {where}", self._known(name).name, *parameters
         )
-        if self.database.dialect == "postgres":  # its booleans are booleans
+        if self.database.has_booleans:
             return list(starmap(StoredEvent, rows))
         return [StoredEvent.from_row(row) for row in rows]
 

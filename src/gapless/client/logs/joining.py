@@ -6,8 +6,8 @@ so only once, since a second write could lock out of that order.
 """
 
 import asyncio
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, Self, Unpack
 
 from gapless.client.logs import metrics
@@ -19,10 +19,6 @@ from gapless.errors import GaplessError, InvalidInput
 from gapless.schema.catalog import Catalog
 from gapless.schema.event import Event
 from gapless.store import SqlStore
-
-LOCK_TIMEOUT = "30s"
-IDLE_TIMEOUT = "20s"
-"""How long a transaction may hold a partition without a word. Its waiters outlast that."""
 
 _blocks: PerProcess[dict[int, list["Joined"]]] = PerProcess(dict)
 """By the identity of the user's connection: the outermost open block, and those inside it."""
@@ -109,7 +105,13 @@ def _write(database: Database, blocks: list[Joined]) -> None:
             f"{database} does not hold the event store, and a transaction cannot span two "
             "databases. Connect to the one at [store] url in gapless.toml."
         )
-    with _all_or_nothing(database):
+    # A user who catches an error keeps a usable transaction, and none of our locks.
+    with database.savepoint():
+        if not database.claim_transaction():
+            raise InvalidInput(
+                "This transaction has written its appends already, and a second write could "
+                "deadlock. Put all in one `joining` block, or nest the blocks."
+            )
         store = SqlStore(database)
         written = {}
         for log in sorted({block._catalog.log for block in blocks}):
@@ -118,31 +120,3 @@ def _write(database: Database, blocks: list[Joined]) -> None:
                 written[log] = iter(store.write(store.log(log), appends))
     for block in blocks:
         block.receipts = [next(written[block._catalog.log]) for _ in block._appends]
-
-
-@contextmanager
-def _all_or_nothing(database: Database) -> Iterator[None]:
-    """A user who catches the error keeps a usable transaction, and none of our locks."""
-    database.execute("SAVEPOINT gapless_append")
-    try:
-        if database.dialect == "postgres":
-            _claim_only_write(database)
-        yield
-    except BaseException:
-        with suppress(GaplessError):
-            database.execute("ROLLBACK TO SAVEPOINT gapless_append")
-        raise
-    database.execute("RELEASE SAVEPOINT gapless_append")
-
-
-def _claim_only_write(database: Database) -> None:
-    if database.rows("SELECT current_setting('gapless.joined', true)") == [("yes",)]:
-        raise InvalidInput(
-            "This transaction has written its appends already, and a second write could deadlock. "
-            "Put all in one `joining` block, or nest the blocks."
-        )
-    database.rows(
-        "SELECT set_config('gapless.joined', 'yes', true), set_config('lock_timeout', $1, true), "
-        "set_config('idle_in_transaction_session_timeout', $2, true)",
-        *(LOCK_TIMEOUT, IDLE_TIMEOUT),
-    )

@@ -1,12 +1,15 @@
-"""SQLite and PostgreSQL behind one small interface. Every difference between them lives here."""
+"""SQLite and PostgreSQL behind one interface, `Database`, so that no caller branches on them.
+
+The differences that only read models need are in `tables/models/dialects`.
+"""
 
 from pathlib import Path
 
-from gapless.core.database.base import Database, identifier
+from gapless.core.database.base import Database, identifier, identifiers
 from gapless.core.settings import MAX_CONNECTIONS
 from gapless.errors import InvalidInput
 
-__all__ = ["Database", "connect", "identifier"]
+__all__ = ["Database", "connect", "identifier", "identifiers"]
 
 
 def connect(

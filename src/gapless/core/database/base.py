@@ -1,8 +1,10 @@
-"""What the store and the read models need from a database."""
+"""The interface that SQLite and PostgreSQL implement."""
+
+# ruff: noqa: B027  (an empty method is a step that SQLite does not need)
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any, ClassVar, TypeAlias
 
@@ -10,10 +12,16 @@ from gapless.core.forks import PerProcess, this_process
 from gapless.errors import GaplessError
 
 Row: TypeAlias = tuple[Any, ...]
+Rows: TypeAlias = Iterable[Sequence[object]]
+Names: TypeAlias = Sequence[str]
 
 
 def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
+
+
+def identifiers(names: Iterable[str]) -> str:
+    return ", ".join(map(identifier, names))
 
 
 class _Held(threading.local):
@@ -37,10 +45,18 @@ class Database(ABC):
     """Ends a SELECT whose rows must stay locked until the transaction ends."""
     now: ClassVar[str]
     """Seconds since 1970, by the database's clock."""
+    json_pairs: ClassVar[str]
+    """A table of the `key` and `value` of each member of the JSON object `$1`."""
+    list_tables: ClassVar[str]
+    """A query for the names of all tables and views, in order."""
+    has_booleans: ClassVar[bool] = False
+    exports_snapshots: ClassVar[bool] = False
+    """Whether other processes can read the same `snapshot`."""
     _begin_write: ClassVar[str]
     _begin_read: ClassVar[str]
 
-    def __init__(self) -> None:
+    def __init__(self, make_pool: Callable[[], Any]) -> None:
+        self._pool = PerProcess(make_pool)
         self._held = PerProcess(_Held)
 
     @property
@@ -86,10 +102,43 @@ class Database(ABC):
         except self.driver_error as error:
             raise self._translate(error) from error
 
+    @contextmanager
+    def savepoint(self, *tolerated: type[GaplessError]) -> Iterator[None]:
+        """An error undoes only this block. It is raised again unless it is `tolerated`."""
+        self.execute("SAVEPOINT gapless")
+        try:
+            yield
+        except tolerated:
+            self.execute("ROLLBACK TO gapless")
+        except BaseException:
+            with suppress(GaplessError):
+                self.execute("ROLLBACK TO gapless")
+            raise
+        self.execute("RELEASE gapless")
+
     def allow_pause(self, seconds: int) -> None:
-        """Let this transaction be silent for so long before the server ends it."""
-        if self.dialect == "postgres":
-            self.execute(f"SET LOCAL idle_in_transaction_session_timeout = '{seconds:d}s'")
+        """Let this transaction be idle for so long before the server ends it."""
+
+    def check_constraints_now(self) -> None:
+        """Check deferred constraints at each statement of this transaction, where that can be."""
+
+    def lock_schema(self) -> None:
+        """Keep other migrations out until this transaction ends."""
+
+    def lock_definitions(self, *tables: str) -> None:
+        """Keep ALTER TABLE away from these tables until this transaction ends."""
+
+    def claim_transaction(self) -> bool:
+        """Prepare a user's transaction for our locks. False if a second claim could deadlock."""
+        return True
+
+    def canonical_name(self, table: str) -> str:
+        """The same text for all the spellings that name one table."""
+        return table
+
+    def adapt_ddl(self, script: str) -> str:
+        """A migration that was written for PostgreSQL, in this database's words."""
+        return script
 
     def migrating(self) -> AbstractContextManager[None]:
         """Surrounds the check of our own tables, which must be there from then on."""
@@ -111,17 +160,18 @@ class Database(ABC):
                 raise
 
     @property
-    def keeps_sessions(self) -> bool:
-        """False behind a pooler, where only a `transaction` is sure to be durable."""
-        return True
+    def has_durable_writing_ctes(self) -> bool:
+        """Whether `WITH ... UPDATE` works, and is durable outside a `transaction`."""
+        return False
 
     @property
     @abstractmethod
     def in_transaction(self) -> bool: ...
 
-    @abstractmethod
     def close(self) -> None:
-        """Close this process's connections; one that is held, when its holder is done."""
+        """Close this process's connections. One that is in use is closed when it is returned."""
+        if pool := self._pool.peek():
+            pool.close()
 
     @abstractmethod
     def _lend(self) -> AbstractContextManager[Any]:
@@ -134,13 +184,7 @@ class Database(ABC):
     def _translate(self, error: Any) -> GaplessError: ...
 
     @abstractmethod
-    def insert(
-        self,
-        table: str,
-        columns: Sequence[str],
-        rows: Iterable[Sequence[object]],
-        types: Sequence[str] = (),
-    ) -> None:
+    def insert(self, table: str, columns: Names, rows: Rows, types: Names = ()) -> None:
         """Add many rows in the quickest way that the database has. PostgreSQL's `types` help."""
 
     @abstractmethod
@@ -154,10 +198,6 @@ class Database(ABC):
     @abstractmethod
     def columns(self, table: str) -> dict[str, str]:
         """A table's columns and their types; nothing if there is no such table."""
-
-    @abstractmethod
-    def lock_schema(self) -> None:
-        """Keep other migrations out until this transaction ends."""
 
 
 class _Hold:

@@ -1,7 +1,7 @@
 """A user's psycopg connection, whose row factory, cursor class and session are the user's own."""
 
 import asyncio
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import count, islice
@@ -11,7 +11,7 @@ import psycopg
 from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 
-from gapless.core.database.base import Database, Row, identifier
+from gapless.core.database.base import Database, Names, Row, Rows, identifier, identifiers
 from gapless.core.database.postgres import Postgres
 from gapless.errors import InvalidInput
 
@@ -55,12 +55,22 @@ class _BorrowedPostgres(Postgres):
         return bool(self._borrowed.info.transaction_status != TransactionStatus.IDLE)
 
     @property
-    def keeps_sessions(self) -> bool:
+    def has_durable_writing_ctes(self) -> bool:
         return False
 
     @contextmanager
     def migrating(self) -> Iterator[None]:
         yield
+
+    def claim_transaction(self) -> bool:
+        if self.rows("SELECT current_setting('gapless.joined', true)") == [("yes",)]:
+            return False
+        self.rows(  # writers that wait for a partition outlast a transaction that idles on it
+            "SELECT set_config('gapless.joined', 'yes', true), "
+            "set_config('lock_timeout', '30s', true), "
+            "set_config('idle_in_transaction_session_timeout', '20s', true)"
+        )
+        return True
 
     def _lend(self) -> AbstractContextManager[Any]:
         return nullcontext(self._borrowed)
@@ -82,16 +92,10 @@ class _BorrowedPostgres(Postgres):
             await cursor.execute(sql.encode(), parameters or None)
             return _Result(cursor.rowcount, await cursor.fetchall() if cursor.description else [])
 
-    def insert(
-        self,
-        table: str,
-        columns: Sequence[str],
-        rows: Iterable[Sequence[object]],
-        types: Sequence[str] = (),
-    ) -> None:
-        into, remaining = f"{identifier(table)} ({', '.join(map(identifier, columns))})", iter(rows)
+    def insert(self, table: str, columns: Names, rows: Rows, types: Names = ()) -> None:
+        into, remaining = f"{identifier(table)} ({identifiers(columns)})", iter(rows)
         while chunk := list(islice(remaining, _ROWS_PER_INSERT)):
             numbers = count(1)
-            places = (f"({', '.join(f'${next(numbers)}' for _ in row)})" for row in chunk)
+            marks = (f"({', '.join(f'${next(numbers)}' for _ in row)})" for row in chunk)
             values = [value for row in chunk for value in row]
-            self.execute(f"INSERT INTO {into} VALUES {', '.join(places)}", *values)
+            self.execute(f"INSERT INTO {into} VALUES {', '.join(marks)}", *values)

@@ -24,9 +24,7 @@ def _apply(database: Database, part: str, steps: list[Path]) -> None:
             "CREATE TABLE IF NOT EXISTS _gapless_formats (part TEXT PRIMARY KEY, version INTEGER)"
         )
         for step in steps[_version(database, part, len(steps)) :]:
-            script = step.read_text("utf-8")
-            if database.dialect == "sqlite":
-                script = script.replace("BYTEA", "BLOB").replace(' COLLATE "C"', "")
+            script = database.adapt_ddl(step.read_text("utf-8"))
             for statement in filter(str.strip, script.split(";\n")):
                 database.execute(statement)
         database.execute(

@@ -7,11 +7,10 @@ from typing import Any
 
 import psycopg
 
-from gapless.core.database.base import Database, Row, identifier
+from gapless.core.database.base import Database, Names, Row, Rows, identifier, identifiers
 from gapless.core.database.postgres_connection import GUARDS
 from gapless.core.database.postgres_pool import PostgresPool
 from gapless.core.database.postgres_server import PostgresServer, words
-from gapless.core.forks import PerProcess
 from gapless.errors import Denied, GaplessError, Rejected, Unavailable
 
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
@@ -26,6 +25,12 @@ class Postgres(Database):
     driver_error = psycopg.Error
     for_update = "FOR UPDATE"
     now = "extract(epoch FROM clock_timestamp())::float8"
+    json_pairs = "json_each_text($1::json)"
+    list_tables = (
+        "SELECT relname FROM pg_class WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND relnamespace "
+        "= (SELECT oid FROM pg_namespace WHERE nspname = current_schema()) ORDER BY relname"
+    )
+    has_booleans = exports_snapshots = True
     _begin_write = _BEGIN
     _begin_read = (
         "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; "
@@ -33,9 +38,8 @@ class Postgres(Database):
     )
 
     def __init__(self, url: str, max_connections: int, *, existing: bool = False) -> None:
-        super().__init__()
         self._server = PostgresServer(url, existing=existing)
-        self._pool = PerProcess(partial(PostgresPool, self._server, max_connections))
+        super().__init__(partial(PostgresPool, self._server, max_connections))
         self._keeps_sessions: bool | None = None
 
     def __str__(self) -> str:
@@ -47,15 +51,12 @@ class Postgres(Database):
         return bool(held and held.info.transaction_status != psycopg.pq.TransactionStatus.IDLE)
 
     @property
-    def keeps_sessions(self) -> bool:
+    def has_durable_writing_ctes(self) -> bool:
+        """False behind a pooler, where only a `transaction` is sure to be durable."""
         if self._keeps_sessions is None:
             with self.holding() as connection:
                 self._keeps_sessions = bool(connection.keeps_session)
         return self._keeps_sessions
-
-    def close(self) -> None:
-        if pool := self._pool.peek():
-            pool.close()
 
     @contextmanager
     def migrating(self) -> Iterator[None]:
@@ -65,7 +66,8 @@ class Postgres(Database):
             self._server.remember_tables(connection)
 
     def _lend(self) -> AbstractContextManager[Any]:
-        return self._pool.get().lend()
+        pool: PostgresPool = self._pool.get()
+        return pool.lend()
 
     def _execute(self, connection: Any, sql: str, parameters: Sequence[object]) -> Any:
         # Statements without parameters may name tables whose columns change: never prepare them.
@@ -97,27 +99,23 @@ class Postgres(Database):
             return Rejected(f"PostgreSQL refuses a row: {text}.")
         return (Unavailable if state.startswith(_PASSING) else GaplessError)(f"{self}: {text}.")
 
-    def insert(
-        self,
-        table: str,
-        columns: Sequence[str],
-        rows: Iterable[Sequence[object]],
-        types: Sequence[str] = (),
-    ) -> None:
-        statement = f"COPY {identifier(table)} ({', '.join(map(identifier, columns))}) FROM STDIN"
-        statement += " (FORMAT binary)" * bool(types)
-        with self.holding() as connection, connection.cursor().copy(statement) as copy:
+    def insert(self, table: str, columns: Names, rows: Rows, types: Names = ()) -> None:
+        with self._copy(table, columns, "binary" if types else "text") as copy:
             if types:
                 copy.set_types(types)
             for row in rows:
                 copy.write_row(row)
 
-    def copy_csv(self, table: str, columns: Sequence[str], blocks: Iterable[memoryview]) -> None:
-        names = ", ".join(map(identifier, columns))
-        statement = f"COPY {identifier(table)} ({names}) FROM STDIN (FORMAT csv)"
-        with self.holding() as connection, connection.cursor().copy(statement) as copy:
+    def copy_csv(self, table: str, columns: Names, blocks: Iterable[memoryview]) -> None:
+        with self._copy(table, columns, "csv") as copy:
             for block in blocks:
                 copy.write(block)
+
+    @contextmanager
+    def _copy(self, table: str, columns: Names, format: str) -> Iterator[psycopg.Copy]:
+        sql = f"COPY {identifier(table)} ({identifiers(columns)}) FROM STDIN (FORMAT {format})"
+        with self.holding() as connection, connection.cursor().copy(sql) as copy:
+            yield copy
 
     def stream(self, sql: str, size: int) -> Iterator[list[Row]]:
         self.execute(f"DECLARE gapless_stream NO SCROLL CURSOR FOR {sql}")
@@ -140,3 +138,12 @@ class Postgres(Database):
 
     def lock_schema(self) -> None:
         self.rows("SELECT pg_advisory_xact_lock($1)", _SCHEMA_LOCK)
+
+    def lock_definitions(self, *tables: str) -> None:
+        self.execute(f"LOCK TABLE {', '.join(tables)} IN ROW EXCLUSIVE MODE")
+
+    def allow_pause(self, seconds: int) -> None:
+        self.execute(f"SET LOCAL idle_in_transaction_session_timeout = '{seconds:d}s'")
+
+    def check_constraints_now(self) -> None:
+        self.execute("SET CONSTRAINTS ALL IMMEDIATE")

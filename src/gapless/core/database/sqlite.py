@@ -4,15 +4,14 @@ import json
 import re
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from decimal import Decimal, InvalidOperation
 from functools import lru_cache, partial
 from pathlib import Path
 
-from gapless.core.database.base import Database, Row, identifier
+from gapless.core.database.base import Database, Names, Row, Rows, identifier, identifiers
 from gapless.core.database.sqlite_pool import SqlitePool
-from gapless.core.forks import PerProcess
 from gapless.core.settings import MAX_CONNECTIONS
 from gapless.errors import Denied, GaplessError, Rejected, Unavailable
 
@@ -29,15 +28,16 @@ _PASSING = {
 class Sqlite(Database):
     dialect = "sqlite"
     driver_error = sqlite3.Error
-    for_update = ""  # BEGIN IMMEDIATE has locked the whole file
+    for_update = ""  # BEGIN IMMEDIATE locks the whole file, so no other lock is needed
+    json_pairs = "json_each($1)"
+    list_tables = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') ORDER BY name"
     now = "((julianday('now') - 2440587.5) * 86400)"
     _begin_write = "BEGIN IMMEDIATE"
     _begin_read = "BEGIN"
 
     def __init__(self, path: Path, max_connections: int = MAX_CONNECTIONS) -> None:
-        super().__init__()
+        super().__init__(partial(SqlitePool, path, max_connections))
         self.path = path
-        self._pool = PerProcess(partial(SqlitePool, path, max_connections))
         if sqlite3.sqlite_version_info < (3, 35):  # RETURNING
             raise GaplessError(
                 f"This Python has SQLite {sqlite3.sqlite_version}, and Gapless needs 3.35. Use "
@@ -52,12 +52,9 @@ class Sqlite(Database):
         held = self._held.get().connection
         return bool(held and held.in_transaction)
 
-    def close(self) -> None:
-        if pool := self._pool.peek():
-            pool.close()
-
     def _lend(self) -> AbstractContextManager[sqlite3.Connection]:
-        return self._pool.get().lend(self._connect)
+        pool: SqlitePool = self._pool.get()
+        return pool.lend(self._connect)
 
     def _connect(self) -> sqlite3.Connection:
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -95,17 +92,11 @@ class Sqlite(Database):
             return Unavailable(f"{self}: {error}. Check that its disk has room and is writable.")
         return GaplessError(f"{self}: {error}.")
 
-    def insert(
-        self,
-        table: str,
-        columns: Sequence[str],
-        rows: Iterable[Sequence[object]],
-        types: Sequence[str] = (),
-    ) -> None:
-        names, places = ", ".join(map(identifier, columns)), ", ".join("?" * len(columns))
+    def insert(self, table: str, columns: Names, rows: Rows, types: Names = ()) -> None:
+        names, marks = identifiers(columns), ", ".join("?" * len(columns))
         with self.holding() as connection:
             connection.executemany(
-                f"INSERT INTO {identifier(table)} ({names}) VALUES ({places})", rows
+                f"INSERT INTO {identifier(table)} ({names}) VALUES ({marks})", rows
             )
 
     def stream(self, sql: str, size: int) -> Iterator[list[Row]]:
@@ -120,8 +111,11 @@ class Sqlite(Database):
     def columns(self, table: str) -> dict[str, str]:
         return dict(self.rows("SELECT name, type FROM pragma_table_info($1) ORDER BY cid", table))
 
-    def lock_schema(self) -> None:
-        """BEGIN IMMEDIATE has done so."""
+    def canonical_name(self, table: str) -> str:
+        return table.lower()
+
+    def adapt_ddl(self, script: str) -> str:
+        return script.replace("BYTEA", "BLOB").replace(' COLLATE "C"', "")
 
 
 @lru_cache(maxsize=256)

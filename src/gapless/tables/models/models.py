@@ -132,9 +132,7 @@ class Models:
 
     def hold_definition(self, generation: Generation) -> None:
         """Refuse a damaged table, and keep ALTER TABLE out until this transaction ends."""
-        if self.database.dialect == "postgres":
-            tables = f"{self.table(generation)}, {generation.state_table}"
-            self.database.execute(f"LOCK TABLE {tables} IN ROW EXCLUSIVE MODE")
+        self.database.lock_definitions(str(self.table(generation)), generation.state_table)
         self.require_undamaged(generation)
 
     def is_current(self, generation: Generation, *, lock: bool = False) -> bool:
@@ -174,8 +172,7 @@ class Models:
                 now = self.find(generation.name, generation.role)
             if now is None or now.id != generation.id or not (now is generation or unless(now)):
                 raise Superseded(f"Another process has changed {generation.name} meanwhile.")
-            if self.database.dialect == "postgres":
-                self.database.execute("SET CONSTRAINTS ALL IMMEDIATE")  # so that a trial sees them
+            self.database.check_constraints_now()  # so that a trial that rolls back sees them
             yield now
 
     @contextmanager
@@ -201,11 +198,9 @@ class Models:
 
     def save_state(self, generation: Generation, state: Mapping[str, str]) -> None:
         if state:
-            pairs = (
-                "json_each($1)" if self.database.dialect == "sqlite" else "json_each_text($1::json)"
-            )
             self.database.execute(
-                f"INSERT INTO {generation.state_table} SELECT key, value FROM {pairs} WHERE true "
+                f"INSERT INTO {generation.state_table} SELECT key, value "
+                f"FROM {self.database.json_pairs} WHERE true "
                 "ON CONFLICT (key) DO UPDATE SET state = excluded.state",
                 msgspec.json.encode(state).decode(),
             )

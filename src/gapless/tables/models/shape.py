@@ -1,66 +1,15 @@
-"""A read model's columns, and how each database keeps their values exactly."""
+"""The columns and the key of a read model's table."""
 
-import math
-import re
-from collections.abc import Callable, Sequence
-from datetime import UTC, date, datetime
-from decimal import Decimal
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import Any
 
 from msgspec import Struct
 
 from gapless.errors import InvalidInput
-
-Convert: TypeAlias = Callable[[Any], Any]
-
-MAX_NAME_BYTES = 63  # PostgreSQL cuts longer names short
-# Spark's types on PostgreSQL and SQLite. Text sorts by code point on both, as in Spark. In SQLite,
-# TEXT in a type's name keeps a value from being read as a float.
-_TYPES = {
-    "string": ('text COLLATE "C"', "TEXT"),
-    "boolean": ("boolean", "BOOLEAN"),
-    "tinyint": ("smallint", "INTEGER"),
-    "smallint": ("smallint", "INTEGER"),
-    "int": ("integer", "INTEGER"),
-    "bigint": ("bigint", "INTEGER"),
-    "float": ("double precision", "REAL"),
-    "double": ("double precision", "REAL"),
-    "decimal": ("numeric{}", "DECIMAL_TEXT{} COLLATE decimal"),
-    "date": ("date", "DATE_TEXT"),
-    "timestamp": ("timestamptz", "TIMESTAMP_TEXT"),
-    "timestamp_ntz": ("timestamp", "TIMESTAMP_TEXT"),
-    "binary": ("bytea", "BLOB"),
-    "array": ("json", "JSON_TEXT"),
-    "map": ("json", "JSON_TEXT"),
-    "struct": ("json", "JSON_TEXT"),
-}
-_IN_CATALOG = {
-    "timestamptz": "timestamp with time zone",
-    "timestamp": "timestamp without time zone",
-}
-_TO_SQLITE: dict[str, Convert] = {
-    "decimal": lambda value: format(value, "f"),
-    "date": date.isoformat,
-    "timestamp": lambda value: value.replace(tzinfo=None).isoformat(" ", "microseconds"),
-    "timestamp_ntz": lambda value: value.isoformat(" ", "microseconds"),
-    "float": lambda value: "NaN" if math.isnan(value) else value,  # SQLite would store NULL
-    "double": lambda value: "NaN" if math.isnan(value) else value,
-}
-_KEPT_AS: dict[str, tuple[type, ...]] = {
-    "BOOLEAN": (int,),
-    "INTEGER": (int,),
-    "REAL": (float, str),
-    "BLOB": (bytes,),
-}
-_FROM_SQLITE: dict[str, Convert] = {
-    "decimal": Decimal,
-    "date": date.fromisoformat,
-    "timestamp": lambda text: datetime.fromisoformat(text + "+00:00").astimezone(UTC),
-    "timestamp_ntz": datetime.fromisoformat,
-    "float": float,
-    "double": float,
-    "boolean": (False, True).__getitem__,
-}
+from gapless.tables.models.dialects import DIALECTS
+from gapless.tables.models.dialects.base import kind_of
+from gapless.tables.models.dialects.postgres import MAX_NAME_BYTES as MAX_NAME_BYTES
+from gapless.tables.models.dialects.postgres import clipped as clipped
 
 
 class Column(Struct, frozen=True, array_like=True):
@@ -70,34 +19,16 @@ class Column(Struct, frozen=True, array_like=True):
 
     @property
     def kind(self) -> str:
-        return re.split(r"[(< ]", self.type)[0]
+        return kind_of(self.type)
 
     def declared(self, dialect: str) -> str:
-        postgres, sqlite = _TYPES[self.kind]
-        size = self.type.removeprefix(self.kind)
-        return (sqlite if dialect == "sqlite" else postgres).format(size)
-
-    def bare(self, dialect: str) -> str:
-        return self.declared(dialect).partition(" COLLATE")[0]
-
-    def is_kept_as(self, dialect: str, found: str) -> bool:
-        """Whether this is its type, as the database's catalog spells it."""
-        bare = self.bare(dialect)
-        return found.lower().replace(", ", ",") == _IN_CATALOG.get(bare, bare).lower()
+        return DIALECTS[dialect].declared(self.type)
 
     def to_database(self, dialect: str, values: list[Any]) -> list[Any]:
-        convert = _TO_SQLITE.get(self.kind) if dialect == "sqlite" else None
-        return [None if each is None else convert(each) for each in values] if convert else values
+        return DIALECTS[dialect].to_database(self.type, values)
 
     def from_database(self, dialect: str, values: Sequence[Any]) -> Sequence[Any]:
-        """Raises for a value of another type, which SQLite lets anyone write."""
-        if dialect != "sqlite":
-            return values
-        kept = _KEPT_AS.get(_TYPES[self.kind][1], (str,))
-        if not {type(each) for each in values} <= {*kept, type(None)}:
-            raise TypeError(f"{self.name} holds a value that is no {self.type}.")
-        convert = _FROM_SQLITE.get(self.kind)
-        return [None if each is None else convert(each) for each in values] if convert else values
+        return DIALECTS[dialect].from_database(self.name, self.type, values)
 
 
 class Shape(Struct, frozen=True):
@@ -112,12 +43,12 @@ class Shape(Struct, frozen=True):
         """Refuse what the database could not keep, or could not keep apart."""
         kept: dict[str, str] = {}
         for column in self.columns:
-            if column.kind not in _TYPES:
+            if column.kind not in DIALECTS[dialect].types:
                 raise InvalidInput(
                     f"Column {column.name!r} has the type {column.type}, which a table cannot "
                     "keep. CAST it to a number, a string, a date or a timestamp."
                 )
-            short = column.name.lower() if dialect == "sqlite" else clipped(column.name).lower()
+            short = DIALECTS[dialect].stored_name(column.name).lower()
             if short in kept:
                 raise InvalidInput(
                     f"The database would merge the columns {kept[short]!r} and {column.name!r}. "
@@ -136,7 +67,3 @@ class Shape(Struct, frozen=True):
                 f"{', '.join(self.names)}. Correct `indexes` in gapless.toml."
             )
         return [known[name.lower()] for name in names]
-
-
-def clipped(name: str) -> str:
-    return name.encode()[:MAX_NAME_BYTES].decode(errors="ignore")

@@ -4,26 +4,21 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
-from gapless.core.database import Database, identifier
-from gapless.errors import Rejected
-from gapless.tables.models import keys
-from gapless.tables.models.shape import Column, Shape, clipped
+from gapless.core.database import Database, identifier, identifiers
+from gapless.errors import Denied, Rejected
+from gapless.tables.models.dialects import DIALECTS
+from gapless.tables.models.dialects.base import Dialect
+from gapless.tables.models.shape import Shape
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from gapless.core.database.postgres import Postgres
-
 _INDEX_PREFIX = "_gapless_index_"
-_INDEXES = {
-    "sqlite": "SELECT name FROM sqlite_master WHERE type = 'index' AND tbl_name = $1",
-    "postgres": "SELECT indexname FROM pg_indexes "
-    "WHERE schemaname = current_schema() AND tablename = $1",
-}
 
 
 @dataclass(frozen=True)
@@ -37,43 +32,45 @@ class ModelTable:
     def __str__(self) -> str:
         return identifier(self.name)
 
+    @cached_property
+    def dialect(self) -> Dialect:
+        columns, key = {each.name: each.type for each in self.shape.columns}, self.shape.key or ()
+        return DIALECTS[self.database.dialect](self.database, self.name, columns, key)
+
     def create(self, like: ModelTable | None = None) -> None:
-        """With the constraints that users have put on `like`, if it has the same columns."""
-        execute = self.database.execute
+        """Create it, with the constraints that users put on `like` if that has the same columns."""
         if like is None or like.shape.columns != self.shape.columns or like.flaws():
-            execute(f"CREATE TABLE {self} ({self._declared(self.shape.columns)})")
-        elif self.database.dialect == "postgres":
-            execute(f"CREATE TABLE {self} (LIKE {like} INCLUDING ALL)")
-            keys.remove_copied(self, like)  # the same columns may have another key now
+            self.dialect.create()
         else:
-            execute(f"CREATE TABLE {self} {keys.body_without_key(like)}")
+            self.dialect.create_like(like.dialect)
 
     def drop(self) -> None:
         self.database.execute(f"DROP TABLE IF EXISTS {self}")
 
     def flaws(self) -> list[str]:
         """How the table's definition differs from its shape. Columns that users add are none."""
-        dialect, found = self.database.dialect, self._types()
-        if not found:
+        if not (found := self.dialect.stored_types()):
             return [f"the table {self.name} is gone"]
         flaws = []
         for column in self.shape.columns:
             named = f"the column {column.name!r} of {self.name}"
             if (kind := found.get(column.name)) is None:
                 flaws.append(f"{named} is gone")
-            elif not column.is_kept_as(dialect, kind):
-                flaws.append(f"{named} has the type {kind}, not {column.bare(dialect)}")
+            elif not self.dialect.is_stored_as(column.type, kind):
+                flaws.append(f"{named} has the type {kind}, not {self.dialect.bare(column.type)}")
         return flaws
 
     def index(self, declared: Sequence[Sequence[str]] = (), *, primary: bool = True) -> None:
         """Have exactly these indexes and the key's, besides any that users made."""
-        if primary:
-            keys.add(self)
-        keys.ensure_replica_identity(self)
-        key = None if keys.is_ours(self) else self.shape.key
-        lists = [_listed(self.shape.resolve(each)) for each in (key, *declared) if each]
+        if primary and self.shape.key:  # for ORMs and for logical replication
+            # The table works without: its rows may repeat a key, or another role may own it.
+            with self.database.savepoint(Denied, Rejected):
+                self.dialect.add_key()
+        self.dialect.ensure_replica_identity()
+        key = None if self.dialect.has_own_key() else self.shape.key
+        lists = [identifiers(self.shape.resolve(each)) for each in (key, *declared) if each]
         wanted = {self._index_name(names): names for names in lists}
-        rows = self.database.rows(_INDEXES[self.database.dialect], self.name)
+        rows = self.database.rows(self.dialect.list_indexes, self.name)
         present = {name for (name,) in rows if name.startswith(_INDEX_PREFIX)}
         for name in present - wanted.keys():
             self.database.execute(f"DROP INDEX {name}")
@@ -83,19 +80,13 @@ class ModelTable:
 
     def admit(self, source: str) -> None:
         """Make ready for the rows of another table, or of a query in parentheses."""
-        if self.shape.key and keys.has_null(self, source):
+        if self.shape.key and self.dialect.has_null_key(source):
             self._admit_null_keys()
 
     def insert(self, rows: pa.Table) -> None:
-        from gapless.tables.models.copying import as_csv, can_copy
-
-        database, names = self.database, self.shape.names
-        if any(rows[name].null_count for name in self.shape.key or ()):
+        if any(rows[name].null_count for name in self.dialect.key):
             self._admit_null_keys()
-        if database.dialect == "postgres" and can_copy(rows):
-            cast("Postgres", database).copy_csv(self.name, names, as_csv(rows.select(names)))
-        else:
-            database.insert(self.name, names, self._values(self.shape.columns, rows))
+        self.dialect.insert(rows)
 
     def clear(self) -> None:
         self.database.execute(f"DELETE FROM {self}")
@@ -103,14 +94,15 @@ class ModelTable:
     def delete(self, replaced: pa.Table) -> None:
         if not self.shape.key:
             return self.clear()
-        by_name = {column.name: column for column in self.shape.columns}
-        columns = [by_name[name] for name in self.shape.key]
         # No index serves IS NOT DISTINCT FROM, so keys are grouped by which parts are null.
         groups = defaultdict(list)
-        for key in self._values(columns, replaced):
-            groups[tuple(part is None for part in key)].append(key)
-        for nulls, group in groups.items():
-            self._delete(columns, nulls, group)
+        for key in self.dialect.values(self.shape.key, replaced):
+            nulls = tuple(part is None for part in key)
+            groups[nulls].append([part for part in key if part is not None])
+        for nulls, keys in groups.items():
+            given = [name for name, null in zip(self.shape.key, nulls, strict=True) if not null]
+            tests = [f"{identifier(name)} IS NULL" for name in self.shape.key if name not in given]
+            self.dialect.delete(tests, given, keys)
         return None
 
     def delete_selected(self, select: str) -> None:
@@ -130,23 +122,25 @@ class ModelTable:
         return None
 
     def copy_from(self, other: ModelTable) -> None:
-        names = _listed(self.shape.names)
+        names = identifiers(self.shape.names)
         self.admit(str(other))
         self.database.execute(f"INSERT INTO {self} ({names}) SELECT {names} FROM {other}")
 
     def become(self, other: ModelTable) -> None:
         """Take another table's columns and rows, and keep this one's views, indexes and grants."""
+        new = replace(self, shape=other.shape)
         if not self.database.columns(self.name):
-            ModelTable(self.database, self.name, other.shape).create()
+            new.create()
         else:
-            keys.ensure_replica_identity(self)
+            self.dialect.ensure_replica_identity()
             self.clear()
             is_reshaped = self.shape.columns != other.shape.columns or self.flaws()
             if is_reshaped or self.shape.key != other.shape.key:
-                keys.remove(self)
+                self.dialect.drop_key()
             if is_reshaped:
-                self._reshape(other.shape)
-        ModelTable(self.database, self.name, other.shape).copy_from(other)
+                replace(self, shape=Shape(self.shape.columns, None)).index()  # drops our indexes
+                self.dialect.alter_to(new.dialect)
+        new.copy_from(other)
 
     def read(self, where: str = "true") -> Iterator[list[tuple[Any, ...]]]:
         """The rows as the database gives them. Call it inside a snapshot."""
@@ -155,76 +149,12 @@ class ModelTable:
         return self.database.stream(f"SELECT {names} FROM {self} WHERE {where}", 50_000)
 
     def _admit_null_keys(self) -> None:
-        if self.database.dialect == "postgres" and keys.is_ours(self):
-            keys.remove(self)
-            keys.ensure_replica_identity(self)
-            names = _listed(self.shape.key or ())
+        if not self.dialect.key_takes_nulls and self.dialect.has_own_key():
+            self.dialect.drop_key()
+            self.dialect.ensure_replica_identity()
+            names = identifiers(self.dialect.key)
             index = f"CREATE INDEX IF NOT EXISTS {self._index_name(names)} ON {self} ({names})"
             self.database.execute(index)
 
     def _index_name(self, names: str) -> str:
         return _INDEX_PREFIX + sha256(f"{self} {names}".encode()).hexdigest()[:16]
-
-    def _reshape(self, shape: Shape) -> None:
-        execute = self.database.execute
-        ModelTable(self.database, self.name, Shape(self.shape.columns, None)).index()
-        if self.database.dialect == "sqlite":  # which cannot change a column's type
-            with keys.attachments_kept(self):
-                self.drop()
-                ModelTable(self.database, self.name, shape).create()
-            return
-        new, found = {column.name: column for column in shape.columns}, self._types()
-        for column in (column for column in self.shape.columns if column.name in found):
-            name, successor = identifier(column.name), new.pop(column.name, None)
-            if successor is None:
-                execute(f"ALTER TABLE {self} DROP COLUMN {name}")
-            elif not successor.is_kept_as("postgres", found[column.name]):
-                kind = successor.declared("postgres")
-                execute(f"ALTER TABLE {self} ALTER COLUMN {name} TYPE {kind} USING NULL")
-        for column in new.values():
-            execute(f"ALTER TABLE {self} ADD COLUMN {self._declared([column])}")
-
-    def _delete(self, columns: list[Column], nulls: tuple[bool, ...], group: list[Any]) -> None:
-        dialect = self.database.dialect
-        given = [column for column, null in zip(columns, nulls, strict=True) if not null]
-        tests = [f"{identifier(c.name)} IS NULL" for c in columns if c not in given]
-        values = [[part for part in key if part is not None] for key in group]
-        if given and dialect == "sqlite":
-            tests += [f"{identifier(column.name)} = ?" for column in given]
-            with self.database.translating():
-                statement = f"DELETE FROM {self} WHERE {' AND '.join(tests)}"
-                self.database.connection.executemany(statement, values)
-            return
-        if given:
-            arrays = (f"${n}::{column.bare(dialect)}[]" for n, column in enumerate(given, 1))
-            names = _listed([column.name for column in given])
-            tests.append(f"({names}) IN (SELECT * FROM unnest({', '.join(arrays)}))")
-        statement = f"DELETE FROM {self} WHERE {' AND '.join(tests)}"
-        self.database.execute(statement, *map(list, zip(*values, strict=True)))
-
-    def _values(self, columns: Sequence[Column], rows: pa.Table) -> Iterator[tuple[Any, ...]]:
-        for batch in rows.to_batches(20_000):
-            try:
-                lists = [batch.column(column.name).to_pylist() for column in columns]
-            except (OverflowError, ValueError) as error:
-                raise Rejected(f"A value cannot be kept in a table: {error}.") from None
-            pairs = zip(columns, lists, strict=True)
-            yield from zip(
-                *(c.to_database(self.database.dialect, v) for c, v in pairs), strict=True
-            )
-
-    def _declared(self, columns: Sequence[Column]) -> str:
-        dialect = self.database.dialect
-        return ", ".join(f"{identifier(each.name)} {each.declared(dialect)}" for each in columns)
-
-    def _types(self) -> dict[str, str]:
-        """By the name in the shape, where PostgreSQL has cut one short."""
-        found = self.database.columns(self.name)
-        if self.database.dialect == "sqlite":
-            return found
-        whole = {clipped(name): name for name in self.shape.names}
-        return {whole.get(name, name): kind for name, kind in found.items()}
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(map(identifier, names))

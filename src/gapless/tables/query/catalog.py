@@ -7,14 +7,6 @@ from gapless.core.database import Database
 from gapless.errors import InvalidInput
 
 _OURS = ("_gapless", "gapless_", "sqlite_")
-_TABLES = {
-    "sqlite": "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') ORDER BY name",
-    "postgres": (
-        "SELECT relname FROM pg_class WHERE relkind IN ('r', 'p', 'v', 'm', 'f') "
-        "AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema()) "
-        "ORDER BY relname"
-    ),
-}
 
 
 class ValueKind(Enum):
@@ -55,7 +47,7 @@ class QueryTable:
 
 def find_table(database: Database, name: str) -> QueryTable:
     """The table of this name, in any letter case."""
-    names = [found for (found,) in database.rows(_TABLES[database.dialect])]
+    names = [found for (found,) in database.rows(database.list_tables)]
     for found in names:
         if found.lower() == name.lower():
             return QueryTable(found, database.columns(found))

@@ -10,15 +10,18 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from sqlglot import exp
+
 from gapless.core.database import Database, connect
 from gapless.core.database.sqlite import Sqlite
 from gapless.errors import InvalidInput
 from gapless.tables.query import functions
 from gapless.tables.query.catalog import ValueKind, find_table
 from gapless.tables.query.clauses import require_on_sqlite
+from gapless.tables.query.distinct_on import rewrite_distinct_on
 from gapless.tables.query.exact import make_exact
 from gapless.tables.query.parameters import bind
-from gapless.tables.query.statement import Statement, parse, resolve
+from gapless.tables.query.statement import Statement, parse, resolve, to_sql
 
 _PAGE = 2000
 _QUERY_MISTAKES = ("0A", "21", "22", "25006", "3F", "42", "54")  # classes of SQLSTATE
@@ -39,9 +42,11 @@ def read(url: str, sql: str, parameters: Sequence[object] = ()) -> Iterator[Resu
     """The query's result as of one moment. Its rows can be taken until the block ends."""
     tree = parse(sql)
     values, database = bind(tree, parameters), connect(url)
-    if isinstance(database, Sqlite) and not database.path.exists():
-        database = Sqlite(Path(":memory:"))  # as empty, and reading creates no file
-    run = _on_sqlite if isinstance(database, Sqlite) else _on_postgres
+    run = _on_postgres
+    if isinstance(database, Sqlite):
+        run = _on_sqlite
+        if not database.path.exists():
+            database = Sqlite(Path(":memory:"))  # just as empty, and reading creates no file
     with closing(database), database.snapshot(), _within_the_stack():
         statement = resolve(tree, partial(find_table, database))
         with database.translating(), run(database, statement, values) as result:
@@ -69,18 +74,27 @@ def _on_sqlite(database: Database, statement: Statement, values: list[object]) -
     kinds = make_exact(statement)
     named = {str(number): value for number, value in enumerate(values, 1)}
     try:
-        with closing(connection.execute(statement.sql("sqlite"), named)) as cursor:
+        with closing(connection.execute(_sqlite_sql(statement), named)) as cursor:
             names = [column[0] for column in cursor.description]
             if len(kinds) != len(names):  # a star over a table function
                 kinds = [ValueKind.OTHER] * len(names)
             yield Result(names, _decoded(cursor, [_FROM_SQLITE.get(kind) for kind in kinds]))
     except database.driver_error as error:
-        if failures or getattr(error, "sqlite_errorname", "SQLITE_ERROR") in (
-            "SQLITE_ERROR",
-            "SQLITE_MISMATCH",
-        ):
+        code = getattr(error, "sqlite_errorname", "SQLITE_ERROR")
+        if failures or code in ("SQLITE_ERROR", "SQLITE_MISMATCH"):
             raise _refused(failures[0] if failures else str(error)) from error
         raise
+
+
+def _sqlite_sql(statement: Statement) -> str:
+    rewrite_distinct_on(tree := statement.expanded())
+    for alias in (values.args.get("alias") for values in tree.find_all(exp.Values)):
+        if alias and alias.columns and alias.columns[0].name == "_col_0":  # made by qualify
+            alias.set("columns", None)
+    # In SQLite, an unknown name in double quotes would be a string.
+    for column in [c for c in tree.find_all(exp.Column) if not (c.table or c.is_star)]:
+        column.set("this", exp.var("`" + column.name.replace("`", "``") + "`"))
+    return to_sql(tree, "sqlite")
 
 
 @contextmanager
@@ -95,7 +109,9 @@ def _on_postgres(
     connection.adapters.register_loader("jsonb", TextLoader)
     fetch = partial(connection.execute, f"FETCH {_PAGE} FROM result", prepare=False)
     try:
-        declare = f"DECLARE result NO SCROLL CURSOR FOR {statement.sql('postgres')}"
+        # Text sorts by code point, as in SQLite and Spark.
+        tree = statement.expanded(text_collation="C", has_inheritance=True)
+        declare = f"DECLARE result NO SCROLL CURSOR FOR {to_sql(tree, 'postgres')}"
         connection.execute(declare, values or None)
         first = fetch()
         rows = chain(first.fetchall(), chain.from_iterable(iter(lambda: fetch().fetchall(), [])))

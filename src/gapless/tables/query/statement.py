@@ -3,7 +3,7 @@
 The language is PostgreSQL's, but names match in any letter case and may be in backticks.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import sqlglot
@@ -17,7 +17,6 @@ from gapless.core.limits.sql import check_text, check_tokens, check_tree
 from gapless.errors import InvalidInput, did_you_mean
 from gapless.tables.query.catalog import QueryTable
 from gapless.tables.query.clauses import require_carried, require_no_pipes
-from gapless.tables.query.distinct_on import rewrite_distinct_on
 
 
 @dataclass(frozen=True)
@@ -28,28 +27,27 @@ class Statement:
     headings: dict[str, str]
     """How to print the name of a result's column."""
 
-    def sql(self, dialect: str) -> str:
-        """The query, over subqueries that give each table's columns their lower-case names."""
+    def expanded(self, *, text_collation: str = "", has_inheritance: bool = False) -> exp.Query:
+        """A copy of the tree, over subqueries that give each table's columns lower-case names."""
         tree = self.tree.copy()
         for node in _stored_tables(tree):
-            renamed = _in_lower_case(self.tables[node.name], dialect, bool(node.args.get("only")))
+            table = self.tables[node.name]
+            source = exp.table_(table.name, quoted=True)
+            source.set("only", has_inheritance and bool(node.args.get("only")))
+            renamed = exp.select(*_in_lower_case(table, text_collation)).from_(source)
             alias, joins = node.args.get("alias"), node.args.get("joins")
             node.replace(exp.Subquery(this=renamed, alias=alias, joins=joins))
-        if dialect == "sqlite":
-            rewrite_distinct_on(tree)
-            for alias in (values.args.get("alias") for values in tree.find_all(exp.Values)):
-                if alias and alias.columns and alias.columns[0].name == "_col_0":  # made by qualify
-                    alias.set("columns", None)
-            # There, an unknown name in double quotes would be a string.
-            for column in [c for c in tree.find_all(exp.Column) if not (c.table or c.is_star)]:
-                column.set("this", exp.var("`" + column.name.replace("`", "``") + "`"))
-        try:
-            return tree.sql(dialect, unsupported_level=sqlglot.ErrorLevel.IMMEDIATE, comments=False)
-        except UnsupportedError as error:
-            raise InvalidInput(
-                f"The database cannot be given all of this query: {str(error).rstrip('.')}. "
-                "Write the query without that."
-            ) from error
+        return tree
+
+
+def to_sql(tree: exp.Query, dialect: str) -> str:
+    try:
+        return tree.sql(dialect, unsupported_level=sqlglot.ErrorLevel.IMMEDIATE, comments=False)
+    except UnsupportedError as error:
+        raise InvalidInput(
+            f"The database cannot be given all of this query: {str(error).rstrip('.')}. "
+            "Write the query without that."
+        ) from error
 
 
 def parse(text: str) -> exp.Query:
@@ -104,16 +102,12 @@ def resolve(tree: exp.Query, find_table: Callable[[str], QueryTable]) -> Stateme
     return Statement(tree, tables, typed | spelled | aliases)
 
 
-def _in_lower_case(table: QueryTable, dialect: str, only: bool) -> exp.Select:
-    columns = []
+def _in_lower_case(table: QueryTable, text_collation: str) -> Iterator[exp.Expr]:
     for name, declared in table.columns.items():
         column: exp.Expr = exp.column(name, quoted=True)
-        if dialect == "postgres" and declared == "text":  # by code point, as in SQLite and Spark
-            column = exp.Collate(this=column, expression=exp.to_identifier("C", quoted=True))
-        columns.append(exp.alias_(column, name.lower(), quoted=True))
-    source = exp.table_(table.name, quoted=True)
-    source.set("only", only and dialect == "postgres")  # on SQLite no table inherits from another
-    return exp.select(*columns).from_(source)
+        if text_collation and declared == "text":
+            column = exp.Collate(this=column, expression=exp.to_identifier(text_collation, True))
+        yield exp.alias_(column, name.lower(), quoted=True)
 
 
 def _without_backticks(text: str) -> str:
