@@ -41,7 +41,8 @@ def has_tables(url: str, part: str) -> bool:
         if not database.columns("_gapless_formats"):
             return False
         found = database.rows("SELECT version FROM _gapless_formats WHERE part = $1", part)
-    steps = resources.files(f"gapless.{part}").joinpath("migrations").iterdir()
+    package = "gapless.store" if part == "store" else "gapless.tables.models"
+    steps = resources.files(package).joinpath("migrations").iterdir()
     if found and found[0][0] < sum(step.name.endswith(".sql") for step in steps):
         raise InvalidInput(
             f"{database} has an older {part} format, and the doctor changes nothing. Run "
