@@ -12,7 +12,7 @@ from gapless.ops.status import Lag, LogStatus, ProjectionStatus, ProjectStatus
 from gapless.ops.ui import payloads
 from gapless.ops.ui.access import Access
 from gapless.ops.ui.flow import FlowNode, FlowStage, nodes
-from gapless.ops.ui.poller import described
+from gapless.ops.poller import described
 from gapless.ops.ui.streams import last
 from gapless.ops.ui.trend import KEPT_SECONDS, Trend
 

@@ -12,7 +12,7 @@ from gapless.errors import InvalidInput
 from gapless.ops import doctor
 from gapless.ops.status import status
 from gapless.ops.ui import flow, streams
-from gapless.ops.ui.poller import Poller
+from gapless.ops.poller import Poller
 from gapless.ops.ui.records import records
 from gapless.ops.ui.server import Route
 from gapless.ops.ui.servers import PROBES, ServerStatus

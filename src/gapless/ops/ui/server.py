@@ -16,7 +16,7 @@ import msgspec
 
 from gapless.errors import InvalidInput, Unavailable
 from gapless.ops.ui.access import TOKEN_VARIABLE, Access
-from gapless.ops.ui.poller import described
+from gapless.ops.poller import described
 
 Route: TypeAlias = Callable[[dict[str, str]], object]
 """From a query's parameters to what is sent as JSON."""

@@ -9,7 +9,7 @@ from msgspec import Struct
 from gapless.errors import Unavailable, counted
 from gapless.kafka import access
 from gapless.ops.ui.flow import Tone
-from gapless.ops.ui.poller import Observation
+from gapless.ops.poller import Observation
 from gapless.tables.context import ProjectContext
 
 Answer: TypeAlias = tuple[Tone, str]
