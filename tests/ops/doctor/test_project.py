@@ -154,7 +154,9 @@ def test_projections_are_readers_unless_the_store_can_fill_in_for_kafka(kafka, r
     named = {key: {name: {"topic": stage.prefix + name}} for key, name in sections.items()}
     monitoring = {"mirror_prefix": prefix} if prefix else {}
     configure(root, kafka, store={"url": store}, monitoring=monitoring, **named)
-    offset_history = OffsetHistory("id", (Checkpoint(offset=0, stamp=1, resume=1, position=1),))
+    offset_history = OffsetHistory(
+        "id", (Checkpoint(offset=0, record_hash=1, resume=1, position=1),)
+    )
     cursors = {
         "log": {0: Cursor(Head(1), offset_history)},
         "theirs": {0: Cursor.at(ForeignOffset(offset_history, partitions=1, offset=1))},

@@ -12,7 +12,7 @@ from gapless.ops.status import Lag, LogStatus, ProjectionStatus, ProjectStatus
 from gapless.ops.ui import payloads
 from gapless.ops.ui.access import Access
 from gapless.ops.ui.flow import FlowNode, FlowStage, nodes
-from gapless.ops.poller import described
+from gapless.ops.ui.server import describe
 from gapless.ops.ui.streams import last
 from gapless.ops.ui.trend import KEPT_SECONDS, Trend
 
@@ -94,5 +94,5 @@ def test_lateness_is_a_warning_and_a_fence_is_one_problem():
 
 
 def test_secrets_stay_out_of_texts():
-    assert "hunter2" not in described(ValueError("password=hunter2"))
+    assert "hunter2" not in describe(ValueError("password=hunter2"))
     assert "hunter2" not in repr(Access("localhost", "hunter2" * 3))

@@ -170,7 +170,7 @@ def test_kafka_shows_as_away_until_it_answers(new_shop, kafka, monkeypatch):
 
 def test_a_frozen_server_holds_up_no_request(shop, monkeypatch):
     thawed, status = threading.Event(), board.status
-    monkeypatch.setattr(board, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(board, "TIMEOUT_SECONDS", 0.1)
     monkeypatch.setattr(board, "status", lambda project: thawed.wait() and status(project))
     with shop.serving() as site:
         assert "no answer" in eventually(lambda: site.json()["flow"]["error"])

@@ -30,7 +30,7 @@ def ui(
     with open_project() as project, suppress(KeyboardInterrupt):
         board = Board(project)
         with Server(access, port, board.routes) as server, board:
-            out.print(server.url)
+            out.print(f"{server.url}/")
             asks = f" It asks for the token in {TOKEN_VARIABLE}." * bool(access.token)
             err.print(f"Open that in a browser.{asks} Ctrl-C stops it.")
             server.serve_forever()

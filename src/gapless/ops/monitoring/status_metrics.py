@@ -1,7 +1,6 @@
 """Metrics from the two databases, which are the same whichever process is scraped."""
 
 import logging
-import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,11 +11,12 @@ from gapless.core.telemetry.probes import Liveness, Measurement, Series
 from gapless.errors import GaplessError
 from gapless.ops import status
 from gapless.ops.audit import verdicts
+from gapless.ops.poller import Poller
 from gapless.tables.context import ProjectContext
 from gapless.tables.projections import definitions
 
 _log = logging.getLogger(__name__)
-_PATIENCE_SECONDS = 5.0
+_TIMEOUT_SECONDS = 5.0
 """Half of Prometheus's default time-out, so that the process's own metrics still arrive."""
 
 _READABLE = Series("gapless_status_readable", "1 if both databases answered for this scrape.")
@@ -131,39 +131,30 @@ class StatusMetrics:
         self._root = root
         self._project: ProjectContext | None = None
         self._version: object = None
-        self._starting = threading.Lock()
-        self._reader: threading.Thread | None = None
-        self._found: list[Measurement] | None = None
+        self._poller = Poller("metrics", self._read, _logged, _TIMEOUT_SECONDS)
 
     def close(self) -> None:
-        if self._project and not (self._reader and self._reader.is_alive()):
+        if self._project and not self._poller.thread.is_alive():
             self._project.close()
 
     def liveness_checks(self) -> list[Liveness]:
         return []
 
     def readings(self) -> list[Measurement]:
-        with self._starting:
-            if not (self._reader and self._reader.is_alive()):
-                self._reader = threading.Thread(target=self._read, name="metrics", daemon=True)
-                self._reader.start()
-            reader = self._reader
-        reader.join(_PATIENCE_SECONDS)
-        found = None if reader.is_alive() else self._found
+        found = self._poller.poll()
         return [_READABLE(found is not None), *(found or ())]
 
-    def _read(self) -> None:
-        found = None
-        try:
-            found = list(read(self._current()))
-        except (GaplessError, OSError) as error:  # the workers tell of it, once
-            _log.debug("The metrics cannot be read: %s", error)
-        finally:
-            self._found = found
-
-    def _current(self) -> ProjectContext:
+    def _read(self) -> list[Measurement]:
         if (version := definitions.version(self._root)) != self._version or not self._project:
             stale, self._project, self._version = self._project, ProjectContext(self._root), version
             if stale:
                 stale.close()
-        return self._project
+        return list(read(self._project))
+
+
+def _logged(error: Exception) -> str:
+    if isinstance(error, GaplessError | OSError):  # the workers already log it, once
+        _log.debug("The metrics cannot be read: %s", error)
+    else:
+        _log.error("The metrics cannot be read.", exc_info=error)
+    return str(error)

@@ -10,46 +10,46 @@ from msgspec.structs import replace
 from gapless.core.lease import holders
 from gapless.errors import InvalidInput
 from gapless.ops import doctor
+from gapless.ops.poller import Poller
 from gapless.ops.status import status
 from gapless.ops.ui import flow, streams
-from gapless.ops.poller import Poller
 from gapless.ops.ui.records import records
-from gapless.ops.ui.server import Route
+from gapless.ops.ui.server import Route, describe
 from gapless.ops.ui.servers import PROBES, ServerStatus
 from gapless.ops.ui.trend import Trend
 from gapless.store.relay.progress import ProgressStore
 from gapless.tables.context import ProjectContext
 
 FLOW_SECONDS, SLOW_SECONDS, DOCTOR_SECONDS = 2.0, 5.0, 300.0
-PATIENCE_SECONDS = 12.0
+TIMEOUT_SECONDS = 12.0
 """A little more than a driver waits for a connection, since its own error says more."""
-_ENDING_SECONDS = 5.0
+_STOP_SECONDS = 5.0
 
 
 class Board:
     def __init__(self, project: ProjectContext) -> None:
         self._project, self._trend = project, Trend()
-        slow = partial(Poller, every=SLOW_SECONDS, patience=PATIENCE_SECONDS)
-        self._servers = {name: slow(name, partial(ask, project)) for name, ask in PROBES.items()}
-        self._watches: dict[str, Poller[Any]] = {
-            "flow": Poller("flow", self._sample, FLOW_SECONDS, PATIENCE_SECONDS),
-            "records": slow("records", lambda: records(project, time.time())),
-            "doctor": Poller("doctor", self._examine, DOCTOR_SECONDS, DOCTOR_SECONDS),
+        poller = partial(Poller, describe=describe, timeout=TIMEOUT_SECONDS, every=SLOW_SECONDS)
+        self._servers = {name: poller(name, partial(ask, project)) for name, ask in PROBES.items()}
+        self._parts: dict[str, Poller[Any]] = {
+            "flow": poller("flow", self._sample, every=FLOW_SECONDS),
+            "records": poller("records", lambda: records(project, time.time())),
+            "doctor": poller("doctor", self._examine, timeout=DOCTOR_SECONDS, every=DOCTOR_SECONDS),
         }
         self._down: set[str] = set()
-        self._all = [*self._servers.values(), *self._watches.values()]
+        self._pollers = [*self._servers.values(), *self._parts.values()]
 
     def __enter__(self) -> Self:
-        for watch in self._all:
-            watch.start()
+        for poller in self._pollers:
+            poller.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        for watch in self._all:
-            watch.end()
-        deadline = time.monotonic() + _ENDING_SECONDS
-        for watch in self._all:
-            watch.join(max(0, deadline - time.monotonic()))
+        for poller in self._pollers:
+            poller.stop()
+        deadline = time.monotonic() + _STOP_SECONDS
+        for poller in self._pollers:
+            poller.thread.join(max(0, deadline - time.monotonic()))
 
     @property
     def routes(self) -> dict[str, Route]:
@@ -64,11 +64,9 @@ class Board:
         return {
             "project": self._project.root.name,
             "has_store": self._project.has_store,
-            "servers": [
-                ServerStatus.of(name, each.reading) for name, each in self._servers.items()
-            ],
+            "servers": [ServerStatus.of(name, each.latest) for name, each in self._servers.items()],
             "samples": samples,
-            **{name: watch.reading for name, watch in self._watches.items()},
+            **{name: poller.latest for name, poller in self._parts.items()},
             "now": time.time(),
         }
 
@@ -96,10 +94,10 @@ class Board:
 
     def _examine_if_a_server_is_back(self) -> None:
         """Or the doctor's word that it is unreachable would stand for minutes."""
-        readings = {name: each.reading for name, each in self._servers.items()}
-        down = {n for n, r in readings.items() if r.error or (r.value and r.value[0] != "good")}
+        latest = {name: each.latest for name, each in self._servers.items()}
+        down = {n for n, r in latest.items() if r.error or (r.value and r.value[0] != "good")}
         if self._down - down:
-            self._watches["doctor"].wake()
+            self._parts["doctor"].wake()
         self._down = down
 
     def _examine(self) -> doctor.DoctorReport:

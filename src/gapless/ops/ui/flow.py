@@ -56,7 +56,7 @@ def nodes(found: ProjectStatus, settings: Settings, relays: Mapping[str, int]) -
     known = [
         *(node for log in found.logs for node in _log(log, settings, relays.get(log.name, 0))),
         *(_table(each, settings) for each in found.projections),
-        *(_sink(each, settings) for each in found.sinks),
+        *(_connector("sink", s, f"topic {settings.sinks[s.name].log}") for s in found.sinks),
     ]
     graph = {node.id: node for node in known}
     outlets = [_outlet(each.name, settings) for each in found.sources]
@@ -65,7 +65,7 @@ def nodes(found: ProjectStatus, settings: Settings, relays: Mapping[str, int]) -
         if id not in graph:
             graph = {node.id: node for node in _only_named(id, settings)} | graph
     for each, outlet in zip(found.sources, outlets, strict=True):
-        source = _source(each, settings)
+        source = _connector("source" if each.name in settings.sources else "topic", each)
         graph[source.id] = source
         graph[outlet] = replace(graph[outlet], reads=[*graph[outlet].reads, source.id])
     return sorted(graph.values(), key=lambda node: (node.stage, node.name))
@@ -109,19 +109,10 @@ def _table(table: ProjectionStatus, settings: Settings) -> FlowNode:
     )
 
 
-def _source(source: FlowStatus, settings: Settings) -> FlowNode:
-    kind = "source" if source.name in settings.sources else "topic"
-    return _moving(f"source {source.name}", FlowStage.SOURCES, kind, source, [])
-
-
-def _sink(sink: FlowStatus, settings: Settings) -> FlowNode:
-    topic = f"topic {settings.sinks[sink.name].log}"
-    return _moving(f"sink {sink.name}", FlowStage.SINKS, "sink", sink, [topic])
-
-
-def _moving(id: str, stage: FlowStage, kind: str, part: FlowStatus, reads: list[str]) -> FlowNode:
-    standing = (part.state, _tone(part.state, None), part.events, part.lag)
-    return FlowNode(id, stage, kind, part.name, *standing, reads=reads, advice=part.advice)
+def _connector(kind: str, part: FlowStatus, *reads: str) -> FlowNode:
+    role, stage = ("sink", FlowStage.SINKS) if kind == "sink" else ("source", FlowStage.SOURCES)
+    fields = (stage, kind, part.name, part.state, _tone(part.state, None), part.events, part.lag)
+    return FlowNode(f"{role} {part.name}", *fields, reads=list(reads), advice=part.advice)
 
 
 def _outlet(source: str, settings: Settings) -> str:

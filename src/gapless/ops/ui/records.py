@@ -91,9 +91,8 @@ def _quarantine(project: ProjectContext, name: str) -> QuarantineView | None:
     counts = {state: found[state] for state in State if state in found}
     entries: list[EntryView] = []
     for state in counts:
-        for each in (
-            quarantine.entries([state], room) if (room := MAX_ENTRIES - len(entries)) else ()
-        ):
+        room = MAX_ENTRIES - len(entries)
+        for each in quarantine.entries([state], room) if room else ():
             entries.append(EntryView(state, each.reason, shown(project.root, log, each.event)))
     return QuarantineView(name, log, counts, entries) if counts else None
 

@@ -1,22 +1,20 @@
-"""The page's files and its three routes, over HTTP. Nothing but GET and HEAD is answered."""
+"""Serves the page's static files and its JSON routes, behind the host and token checks."""
 
 import logging
-import socket
-import socketserver
 import sys
 import threading
 from collections.abc import Callable, Mapping
+from email.message import Message
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Any, TypeAlias
 from urllib.parse import parse_qsl
 
 import msgspec
 
-from gapless.errors import InvalidInput, Unavailable
+from gapless.errors import GaplessError, InvalidInput, Unavailable
+from gapless.ops.http_server import Handler, HttpServer, Response
 from gapless.ops.ui.access import TOKEN_VARIABLE, Access
-from gapless.ops.poller import described
 
 Route: TypeAlias = Callable[[dict[str, str]], object]
 """From a query's parameters to what is sent as JSON."""
@@ -40,102 +38,84 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
 }
+_HEADERS_BY_STATUS = {401: {"WWW-Authenticate": "Bearer"}, 405: {"Allow": "GET, HEAD"}}
 
 
-class Server(socketserver.ThreadingTCPServer):
-    allow_reuse_address = True
-    daemon_threads = True
-    request_queue_size = _MAX_CONNECTIONS
+class _Handler(Handler):
+    def send_error(self, code: int, message: str | None = None, explain: str | None = None) -> None:
+        """Gives the base class's own errors the page's headers and JSON body."""
+        if code == HTTPStatus.NOT_IMPLEMENTED:
+            code, message = HTTPStatus.METHOD_NOT_ALLOWED, "This page only reads."
+        self.send(_error(code, message))
+
+    def version_string(self) -> str:
+        return "gapless"
+
+
+class Server(HttpServer):
+    handler, request_queue_size = _Handler, _MAX_CONNECTIONS
 
     def __init__(self, access: Access, port: int, routes: Mapping[str, Route]) -> None:
-        self.access, self.routes, self.files = access, routes, _files()
-        self._room = threading.BoundedSemaphore(_MAX_CONNECTIONS)
-        host = "127.0.0.1" if access.host == "localhost" else access.host
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        self._access, self._routes, self._files = access, routes, _files()
+        self._slots = threading.BoundedSemaphore(_MAX_CONNECTIONS)
         try:
-            super().__init__((host, port), _Handler)
+            super().__init__(access.host, port, self._respond)
         except OSError as error:
             raise InvalidInput(
                 f"The page cannot be served at {access.host} port {port}: {error.strerror}. "
                 "Give --listen another; --listen 0 takes a free port."
             ) from None
 
-    @property
-    def url(self) -> str:
-        host = f"[{self.access.host}]" if ":" in self.access.host else self.access.host
-        return f"http://{host}:{self.server_address[1]}/"
-
     def verify_request(self, request: Any, client_address: Any) -> bool:
-        return self._room.acquire(blocking=False)
+        return self._slots.acquire(blocking=False)
 
     def finish_request(self, request: Any, client_address: Any) -> None:
         try:
             super().finish_request(request, client_address)
         finally:
-            self._room.release()
+            self._slots.release()
 
-    def handle_error(self, request: Any, client_address: Any) -> None:
-        _log.debug("A request was broken off: %s", type(sys.exception()).__name__)
+    def handle_error(self, *_: Any) -> None:
+        """Logs only the error's type, since its message could quote a token or a stream name."""
+        _log.debug("A request was aborted: %s", type(sys.exception()).__name__)
 
-
-class _Handler(BaseHTTPRequestHandler):
-    server: Server
-    timeout = 10
-
-    def do_GET(self) -> None:
-        path, _, query = self.path.partition("?")
-        access = self.server.access
-        if not access.knows_host(self.headers.get("Host", "")):
+    def _respond(self, path: str, query: str, headers: Message) -> Response:
+        if not self._access.knows_host(headers.get("Host", "")):
             fix = f"Open it as localhost, or set {TOKEN_VARIABLE} to use any name."
-            self.send_error(HTTPStatus.FORBIDDEN, f"This page does not go by that name. {fix}")
-        elif path in self.server.files:  # they are the same for every project
-            self._send(HTTPStatus.OK, *self.server.files[path])
-        elif not access.admits(self.headers.get("Authorization", "")):
-            self.send_error(HTTPStatus.UNAUTHORIZED, f"This needs the token in {TOKEN_VARIABLE}.")
-        elif path in self.server.routes:
-            self._answer(self.server.routes[path], query)
-        else:
-            self.send_error(HTTPStatus.NOT_FOUND, "There is no such page.")
-
-    do_HEAD = do_GET
-
-    def send_error(self, code: int, message: str | None = None, explain: str | None = None) -> None:
-        """The base class's own refusals come here too, and so get the same headers."""
-        if code == HTTPStatus.NOT_IMPLEMENTED:
-            code, message = HTTPStatus.METHOD_NOT_ALLOWED, "This page only reads."
-        body = msgspec.json.encode({"error": message or HTTPStatus(code).phrase})
-        self._send(code, "application/json", body)
-
-    def log_message(self, format: str, *args: object) -> None:
-        """Requests are not logged: their addresses hold the names of streams."""
-
-    def version_string(self) -> str:
-        return "gapless"
-
-    def _answer(self, route: Route, query: str) -> None:
+            return _error(HTTPStatus.FORBIDDEN, f"This page does not accept that host name. {fix}")
+        if path in self._files:  # they are the same for every project
+            return _response(HTTPStatus.OK, *self._files[path])
+        if not self._access.admits(headers.get("Authorization", "")):
+            return _error(HTTPStatus.UNAUTHORIZED, f"This needs the token in {TOKEN_VARIABLE}.")
+        if path not in self._routes:
+            return _error(HTTPStatus.NOT_FOUND, "There is no such page.")
         try:
-            body = msgspec.json.encode(route(dict(parse_qsl(query))))
+            body = msgspec.json.encode(self._routes[path](dict(parse_qsl(query))))
         except InvalidInput as error:
-            self.send_error(HTTPStatus.BAD_REQUEST, str(error))
+            return _error(HTTPStatus.BAD_REQUEST, str(error))
         except Unavailable as error:
-            self.send_error(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
+            return _error(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
         except Exception as error:
-            self.send_error(HTTPStatus.INTERNAL_SERVER_ERROR, described(error))
-        else:
-            self._send(HTTPStatus.OK, "application/json", body)
+            return _error(HTTPStatus.INTERNAL_SERVER_ERROR, describe(error))
+        return _response(HTTPStatus.OK, "application/json", body)
 
-    def _send(self, code: int, content_type: str, body: bytes) -> None:
-        headers = {"Content-Type": f"{content_type}; charset=utf-8", "Content-Length": len(body)}
-        if code == HTTPStatus.UNAUTHORIZED:
-            headers["WWW-Authenticate"] = "Bearer"
-        if code == HTTPStatus.METHOD_NOT_ALLOWED:
-            headers["Allow"] = "GET, HEAD"
-        self.send_response(code)
-        for name, value in (headers | _HEADERS).items():
-            self.send_header(name, str(value))
-        self.end_headers()
-        if self.command != "HEAD":
-            self.wfile.write(body)
+
+def describe(error: Exception) -> str:
+    """An error's text for the page. Only our own messages are known to hold no secret."""
+    if isinstance(error, GaplessError):
+        return str(error)
+    _log.debug("The error in full:", exc_info=error)
+    return f"An unexpected {type(error).__name__}. `gapless ui --verbose` prints it in full."
+
+
+def _error(status: int, message: str | None) -> Response:
+    body = msgspec.json.encode({"error": message or HTTPStatus(status).phrase})
+    return _response(status, "application/json", body)
+
+
+def _response(status: int, content_type: str, body: bytes) -> Response:
+    headers = _HEADERS_BY_STATUS.get(status, {}) | _HEADERS
+    return Response(status, f"{content_type}; charset=utf-8", body, headers)
 
 
 def _files() -> dict[str, tuple[str, bytes]]:

@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from gapless.errors import Unavailable, counted
 from gapless.kafka import access
-from gapless.ops.ui.flow import Tone
 from gapless.ops.poller import Observation
+from gapless.ops.ui.flow import Tone
 from gapless.tables.context import ProjectContext
 
 Answer: TypeAlias = tuple[Tone, str]

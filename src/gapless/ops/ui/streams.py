@@ -1,5 +1,6 @@
 """A stream's history, a bounded page at a time."""
 
+from bisect import bisect_left
 from collections.abc import Callable
 
 from msgspec import Struct
@@ -30,9 +31,7 @@ def history(project: ProjectContext, log: str, stream: str, until: int) -> Strea
     end = min(until or version, version)
     after = max(0, end - size)
     events = store.read_stream(log, stream, after, limit=end - after) if end else []
-    return StreamPage(
-        version, size, [shown(project.root, log, event) for event in reversed(events)]
-    )
+    return StreamPage(version, size, [shown(project.root, log, each) for each in reversed(events)])
 
 
 def recent(project: ProjectContext, log: str) -> list[str]:
@@ -52,10 +51,7 @@ def last(exists: Callable[[int], bool]) -> int:
     low, high = 0, 1
     while exists(high):
         low, high = high, high * 2
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if exists(middle) else (low, middle)
-    return low
+    return low + bisect_left(range(low + 1, high), True, key=lambda n: not exists(n))
 
 
 def _page_size(project: ProjectContext, log: str) -> int:
