@@ -151,7 +151,9 @@ class Faults:
             replicas = sorted(replica for replica in found if replica.name == name)
             longest = max(map(power.end, replicas))
             for replica in replicas:
-                power.cut(replica, power.end(replica) - self._chance.randint(1, _MOST_RECORDS_CUT))
+                power.truncate(
+                    replica, power.end(replica) - self._chance.randint(1, _MOST_RECORDS_CUT)
+                )
             if len(brokers) == len(self._cluster.brokers):
                 self.records_cut += longest - max(map(power.end, replicas))
 

@@ -1,16 +1,12 @@
 """`gapless audit`."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from gapless.cli.app import OPERATE, AsJson, app, open_project, out
 from gapless.cli.printing import print_json
-
-if TYPE_CHECKING:
-    from gapless.ops.audit.report import Audit, ModelAudit, TopicAudit
+from gapless.ops.audit.report import Audit, ModelAudit, TopicAudit
 
 
 @app.command(rich_help_panel=OPERATE, epilog="Example: gapless audit revenue --repair")

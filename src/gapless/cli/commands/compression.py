@@ -1,20 +1,17 @@
 """`gapless compression`."""
 
-from __future__ import annotations
-
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+from msgspec.structs import asdict
 
 from gapless.cli.app import OPERATE, AsJson, app, open_project, out
 from gapless.cli.commands.doctor import Bootstrap, client_properties
 from gapless.cli.printing import print_json, print_table
 from gapless.errors import InvalidInput, counted
-
-if TYPE_CHECKING:
-    from gapless.ops.doctor.compression.advice import Advice, Trial
+from gapless.ops.doctor.compression.advice import BATCH_SIZES, Advice, Trial, change, size
 
 
 @app.command(rich_help_panel=OPERATE, epilog="Example: gapless compression --log sales --rate 500")
@@ -62,8 +59,6 @@ def compression(
 
 
 def _print_json(advice: Advice) -> None:
-    from msgspec.structs import asdict
-
     def flat(trial: Trial) -> dict[str, object]:
         figures = {name: value for name, value in asdict(trial).items() if name != "setting"}
         return asdict(trial.setting) | figures | {"times_smaller": round(trial.times_smaller, 2)}
@@ -81,8 +76,6 @@ def _print_json(advice: Advice) -> None:
 
 
 def _print(advice: Advice) -> None:
-    from gapless.ops.doctor.compression.advice import BATCH_SIZES, change, size
-
     def figures(trial: Trial) -> tuple[int | str, ...]:
         totals = (trial.records, trial.bytes_before, trial.bytes_after)
         return *(round(total / trial.batches) for total in totals), change(trial.times_smaller)

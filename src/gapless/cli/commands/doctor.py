@@ -10,12 +10,13 @@ import typer
 
 from gapless.cli.app import OPERATE, AsJson, app, err, open_project, out
 from gapless.cli.printing import print_json
+from gapless.core.settings import FILE_NAME
 from gapless.errors import InvalidInput, counted, printable
+from gapless.ops.doctor.report import SEVERITIES, DoctorReport, Finding
 
 if TYPE_CHECKING:
     from gapless.ops.doctor.clients.file import ClientFile
     from gapless.ops.doctor.examination import Examination
-    from gapless.ops.doctor.report import DoctorReport, Finding
 
 _SHOWN = 5
 
@@ -103,7 +104,6 @@ def client_properties(bootstrap: str, file: ClientFile | None) -> dict[str, str]
 
 
 def _examine_project(examination: Examination, topics: list[str], accept: bool) -> None:
-    from gapless.core.settings import FILE_NAME
     from gapless.ops.doctor.clients import record
 
     if not Path(FILE_NAME).exists():
@@ -137,7 +137,7 @@ def _print(report: DoctorReport) -> None:
         out.print(f"not checked: {len(report.unchecked) - 4 * _SHOWN:,} more, which --json lists.")
     _say(f"Checked: {'; '.join(report.checked) or 'nothing'}.")
     severities = [finding.severity for finding in report.findings]
-    risks, warnings, notes = (counted(severities.count(s), s) for s in ("risk", "warning", "note"))
+    risks, warnings, notes = (counted(severities.count(s), s) for s in SEVERITIES)
     incomplete = " Not everything could be checked." * bool(report.unchecked)
     out.print(f"{risks} of loss or disorder, {warnings}, {notes}.{incomplete}")
 

@@ -7,14 +7,13 @@ from typing import Annotated
 
 import typer
 
+from gapless.cli import scaffold
 from gapless.cli.app import BUILD, app, err, out
 
 
 @app.command(rich_help_panel=BUILD, epilog="Example: gapless init shop")
 def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -> None:
     """Write an empty project."""
-    from gapless.cli import scaffold
-
     scaffold.init(folder)
     err.print(
         f"Made a project in {folder.resolve()}. Next, fill a log with `gapless import FILE`, read "

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import typer
+from msgspec.structs import asdict
 
 from gapless.cli.app import OPERATE, AsJson, app, open_project, out
 from gapless.cli.printing import print_json, print_table
@@ -16,8 +17,6 @@ if TYPE_CHECKING:
 @app.command(rich_help_panel=OPERATE, epilog="Example: gapless status --json")
 def status(as_json: AsJson = False) -> None:
     """Show how far each log, projection, source and sink is behind, and what is held."""
-    from msgspec.structs import asdict
-
     from gapless.ops.status import status
 
     with open_project() as project:
@@ -30,7 +29,6 @@ def status(as_json: AsJson = False) -> None:
 
 
 def _print(found: ProjectStatus) -> None:
-
     if found.logs:
         print_table(
             ("log", "state", "events", "behind", "for"),
@@ -55,10 +53,8 @@ def _print(found: ProjectStatus) -> None:
     for each in (each for each in found.projections if each.skipped):
         counts = ", ".join(f"{reason}: {count:,}" for reason, count in each.skipped.items())
         out.print(f"\n{each.name} has skipped records ({counts}).")
-    advice = [(log.name, log.advice) for log in found.logs]
-    advice += [(each.name, each.advice) for each in found.projections]
-    for name, lines in advice + [(f.name, f.advice) for f in (*found.sources, *found.sinks)]:
-        for line in lines:
+    for parts in (found.logs, found.projections, found.sources, found.sinks):
+        for name, line in ((part.name, line) for part in parts for line in part.advice):
             out.print(f"\n{name}: {line}")
 
 

@@ -55,9 +55,7 @@ class Examination:
         self._checked += [f"{name} {client.version}" for name, client in clients.items()]
         if kafka := project.running_kafka():
             is_local = project.uses_local_kafka
-            self._add_cluster(
-                kafka, topics, ["*"] if is_local else _ALWAYS, found, is_local=is_local
-            )
+            self._add_cluster(kafka, topics, ["*"] if is_local else _ALWAYS, found, is_local)
         else:
             reason = "It is not running. `gapless doctor` starts it and examines it."
             self._unchecked.append(Unchecked("the local Kafka", reason))
@@ -73,7 +71,6 @@ class Examination:
         asked: Sequence[str],
         anyway: Sequence[str],
         own: Holdings,
-        *,
         is_local: bool,
     ) -> None:
         try:

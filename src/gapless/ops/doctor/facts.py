@@ -1,6 +1,6 @@
 """What the rules judge: frozen values, with no connection and no secret in them."""
 
-from typing import Literal, NoReturn, TypeAlias
+from typing import ClassVar, Literal, NoReturn, TypeAlias
 
 from msgspec import Struct, field
 
@@ -148,10 +148,7 @@ class Installed(Struct, frozen=True):
 class Inventory(Struct, frozen=True):
     now: dict[str, Installed]
     recorded: dict[str, Installed] | None = None
-
-    @property
-    def subject(self) -> str:
-        return "the Kafka clients"
+    subject: ClassVar[str] = "the Kafka clients"
 
 
 class Outage(Struct, frozen=True):

@@ -28,7 +28,7 @@ def run(stage: Stage) -> DrillReport:
         record.write(_UNFLUSHED, hand_made.send, gapless.append)
         hand_made.consume()
         gapless.wait_applied(record)
-        before = {name: topics.read(bootstrap, name) for name in names}
+        before = topics.snapshot(bootstrap, names)
 
         _log.info("Cutting the power. The relay and the projectors stay up.")
         power.blackout(cluster, flushed)
@@ -38,13 +38,11 @@ def run(stage: Stage) -> DrillReport:
     ends = topics.ends(topics.read(bootstrap, hand_made.topic))
     is_past = all(offset > ends[partition] for partition, offset in hand_made.offsets.items())
     hand_made.consume()
+    past_end = Fact("The hand-made consumer's saved offsets are past the end.", is_past)
     return DrillReport(
         "All three brokers were killed, and the tail was cut from every replica's segment file.",
         len(record.acknowledged),
-        [
-            *(topics.loss(bootstrap, name, before[name]) for name in names),
-            Fact("The hand-made consumer's saved offsets are past the end.", is_past),
-        ],
+        [*topics.losses(bootstrap, before), past_end],
         [hand_made.side(record)],
         sides,
     )

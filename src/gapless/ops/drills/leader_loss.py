@@ -37,7 +37,7 @@ def run(stage: Stage) -> DrillReport:
         topics.wait_in_sync(bystander, names, [_LEADER])
         record.write(_UNREPLICATED, hand_made.send, gapless.append)
         gapless.wait_relayed()
-        before = {name: topics.read(bystander, name) for name in names}
+        before = topics.snapshot(bystander, names)
 
         _log.info("Killing the leader.")
         cluster.kill(_LEADER)
@@ -49,15 +49,11 @@ def run(stage: Stage) -> DrillReport:
         sides = gapless.sides(record, since=elected)
     hand_made.consume()
     leaders = {each.leader for name in names for each in topics.partitions(bootstrap, name)}
+    takeover = f"Broker {_FOLLOWER} has taken over from broker {_LEADER}."
     return DrillReport(
         "With replication 2 and min ISR 1, the leader was killed while its follower was frozen.",
         len(record.acknowledged),
-        [
-            Fact(
-                f"Broker {_FOLLOWER} has taken over from broker {_LEADER}.", leaders == {_FOLLOWER}
-            ),
-            *(topics.loss(bootstrap, name, before[name]) for name in names),
-        ],
+        [Fact(takeover, leaders == {_FOLLOWER}), *topics.losses(bootstrap, before)],
         [hand_made.side(record)],
         sides,
     )

@@ -8,16 +8,15 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import confluent_kafka
 import msgspec
 
 from gapless.client.producer.producer import Producer
 from gapless.core.jvm import jars, java
-from gapless.kafka.properties import make
 from gapless.ops.drills.kit import topics
+from gapless.ops.drills.kit.hand_made import HandMade, events_of
 from gapless.ops.drills.kit.record import AppendRecord, Event
 from gapless.ops.drills.kit.report import DrillReport, Fact, Side
-from gapless.ops.drills.kit.stage import PATIENCE_SECONDS, Stage
+from gapless.ops.drills.kit.stage import Stage
 
 _log = logging.getLogger(__name__)
 _PARTITIONS = 6
@@ -33,23 +32,13 @@ def run(stage: Stage) -> DrillReport:
 
     _log.info("Writing each key from Kafka's Java producer, then from Python.")
     _send_from_java(broker, from_java)
-    with (
-        make(confluent_kafka.Producer, topics.client(broker)) as plain,
-        Producer({"bootstrap.servers": broker}) as safe,
-    ):
+    HandMade(broker, _TOPICS["hand-made"]).send(from_python)
+    with Producer({"bootstrap.servers": broker}) as safe:
         for event in from_python:
-            plain.produce(_TOPICS["hand-made"], msgspec.json.encode(event), event.stream)
             safe.send(_TOPICS["Gapless"], msgspec.json.encode(event), event.stream)
-        plain.flush(PATIENCE_SECONDS)
     record.acknowledged.update(from_java, from_python)
 
-    found = {
-        name: {
-            msgspec.json.decode(message.value, type=Event): message.partition
-            for message in topics.read(broker, topic)
-        }
-        for name, topic in _TOPICS.items()
-    }
+    found = {name: _partitions(topics.read(broker, topic)) for name, topic in _TOPICS.items()}
     proof = [
         Fact(
             f"The Java producer spread {len(_KEYS)} keys over all partitions of {topic}.",
@@ -60,6 +49,10 @@ def run(stage: Stage) -> DrillReport:
     hand_made, gapless = (_judge(name, record, found[name]) for name in _TOPICS)
     fault = "A Java producer and a Python producer wrote the same keys to one topic."
     return DrillReport(fault, len(record.acknowledged), proof, [hand_made], [gapless])
+
+
+def _partitions(messages: list[topics.Message]) -> dict[Event, int]:
+    return dict(zip(events_of(messages), (each.partition for each in messages), strict=True))
 
 
 def _judge(name: str, record: AppendRecord, partitions: dict[Event, int]) -> Side:

@@ -9,14 +9,15 @@ from contextlib import ExitStack, closing
 from typing import Any
 
 import msgspec
-from confluent_kafka import Consumer, Producer
+from confluent_kafka import Consumer
 
 from gapless.client.consumer.consumer import consumer
 from gapless.kafka.properties import make
 from gapless.ops.drills.kit import topics
+from gapless.ops.drills.kit.hand_made import HandMade
 from gapless.ops.drills.kit.record import AppendRecord, Event
 from gapless.ops.drills.kit.report import DrillReport, Fact, Side
-from gapless.ops.drills.kit.stage import PATIENCE_SECONDS, Stage, wait_for
+from gapless.ops.drills.kit.stage import Stage, wait_for
 
 _log = logging.getLogger(__name__)
 _TOPIC, _PARTITIONS = "pause_rebalance", 4
@@ -34,9 +35,8 @@ class _Plain:
     """The usual way: pause what is assigned, and keep polling."""
 
     def __init__(self, kafka: dict[str, Any], group: str, handle: Callable[[Any], None]) -> None:
-        self._client: Any = make(
-            Consumer, kafka | {"group.id": group, "auto.offset.reset": "earliest"}
-        )
+        settings = kafka | {"group.id": group, "auto.offset.reset": "earliest"}
+        self._client: Any = make(Consumer, settings)
         self._client.subscribe([_TOPIC])
         self._handle, self._stopping, self._partitions = handle, False, 0
         self._requests: queue.Queue[Callable[[Any], None]] = queue.Queue()
@@ -119,17 +119,14 @@ def run(stage: Stage) -> DrillReport:
         wait_for(
             "the rebalances", lambda: all(g.stayer.partitions() == _PARTITIONS for g in groups)
         )
-        record.write(400, lambda events: _send(broker, events))
+        record.write(400, HandMade(broker, _TOPIC, {"enable.idempotence": True}).send)
         wait_for("the plain clients to break their pause", lambda: all(g.handled for g in plain))
         time.sleep(_CHANCE_SECONDS)
         while_paused = {group: len(group.handled) for group in groups}
+        owned = {group.name: group.stayer.partitions() for group in groups}
         proof = [
-            Fact(
-                f"{group.name}: the paused member went from 2 partitions to {count}.",
-                count == _PARTITIONS,
-            )
-            for group in groups
-            for count in [group.stayer.partitions()]
+            Fact(f"{name}: the paused member went from 2 partitions to {n}.", n == _PARTITIONS)
+            for name, n in owned.items()
         ]
 
         _log.info("Resuming.")
@@ -149,10 +146,3 @@ def run(stage: Stage) -> DrillReport:
         list(map(judge, plain)),
         list(map(judge, safe)),
     )
-
-
-def _send(broker: str, events: list[Event]) -> None:
-    with make(Producer, topics.client(broker) | {"enable.idempotence": True}) as producer:
-        for event in events:
-            producer.produce(_TOPIC, msgspec.json.encode(event), event.stream)
-        producer.flush(PATIENCE_SECONDS)

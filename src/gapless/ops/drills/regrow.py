@@ -35,7 +35,7 @@ def run(stage: Stage) -> DrillReport:
         job.catch_up()
         gapless.wait_applied(record)
         gapless.stop_projectors()
-        before = {name: topics.read(bootstrap, name) for name in names}
+        before = topics.snapshot(bootstrap, names)
 
         _log.info("Cutting the power, and writing on while the readers are away.")
         power.blackout(cluster, flushed)
@@ -50,7 +50,7 @@ def run(stage: Stage) -> DrillReport:
     return DrillReport(
         "All three brokers lost their tail, and the logs grew back before the readers returned.",
         len(record.acknowledged),
-        [*(topics.loss(bootstrap, name, before[name]) for name in names), *regrown],
+        [*topics.losses(bootstrap, before), *regrown],
         [record.judge("Structured Streaming", job.applied, reads=len(job.applied))],
         sides,
     )

@@ -22,6 +22,7 @@ _JAAS_NAMES = {
     "keyTab": "sasl.kerberos.keytab",
     "principal": "sasl.kerberos.principal",
 }
+_PEM_BLOCK = re.compile(r"(-----BEGIN .+?-----)(.+?)(-----END .+?-----)", re.DOTALL)
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE-----", re.DOTALL)
 
 
@@ -70,13 +71,8 @@ def _trust(name: str, given: Mapping[str, str]) -> dict[str, str]:
         return {}
     if given.get("ssl.truststore.type", "").upper() == "PEM":
         return {"ssl.ca.location": location}
-    command = [
-        str(java.find().resolve().with_name("keytool")),
-        "-list",
-        "-rfc",
-        "-keystore",
-        location,
-    ]
+    keytool = java.find().resolve().with_name("keytool")
+    command = [str(keytool), "-list", "-rfc", "-keystore", location]
     password = given.get("ssl.truststore.password")
     listed = subprocess.run(
         command + ["-storepass:env", "STORE_PASSWORD"] * bool(password),
@@ -113,8 +109,6 @@ def _identity(name: str, given: Mapping[str, str]) -> dict[str, str]:
 def _pem(text: str) -> str:
     """Java takes PEM on one line, as a properties file gives it. OpenSSL does not."""
     lines = []
-    for begin, body, end in re.findall(
-        r"(-----BEGIN .+?-----)(.+?)(-----END .+?-----)", text, re.S
-    ):
+    for begin, body, end in _PEM_BLOCK.findall(text):
         lines += [begin, *re.findall(".{1,64}", "".join(body.split())), end]
     return "\n".join(lines) + "\n"

@@ -70,9 +70,7 @@ def _listed(spark: Mapping[str, str], root: Path) -> Iterator[Path]:
             place = entry.strip()
             path = root / (unquote(place.removeprefix("file:")) if "file:" in place else place)
             if "*" in path.name:
-                yield from sorted(
-                    each for each in path.parent.glob(path.name) if each.suffix == ".jar"
-                )
+                yield from sorted(p for p in path.parent.glob(path.name) if p.suffix == ".jar")
             elif not path.is_dir():
                 yield path
 

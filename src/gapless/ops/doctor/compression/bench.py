@@ -57,24 +57,20 @@ class Bench:
         """Each record goes to all the producers at once, so all see the same pace."""
         with ExitStack() as opened:
             made = (_Sender(self._kafka, self._topic, setting) for setting in settings)
-            return self._pace(sample, [opened.enter_context(closing(each)) for each in made], rate)
-
-    def _pace(
-        self, sample: Sequence[SampleRecord], senders: list["_Sender"], rate: float
-    ) -> list[Trial]:
-        start = time.monotonic()
-        for number, message in enumerate(sample):
-            if (early := start + number / rate - time.monotonic()) > 0:
-                time.sleep(early)
-            for sender in senders:
-                sender.send(message)
-        if (reached := len(sample) / (time.monotonic() - start)) < rate * 0.8:
-            _log.warning(
-                "This machine reached only %d records a second, so the batches at a rate are "
-                "smaller than yours would be.",
-                reached,
-            )
-        return [sender.finish(sample) for sender in senders]
+            senders = [opened.enter_context(closing(each)) for each in made]
+            start = time.monotonic()
+            for number, message in enumerate(sample):
+                if (early := start + number / rate - time.monotonic()) > 0:
+                    time.sleep(early)
+                for sender in senders:
+                    sender.send(message)
+            if (reached := len(sample) / (time.monotonic() - start)) < rate * 0.8:
+                _log.warning(
+                    "This machine reached only %d records a second, so the batches at a rate are "
+                    "smaller than yours would be.",
+                    reached,
+                )
+            return [sender.finish(sample) for sender in senders]
 
 
 @contextmanager
@@ -144,9 +140,8 @@ class _Sender:
         if self._totals["records"] != len(sample):
             raise GaplessError("A batch was sent twice, so the sizes are not exact. Try again.")
         before = sum(message.size for message in sample)
-        return Trial(
-            self._setting, len(sample), self._totals["batches"], before, self._totals["bytes"]
-        )
+        batches, after = self._totals["batches"], self._totals["bytes"]
+        return Trial(self._setting, len(sample), batches, before, after)
 
 
 def _await_leader(kafka: Mapping[str, str], name: str) -> None:

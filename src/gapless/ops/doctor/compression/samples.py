@@ -49,10 +49,8 @@ def from_log(store: Store, name: str, records: int) -> list[SampleRecord]:
     spans = _newest({p: range(head.position) for p, head in heads.items()}, records)
     events = chain.from_iterable(store.read(name, p, s.start, s.stop) for p, s in spans.items())
     messages = (
-        SampleRecord(
-            event.payload, event.stream.encode(), record_format.headers(event, name, own, log.epoch)
-        )
-        for event in events
+        SampleRecord(e.payload, e.stream.encode(), record_format.headers(e, name, own, log.epoch))
+        for e in events
     )
     return _limited(messages, records)
 

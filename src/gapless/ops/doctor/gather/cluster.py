@@ -78,10 +78,9 @@ class ClusterSurvey:
 
     def _brokers(self) -> tuple[BrokerFacts, ...]:
         nodes = sorted(self._cluster.nodes, key=lambda node: node.id)
-        asked = {node.id: self._ask_configs("broker", [str(node.id)]) for node in nodes}
+        asked = [self._ask_configs("broker", [str(node.id)])[str(node.id)] for node in nodes]
         brokers = []
-        for node in nodes:
-            future = asked[node.id][str(node.id)]
+        for node, future in zip(nodes, asked, strict=True):
             entries = self._answer(future, f"broker {node.id}", "DescribeConfigs") or {}
             explicit = frozenset(name for name, entry in entries.items() if _is_set(entry))
             brokers.append(BrokerFacts(node.id, node.rack, _config(entries), explicit))
@@ -100,7 +99,7 @@ class ClusterSurvey:
             if partitions:
                 topics.append(TopicFacts(name, partitions, _config(entries)))
             else:
-                self._unchecked.append(Unchecked(f"topic {name}", "It shows no partitions yet."))
+                self._note(f"topic {name}", "It shows no partitions yet.")
         return topics
 
     def _ask_configs(self, kind: str, names: list[str]) -> dict[str, Answer]:
@@ -116,11 +115,9 @@ class ClusterSurvey:
                     led.setdefault(each.leader, []).append(TopicPartition(topic.name, each.id))
         starts: dict[TopicPartition, Answer] = {}
         ends: dict[TopicPartition, Answer] = {}
-        for places in led.values():  # by leader, so that one that is silent hides no other's
+        for keys in led.values():  # by leader, so that one that is silent hides no other's
             for side, spec in ((starts, OffsetSpec.earliest()), (ends, OffsetSpec.latest())):  # type: ignore[no-untyped-call]
-                side |= self._admin.list_offsets(
-                    dict.fromkeys(places, spec), request_timeout=TIMEOUT
-                )
+                side |= self._admin.list_offsets(dict.fromkeys(keys, spec), request_timeout=TIMEOUT)
 
         def kept(topic: TopicFacts, partition: PartitionFacts) -> PartitionFacts:
             place = TopicPartition(topic.name, partition.id)

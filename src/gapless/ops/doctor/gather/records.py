@@ -32,9 +32,8 @@ _ONLOOKER = {
 
 
 def with_records(
-    kafka: Mapping[str, str], topics: Iterable[TopicFacts], unchecked: list[Unchecked]
+    kafka: Mapping[str, str], topics: list[TopicFacts], unchecked: list[Unchecked]
 ) -> tuple[TopicFacts, ...]:
-    topics = list(topics)
     filled = [topic for topic in topics if any(each.offsets for each in topic.partitions)]
     if not filled:
         return tuple(topics)
@@ -117,9 +116,8 @@ def _kept(topic: TopicFacts) -> list[tuple[Place, range]]:
 
 
 def _unread(topic: TopicFacts, partition: int, kept: range) -> list[int]:
-    return sorted(
-        {r.offset for r in topic.readers if r.partition == partition and r.offset in kept}
-    )
+    offsets = {reader.offset for reader in topic.readers if reader.partition == partition}
+    return sorted(offset for offset in offsets if offset in kept)
 
 
 def _record(message: Any) -> RecordFacts:

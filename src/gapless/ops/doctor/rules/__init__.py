@@ -1,23 +1,21 @@
-"""Pure rules over facts. Each module registers its own."""
+"""The doctor's rules, which are pure functions over facts. `judge` runs them all.
 
+To add one, write a function under `@rule(id, kind)` in any module here, and list its id in
+docs/operate/doctor.md. If it needs a new fact, add that to `facts` and read it in `gather`.
+"""
+
+import pkgutil
 from collections.abc import Iterable
+from importlib import import_module
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import asdict, replace
 
 from gapless.ops.doctor.facts import ClusterFacts, Subject, TopicFacts, Unknown
 from gapless.ops.doctor.report import SEVERITIES, DoctorReport, Finding, Unchecked
-from gapless.ops.doctor.rules import (  # noqa: F401
-    brokers,
-    clients,
-    databases,
-    records,
-    replication,
-    retention,
-    sizes,
-    spelling,
-    upgrades,
-)
-from gapless.ops.doctor.rules.rule import RULES, Rule, RuleVerdict, some
+from gapless.ops.doctor.rules.rule import RULES, some
+
+for _module in pkgutil.iter_modules(__path__):  # each registers its rules
+    import_module(f"{__name__}.{_module.name}")
 
 _HEALED = (
     " The store has this log's events, so the relay would publish lost ones again and tables stay "
@@ -34,21 +32,16 @@ def judge(
         skipped = []
         for rule in (rule for rule in RULES if isinstance(subject, rule.kind)):
             try:
-                if verdict := rule.check(subject, cluster):
-                    verdict = _in_context(verdict, rule, subject)
-                    findings.append(
-                        Finding(rule.id, verdict.severity, subject.subject, *astuple(verdict)[1:])
-                    )
+                verdict = rule.check(subject, cluster)
             except Unknown:
                 skipped.append(rule.id)
+                continue
+            if verdict and rule.is_healed and isinstance(subject, TopicFacts) and subject.log:
+                verdict = replace(verdict, severity="warning", danger=verdict.danger + _HEALED)
+            if verdict:
+                findings.append(Finding(rule.id, subject=subject.subject, **asdict(verdict)))
         if skipped:
             reason = f"These rules need settings that are not known: {some(skipped, 30)}."
             gaps.append(Unchecked(subject.subject, reason))
     findings.sort(key=lambda finding: (SEVERITIES.index(finding.severity), finding.id))
     return DoctorReport(findings, list(checked), gaps)
-
-
-def _in_context(verdict: RuleVerdict, rule: Rule, subject: Subject) -> RuleVerdict:
-    if rule.is_healed and isinstance(subject, TopicFacts) and subject.log:
-        return replace(verdict, severity="warning", danger=verdict.danger + _HEALED)
-    return verdict

@@ -140,9 +140,8 @@ def offset_store(client: ClientFacts, cluster: ClusterFacts) -> RuleVerdict | No
 
 @rule("auto-commit", ClientFacts)
 def auto_commit(client: ClientFacts, cluster: ClusterFacts) -> RuleVerdict | None:
-    if "consumer" not in client.roles or client.library != "java":
-        return None
-    if client.config["enable.auto.commit"] == "false":
+    is_java_consumer = "consumer" in client.roles and client.library == "java"
+    if not is_java_consumer or client.config["enable.auto.commit"] == "false":
         return None
     return RuleVerdict(
         "warning",

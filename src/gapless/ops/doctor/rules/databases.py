@@ -29,9 +29,8 @@ def synchronous_commit(database: DatabaseFacts, cluster: ClusterFacts) -> RuleVe
 
 @rule("postgres-fsync", DatabaseFacts)
 def fsync(database: DatabaseFacts, cluster: ClusterFacts) -> RuleVerdict | None:
-    if database.kind != "postgres":
-        return None
-    if not (off := [n for n in ("fsync", "full_page_writes") if database.config[n] == "off"]):
+    settings = ("fsync", "full_page_writes") if database.kind == "postgres" else ()
+    if not (off := [name for name in settings if database.config[name] == "off"]):
         return None
     return RuleVerdict(
         "risk",

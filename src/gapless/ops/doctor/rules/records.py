@@ -140,9 +140,7 @@ def timestamps_skewed(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdict |
     )
     # Had its last record been written when it says, the partition would be empty by now.
     last = {record.partition: record for record in sorted(topic.records, key=lambda r: r.offset)}
-    if stale := {
-        p: record.age for p, record in last.items() if record.age > retention + _CLOCK_SLACK
-    }:
+    if stale := {p: r.age for p, r in last.items() if r.age > retention + _CLOCK_SLACK}:
         return RuleVerdict(
             "risk",
             f"The last record of {named('partition', sorted(stale))} has a timestamp up to "

@@ -126,12 +126,10 @@ def offline_partitions(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdict 
 @rule("one-rack", TopicFacts, is_healed=True)
 def one_rack(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     racks = {each.id: cluster.racks(each) for each in topic.partitions if len(each.replicas) > 1}
-    together = {
-        id: [*found] for id, found in racks.items() if len(found) == 1 and None not in found
-    }
+    together = [id for id, found in racks.items() if len(found) == 1 and None not in found]
     if not together:
         return None
-    names = sorted({str(rack) for (rack,) in together.values()})
+    names = sorted({str(rack) for id in together for rack in racks[id]})
     return RuleVerdict(
         "risk",
         f"All replicas of {named('partition', together)} are in {named('rack', names)}.",

@@ -22,15 +22,13 @@ def _slower_than(topic: TopicFacts, seconds: float) -> tuple[list[ReaderFacts], 
 
 @rule("expired-unread", TopicFacts)
 def expired_unread(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdict | None:
-    passed = [
-        (r, kept.start - r.offset) for r, kept in _with_offsets(topic) if r.offset < kept.start
-    ]
+    passed = [(r, kept.start) for r, kept in _with_offsets(topic) if r.offset < kept.start]
     if not passed:
         return None
     return RuleVerdict(
         "risk",
         f"Records were deleted before {_who([reader for reader, _ in passed])} read them: up to "
-        f"{max(count for _, count in passed):,} in a partition.",
+        f"{max(start - reader.offset for reader, start in passed):,} in a partition.",
         "They are gone from Kafka. A consumer jumps to where auto.offset.reset says, and by "
         "default skips all that is left as well.",
         "Have the records produced again, or accept the loss with `kafka-consumer-groups.sh "

@@ -14,9 +14,7 @@ def zookeeper_settings(client: ClientFacts, cluster: ClusterFacts) -> RuleVerdic
         for name, successor in names.BEFORE_KRAFT.items()
         if name in client.explicit and name not in names.ALIASES[client.library]
     }
-    fixes = [
-        f"Replace {name} with {new}." if new else f"Remove {name}." for name, new in old.items()
-    ]
+    fixes = [f"Replace {key} with {new}." if new else f"Remove {key}." for key, new in old.items()]
     found = list(old)
     if ":2181," in client.config.get("bootstrap.servers", "").replace(" ", "") + ",":
         found.append("ZooKeeper's port, 2181, in bootstrap.servers")

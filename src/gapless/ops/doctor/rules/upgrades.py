@@ -1,6 +1,6 @@
 """The Kafka clients that a project runs, against those that it recorded."""
 
-from gapless.ops.doctor.facts import ClusterFacts, Installed, Inventory
+from gapless.ops.doctor.facts import ClusterFacts, Inventory
 from gapless.ops.doctor.rules.rule import RuleVerdict, rule
 
 SPARK = "Spark's Java consumer"
@@ -8,9 +8,9 @@ EXTRA = "kafka-clients in "
 _ACCEPT = "accept this with `gapless doctor --save`, and commit kafka-clients.json."
 
 
-def _both(inventory: Inventory) -> dict[str, tuple[Installed, Installed]]:
-    recorded = inventory.recorded or {}
-    return {name: (recorded[name], now) for name, now in inventory.now.items() if name in recorded}
+def _changes(old: dict[str, str], new: dict[str, str]) -> list[str]:
+    changed = (key for key in sorted(old | new) if old.get(key) != new.get(key))
+    return [f"{key}: {old.get(key, 'absent')} -> {new.get(key, 'absent')}" for key in changed]
 
 
 @rule("client-version-changed", Inventory)
@@ -19,12 +19,7 @@ def client_version_changed(inventory: Inventory, cluster: ClusterFacts) -> RuleV
         return None
     before = {name: client.version for name, client in inventory.recorded.items()}
     now = {name: client.version for name, client in inventory.now.items()}
-    changes = [
-        f"{name}: {before.get(name, 'absent')} -> {now.get(name, 'absent')}"
-        for name in sorted(before | now)
-        if before.get(name) != now.get(name)
-    ]
-    if not changes:
+    if not (changes := _changes(before, now)):
         return None
     return RuleVerdict(
         "warning",
@@ -36,19 +31,14 @@ def client_version_changed(inventory: Inventory, cluster: ClusterFacts) -> RuleV
 
 @rule("client-settings-changed", Inventory)
 def client_settings_changed(inventory: Inventory, cluster: ClusterFacts) -> RuleVerdict | None:
-    changes = [
-        f"{name}, {key}: {old.settings.get(key, 'absent')} -> {new.settings.get(key, 'absent')}"
-        for name, (old, new) in _both(inventory).items()
-        if old.settings and new.settings
-        for key in sorted(old.settings | new.settings)
-        if old.settings.get(key) != new.settings.get(key)
-    ]
-    changes += [
-        f"{name}: none were recorded"
-        for name, (old, new) in _both(inventory).items()
-        if new.settings and not old.settings
-    ]
-    if not changes:
+    recorded, changes, unrecorded = inventory.recorded or {}, [], []
+    for name, new in inventory.now.items():
+        if name in recorded and new.settings:
+            if old := recorded[name].settings:
+                changes += [f"{name}, {change}" for change in _changes(old, new.settings)]
+            else:
+                unrecorded.append(f"{name}: none were recorded")
+    if not (changes := changes + unrecorded):
         return None
     return RuleVerdict(
         "warning",

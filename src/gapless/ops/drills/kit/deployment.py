@@ -82,10 +82,7 @@ class Deployment:
         wait_for("the relay", lambda: progress_store.load().verified == heads)
 
     def wait_applied(self, record: AppendRecord) -> None:
-        wait_for(
-            "the projectors",
-            lambda: all(record.acknowledged <= set(each.rows()) for each in self.services),
-        )
+        wait_for("the projectors", lambda: all(each.has_all(record) for each in self.services))
 
     def sides(
         self, record: AppendRecord, since: float, reread_limit: int | None = None
@@ -95,7 +92,7 @@ class Deployment:
 
         def are_whole() -> bool:
             for service in self.services:
-                if service not in seconds and record.acknowledged <= set(service.rows()):
+                if service not in seconds and service.has_all(record):
                     seconds[service] = time.monotonic() - since
             return len(seconds) == len(self.services)
 

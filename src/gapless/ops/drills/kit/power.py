@@ -19,17 +19,15 @@ def blackout(cluster: Cluster, flushed: Mapping[str, Mapping[int, int]]) -> None
     for topic, offsets in flushed.items():
         for partition, offset in offsets.items():
             for broker in cluster.brokers:
-                cut(cluster.data_directory(broker) / f"{topic}-{partition}", offset)
+                truncate(cluster.data_directory(broker) / f"{topic}-{partition}", offset)
     cluster.start()
     topics.wait_in_sync(cluster.bootstrap, list(flushed), cluster.brokers)
 
 
-def cut(replica: Path, offset: int) -> int:
-    """Tear the batch that holds an offset, and drop all after it. Returns the records lost."""
-    doomed = [(start, held) for start, held in _batches(replica) if held.stop > offset]
-    if doomed:
-        os.truncate(_active_segment(replica), doomed[0][0] + _BATCH.size)
-    return sum(len(held) for _, held in doomed)
+def truncate(replica: Path, offset: int) -> None:
+    """Tear the batch that holds an offset, and drop all after it."""
+    if lost := [start for start, offsets in _batches(replica) if offsets.stop > offset]:
+        os.truncate(_active_segment(replica), lost[0] + _BATCH.size)
 
 
 def end(replica: Path) -> int:

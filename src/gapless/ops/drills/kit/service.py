@@ -7,7 +7,7 @@ from typing import Any
 import tomli_w
 
 from gapless.core import settings
-from gapless.ops.drills.kit.record import Event
+from gapless.ops.drills.kit.record import AppendRecord, Event
 from gapless.ops.drills.kit.stage import wait_for
 from gapless.ops.runner.run import Run
 from gapless.schema import log_schema
@@ -64,6 +64,9 @@ class Service:
     def rows(self) -> list[Event]:
         rows = self.project.models.database.rows(f"SELECT number, stream FROM {TABLE}")
         return [Event(*row) for row in rows]
+
+    def has_all(self, record: AppendRecord) -> bool:
+        return record.acknowledged <= set(self.rows())
 
     def applied(self) -> list[Event]:
         """The table's rows, in the order in which a reader could have seen them."""

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import TypeVar
 
 from gapless.errors import GaplessError
 from gapless.kafka.local.cluster import Cluster
@@ -21,21 +21,13 @@ class TooLong(GaplessError):
     """What a drill waited for did not happen."""
 
 
-class Stage:
+class Stage(ExitStack):
     """Drills may follow each other on one stage, so each uses topic names of its own."""
 
     def __init__(self) -> None:
-        self._resources = ExitStack()
-        self._root = Path(
-            self._resources.enter_context(tempfile.TemporaryDirectory(prefix="gapless-drill-"))
-        )
+        super().__init__()
+        self._root = self.enter_context(tempfile.TemporaryDirectory(prefix="gapless-drill-"))
         self._clusters: dict[int, Cluster] = {}
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._resources.close()
 
     def folder(self, name: str) -> Path:
         """A new, empty folder, which ends with the stage."""
@@ -46,7 +38,7 @@ class Stage:
         if brokers not in self._clusters:
             _log.info("Starting Kafka with %d broker%s.", brokers, "s" * (brokers > 1))
             cluster = self._clusters[brokers] = Cluster(self.folder("kafka"), brokers)
-            self._resources.callback(cluster.kill, *cluster.nodes)
+            self.callback(cluster.kill, *cluster.nodes)
         self._clusters[brokers].start()
         return self._clusters[brokers]
 

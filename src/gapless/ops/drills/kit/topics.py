@@ -1,6 +1,6 @@
 """Makes topics and looks into them with plain clients, so that no proof rests on Gapless."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
@@ -105,7 +105,12 @@ def ends(messages: Sequence[Message]) -> dict[int, int]:
     return {message.partition: message.offset + 1 for message in messages}
 
 
-def loss(bootstrap: str, topic: str, before: Sequence[Message]) -> Fact:
-    """That messages which were once read from the topic are no longer in it."""
-    gone = set(before) - set(read(bootstrap, topic))
-    return Fact(f"{len(gone):,} acknowledged records are gone from {topic}.", bool(gone))
+def snapshot(bootstrap: str, topics: Sequence[str]) -> dict[str, list[Message]]:
+    return {topic: read(bootstrap, topic) for topic in topics}
+
+
+def losses(bootstrap: str, before: Mapping[str, Sequence[Message]]) -> Iterator[Fact]:
+    """For each topic of a snapshot, the claim that some of its messages are no longer in it."""
+    for topic, messages in before.items():
+        gone = set(messages) - set(read(bootstrap, topic))
+        yield Fact(f"{len(gone):,} acknowledged records are gone from {topic}.", bool(gone))
