@@ -37,7 +37,7 @@ def compression(
     """Measure codecs, batch sizes and linger on a sample of your data, on a real broker."""
     from gapless.ops.doctor.clients.file import read
     from gapless.ops.doctor.compression import samples
-    from gapless.ops.doctor.compression.measuring import measure
+    from gapless.ops.doctor.compression.bench import measure
 
     if sum(source is not None for source in (file, log, topic)) != 1:
         raise InvalidInput("Name one sample: a FILE, or --log NAME, or --topic NAME.")

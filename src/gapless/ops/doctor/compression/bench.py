@@ -14,7 +14,15 @@ from confluent_kafka.admin import NewTopic  # type: ignore[attr-defined]
 from gapless.errors import GaplessError, Unavailable
 from gapless.kafka import access, delivery, failures, properties
 from gapless.kafka.topic import Topic
-from gapless.ops.doctor.compression.advice import Setting, Trial
+from gapless.ops.doctor.compression.advice import (
+    BATCH_SIZES,
+    CODECS,
+    LINGERS_MS,
+    Advice,
+    Setting,
+    Trial,
+    cheapest,
+)
 from gapless.ops.doctor.compression.samples import SampleRecord
 
 PREFIX = "gapless.compression."
@@ -39,6 +47,33 @@ _PRODUCER = {
     "delivery.report.only.error": True,
 }
 _CONNECTING = ("bootstrap.", "security.", "ssl.", "sasl.", "enable.ssl.", "enable.sasl.", "broker.")
+PACED_SECONDS = 2
+
+
+def measure(
+    kafka: Mapping[str, str], sample: Sequence[SampleRecord], rate: float, replication: int
+) -> Advice:
+    """`rate` is in records a second, from one producer to one partition."""
+    with bench(kafka) as broker:
+        _log.info("Measuring codecs and batch sizes.")
+        settings = [Setting(codec, size) for codec in CODECS for size in BATCH_SIZES]
+        full = [broker.in_full_batches(sample, setting) for setting in settings]
+        best = cheapest(full).setting
+        _log.info("Measuring linger.ms.")
+        # Small batches may not repay the codec that full ones do, so it runs against none again.
+        settings = [
+            Setting(codec, best.batch_size, linger)
+            for codec in dict.fromkeys(("none", best.codec))
+            for linger in LINGERS_MS
+        ]
+        paced = broker.at_rate(_middle(sample, round(rate * PACED_SECONDS)), settings, rate)
+    return Advice(full, paced, cheapest(paced), rate, replication)
+
+
+def _middle(sample: Sequence[SampleRecord], count: int) -> Sequence[SampleRecord]:
+    """An unbroken run, since neighbours compress together."""
+    start = max(0, (len(sample) - count) // 2)
+    return sample[start : start + max(1, count)]
 
 
 class Bench:
