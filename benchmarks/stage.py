@@ -80,7 +80,7 @@ class Stage:
         return self.events // 10
 
     def project(self, store: str, topic: str, **projections: str) -> ProjectContext:
-        """With an empty database for its read models."""
+        """A project with an empty database for its read models."""
         root = self.folder / uuid4().hex
         (root / "projections").mkdir(parents=True)
         settings = {
@@ -111,7 +111,7 @@ class Stage:
 
     @cached_property
     def topic(self) -> str:
-        """A topic that holds them too."""
+        """A topic that holds all the events."""
         with self.project(self.store, "payments") as project:
             query(self.store, "DELETE FROM _gapless_notes")
             run(project, "relay")
@@ -138,7 +138,7 @@ class Stage:
         assert sorted(found) == sorted((key, *each) for key, each in self.totals.items()), table
 
     def race(self, *, warm_up: bool = False, **contenders: Callable[[], float]) -> dict[str, float]:
-        """Each one's median. They take turns, so that a slow minute falls on all alike."""
+        """Each contender's median. They take turns, so that a slow minute affects all alike."""
         figures: dict[str, list[float]] = {name: [] for name in contenders}
         for turn in range(-warm_up, self.runs):
             for name, contender in contenders.items():
@@ -153,7 +153,7 @@ class Stage:
 class Result:
     ours: float
     theirs: float
-    """Both in seconds, so the ratio is theirs over ours."""
+    """Both are in seconds, so the ratio is theirs over ours."""
     remark: str = ""
 
     @property

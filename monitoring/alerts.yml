@@ -71,7 +71,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.projection }} cannot go on."
+          summary: "{{ $labels.projection }} has stopped."
           runbook: docs/operate/runbook.md#gaplessprojectionstopped
       - alert: GaplessProjectionBehind
         expr: |
@@ -106,14 +106,14 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The source {{ $labels.source }} cannot go on."
+          summary: "The source {{ $labels.source }} has stopped."
           runbook: docs/operate/runbook.md#gaplesssourcetroubled
       - alert: GaplessSinkTroubled
         expr: max by (job, sink) (gapless_sink_troubled) == 1
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The sink {{ $labels.sink }} cannot go on."
+          summary: "The sink {{ $labels.sink }} has stopped."
           runbook: docs/operate/runbook.md#gaplesssinktroubled
 
   - name: gapless-clients
@@ -123,7 +123,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "Group {{ $labels.group }} cannot go on in {{ $labels.topic }}."
+          summary: "Group {{ $labels.group }} is stalled in {{ $labels.topic }}."
           runbook: docs/operate/runbook.md#gaplessconsumerstalled
       - alert: GaplessConsumerBehind
         expr: |
@@ -138,7 +138,7 @@ groups:
         expr: sum by (job, group) (increase(gapless_consumer_dead_letters_total[30m])) > 0
         labels: {severity: warning}
         annotations:
-          summary: "Group {{ $labels.group }} has given up on records."
+          summary: "Group {{ $labels.group }} has sent records to its dead letter topic."
           runbook: docs/operate/runbook.md#gaplessdeadletters
       - alert: GaplessProducerSpooling
         expr: gapless_producer_spooled_records > 0
@@ -157,5 +157,5 @@ groups:
         expr: sum by (job, client_id) (increase(gapless_producer_undelivered_records_total[30m])) > 0
         labels: {severity: warning}
         annotations:
-          summary: "The producer {{ $labels.client_id }} has handed records back."
+          summary: "The producer {{ $labels.client_id }} has failed to deliver records."
           runbook: docs/operate/runbook.md#gaplessrecordsundelivered

@@ -25,7 +25,7 @@ def test_the_pipeline_runs_with_the_documented_acls_and_grants(rig, broker, data
 
     become("writer")
     rig.declare().define("totals", TOTALS).fill(19)
-    rig.fill(1)  # a lone event takes another statement
+    rig.fill(1)  # a single append takes another statement
 
     become("relay", "relay")
     assert rig.run("relay") == []

@@ -50,7 +50,7 @@ class Soak:
         )
         self._record = Record(logs)
         self._checker = Checker(self._record, self._models)
-        self._strays = Strays(cluster.bootstrap, self._store, stage.folder("stranger"))
+        self._strays = Strays(cluster.bootstrap, self._store, stage.folder("strays"))
         self._writers = [
             enter(closing(WriterProcess(name, owner, seed, workers, logs)))
             for name, workers in _WRITERS.items()
@@ -101,7 +101,7 @@ class Soak:
             ("JVMs seen frozen", jvms["frozen"]),
             ("connections silenced", self._proxy.silenced),
             ("  seconds of the longest wait on one", round(waited)),
-            ("records cut from all replicas at once", self._faults.records_cut),
+            ("records truncated from all replicas at once", self._faults.records_truncated),
             ("stray records sent", self._strays.count),
             ("records of the relay in the topic", len(self._published())),
             ("processes that ended by themselves", len(deaths)),

@@ -26,7 +26,7 @@ from tests.soak.system import Process
 _log = logging.getLogger(__name__)
 _LASTS_SECONDS = (1, 14)  # past the relay's lease and the brokers' sessions, at times
 _CALM_SECONDS = (4, 14)
-_MOST_RECORDS_CUT = 500
+_MAX_TRUNCATED = 500
 _FULL_PACE_SECONDS = 300
 """A shorter run has shorter faults, since it too must get through all kinds."""
 
@@ -52,8 +52,8 @@ class Faults:
         processes: Sequence[Process],
     ) -> None:
         self.done: Counter[str] = Counter()
-        self.records_cut = 0
-        """From every replica at once, and so lost to Kafka."""
+        self.records_truncated = 0
+        """The records truncated from every replica at once, and so lost to Kafka."""
         self._chance, self._cluster, self._postgres = random.Random(seed), cluster, postgres
         at_once = {
             "stray records: plain": strays.plain,
@@ -78,8 +78,10 @@ class Faults:
             *_kill_and_freeze("PostgreSQL", postgres),
             Fault("kill a broker", cluster, partial(self._kill_brokers, 1, cuts=False)),
             Fault("freeze a broker", cluster, self._freeze_broker),
-            Fault("kill a broker and cut its logs", cluster, partial(self._kill_brokers, 1)),
-            Fault("kill all brokers and cut their logs", cluster, partial(self._kill_brokers, 3)),
+            Fault("kill a broker and truncate its logs", cluster, partial(self._kill_brokers, 1)),
+            Fault(
+                "kill all brokers and truncate their logs", cluster, partial(self._kill_brokers, 3)
+            ),
         ]
 
     def rage(
@@ -152,10 +154,10 @@ class Faults:
             longest = max(map(power.end, replicas))
             for replica in replicas:
                 power.truncate(
-                    replica, power.end(replica) - self._chance.randint(1, _MOST_RECORDS_CUT)
+                    replica, power.end(replica) - self._chance.randint(1, _MAX_TRUNCATED)
                 )
             if len(brokers) == len(self._cluster.brokers):
-                self.records_cut += longest - max(map(power.end, replicas))
+                self.records_truncated += longest - max(map(power.end, replicas))
 
 
 def _pause(seconds: float, watch: Callable[[], None]) -> None:

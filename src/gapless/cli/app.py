@@ -1,4 +1,4 @@
-"""What all commands share: the Typer application and the two output streams."""
+"""The Typer application, the two output streams and the options that all commands share."""
 
 import logging
 import re
@@ -27,7 +27,7 @@ class _Root(TyperGroup):
 
 
 def _unlabel_flags(command: Any, context: Any) -> None:
-    """Typer's help shows a flag as `--once <bool>`, as if it took a value."""
+    """Hides the `<bool>` that Typer's help shows after a flag, as if it took a value."""
     for parameter in command.get_params(context):
         if getattr(parameter, "is_flag", False):
             parameter.metavar = ""
@@ -61,7 +61,7 @@ def open_project() -> "ProjectContext":
 def parse_place(text: str) -> tuple[int, int]:
     if not (match := re.fullmatch(r"(\d{1,9}):0*([1-9]\d{0,17})", text)):
         raise InvalidInput(
-            f"{text!r} is no event's place. Write PARTITION:POSITION, as in 2:17. "
+            f"{text!r} is not an event's position. Write PARTITION:POSITION, as in 2:17. "
             "Positions count from 1."
         )
     return int(match[1]), int(match[2])

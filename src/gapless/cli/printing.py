@@ -1,4 +1,4 @@
-"""Tables and JSON for standard output."""
+"""Prints tables and JSON to standard output."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -16,7 +16,7 @@ def print_json(value: object) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Counts align right. No text can move the terminal's cursor."""
+    """Print a table with counts aligned right. No text in it can move the terminal's cursor."""
     cells = [list(header), *rows]
     texts = [[f"{c:,}" if isinstance(c, int) else printable(str(c)) for c in row] for row in cells]
     right = [any(isinstance(cell, int) for cell in column) for column in zip(*cells, strict=True)]

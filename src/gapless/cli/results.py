@@ -1,4 +1,4 @@
-"""A query's result as a table, CSV or JSON. No value is rounded, cut short or taken for markup."""
+"""Formats a result as a table, CSV or JSON. No value is rounded, truncated or read as markup."""
 
 import base64
 import json
@@ -18,7 +18,7 @@ _NEEDS_QUOTES = re.compile('[",\r\n]')
 
 
 def escaped(text: str) -> str:
-    """Only what a terminal would act on is spelled out, so joined emoji and the like stay."""
+    """Escapes only what a terminal would act on, so joined emoji and the like stay intact."""
     return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 

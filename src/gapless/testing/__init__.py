@@ -1,4 +1,4 @@
-"""For the tests of an application: `given`, and in `plugin` the fixtures that pytest loads."""
+"""Helps to test an application, with `given` and with the pytest fixtures in `plugin`."""
 
 from gapless.testing.scenario import given
 

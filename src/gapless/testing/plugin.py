@@ -1,4 +1,4 @@
-"""pytest fixtures. pytest loads this in every project, so each imports what it needs when used."""
+"""The pytest fixtures. pytest loads this in every project, so each fixture imports lazily."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def gapless_root(request: pytest.FixtureRequest) -> Path:
 
 @pytest.fixture
 def gapless_project(gapless_root: Path, tmp_path: Path) -> Iterator[Project]:
-    """The project with an empty store and no read models, on none of its own servers. No JVM."""
+    """The project with an empty store and no read models. It uses no real server and no JVM."""
     from gapless.testing.sandbox import Sandbox
 
     with Sandbox(gapless_root, tmp_path / "gapless") as project:
@@ -32,7 +32,7 @@ def gapless_project(gapless_root: Path, tmp_path: Path) -> Iterator[Project]:
 
 @pytest.fixture
 def gapless_table(gapless_project: Project) -> Callable[[str], list[dict[str, Any]]]:
-    """Call it with a projection's name for its rows over all that was appended. Spark, no Kafka."""
+    """A function from a projection's name to its rows over all appends. Needs Spark, not Kafka."""
     from gapless.testing.sandbox import table
 
     return lambda name: table(gapless_project, name)

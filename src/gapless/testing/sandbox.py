@@ -1,4 +1,4 @@
-"""A project's code, on throw-away databases and topics."""
+"""Runs a project's code on temporary databases and topics."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +18,7 @@ from gapless.tables.projections import definitions
 
 
 class Sandbox(Project):
-    """Of gapless.toml it takes [logs] and [projections], so that no test reaches a real server."""
+    """A project that takes only [logs] and [projections], so no test reaches a real server."""
 
     def __init__(self, root: Path, folder: Path, kafka: str | None = None) -> None:
         document = toml.read(root / settings.FILE_NAME)
@@ -34,7 +34,7 @@ class Sandbox(Project):
 
 
 def table(project: Project, name: str) -> list[dict[str, Any]]:
-    """Filled from the store by the steps that the projector takes. A bad event raises."""
+    """A table's rows, rebuilt from the store by the projector's own code. A bad event raises."""
     from gapless.projector.rebuild import rebuild
 
     definition = definitions.load(project.root, project.settings).get(name)

@@ -1,4 +1,4 @@
-"""Given, when, then: for commands and folds, in memory and with no JVM."""
+"""Given-when-then tests for commands and folds, which run in memory with no JVM."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ def given(evolve: Callable[..., Any], *events: object) -> "Given":
     """One stream's history, folded by a command's `evolve` function or by a fold.
 
     As in production, events are encoded, decoded and upcast, and those of a type that the
-    function does not take are passed over.
+    function does not take are skipped.
     """
     reducer, state, events = Reducer(evolve), None, _flat(events)
     for event in events:
@@ -29,8 +29,8 @@ def given(evolve: Callable[..., Any], *events: object) -> "Given":
     for version, event in enumerate(map(_as_read, events), 1):
         if not isinstance(event, Event) or reducer.takes is Any or isinstance(event, reducer.takes):
             time = START + timedelta(seconds=version)
-            place = {"stream": "stream", "version": version, "time": time, "id": str(version)}
-            state = reducer(state, event, place.__getitem__)
+            metadata = {"stream": "stream", "version": version, "time": time, "id": str(version)}
+            state = reducer(state, event, metadata.__getitem__)
             if hasattr(evolve, MARK) and state is not None:  # a fold's state must fit its table
                 fields.to_plain(state, fields.fields_of(reducer.state_class))
                 reducer.dump(state)
@@ -83,7 +83,7 @@ class When:
 
 
 def _flat(events: Iterable[object]) -> tuple[object, ...]:
-    """Events may come in lists, as `append` takes them."""
+    """Flattens events, which may come in lists as `append` takes them."""
     lists = (each if isinstance(each, list | tuple) else [each] for each in events)
     return tuple(event for listed in lists for event in listed)
 

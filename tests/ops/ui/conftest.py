@@ -13,7 +13,7 @@ _QUIET = ("--disable-gpu", "--disable-quic", "--disable-background-networking")
 
 @pytest.fixture(autouse=True)
 def findings(monkeypatch):
-    """What the doctor will say. The watches look often, so that tests need not wait."""
+    """What the doctor will say. The pollers run often, so that tests need not wait."""
     report = doctor.DoctorReport([], ["Kafka"], [])
     monkeypatch.setattr(doctor, "examine", lambda *_, **__: report)
     for interval in ("FLOW_SECONDS", "SLOW_SECONDS"):

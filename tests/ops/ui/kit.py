@@ -60,7 +60,7 @@ class Shop:
         (self.root / "projections" / f"{name}.sql").write_text(f"SELECT amount FROM {log}")
 
     def apply(self, name, position, hold=None, aside=()):
-        """Commit a round that ends at a position."""
+        """Commit a batch that ends at a position."""
         self.define(name)
         project, models = self.project, self.project.models
         fingerprint = definitions.load(self.root, project.settings).get(name).fingerprint

@@ -64,9 +64,9 @@ def test_numbers_keep_their_digits(numbers):
 def test_any_bytes_can_be_shown_within_the_limit(data):
     shown = payloads.payload(data)
     assert len(shown.text) <= payloads.MAX_CHARACTERS
-    if shown.form == "hex" and not shown.is_cut:
+    if shown.form == "hex" and not shown.is_truncated:
         assert bytes.fromhex("".join(line[:47] for line in shown.text.splitlines())) == data
-    if shown.form == "json" and not shown.is_cut:
+    if shown.form == "json" and not shown.is_truncated:
         assert json.loads(shown.text, parse_float=Decimal) == json.loads(data, parse_float=Decimal)
 
 

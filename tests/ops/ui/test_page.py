@@ -14,7 +14,7 @@ from gapless.tables.models.quarantine import Entry, State
 from tests.ops.ui.kit import MARKUP
 from tests.servers import eventually
 
-CURE = "gapless quarantine discard held 0:2"
+FIX = "gapless quarantine discard held 0:2"
 TOKEN = "correct-horse-battery"
 
 
@@ -29,7 +29,7 @@ def troubled(shop, findings):
     _, bad, _ = shop.append(MARKUP, *payloads, type=MARKUP, metadata='{"by":"<i>me</i>"}')
     shop.relay()
     shop.apply("whole", 3)
-    shop.apply("held", 1, f"{MARKUP} `gapless $(x)` `{CURE}`.", [Entry(State.HELD, MARKUP, bad)])
+    shop.apply("held", 1, f"{MARKUP} `gapless $(x)` `{FIX}`.", [Entry(State.HELD, MARKUP, bad)])
     journal.record_heal(shop.project.store.notes, "relay sales", 7, MARKUP)
     row = {"n": 2**70 + 1, "sum": Decimal("0.10"), "name": MARKUP}
     audit = Audit([TopicAudit("sales", 3)], [ModelAudit("whole", missing=1, missing_rows=[row])])
@@ -47,9 +47,9 @@ def test_trouble_is_shown_with_its_cure_and_markup_stays_text(page, shop, findin
         expect(node(page, "table held")).to_contain_text(re.compile("held.*1 event.*2 behind"))
         expect(node(page, "table whole")).to_contain_text("current")
         expect(page.locator(".wire")).to_have_count(3)
-        expect(page.locator("#notices .command")).to_have_text([CURE, "gapless audit --repair"])
-        page.get_by_label(f"Copy: {CURE}").first.click()
-        assert page.evaluate("navigator.clipboard.readText()") == CURE
+        expect(page.locator("#notices .command")).to_have_text([FIX, "gapless audit --repair"])
+        page.get_by_label(f"Copy: {FIX}").first.click()
+        assert page.evaluate("navigator.clipboard.readText()") == FIX
         for card in ("notices", "heals", "quarantine", "audit", "doctor"):
             expect(page.locator(f"#{card}")).to_contain_text(MARKUP)
         expect(page.locator("#audit")).to_contain_text("n=1180591620717411303425, sum='0.10'")

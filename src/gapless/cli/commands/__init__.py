@@ -1,1 +1,1 @@
-"""One module per family of commands. Each imports its heavy parts only when it runs."""
+"""The commands, a module per family. `main` finds them, and each imports heavy parts lazily."""

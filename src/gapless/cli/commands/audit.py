@@ -14,7 +14,7 @@ def audit(
     names: Annotated[
         list[str] | None, typer.Argument(help="Logs and projections.", show_default="all")
     ] = None,
-    mend: Annotated[bool, typer.Option("--repair", help="Mend it, then audit again.")] = False,
+    fix: Annotated[bool, typer.Option("--repair", help="Repair, then audit again.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Prove that Kafka holds every event, and that each table equals its query."""
@@ -23,7 +23,7 @@ def audit(
     notices: list[str] = []
     with open_project() as project:
         report, before = audit(project, names or ()), None
-        if mend and any(part.differs for part in report.parts):
+        if fix and any(part.differs for part in report.parts):
             if not as_json:
                 print_audit(report)
                 out.print()
@@ -34,8 +34,8 @@ def audit(
         print_json({"clean": report.is_clean, **parts, "repair_notices": notices})
     else:
         print_audit(report)
-        if not mend and any(part.differs for part in report.parts):
-            out.print("`gapless audit --repair` mends them.")
+        if not fix and any(part.differs for part in report.parts):
+            out.print("`gapless audit --repair` fixes them.")
     raise typer.Exit(0 if report.is_clean else 1)
 
 
@@ -57,9 +57,9 @@ def _print_topic(topic: TopicAudit) -> None:
     out.print(f"log {topic.log}: Kafka {verdict} the store on {topic.events:,} events.")
     for kind, finding in topic.findings.items():
         shown = finding.examples if kind in topic.damage else finding.examples[:2]
-        places = [f"{each.partition}:{each.position} (stream {each.stream!r})" for each in shown]
+        positions = [f"{each.partition}:{each.position} (stream {each.stream!r})" for each in shown]
         more = ["..."] * (finding.count > len(shown))
-        out.print(f"  {kind}: {finding.count:,}, at {', '.join(places + more)}")
+        out.print(f"  {kind}: {finding.count:,}, at {', '.join(positions + more)}")
     if "unknown" in topic.findings:
         out.print(f"  The store lacks the unknown ones. Run `gapless recover {topic.log}`.")
     return None

@@ -43,7 +43,7 @@ def doctor(
         typer.Option(
             metavar="NAME:VERSION",
             help="What reads that file, as in java:3.9.2 or librdkafka:2.3.",
-            show_default="told from the file, at its newest version",
+            show_default="inferred from the file, at its newest version",
         ),
     ] = None,
     topic: Annotated[
@@ -156,5 +156,5 @@ def _print_alike(findings: list[Finding]) -> None:
 
 
 def _say(line: str) -> None:
-    """A group's name can hold any character, and none may move the terminal's cursor."""
+    """Prints a line safely: a group's name can hold characters that move the terminal's cursor."""
     out.print(printable(line))

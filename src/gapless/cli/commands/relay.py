@@ -45,18 +45,18 @@ def recover(
     accept: Annotated[
         bool,
         typer.Option(
-            "--accept-loss", help="Give the lost events up, and start the topic over without them."
+            "--accept-loss", help="Accept the loss, and start the topic over without the events."
         ),
     ] = False,
     adopt_topic: Annotated[
         bool,
         typer.Option(
             "--adopt-topic",
-            help="Take the topic's events for this log's, when this store replaces a lost one.",
+            help="Adopt the topic's events as this log's, when this store replaces a lost one.",
         ),
     ] = False,
 ) -> None:
-    """After a store was restored from an older backup, take its lost events back from Kafka."""
+    """After a store was restored from an older backup, recover its lost events from Kafka."""
     from gapless.kafka.log_topic import LogTopic
     from gapless.store.relay.claim import adopt
     from gapless.store.relay.recovery import accept_loss, take_back
@@ -88,4 +88,4 @@ def recover(
             f"{len(recovered.moved):,} events appended since the restore now follow them. They "
             f"were decided without the lost ones, so review these streams: {streams}"
         )
-    err.print("Appends are open. A running relay goes on by itself; else run `gapless run`.")
+    err.print("Appends are open. A running relay continues by itself; else run `gapless run`.")

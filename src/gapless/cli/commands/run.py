@@ -25,7 +25,7 @@ def run(
         ),
     ] = None,
 ) -> None:
-    """Relay events to Kafka and keep the read models."""
+    """Relay events to Kafka and keep the read models up to date."""
     from gapless.ops.monitoring.workers import MonitoredRun, monitored
 
     with open_project() as project:
@@ -36,12 +36,12 @@ def run(
             with monitored(project, work, address):
                 if not once:
                     err.print("Running. Ctrl-C stops it.")
-                troubles = work()
+                failures = work()
         except KeyboardInterrupt:
             if once:
                 raise
             return
-    if troubles:
+    if failures:
         err.print("Not caught up: see above, or `gapless status`.")
-        raise typer.Exit(2 if any(isinstance(each, InvalidInput) for each in troubles) else 1)
+        raise typer.Exit(2 if any(isinstance(each, InvalidInput) for each in failures) else 1)
     err.print("Caught up.")

@@ -37,9 +37,9 @@ def demo(
     from gapless.tables import query
     from gapless.tables.context import ProjectContext
 
-    with nullcontext(folder) if folder else TemporaryDirectory(prefix="gapless-demo-") as place:
-        demo.write_shop(Path(place))
-        with ProjectContext(Path(place)) as project:
+    with nullcontext(folder) if folder else TemporaryDirectory(prefix="gapless-demo-") as root:
+        demo.write_shop(Path(root))
+        with ProjectContext(Path(root)) as project:
             _show(f"import {demo.FILE} --log sales --stream invoice --time at")
             options = ImportOptions(log="sales", stream="invoice", time="at")
             out.print(f"{import_file(project, project.root / demo.FILE, options).added:,} events")

@@ -1,4 +1,7 @@
-"""Finds the settings that lose or reorder records: `gather` reads facts, `rules` judges them."""
+"""Finds the settings that can lose or reorder records.
+
+`gather` and `clients` read `facts`, and `rules` judges them. A new check goes in `rules`.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -11,7 +14,7 @@ __all__ = ["DoctorReport", "Finding", "Unchecked", "examine"]
 
 
 def examine(project: "ProjectContext", *, with_jvm: bool = True) -> DoctorReport:
-    """Writes nothing and starts no server. Reading the Java client's defaults takes a JVM."""
+    """Examine a project, writing nothing and starting no server. Java's defaults need a JVM."""
     from gapless.ops.doctor.examination import Examination
 
     examination = Examination()

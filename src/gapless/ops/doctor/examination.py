@@ -1,4 +1,4 @@
-"""One run of the doctor: gathers the facts about what it is given, then has them judged."""
+"""One run of the doctor, which gathers facts about its subjects and passes them to the rules."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
@@ -40,13 +40,13 @@ class Examination:
         self._unchecked += file.unchecked()
 
     def add_cluster(self, kafka: Mapping[str, str], topics: Sequence[str] = ()) -> None:
-        """`topics` are names or patterns with `*`. Without any, all topics are examined."""
+        """Examine a cluster. `topics` are names or patterns with `*`, and none means all topics."""
         self._add_cluster(kafka, topics, () if topics else ["*"], Holdings(), is_local=False)
 
     def add_project(
         self, project: ProjectContext, topics: Sequence[str] = (), *, with_jvm: bool = True
     ) -> None:
-        """The local Kafka is examined if it runs, and is not started."""
+        """Examine a project. The local Kafka is examined if it is running, and is never started."""
         found = holdings(project)
         clients = inventory.installed(project, self._unchecked, with_jvm=with_jvm)
         self._subjects += [*found.subjects, inventory.producer(project)]
@@ -61,7 +61,7 @@ class Examination:
             self._unchecked.append(Unchecked("the local Kafka", reason))
 
     def record_clients(self, root: Path) -> None:
-        """Makes the project's clients, as they are now, those that later runs compare with."""
+        """Save the project's current clients as the baseline that later runs compare with."""
         record.save(root, self._inventory.now)
         self._inventory = Inventory(self._inventory.now)
 
@@ -69,7 +69,7 @@ class Examination:
         self,
         kafka: Mapping[str, str],
         asked: Sequence[str],
-        anyway: Sequence[str],
+        always: Sequence[str],
         own: Holdings,
         is_local: bool,
     ) -> None:
@@ -86,7 +86,7 @@ class Examination:
             self._unchecked.append(Unchecked(f"topic {name}", reason))
         with closing(survey):
             cluster = survey.cluster(
-                _chosen(existing, asked, [*anyway, *own.topics]),
+                _chosen(existing, asked, [*always, *own.topics]),
                 reads=lambda group, topic: not own.is_mirror(group, topic),
             )
         topics = [
@@ -102,10 +102,10 @@ class Examination:
         ]
 
 
-def _chosen(existing: list[str], asked: Sequence[str], anyway: Sequence[str]) -> list[str]:
+def _chosen(existing: list[str], asked: Sequence[str], always: Sequence[str]) -> list[str]:
     for pattern in asked:
         if not any(fnmatchcase(name, pattern) for name in existing):
             hint = did_you_mean(pattern, existing)
             hint = hint if len(hint) < 300 else f"There are: {some(existing)}."
             raise InvalidInput(f"Kafka shows no topic {pattern!r}. {hint}")
-    return [name for name in existing if any(fnmatchcase(name, p) for p in (*asked, *anyway))]
+    return [name for name in existing if any(fnmatchcase(name, p) for p in (*asked, *always))]

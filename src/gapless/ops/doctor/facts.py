@@ -1,4 +1,4 @@
-"""What the rules judge: frozen values, with no connection and no secret in them."""
+"""The facts that the rules judge. They are frozen values that hold no connection or secret."""
 
 from typing import ClassVar, Literal, NoReturn, TypeAlias
 
@@ -9,7 +9,7 @@ Version: TypeAlias = tuple[int, int, int]
 
 
 class Unknown(Exception):
-    """A rule asked for a setting that could not be read. It has then neither passed nor fired."""
+    """A rule asked for a setting that could not be read, so it is reported as unchecked."""
 
 
 class Config(dict[str, str]):
@@ -49,7 +49,7 @@ class RecordFacts(Struct, frozen=True):
 
 
 class ReaderFacts(Struct, frozen=True):
-    """Where a consumer group or a projection stands in one partition."""
+    """The offset of a consumer group or a projection in one partition."""
 
     name: str
     partition: int
@@ -72,7 +72,7 @@ class TopicFacts(Struct, frozen=True):
     """A sample from both ends of its partitions."""
     readers: tuple[ReaderFacts, ...] = ()
     log: LogFacts | None = None
-    """Set where the project's own store has every event that the topic carries."""
+    """This is set if the project's own store has every event that the topic carries."""
 
     @property
     def subject(self) -> str:
@@ -92,7 +92,7 @@ class TopicFacts(Struct, frozen=True):
 
     @property
     def retention(self) -> float | None:
-        """In seconds; None where records never expire by age."""
+        """The retention in seconds, or None if records never expire by age."""
         if "delete" in self.config["cleanup.policy"] and self.config.number("retention.ms") >= 0:
             return self.config.number("retention.ms") / 1000
         return None
@@ -101,7 +101,7 @@ class TopicFacts(Struct, frozen=True):
 class ClusterFacts(Struct, frozen=True):
     address: str = ""
     brokers: tuple[BrokerFacts, ...] = ()
-    """Those that are up."""
+    """The brokers that are up."""
     topics: tuple[TopicFacts, ...] = ()
     idle_groups: tuple[str, ...] = ()
     is_local: bool = False
@@ -111,7 +111,7 @@ class ClusterFacts(Struct, frozen=True):
         return "the local Kafka" if self.is_local else "the cluster"
 
     def racks(self, partition: PartitionFacts) -> set[str | None]:
-        """None stands for a broker that names no rack, or is down."""
+        """The racks of a partition's replicas, with None for a broker that has none or is down."""
         known = {broker.id: broker.rack for broker in self.brokers}
         return {known.get(replica) for replica in partition.replicas}
 
@@ -152,7 +152,7 @@ class Inventory(Struct, frozen=True):
 
 
 class Outage(Struct, frozen=True):
-    """A server that could not be asked anything."""
+    """A server that could not be reached."""
 
     subject: str
     cause: str

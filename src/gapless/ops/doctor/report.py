@@ -1,4 +1,4 @@
-"""What the doctor found, and what it could not look at."""
+"""The doctor's report: what it found, and what it could not check."""
 
 from typing import Literal, TypeAlias
 
@@ -10,9 +10,9 @@ SEVERITIES: tuple[Severity, ...] = ("risk", "warning", "note")
 
 class Finding(Struct, frozen=True):
     id: str
-    """Stable, and listed in docs/operate/doctor.md."""
+    """The rule's id, which is stable and listed in docs/operate/doctor.md."""
     severity: Severity
-    """A risk is one of loss or disorder."""
+    """A "risk" means that records can be lost or reordered."""
     subject: str
     problem: str
     danger: str
@@ -27,7 +27,7 @@ class Unchecked(Struct, frozen=True):
 
 class DoctorReport(Struct, frozen=True):
     findings: list[Finding]
-    """The gravest first."""
+    """The findings, the most severe first."""
     checked: list[str]
     unchecked: list[Unchecked]
 

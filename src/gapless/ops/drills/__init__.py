@@ -1,7 +1,7 @@
 """Stages a known failure on real servers, for the usual hand-made set-up and for Gapless.
 
 Each module here is a drill: `late_commit.py` is `gapless drill late-commit`. It has a function
-`run(stage: Stage) -> Report`, and its docstring's first line says what happens.
+`run(stage: Stage) -> DrillReport`, and its docstring's first line says what happens.
 """
 
 import importlib

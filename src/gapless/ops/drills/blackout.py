@@ -40,7 +40,7 @@ def run(stage: Stage) -> DrillReport:
     hand_made.consume()
     past_end = Fact("The hand-made consumer's saved offsets are past the end.", is_past)
     return DrillReport(
-        "All three brokers were killed, and the tail was cut from every replica's segment file.",
+        "All three brokers were killed, and every replica's segment file was truncated.",
         len(record.acknowledged),
         [*topics.losses(bootstrap, before), past_end],
         [hand_made.side(record)],

@@ -113,7 +113,7 @@ class _Tailer:
 
 
 def _write(gapless: Deployment, events: Sequence[Event]) -> None:
-    """To the log and to the outbox in the caller's transaction, so both meet the same fault."""
+    """Writes to the log and the outbox in the caller's transaction, so both meet the same fault."""
     store = gapless.store
     store.write(store.log(gapless.log), appends_of(events))
     store.database.insert("outbox", ("number", "stream"), ((e.number, e.stream) for e in events))

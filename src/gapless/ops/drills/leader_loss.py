@@ -28,7 +28,7 @@ def run(stage: Stage) -> DrillReport:
         record.write(_BEFORE, hand_made.send, gapless.append)
         hand_made.consume()
         gapless.wait_applied(record)
-        # A reader that had seen the doomed records would not miss them.
+        # A reader that had already seen the unreplicated records would not miss them.
         gapless.stop_projectors()
         topics.wait_in_sync(bystander, names, [_LEADER, _FOLLOWER])
 

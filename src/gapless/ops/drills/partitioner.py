@@ -56,8 +56,8 @@ def _partitions(messages: list[topics.Message]) -> dict[Event, int]:
 
 
 def _judge(name: str, record: AppendRecord, partitions: dict[Event, int]) -> Side:
-    places = {(event.stream, partition) for event, partition in partitions.items()}
-    split = len(places) - len({stream for stream, _ in places})
+    seen = {(event.stream, partition) for event, partition in partitions.items()}
+    split = len(seen) - len({stream for stream, _ in seen})
     return Side(name, len(record.acknowledged - partitions.keys()), other={"split keys": split})
 
 

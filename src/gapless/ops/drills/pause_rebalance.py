@@ -32,7 +32,7 @@ _PROTOCOLS: dict[str, dict[str, Any]] = {
 
 
 class _Plain:
-    """The usual way: pause what is assigned, and keep polling."""
+    """A hand-made consumer, which pauses its assigned partitions and keeps polling."""
 
     def __init__(self, kafka: dict[str, Any], group: str, handle: Callable[[Any], None]) -> None:
         settings = kafka | {"group.id": group, "auto.offset.reset": "earliest"}
@@ -75,7 +75,7 @@ class _Safe:
 
 
 class _Group:
-    """Two members, of which one stays."""
+    """A consumer group of two members, of which one stays and one leaves."""
 
     def __init__(self, kind: type[_Plain | _Safe], protocol: str, broker: str) -> None:
         self.name = f"{'Gapless' if kind is _Safe else 'hand-made'}, {protocol}"

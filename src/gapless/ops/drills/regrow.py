@@ -57,7 +57,7 @@ def run(stage: Stage) -> DrillReport:
 
 
 class _StreamingJob:
-    """By the book: a checkpoint, `failOnDataLoss`, and a sink that takes each batch id once."""
+    """A textbook job: a checkpoint, `failOnDataLoss`, and a sink that takes each batch id once."""
 
     def __init__(self, bootstrap: str, topic: str, checkpoint: Path) -> None:
         self._options = {

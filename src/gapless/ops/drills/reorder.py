@@ -24,7 +24,7 @@ def run(stage: Stage) -> DrillReport:
     with Proxy(broker) as proxy:
         hand_made = HandMade(proxy.bootstrap, names[0], _PRODUCER)
         kafka = _PRODUCER | {"bootstrap.servers": proxy.bootstrap, UNSAFE: ["enable.idempotence"]}
-        # A round is as small as a batch, so no single commit can hide the disorder.
+        # The projector's batches are as small as the producer's, so no commit hides the disorder.
         with Deployment(stage, names[1], kafka, partitions=1, batch_events=_BATCH) as gapless:
             record.write(_BATCH, hand_made.send, gapless.append)
             gapless.wait_applied(record)

@@ -1,1 +1,1 @@
-"""What an operator's tools see: metrics, health and readiness, and cursors as Kafka groups."""
+"""Shows a process to an operator's tools: metrics, health, readiness and cursors as groups."""

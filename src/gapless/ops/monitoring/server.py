@@ -21,16 +21,16 @@ _METRICS = "text/plain; version=0.0.4; charset=utf-8"
 _listening: WeakSet[socket.socket] = WeakSet()
 
 
-def _drop_ports() -> None:
+def _close_inherited_ports() -> None:
     for listener in list(_listening):
         listener.close()
 
 
-os.register_at_fork(after_in_child=_drop_ports)
+os.register_at_fork(after_in_child=_close_inherited_ports)
 
 
 class Monitor(AbstractContextManager["Monitor"]):
-    """It serves from a thread of its own, until it is closed or the process ends.
+    """An HTTP server on a thread of its own, which runs until it is closed or the process ends.
 
     A forked child neither serves nor holds the port, and may start a monitor of its own.
     """

@@ -1,4 +1,4 @@
-"""Metrics from the two databases, which are the same whichever process is scraped."""
+"""Metrics read from the store and the read models, so every process reports the same ones."""
 
 import logging
 import time
@@ -17,7 +17,7 @@ from gapless.tables.projections import definitions
 
 _log = logging.getLogger(__name__)
 _TIMEOUT_SECONDS = 5.0
-"""Half of Prometheus's default time-out, so that the process's own metrics still arrive."""
+"""This is half of Prometheus's default timeout, so the process's own metrics still arrive."""
 
 _READABLE = Series("gapless_status_readable", "1 if both databases answered for this scrape.")
 _STORED = Series("gapless_store_events_total", "Events that the store holds.", "log")
@@ -31,31 +31,25 @@ _APPLIED = Series(
 _QUARANTINED = Series(
     "gapless_projection_quarantined_events", "Events that await a decision.", "projection"
 )
-_DISCARDED = Series(
-    "gapless_projection_discarded_events", "Events left out for good.", "projection"
-)
-_REBUILDING = Series(
-    "gapless_projection_rebuilding", "1 while it has a shadow table.", "projection"
-)
-_AUDIT_CLEAN = Series("gapless_audit_clean", "1 if every part's standing verdict is clean.")
+_DISCARDED = Series("gapless_projection_discarded_events", "Events discarded.", "projection")
+_REBUILDING = Series("gapless_projection_rebuilding", "1 during a rebuild.", "projection")
+_AUDIT_CLEAN = Series("gapless_audit_clean", "1 if every part's latest verdict is clean.")
 _AUDIT_TIME = Series("gapless_audit_timestamp_seconds", "When the last audit ended.")
-_PART_CLEAN = Series(
-    "gapless_audit_part_clean", "1 if its last audit found it equal.", "kind", "name"
-)
+_PART_CLEAN = Series("gapless_audit_part_clean", "1 if its last audit was clean.", "kind", "name")
 _PART_TIME = Series(
     "gapless_audit_part_timestamp_seconds", "When it was last audited.", "kind", "name"
 )
 
 
-class _Follower:
-    """The metrics of a relay or a projection as it follows the store."""
+class _LagMetrics:
+    """The lag and the heals of a relay or a projection, measured against the store."""
 
     def __init__(self, role: str, label: str) -> None:
         self._role, name = role, f"gapless_{role}"
-        self._events = Series(f"{name}_lag_events", "Stored events that it has yet to pass.", label)
+        self._events = Series(f"{name}_lag_events", "Stored events that it has not reached.", label)
         self._seconds = Series(f"{name}_lag_seconds", "The age of the oldest of them.", label)
-        self._heals = Series(f"{name}_heals_total", "Times that it made up for Kafka.", label)
-        self._healed = Series(f"{name}_healed_events_total", "Events that it made up for.", label)
+        self._heals = Series(f"{name}_heals_total", "Times that it healed a loss in Kafka.", label)
+        self._healed = Series(f"{name}_healed_events_total", "Events that it has healed.", label)
 
     def readings(
         self, name: str, lag: status.Lag | None, heals: dict[str, journal.Heals]
@@ -68,14 +62,14 @@ class _Follower:
         yield self._healed(own.events, name)
 
 
-class _Mover:
-    """The metrics of a source or a sink, as its last step left it."""
+class _ConnectorMetrics:
+    """The metrics of a source or a sink, as of its last step."""
 
     def __init__(self, role: str) -> None:
         name = f"gapless_{role}"
         self._events = Series(f"{name}_events_total", "Events that it has moved.", role)
         self._lag = Series(f"{name}_lag_events", "Events that it has yet to move.", role)
-        self._troubled = Series(f"{name}_troubled", "1 if its last step left trouble.", role)
+        self._troubled = Series(f"{name}_troubled", "1 if its last step failed.", role)
 
     def readings(self, flows: list[status.FlowStatus]) -> Iterator[Measurement]:
         for flow in flows:
@@ -85,8 +79,8 @@ class _Mover:
                 yield self._lag(flow.lag, flow.name)
 
 
-_RELAY, _PROJECTION = _Follower("relay", "log"), _Follower("projection", "projection")
-_SOURCE, _SINK = _Mover("source"), _Mover("sink")
+_RELAY, _PROJECTION = _LagMetrics("relay", "log"), _LagMetrics("projection", "projection")
+_SOURCE, _SINK = _ConnectorMetrics("source"), _ConnectorMetrics("sink")
 
 
 def read(project: ProjectContext) -> Iterator[Measurement]:
@@ -109,21 +103,21 @@ def read(project: ProjectContext) -> Iterator[Measurement]:
     yield from _audits(verdicts.standing(project))
 
 
-def _audits(standing: list[verdicts.Verdict]) -> Iterator[Measurement]:
-    clean = [not (each.part.differs or each.part.unverifiable) for each in standing]
-    times = [round(time.time() - each.age) for each in standing]
-    if standing:
+def _audits(latest: list[verdicts.Verdict]) -> Iterator[Measurement]:
+    clean = [not (each.part.differs or each.part.unverifiable) for each in latest]
+    times = [round(time.time() - each.age) for each in latest]
+    if latest:
         yield _AUDIT_CLEAN(all(clean))
         yield _AUDIT_TIME(max(times))
-    for each, is_clean, at in zip(standing, clean, times, strict=True):
+    for each, is_clean, at in zip(latest, clean, times, strict=True):
         yield _PART_CLEAN(is_clean, each.kind, each.name)
         yield _PART_TIME(at, each.kind, each.name)
 
 
 class StatusMetrics:
-    """One read is under way at a time, which scrapes share, so a hung database piles up nothing.
+    """The probe for these metrics. Scrapes share one read, so a hung database piles up nothing.
 
-    It has a project of its own, which it opens again when the files change, as `gapless run`
+    It opens a project of its own, and reopens it when the files change, because `gapless run`
     picks up new projections with their settings.
     """
 

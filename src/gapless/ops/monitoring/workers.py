@@ -1,4 +1,4 @@
-"""`gapless run`, as its monitor sees it."""
+"""Connects the workers of `gapless run` to the monitor."""
 
 import logging
 from collections.abc import Iterator
@@ -42,15 +42,15 @@ class MonitoredRun(Run):
 def monitored(
     project: ProjectContext, run: MonitoredRun, listen: int | str | None
 ) -> Iterator[str | None]:
-    """Mirror a run's cursors and, given an address, serve its routes. Gives their URL."""
+    """Mirror a run's cursors and, given an address, serve the monitor there and yield its URL."""
     settings, url = project.settings.monitoring, None
     with ExitStack() as parts:
         if listen is not None:
             from gapless.ops.monitoring.server import Monitor
             from gapless.ops.monitoring.status_metrics import StatusMetrics
 
-            standing = parts.enter_context(closing(StatusMetrics(project.root)))
-            parts.enter_context(probes.attached(standing))
+            status_metrics = parts.enter_context(closing(StatusMetrics(project.root)))
+            parts.enter_context(probes.attached(status_metrics))
             parts.enter_context(probes.attached(run))
             url = parts.enter_context(Monitor(listen, settings.stuck_after)).url
             _log.info("Metrics are at %s/metrics, beside /health and /ready.", url)

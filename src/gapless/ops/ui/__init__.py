@@ -1,1 +1,1 @@
-"""`gapless ui`: a read-only page on a project. It imports no Spark and starts no JVM."""
+"""Serves `gapless ui`, a read-only status page. It imports no Spark and starts no JVM."""

@@ -1,4 +1,4 @@
-"""Who may read the page's data: this machine's browsers, or whoever has the token."""
+"""Access control for the page: it admits this machine's browsers, or whoever has the token."""
 
 import hmac
 import ipaddress
@@ -15,7 +15,7 @@ _NEW_TOKEN = f"export {TOKEN_VARIABLE}=$(openssl rand -hex 24)"
 
 
 def is_loopback(host: str) -> bool:
-    """No name is looked up, since what it resolves to is not ours to decide."""
+    """Whether a host is loopback. No name is resolved, since others may control its DNS record."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -42,15 +42,15 @@ class Access:
             )
 
     def knows_host(self, header: str) -> bool:
-        """A site can point its own name at loopback, but its requests then carry that name.
+        """Checks the Host header against DNS rebinding, where a site points its name at loopback.
 
-        With a token any name will do: such a site is another origin, and cannot read the token.
+        With a token any name is accepted: such a site is another origin, and cannot read the token.
         """
         match = _HOST_HEADER.fullmatch(header.lower())
         return self.token is not None or bool(match and is_loopback(match[1] or match[2]))
 
     def admits(self, authorization: str) -> bool:
-        """Digests are compared, so that the time taken tells nothing of the length either."""
+        """Checks the token. Comparing digests keeps the timing from revealing even its length."""
         if self.token is None:
             return True
         return hmac.compare_digest(_digest(authorization), _digest(f"Bearer {self.token}"))

@@ -1,4 +1,4 @@
-"""All that the page shows. Watches keep it fresh, whether or not a browser is open."""
+"""The data that the page shows. Pollers keep it fresh, whether or not a browser is open."""
 
 import re
 import time
@@ -22,7 +22,7 @@ from gapless.tables.context import ProjectContext
 
 FLOW_SECONDS, SLOW_SECONDS, DOCTOR_SECONDS = 2.0, 5.0, 300.0
 TIMEOUT_SECONDS = 12.0
-"""A little more than a driver waits for a connection, since its own error says more."""
+"""This is a little longer than a driver's connect timeout, whose own error says more."""
 _STOP_SECONDS = 5.0
 
 
@@ -79,9 +79,9 @@ class Board:
 
     def _sample(self) -> list[flow.FlowNode]:
         self._examine_if_a_server_is_back()
-        # Edited settings are followed, as `gapless status` sees them. The connections stay.
-        project, was = self._project, self._project.settings
-        project.settings = replace(project.read_settings(), store=was.store, models=was.models)
+        # Reload edited settings, as `gapless status` would, but keep the open connections.
+        project, old = self._project, self._project.settings
+        project.settings = replace(project.read_settings(), store=old.store, models=old.models)
         found = status(project)
         relays = {log.name: self._relays(log.name) for log in found.logs}
         nodes = flow.nodes(found, project.settings, relays)
@@ -93,7 +93,7 @@ class Board:
         return len(holders(store.notes, ProgressStore(store, log).job))
 
     def _examine_if_a_server_is_back(self) -> None:
-        """Or the doctor's word that it is unreachable would stand for minutes."""
+        """Otherwise the doctor's finding that it is unreachable would stay for minutes."""
         latest = {name: each.latest for name, each in self._servers.items()}
         down = {n for n, r in latest.items() if r.error or (r.value and r.value[0] != "good")}
         if self._down - down:

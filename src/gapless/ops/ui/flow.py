@@ -1,4 +1,4 @@
-"""A project's status as a graph, from sources to sinks. Pure."""
+"""Turns a project's status into a graph, from sources to sinks. It does no I/O."""
 
 from collections.abc import Iterator, Mapping
 from enum import IntEnum
@@ -14,7 +14,7 @@ from gapless.ops.status import FlowStatus, Lag, LogStatus, ProjectionStatus, Pro
 Tone: TypeAlias = Literal["good", "busy", "info", "idle", "warn", "bad"]
 
 LATE_SECONDS = 60.0
-"""Under live traffic everything is a little behind. Only past this is it worth a warning."""
+"""Only a lag above this is a warning, since under live traffic everything lags a little."""
 _TONES: dict[str, Tone] = {
     "relayed": "good",
     "current": "good",
@@ -42,7 +42,7 @@ class FlowNode(Struct, frozen=True):
     state: str
     tone: Tone
     events: int | None = None
-    """How many have passed it."""
+    """How many events have passed through it."""
     behind: int | None = None
     seconds: float | None = None
     reads: list[str] = []
@@ -52,7 +52,7 @@ class FlowNode(Struct, frozen=True):
 
 
 def nodes(found: ProjectStatus, settings: Settings, relays: Mapping[str, int]) -> list[FlowNode]:
-    """`relays` counts the processes that relay each log."""
+    """The graph's nodes in drawing order. `relays` counts the processes that relay each log."""
     known = [
         *(node for log in found.logs for node in _log(log, settings, relays.get(log.name, 0))),
         *(_table(each, settings) for each in found.projections),
@@ -63,7 +63,7 @@ def nodes(found: ProjectStatus, settings: Settings, relays: Mapping[str, int]) -
     declared = [f"topic {name}" for name, each in settings.topics.items() if not each.ingest_into]
     for id in (*outlets, *(id for node in known for id in node.reads), *declared):
         if id not in graph:
-            graph = {node.id: node for node in _only_named(id, settings)} | graph
+            graph = {node.id: node for node in _without_status(id, settings)} | graph
     for each, outlet in zip(found.sources, outlets, strict=True):
         source = _connector("source" if each.name in settings.sources else "topic", each)
         graph[source.id] = source
@@ -125,8 +125,8 @@ def _outlet(source: str, settings: Settings) -> str:
     return f"topic {next(names, polled.topic)}"
 
 
-def _only_named(id: str, settings: Settings) -> list[FlowNode]:
-    """Someone else's topic, or a log that has had no append yet, with its topic."""
+def _without_status(id: str, settings: Settings) -> list[FlowNode]:
+    """The nodes that have no status: a foreign topic, or a log with no append yet and its topic."""
     kind, _, name = id.partition(" ")
     topic = FlowNode(
         f"topic {name}", FlowStage.KAFKA, "topic", settings.topic(name), "external", "info"
@@ -139,6 +139,6 @@ def _only_named(id: str, settings: Settings) -> list[FlowNode]:
 
 
 def _tone(state: str, lag: Lag | None, interval: float = 0) -> Tone:
-    """A state that is not listed as harmless is trouble."""
+    """The colour of a state. One that is not listed as harmless is shown as bad."""
     tone = _TONES.get(state, "bad")
     return "warn" if tone == "busy" and lag and lag.seconds > interval + LATE_SECONDS else tone

@@ -1,10 +1,10 @@
-"""Events as text for people. It is made here, because JavaScript would round their numbers."""
+"""Renders events as text. The server does it, because JavaScript would round their numbers."""
 
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from gapless.core.events import JSON, StoredEvent, from_micros
 from gapless.errors import GaplessError
@@ -15,7 +15,7 @@ MAX_CHARACTERS = 8_000
 MAX_HEX_BYTES = 512
 _MAX_FORMATTED_BYTES = 64_000
 _MAX_BRACKETS = 2_000
-"""Indentation grows with the square of the depth."""
+"""This bounds the nesting, since indentation grows with the square of the depth."""
 _EXACT = msgspec.json.Encoder(decimal_format="number")
 
 
@@ -24,11 +24,11 @@ class Payload(Struct, frozen=True):
     """`json`, `text`, `hex`, or `decoded` from Avro or Protobuf."""
     text: str
     size: int
-    is_cut: bool
+    is_truncated: bool = field(name="is_cut")
 
 
-class Shown(Struct, frozen=True):
-    place: str
+class EventView(Struct, frozen=True):
+    position: str = field(name="place")
     stream: str
     version: int
     id: str
@@ -40,8 +40,8 @@ class Shown(Struct, frozen=True):
     payload: Payload
 
 
-def shown(root: Path, log: str, event: StoredEvent) -> Shown:
-    return Shown(
+def event_view(root: Path, log: str, event: StoredEvent) -> EventView:
+    return EventView(
         f"{event.partition}:{event.position}",
         event.stream,
         event.version,
@@ -63,13 +63,13 @@ def payload(data: bytes) -> Payload:
     if len(data) <= _MAX_FORMATTED_BYTES and text.count("[") + text.count("{") <= _MAX_BRACKETS:
         with suppress(msgspec.DecodeError, RecursionError):
             # This moves white space only, so each number keeps the digits that were stored.
-            return _cut("json", msgspec.json.format(text, indent=2), len(data))
+            return _truncated("json", msgspec.json.format(text, indent=2), len(data))
     if any(c < " " and c not in "\t\r\n" for c in text[:MAX_CHARACTERS]):
         return _hex(data)
-    return _cut("text", text, len(data))
+    return _truncated("text", text, len(data))
 
 
-def _cut(form: str, text: str, size: int) -> Payload:
+def _truncated(form: str, text: str, size: int) -> Payload:
     return Payload(form, text[:MAX_CHARACTERS], size, len(text) > MAX_CHARACTERS)
 
 
@@ -83,12 +83,12 @@ def _hex(data: bytes) -> Payload:
 
 
 def _decoded(root: Path, log: str, event: StoredEvent) -> Payload | None:
-    """By the class of the version that wrote it. No upcaster runs, as this is history."""
+    """Decodes with the class of the version that wrote it. No upcaster runs: this is history."""
     if event.content_type == JSON or not (version := Version.parse(event.schema_version)):
         return None
     with suppress(GaplessError):
         kind = catalog.reader(root, log).kinds.get((event.type, version.major))
         if kind and kind.content_type == event.content_type:
             text = msgspec.json.format(_EXACT.encode(kind.decode(version, event.payload)), indent=2)
-            return _cut("decoded", text.decode(), len(event.payload))
+            return _truncated("decoded", text.decode(), len(event.payload))
     return None

@@ -1,4 +1,4 @@
-"""What changes seldom: heals, quarantines and the audits' verdicts."""
+"""The parts of the page that seldom change: heals, quarantines and audit verdicts."""
 
 from typing import Any
 
@@ -10,11 +10,12 @@ from gapless.errors import counted
 from gapless.ops.audit import verdicts
 from gapless.ops.audit.report import ModelAudit, TopicAudit
 from gapless.ops.ui.flow import Tone
-from gapless.ops.ui.payloads import Shown, shown
+from gapless.ops.ui.payloads import EventView, event_view
 from gapless.tables.context import ProjectContext
 from gapless.tables.models.quarantine import State
 
 MAX_HEALS, MAX_ENTRIES, MAX_DETAIL = 30, 8, 1_000
+_VERDICTS: dict[Tone, str] = {"bad": "differences", "warn": "incomplete", "good": "clean"}
 
 
 class HealView(Struct, frozen=True):
@@ -32,7 +33,7 @@ class HealsView(Struct, frozen=True):
 class EntryView(Struct, frozen=True):
     state: State
     reason: str
-    event: Shown
+    event: EventView
 
 
 class QuarantineView(Struct, frozen=True):
@@ -93,7 +94,7 @@ def _quarantine(project: ProjectContext, name: str) -> QuarantineView | None:
     for state in counts:
         room = MAX_ENTRIES - len(entries)
         for each in quarantine.entries([state], room) if room else ():
-            entries.append(EntryView(state, each.reason, shown(project.root, log, each.event)))
+            entries.append(EntryView(state, each.reason, event_view(project.root, log, each.event)))
     return QuarantineView(name, log, counts, entries) if counts else None
 
 
@@ -105,11 +106,8 @@ def _audit(project: ProjectContext, now: float) -> LastAudit | None:
     if not parts:
         return None
     at, tones = max(part.at for part in parts), {part.tone for part in parts}
-    if "bad" in tones:
-        return LastAudit(at, "bad", "differences", parts)
-    if "warn" in tones:
-        return LastAudit(at, "warn", "incomplete", parts)
-    return LastAudit(at, "good", "clean", parts)
+    worst = next(tone for tone in _VERDICTS if tone in tones)
+    return LastAudit(at, worst, _VERDICTS[worst], parts)
 
 
 def _topic(topic: TopicAudit) -> AuditPart:
@@ -117,7 +115,7 @@ def _topic(topic: TopicAudit) -> AuditPart:
         return AuditPart("log", topic.log, "warn", "unverifiable", topic.unverifiable)
     details = [
         f"{kind}: {finding.count:,}, such as "
-        + ", ".join(f"{place.partition}:{place.position}" for place in finding.examples)
+        + ", ".join(f"{each.partition}:{each.position}" for each in finding.examples)
         for kind, finding in topic.findings.items()
     ]
     text = f"{counted(topic.events, 'event')}, Kafka against the store"

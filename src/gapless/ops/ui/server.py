@@ -17,7 +17,7 @@ from gapless.ops.http_server import Handler, HttpServer, Response
 from gapless.ops.ui.access import TOKEN_VARIABLE, Access
 
 Route: TypeAlias = Callable[[dict[str, str]], object]
-"""From a query's parameters to what is sent as JSON."""
+"""A route takes the query's parameters, and returns what is sent as JSON."""
 
 _log = logging.getLogger(__name__)
 _MAX_CONNECTIONS = 64
@@ -119,7 +119,7 @@ def _response(status: int, content_type: str, body: bytes) -> Response:
 
 
 def _files() -> dict[str, tuple[str, bytes]]:
-    """By route. All are read at the start, so no request's path ever reaches the disk."""
+    """The static files by path. All are read at once, so no request's path reaches the disk."""
     found = (file for file in Path(__file__).with_name("static").iterdir() if file.suffix in _TYPES)
     files = {f"/{file.name}": (_TYPES[file.suffix], file.read_bytes()) for file in found}
     return files | {"/": files["/index.html"]}

@@ -1,4 +1,4 @@
-"""Whether the store, Kafka and the read models' database answer. Nothing here starts one."""
+"""Checks that the store, Kafka and the read models' database answer. It starts none of them."""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -25,10 +25,10 @@ class ServerStatus(Struct, frozen=True):
     error: str | None = None
 
     @classmethod
-    def of(cls, name: str, reading: Observation[Answer]) -> "ServerStatus":
-        if reading.error:
-            return cls(name, "bad", "unavailable", reading.error)
-        return cls(name, *(reading.value or ("idle", "connecting")))
+    def of(cls, name: str, latest: Observation[Answer]) -> "ServerStatus":
+        if latest.error:
+            return cls(name, "bad", "unavailable", latest.error)
+        return cls(name, *(latest.value or ("idle", "connecting")))
 
 
 def store(project: ProjectContext) -> Answer:
@@ -65,5 +65,5 @@ PROBES: dict[str, Callable[[ProjectContext], Answer]] = {
 
 
 def _product(url: str) -> str:
-    """The rest of a URL may hold a password."""
+    """The database product that a URL names. The URL itself may hold a password."""
     return next((name for start, name in _PRODUCTS.items() if url.startswith(start)), "answers")

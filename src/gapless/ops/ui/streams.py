@@ -1,4 +1,4 @@
-"""A stream's history, a bounded page at a time."""
+"""Reads a stream's history, one bounded page at a time."""
 
 from bisect import bisect_left
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from gapless.core import limits
 from gapless.errors import InvalidInput
-from gapless.ops.ui.payloads import Shown, shown
+from gapless.ops.ui.payloads import EventView, event_view
 from gapless.tables.context import ProjectContext
 
 PAGE_EVENTS, PAGE_BYTES = 25, 32_000_000
@@ -16,14 +16,14 @@ _RECENT_STREAMS = 12
 
 class StreamPage(Struct, frozen=True):
     version: int
-    """The stream's newest, or 0 if it has no events."""
+    """The stream's newest version, or 0 if it has no events."""
     page_size: int
-    events: list[Shown]
-    """Newest first."""
+    events: list[EventView]
+    """The page's events, newest first."""
 
 
 def history(project: ProjectContext, log: str, stream: str, until: int) -> StreamPage:
-    """The page that ends at a version; the newest for 0."""
+    """The page that ends at the version `until`, or the newest page if that is 0."""
     if not 0 < len(stream.encode()) <= limits.NAME_BYTES or "\0" in stream:
         raise InvalidInput(f"A stream's name has 1 to {limits.NAME_BYTES:,} bytes, and no U+0000.")
     store, size = project.store, _page_size(project, log)
@@ -31,11 +31,11 @@ def history(project: ProjectContext, log: str, stream: str, until: int) -> Strea
     end = min(until or version, version)
     after = max(0, end - size)
     events = store.read_stream(log, stream, after, limit=end - after) if end else []
-    return StreamPage(version, size, [shown(project.root, log, each) for each in reversed(events)])
+    return StreamPage(version, size, [event_view(project.root, log, e) for e in reversed(events)])
 
 
 def recent(project: ProjectContext, log: str) -> list[str]:
-    """Some streams from the ends of the log's partitions, as a place to begin."""
+    """Some streams from the ends of the log's partitions, to suggest to the user."""
     store, size = project.store, min(_page_size(project, log), _RECENT_STREAMS)
     ends = [(p, head.position) for p, head in store.heads(log).items() if head.position]
     times = {
@@ -47,7 +47,7 @@ def recent(project: ProjectContext, log: str) -> list[str]:
 
 
 def last(exists: Callable[[int], bool]) -> int:
-    """The n for which 1 to n exist, by doubling and then halving."""
+    """The n for which 1 to n exist, found by exponential search."""
     low, high = 0, 1
     while exists(high):
         low, high = high, high * 2

@@ -1,4 +1,4 @@
-"""The last hour of lag and throughput. It lives in memory, and begins when the command does."""
+"""Keeps the last hour of lag and throughput in memory, from when the command started."""
 
 from collections import deque
 from collections.abc import Iterable
@@ -10,15 +10,15 @@ from gapless.ops.ui.flow import FlowNode
 
 KEPT_SECONDS = 3600.0
 RATE_SECONDS = 30.0
-"""Rounds commit in bursts, so a rate is the mean over this long."""
+"""Batches commit in bursts, so a rate is the mean over this long."""
 GAP_SECONDS = 15.0
-"""Of a longer time without a sample nothing is known, and no line or rate spans it."""
+"""No line or rate spans a longer gap between samples, since nothing is known about it."""
 
 
 class Point(Struct, frozen=True, array_like=True):
     events: int
     rate: float | None
-    """Events a second."""
+    """Events per second."""
     behind: int | None
     seconds: float | None
 
@@ -28,11 +28,11 @@ class Sample(Struct, frozen=True):
     follows: bool
     """Whether a line joins it to the sample before."""
     points: dict[str, Point]
-    """By node."""
+    """The points by node id."""
 
 
 class Trend:
-    """One thread adds, and any may read."""
+    """The samples of the last hour. One thread adds them, and any thread may read them."""
 
     def __init__(self) -> None:
         self._samples: deque[Sample] = deque()
@@ -60,7 +60,7 @@ class Trend:
         return list(takewhile(lambda sample: sample.at > at, reversed(self._samples.copy())))[::-1]
 
     def _rate(self, at: float, node: str, events: int) -> float | None:
-        """A count that fell, as after a rewind, begins anew."""
+        """The mean rate up to now. It restarts where the count fell, as it does after a rewind."""
         rate, later = None, events
         for sample in reversed(self._samples):
             if node not in sample.points or sample.points[node].events > later:

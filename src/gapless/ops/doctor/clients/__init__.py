@@ -1,1 +1,1 @@
-"""A Kafka client's settings: from its file, by its version's defaults, and as installed."""
+"""Reads a Kafka client's settings from its file, its version's defaults and its library."""

@@ -1,4 +1,4 @@
-"""A client file's TLS and SASL settings, in the words of librdkafka, which the doctor runs on."""
+"""Translates a client file's TLS and SASL settings for librdkafka, which the doctor uses."""
 
 import os
 import re
@@ -27,7 +27,7 @@ _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE--
 
 
 def connecting(file: ClientFile) -> dict[str, str]:
-    """The values hold secrets. Settings that would run a command or load a library are left out."""
+    """The login settings, which hold secrets, without any that would run a command or load code."""
     if "librdkafka" in file.versions:
         given = file.properties("librdkafka")
         wanted = (key for key in given if key.startswith(_CONNECTING))
@@ -76,7 +76,7 @@ def _trust(name: str, given: Mapping[str, str]) -> dict[str, str]:
     password = given.get("ssl.truststore.password")
     listed = subprocess.run(
         command + ["-storepass:env", "STORE_PASSWORD"] * bool(password),
-        env=os.environ | {"STORE_PASSWORD": password or ""},  # arguments are for all to read
+        env=os.environ | {"STORE_PASSWORD": password or ""},  # any user can read arguments
         stdin=subprocess.DEVNULL,
         capture_output=True,
     )
@@ -107,7 +107,7 @@ def _identity(name: str, given: Mapping[str, str]) -> dict[str, str]:
 
 
 def _pem(text: str) -> str:
-    """Java takes PEM on one line, as a properties file gives it. OpenSSL does not."""
+    """Wraps PEM text for OpenSSL. Java also takes it on one line, as a properties file gives it."""
     lines = []
     for begin, body, end in _PEM_BLOCK.findall(text):
         lines += [begin, *re.findall(".{1,64}", "".join(body.split())), end]

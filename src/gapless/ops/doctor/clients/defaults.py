@@ -1,4 +1,4 @@
-"""What a client of some version makes of the settings that it is given."""
+"""Computes a client's effective settings from its version's defaults and the given ones."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -10,9 +10,9 @@ from gapless.ops.doctor.facts import ClientFacts, Config, Library, Version
 
 OLDEST: Version = (1, 0, 0)
 NEWEST: dict[Library, Version] = {"java": (4, 4, 0), "librdkafka": (2, 16, 0)}
-"""The last releases whose defaults the tests compare with these."""
+"""These are the newest releases whose real defaults the tests compare with ours."""
 
-_ENDLESS = "2147483647"
+_UNLIMITED = "2147483647"
 _PLACEHOLDER = re.compile(r"\$\{|\{\{|^\$\w+$|^<.*>$")
 _LIBRDKAFKA_FLAGS = {"t": "true", "1": "true", "f": "false", "0": "false"}
 _LIBRDKAFKA_RESETS = {
@@ -55,7 +55,7 @@ def defaults(library: Library, version: Version) -> dict[str, str]:
             "message.max.bytes": "1000000",
             "partitioner": "consistent_random",
             "receive.message.max.bytes": "100000000",
-            "retries": _ENDLESS if version >= (1, 5, 2) else "2",
+            "retries": _UNLIMITED if version >= (1, 5, 2) else "2",
         }
     # 3.0.0 and 3.1.0 announce idempotence as their default, and do not apply it (KAFKA-13598).
     is_idempotent = version > (3, 0, 0) and version != (3, 1, 0)
@@ -67,14 +67,14 @@ def defaults(library: Library, version: Version) -> dict[str, str]:
         "max.request.size": "1048576",
         "partitioner.class": "",
         "partitioner.ignore.keys": "false",
-        "retries": _ENDLESS if version >= (2, 1, 0) else "0",
+        "retries": _UNLIMITED if version >= (2, 1, 0) else "0",
     }
 
 
 def resolve(
     subject: str, library: Library, version: Version, roles: Iterable[str], given: Mapping[str, str]
 ) -> ClientFacts:
-    """A setting whose value is a placeholder is left out, so the rules that need it say so."""
+    """A client's facts. A placeholder value is left out, so rules that need it are unchecked."""
     config, own = Config(defaults(library, version)), set()
     for spelt, text in given.items():
         name = names.ALIASES[library].get(spelt, spelt)
@@ -86,7 +86,7 @@ def resolve(
     conflict, is_refused = None, False
     if config.keys() >= {"enable.idempotence", "acks", "retries", IN_FLIGHT}:
         is_transactional = bool(given.get("transactional.id"))
-        conflict, is_refused = _settle(config, own, library, version, is_transactional)
+        conflict, is_refused = _apply_idempotence(config, own, library, version, is_transactional)
     else:
         config.pop("enable.idempotence", None)
     explicit = frozenset(given)
@@ -104,15 +104,15 @@ def _value(subject: str, library: Library, name: str, text: str) -> str:
         value = _LIBRDKAFKA_FLAGS.get(value, value)
     if not re.fullmatch(pattern, value, re.ASCII):
         # The value is not shown: a stray backslash can join a password's line to it.
-        era = " smallest and largest date from ZooKeeper." * (value in ("smallest", "largest"))
+        hint = " smallest and largest date from ZooKeeper." * (value in ("smallest", "largest"))
         raise InvalidInput(
-            f"{subject}: the client would refuse the value of {name}.{era} Write {words}, with no "
+            f"{subject}: the client would refuse the value of {name}.{hint} Write {words}, with no "
             "quotes and no comment on its line."
         )
     return "all" if name == "acks" and value == "-1" else value
 
 
-def _settle(
+def _apply_idempotence(
     config: Config, own: set[str], library: Library, version: Version, is_transactional: bool
 ) -> tuple[str | None, bool]:
     """Applies idempotence to `config`. Returns what conflicts with it, and whether fatally."""
@@ -121,7 +121,7 @@ def _settle(
         return "enable.idempotence=false beside transactional.id", True
     if not is_transactional and config["enable.idempotence"] == "false":
         return None, False
-    implied = {"enable.idempotence": "true", "acks": "all", "retries": _ENDLESS, IN_FLIGHT: "5"}
+    implied = {"enable.idempotence": "true", "acks": "all", "retries": _UNLIMITED, IN_FLIGHT: "5"}
     config.update({name: value for name, value in implied.items() if name not in own})
     conflicts = {
         "acks": config["acks"] != "all",

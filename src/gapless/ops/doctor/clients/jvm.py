@@ -1,4 +1,4 @@
-"""The Java clients on Spark's class path, read from their jars. No Spark is started."""
+"""Reads the Java clients on Spark's class path from their jars, without starting Spark."""
 
 import html
 import os
@@ -29,7 +29,7 @@ def fetch(jar: jars.Jar) -> Path:
 
 @cache
 def defaults(jar: Path, role: str) -> dict[str, str]:
-    """The client prints its own table of settings. Those without a default are left out."""
+    """The defaults that the client itself prints. Settings without a default are left out."""
     class_path = os.pathsep.join(map(str, [jar, *_spark_jars().glob("slf4j-api-*.jar")]))
     main = f"org.apache.kafka.clients.{role}.{role.title()}Config"
     command = [str(java.find()), "-XX:TieredStopAtLevel=1", "-cp", class_path, main]
@@ -42,7 +42,7 @@ def defaults(jar: Path, role: str) -> dict[str, str]:
 
 
 def others(spark: Mapping[str, str], root: Path) -> tuple[dict[str, str], list[str]]:
-    """The version of each further Java client, by its jar's name; and what could not be opened."""
+    """The version of each other Java client by its jar's name, and the jars that did not open."""
     versions, unopened = {}, []
     for jar in (*_spark_jars().glob("*kafka*.jar"), *_listed(spark, root)):
         try:
@@ -67,8 +67,8 @@ def _spark_jars() -> Path:
 def _listed(spark: Mapping[str, str], root: Path) -> Iterator[Path]:
     for setting in _CLASS_PATHS:
         for entry in spark.get(setting, "").split("," if setting == "spark.jars" else os.pathsep):
-            place = entry.strip()
-            path = root / (unquote(place.removeprefix("file:")) if "file:" in place else place)
+            text = entry.strip()
+            path = root / (unquote(text.removeprefix("file:")) if "file:" in text else text)
             if "*" in path.name:
                 yield from sorted(p for p in path.parent.glob(path.name) if p.suffix == ".jar")
             elif not path.is_dir():
@@ -76,7 +76,7 @@ def _listed(spark: Mapping[str, str], root: Path) -> Iterator[Path]:
 
 
 def _version(jar: Path) -> str | None:
-    """Also finds a client inside an application's jar, unless it was moved to another package."""
+    """The version of the client in a jar, even in a fat jar, unless it has been relocated."""
     with zipfile.ZipFile(jar) as archive:
         held = set(archive.namelist())
         if _CONSUMER not in held:

@@ -1,4 +1,4 @@
-"""The settings that the installed librdkafka runs with, which confluent-kafka cannot show."""
+"""Reads the installed librdkafka's effective settings, which confluent-kafka cannot show."""
 
 import ctypes
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ _POINTERS = ("conf_new", "new", "conf", "default_topic_conf_dup")
 
 
 def effective(role: str, given: Mapping[str, str]) -> dict[str, str]:
-    """From a client that is made without servers, so that one setting's effect on another shows."""
+    """The settings of a real client with no servers, so that one's effect on another shows."""
     library, error = _library(), ctypes.create_string_buffer(512)
     conf = c_void_p(library.rd_kafka_conf_new())
     refused = any(

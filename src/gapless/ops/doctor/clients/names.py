@@ -1,4 +1,4 @@
-"""The names of client settings, and what each says of the file that it stands in."""
+"""The names of client settings, and the library and role that each one indicates."""
 
 from gapless.ops.doctor.facts import Library
 

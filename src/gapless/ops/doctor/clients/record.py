@@ -1,4 +1,4 @@
-"""kafka-clients.json: the clients' versions and effective settings, as they were last accepted."""
+"""Reads and writes kafka-clients.json, the clients' last accepted versions and settings."""
 
 from pathlib import Path
 

@@ -1,23 +1,23 @@
-"""Chooses among measured trials, and puts sizes in words that have one meaning. Pure."""
+"""Chooses among measured trials, and formats sizes unambiguously. It does no I/O."""
 
 from collections.abc import Sequence
 
 from msgspec import Struct
 
 CODECS = ("none", "lz4", "snappy", "zstd", "gzip")
-"""In the usual order of their cost in CPU."""
+"""The codecs, in the usual order of their CPU cost."""
 BATCH_SIZES = (16_384, 131_072, 1_000_000)
-"""From Java's default to librdkafka's."""
+"""The batch sizes, from Java's default to librdkafka's."""
 LINGERS_MS = (0, 5, 20, 100)
 WORTHWHILE = 1.1
-"""A dearer setting must save a tenth."""
+"""A more expensive setting must save a tenth."""
 
 
 class Setting(Struct, frozen=True):
     codec: str
     batch_size: int
     linger_ms: int | None = None
-    """None where every batch is filled."""
+    """This is None where every batch is filled."""
 
 
 class Trial(Struct, frozen=True):
@@ -25,9 +25,9 @@ class Trial(Struct, frozen=True):
     records: int
     batches: int
     bytes_before: int
-    """Of the records' keys, values and headers."""
+    """The size of the records' keys, values and headers."""
     bytes_after: int
-    """Of the batches, as they are sent and as one replica stores them."""
+    """The size of the batches, as they are sent and as one replica stores them."""
 
     @property
     def times_smaller(self) -> float:
@@ -42,14 +42,14 @@ class Advice(Struct, frozen=True):
     replication_factor: int
 
     def disk_per_day(self, *, compressed: bool = True) -> int:
-        """Bytes over all replicas."""
+        """The bytes that a day of records takes on all replicas together."""
         trial = self.recommended
         each = (trial.bytes_after if compressed else trial.bytes_before) / trial.records
         return round(each * self.records_per_second * 86_400 * self.replication_factor)
 
 
 def cheapest(trials: Sequence[Trial]) -> Trial:
-    """Of those nearly as small as the smallest: the cheapest codec, least wait, smallest batch."""
+    """The cheapest trial that is nearly the smallest: by codec, then linger, then batch size."""
     smallest = min(trial.bytes_after for trial in trials)
     return min(
         (trial for trial in trials if trial.bytes_after <= smallest * WORTHWHILE),
@@ -62,7 +62,7 @@ def cheapest(trials: Sequence[Trial]) -> Trial:
 
 
 def change(times_smaller: float) -> str:
-    """Never a bare ratio or a percentage, which some read as the saving and some as the rest."""
+    """A size change in words. Some read a bare percentage as the saving, and some as the rest."""
     factor = round(max(times_smaller, 1 / times_smaller), 1)
     if factor == 1:
         return "about the same size"

@@ -14,15 +14,8 @@ from confluent_kafka.admin import NewTopic  # type: ignore[attr-defined]
 from gapless.errors import GaplessError, Unavailable
 from gapless.kafka import access, delivery, failures, properties
 from gapless.kafka.topic import Topic
-from gapless.ops.doctor.compression.advice import (
-    BATCH_SIZES,
-    CODECS,
-    LINGERS_MS,
-    Advice,
-    Setting,
-    Trial,
-    cheapest,
-)
+from gapless.ops.doctor.compression import advice
+from gapless.ops.doctor.compression.advice import Advice, Setting, Trial
 from gapless.ops.doctor.compression.samples import SampleRecord
 
 PREFIX = "gapless.compression."
@@ -32,7 +25,7 @@ _TOPIC = {
     "cleanup.policy": "delete",
     "compression.type": "producer",  # so that the broker stores each batch as it was sent
     "max.message.bytes": "2097152",
-    "retention.ms": "3600000",  # for the copy that a killed command leaves
+    "retention.ms": "3600000",  # in case a killed command leaves the topic behind
 }
 _PRODUCER = {
     "acks": "all",
@@ -53,25 +46,25 @@ PACED_SECONDS = 2
 def measure(
     kafka: Mapping[str, str], sample: Sequence[SampleRecord], rate: float, replication: int
 ) -> Advice:
-    """`rate` is in records a second, from one producer to one partition."""
+    """Try codecs and batch sizes, then linger.ms at `rate` records a second to one partition."""
     with bench(kafka) as broker:
         _log.info("Measuring codecs and batch sizes.")
-        settings = [Setting(codec, size) for codec in CODECS for size in BATCH_SIZES]
+        settings = [Setting(codec, size) for codec in advice.CODECS for size in advice.BATCH_SIZES]
         full = [broker.in_full_batches(sample, setting) for setting in settings]
-        best = cheapest(full).setting
+        best = advice.cheapest(full).setting
         _log.info("Measuring linger.ms.")
         # Small batches may not repay the codec that full ones do, so it runs against none again.
         settings = [
             Setting(codec, best.batch_size, linger)
             for codec in dict.fromkeys(("none", best.codec))
-            for linger in LINGERS_MS
+            for linger in advice.LINGERS_MS
         ]
         paced = broker.at_rate(_middle(sample, round(rate * PACED_SECONDS)), settings, rate)
-    return Advice(full, paced, cheapest(paced), rate, replication)
+    return Advice(full, paced, advice.cheapest(paced), rate, replication)
 
 
 def _middle(sample: Sequence[SampleRecord], count: int) -> Sequence[SampleRecord]:
-    """An unbroken run, since neighbours compress together."""
+    """A contiguous slice of the sample, since neighbouring records compress together."""
     start = max(0, (len(sample) - count) // 2)
     return sample[start : start + max(1, count)]
 
@@ -89,7 +82,7 @@ class Bench:
     def at_rate(
         self, sample: Sequence[SampleRecord], settings: Sequence[Setting], rate: float
     ) -> list[Trial]:
-        """Each record goes to all the producers at once, so all see the same pace."""
+        """Paced trials. Each record goes to all producers at once, so all see the same rate."""
         with ExitStack() as opened:
             made = (_Sender(self._kafka, self._topic, setting) for setting in settings)
             senders = [opened.enter_context(closing(each)) for each in made]
@@ -110,7 +103,7 @@ class Bench:
 
 @contextmanager
 def bench(kafka: Mapping[str, str]) -> Iterator[Bench]:
-    """Only how to connect is taken from `kafka`: a codec or a batch size there would interfere."""
+    """Opens a temporary topic. It takes only connection settings, as a codec would interfere."""
     kafka = {name: value for name, value in kafka.items() if name.startswith(_CONNECTING)}
     name = PREFIX + uuid4().hex[:12]
     with _translating(kafka, name, "Create"):
@@ -132,7 +125,7 @@ def bench(kafka: Mapping[str, str]) -> Iterator[Bench]:
 
 
 class _Sender:
-    """librdkafka's statistics give each batch's size after compression, with its header."""
+    """One trial's producer. Its statistics give each batch's compressed size, with its header."""
 
     def __init__(self, kafka: Mapping[str, str], topic: str, setting: Setting) -> None:
         self._topic, self._setting = topic, setting

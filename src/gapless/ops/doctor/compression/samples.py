@@ -1,4 +1,4 @@
-"""A sample of a user's records, from a file, a log or a topic."""
+"""Takes a sample of a user's records from a file, a log or a topic."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
@@ -76,7 +76,7 @@ def _lines(path: Path) -> Iterator[bytes]:
 
 
 def _newest(spans: Mapping[int, range], records: int) -> dict[int, range]:
-    """Each partition gives in proportion to what it holds."""
+    """The newest offsets to sample. Each partition contributes in proportion to its size."""
     total = max(records, sum(map(len, spans.values())))
     return {
         p: span[-((len(span) * records - 1) // total + 1) :] for p, span in spans.items() if span
@@ -84,16 +84,16 @@ def _newest(spans: Mapping[int, range], records: int) -> dict[int, range]:
 
 
 def _limited(messages: Iterable[SampleRecord], records: int) -> list[SampleRecord]:
-    sample, room = [], MAX_BYTES
+    sample, bytes_left = [], MAX_BYTES
     for message in islice(messages, records):
         if message.size > MAX_RECORD_BYTES:
             raise InvalidInput(
                 f"A record has over {MAX_RECORD_BYTES:,} bytes, and would be a batch by itself. "
                 "Give a sample of smaller records; in a file, one on each line."
             )
-        if (room := room - message.size) < 0:
+        if (bytes_left := bytes_left - message.size) < 0:
             break
         sample.append(message)
-    if room == MAX_BYTES:
+    if bytes_left == MAX_BYTES:
         raise InvalidInput("There is no data to measure. Give a sample that has records.")
     return sample

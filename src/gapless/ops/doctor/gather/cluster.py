@@ -1,4 +1,4 @@
-"""A cluster's brokers, topics and groups, through the admin API."""
+"""Reads a cluster's brokers, topics and groups through the admin API."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -34,7 +34,7 @@ MAX_GROUPS = 2000
 
 
 class ClusterSurvey:
-    """What a broker refuses or leaves unanswered goes to `unchecked`, and the rest goes on."""
+    """Reads one cluster. A request that fails is noted in `unchecked`, and the others continue."""
 
     def __init__(self, kafka: Mapping[str, str], unchecked: list[Unchecked]) -> None:
         self._kafka, self._unchecked = kafka, unchecked
@@ -63,12 +63,12 @@ class ClusterSurvey:
         return sorted(self._topics)
 
     def cluster(self, names: Iterable[str], reads: Callable[[str, str], bool]) -> ClusterFacts:
-        """`reads` says whether a group is a reader of a topic that could miss records."""
+        """The facts for these topics. `reads` says whether a group could miss a topic's records."""
         topics = self._describe(list(names))
         groups = self._groups()
         idle = tuple(sorted(group for group in groups if groups[group]))
         readers = self._readers(sorted(groups.keys() - abandoned_among(idle)), reads)
-        # The ends come after the groups' offsets, or a reader could seem to be past one.
+        # End offsets are read after the groups' offsets, or a reader could seem to be past one.
         topics = [
             replace(topic, readers=tuple(readers.get(topic.name, ())))
             for topic in self._with_offsets(topics)
@@ -115,28 +115,28 @@ class ClusterSurvey:
                     led.setdefault(each.leader, []).append(TopicPartition(topic.name, each.id))
         starts: dict[TopicPartition, Answer] = {}
         ends: dict[TopicPartition, Answer] = {}
-        for keys in led.values():  # by leader, so that one that is silent hides no other's
+        for keys in led.values():  # by leader, so that a silent one does not hide the others
             for side, spec in ((starts, OffsetSpec.earliest()), (ends, OffsetSpec.latest())):  # type: ignore[no-untyped-call]
                 side |= self._admin.list_offsets(dict.fromkeys(keys, spec), request_timeout=TIMEOUT)
 
-        def kept(topic: TopicFacts, partition: PartitionFacts) -> PartitionFacts:
-            place = TopicPartition(topic.name, partition.id)
-            if place not in starts:
+        def ranged(topic: TopicFacts, partition: PartitionFacts) -> PartitionFacts:
+            key = TopicPartition(topic.name, partition.id)
+            if key not in starts:
                 return partition
             start, end = (
-                self._answer(side[place], topic.subject, "Describe", topic.name)
+                self._answer(side[key], topic.subject, "Describe", topic.name)
                 for side in (starts, ends)
             )
             # librdkafka gives a negative offset, and no error, for a leader that it cannot reach.
             if start and end and 0 <= start.offset <= end.offset:
                 return replace(partition, offsets=range(start.offset, end.offset))
-            self._note(topic.subject, "A leader did not give its offsets, so readers are unjudged.")
+            self._note(topic.subject, "A leader did not give its offsets, so lag is not checked.")
             return partition
 
-        return [replace(t, partitions=tuple(kept(t, p) for p in t.partitions)) for t in topics]
+        return [replace(t, partitions=tuple(ranged(t, p) for p in t.partitions)) for t in topics]
 
     def _groups(self) -> dict[str, bool]:
-        """By name, whether each group has no members."""
+        """For each group, whether it has no members."""
         if AclOperation.DESCRIBE not in (self._cluster.authorized_operations or ()):
             self._note(
                 "consumer groups and topics",
@@ -164,10 +164,10 @@ class ClusterSurvey:
         readers: dict[str, list[ReaderFacts]] = {}
         for group, future in asked.items():
             answer = self._answer(future, f"group {group}", "Describe")
-            for place in answer.topic_partitions if answer else ():
-                if place.offset >= 0 and reads(group, place.topic):
-                    reader = ReaderFacts(f"group {group}", place.partition, place.offset)
-                    readers.setdefault(place.topic, []).append(reader)
+            for saved in answer.topic_partitions if answer else ():
+                if saved.offset >= 0 and reads(group, saved.topic):
+                    reader = ReaderFacts(f"group {group}", saved.partition, saved.offset)
+                    readers.setdefault(saved.topic, []).append(reader)
         return readers
 
     def _answer(self, future: Answer, subject: str, acl: str, topic: str = "") -> Any:
@@ -188,7 +188,7 @@ class ClusterSurvey:
 
 
 def _config(entries: Mapping[str, Any]) -> Config:
-    """Kafka withholds the values of secrets, and of settings that it does not know."""
+    """The known values. Kafka withholds those of secrets and of settings that it does not know."""
     return Config({name: each.value for name, each in entries.items() if each.value is not None})
 
 

@@ -1,4 +1,4 @@
-"""The durability settings of the store's and the read models' servers."""
+"""Reads the durability settings of the store's and the read models' servers."""
 
 from contextlib import closing
 from importlib import resources
@@ -18,7 +18,7 @@ _COMMIT_LOG = "SELECT value FROM system_views.settings WHERE name = 'commitlog_s
 
 
 def durability(url: str, part: str) -> list[DatabaseFacts]:
-    """Nothing for SQLite, whose durability Gapless sets on every connection."""
+    """A server's durability facts. SQLite has none, as Gapless sets them on every connection."""
     if url.startswith(_CASSANDRA):
         return _cassandra(url)
     if url.startswith("sqlite:"):
@@ -32,7 +32,7 @@ def durability(url: str, part: str) -> list[DatabaseFacts]:
 
 
 def has_tables(url: str, part: str) -> bool:
-    """Opening a store or the read models makes or migrates their tables, so this is asked first."""
+    """Whether the tables exist. Ask this first, as opening a database creates or migrates them."""
     if url.startswith(_CASSANDRA):
         return _has_keyspace(url)
     if url.startswith("sqlite:///") and not Path(url.removeprefix("sqlite:///")).exists():

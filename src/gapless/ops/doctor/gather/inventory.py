@@ -1,4 +1,4 @@
-"""The Kafka clients that a project runs: their versions, and their settings less any secret."""
+"""Lists the Kafka clients that a project runs, with their versions and non-secret settings."""
 
 import re
 from collections.abc import Mapping
@@ -30,7 +30,7 @@ _SET_BY_SPARK = {"auto.offset.reset": "none", "enable.auto.commit": "false"}  # 
 
 
 def producer(project: ProjectContext) -> ClientFacts:
-    """Consumers are not judged: Gapless sets their offset handling itself."""
+    """The project's producer. Consumers are not judged, as Gapless manages their offsets itself."""
     given = {key: str(value) for key, value in _producing(project.settings.kafka).items()}
     client = defaults.parse_client(f"librdkafka:{_librdkafka_version()}")
     return defaults.resolve("[kafka] in gapless.toml", *client, ["producer"], given)
@@ -64,12 +64,12 @@ def _librdkafka_version() -> str:
 
 
 def _producing(kafka: Mapping[str, str]) -> dict[str, Any]:
-    """What other commands would refuse is judged here, with the rest."""
+    """The producer's settings. Unsafe ones, which other commands refuse, are kept to be judged."""
     return properties.producer({**kafka, properties.UNSAFE: ",".join(kafka)})
 
 
 def _effective(role: str, given: Mapping[str, Any]) -> dict[str, str]:
-    """The client is made without its login, which it would refuse to be given in part."""
+    """The effective settings. The client is made with no login, since it refuses a partial one."""
     own = _recordable(given)
     login = {name: own.pop(name) for name in list(own) if name.startswith(("security.", "sasl."))}
     if "sasl.mechanism" in login:
@@ -78,7 +78,7 @@ def _effective(role: str, given: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _public(settings: Mapping[str, str]) -> dict[str, str]:
-    """Less the defaults of private settings, which may not be the values in use."""
+    """Leaves out the defaults of private settings, which may not be the values in use."""
     return {k: v for k, v in settings.items() if _CHOICES.fullmatch(k) or not _PRIVATE.match(k)}
 
 

@@ -1,4 +1,4 @@
-"""Reads a few records of each topic: from its partitions' ends, and where its readers stand."""
+"""Samples each topic's records, at both ends of its partitions and at its readers' offsets."""
 
 import time
 from collections.abc import Iterable, Mapping
@@ -14,11 +14,11 @@ from gapless.ops.doctor.facts import RecordFacts, TopicFacts
 from gapless.ops.doctor.gather.cluster import TIMEOUT
 from gapless.ops.doctor.report import Unchecked
 
-Place: TypeAlias = tuple[str, int]
+Partition: TypeAlias = tuple[str, int]
 RECORDS, PARTITIONS, TOPICS, READERS = 50, 16, 200, 20
-"""At each end of a partition; of a topic; of a cluster; of a partition, the slowest first."""
+"""The most records per end, partitions per topic, topics, and slowest readers per partition."""
 
-_ONLOOKER = {
+_CONSUMER = {
     "group.id": "gapless-reader",  # never joined and never committed to
     "enable.auto.commit": "false",
     "enable.partition.eof": "true",
@@ -60,15 +60,15 @@ class _Sampler:
     def __init__(self, kafka: Mapping[str, str]) -> None:
         self.failures: dict[str, str] = {}
         self._kafka = kafka
-        self._consumer: Any = properties.make(Consumer, properties.common(kafka) | _ONLOOKER)
+        self._consumer: Any = properties.make(Consumer, properties.common(kafka) | _CONSUMER)
 
     def close(self) -> None:
         self._consumer.close()
 
     def ends(self, topics: Iterable[TopicFacts]) -> dict[str, list[RecordFacts]]:
-        kept = {place: offsets for t in topics for place, offsets in _kept(t)[:PARTITIONS]}
-        heads = {place: offsets[0] for place, offsets in kept.items()}
-        tails = {place: each[-RECORDS] for place, each in kept.items() if len(each) > RECORDS}
+        retained = {key: offsets for t in topics for key, offsets in _retained(t)[:PARTITIONS]}
+        heads = {key: offsets[0] for key, offsets in retained.items()}
+        tails = {key: each[-RECORDS] for key, each in retained.items() if len(each) > RECORDS}
         records: dict[str, list[RecordFacts]] = {}
         for topic, record in (*self._read(heads, RECORDS), *self._read(tails, RECORDS)):
             records.setdefault(topic, []).append(record)
@@ -77,9 +77,9 @@ class _Sampler:
     def lags(self, topics: Iterable[TopicFacts]) -> dict[tuple[str, int, int], float]:
         """By topic, partition and offset, the age of the first record from there on."""
         waiting = [
-            [(place, offset) for offset in _unread(topic, place[1], kept)[:READERS]]
+            [(key, offset) for offset in _unread(topic, key[1], retained)[:READERS]]
             for topic in topics
-            for place, kept in _kept(topic)
+            for key, retained in _retained(topic)
         ]
         lags = {}
         for turn in zip_longest(*waiting):  # a partition is read at one offset at a time
@@ -88,36 +88,36 @@ class _Sampler:
                 lags[topic, record.partition, starts[topic, record.partition]] = record.age
         return lags
 
-    def _read(self, starts: Mapping[Place, int], count: int) -> list[tuple[str, RecordFacts]]:
-        wanted = {place: count for place in starts if place[0] not in self.failures}
-        self._consumer.assign([TopicPartition(*place, starts[place]) for place in wanted])
+    def _read(self, starts: Mapping[Partition, int], count: int) -> list[tuple[str, RecordFacts]]:
+        wanted = {key: count for key in starts if key[0] not in self.failures}
+        self._consumer.assign([TopicPartition(*key, starts[key]) for key in wanted])
         records, deadline = [], time.monotonic() + TIMEOUT
         while wanted and time.monotonic() < deadline:
             message = self._consumer.poll(0.2)
-            if message is None or (place := (message.topic(), message.partition())) not in wanted:
-                continue  # also an error about the group, which a reader by hand can do without
+            if message is None or (key := (message.topic(), message.partition())) not in wanted:
+                continue  # also an error about the group, which an assigned consumer can ignore
             if not (error := message.error()):
-                records.append((place[0], _record(message)))
+                records.append((key[0], _record(message)))
             elif error.code() != KafkaError._PARTITION_EOF:
-                cause = failures.translate(error, self._kafka, place[0], "Read")
-                self.failures[place[0]] = str(cause)
-            wanted[place] -= 1
-            if error or not wanted[place]:
-                del wanted[place]
-                self._consumer.incremental_unassign([TopicPartition(*place)])
+                cause = failures.translate(error, self._kafka, key[0], "Read")
+                self.failures[key[0]] = str(cause)
+            wanted[key] -= 1
+            if error or not wanted[key]:
+                del wanted[key]
+                self._consumer.incremental_unassign([TopicPartition(*key)])
             deadline = time.monotonic() + TIMEOUT
         for topic, _ in wanted:
             self.failures.setdefault(topic, "A leader did not send its records.")
         return records
 
 
-def _kept(topic: TopicFacts) -> list[tuple[Place, range]]:
+def _retained(topic: TopicFacts) -> list[tuple[Partition, range]]:
     return [((topic.name, each.id), each.offsets) for each in topic.partitions if each.offsets]
 
 
-def _unread(topic: TopicFacts, partition: int, kept: range) -> list[int]:
+def _unread(topic: TopicFacts, partition: int, retained: range) -> list[int]:
     offsets = {reader.offset for reader in topic.readers if reader.partition == partition}
-    return sorted(offset for offset in offsets if offset in kept)
+    return sorted(offset for offset in offsets if offset in retained)
 
 
 def _record(message: Any) -> RecordFacts:

@@ -1,4 +1,4 @@
-"""The brokers themselves, and the cluster as a whole."""
+"""Rules about the brokers and the cluster as a whole."""
 
 import re
 from collections import Counter
@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from gapless.ops.doctor.facts import BrokerFacts, ClusterFacts, Outage
 from gapless.ops.doctor.rules.rule import RuleVerdict, named, rule, some
 
-_PILE = 10
+_MIN_ABANDONED = 10
 _RANDOM = re.compile(
     r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"  # a UUID
     r"|(?<![0-9a-z])(?=[a-f]*\d)[0-9a-f]{8,}(?![0-9a-z])"  # hex digits, or a time
@@ -25,9 +25,9 @@ _BEFORE_KRAFT = (
 
 
 def abandoned_among(idle: Iterable[str]) -> list[str]:
-    """Groups that begin with `gapless.` mirror projections' cursors, and never have members."""
+    """The idle groups with random names. Those under `gapless.` are cursor mirrors, always idle."""
     random = [name for name in idle if _RANDOM.search(name) and not name.startswith("gapless.")]
-    return random if len(random) >= _PILE else []
+    return random if len(random) >= _MIN_ABANDONED else []
 
 
 @rule("unreachable", Outage)
@@ -36,7 +36,7 @@ def unreachable(outage: Outage, cluster: ClusterFacts) -> RuleVerdict:
         "risk",
         outage.cause,
         "None of its settings could be checked, so any of them may lose records.",
-        "Mend that, and run `gapless doctor` again.",
+        "Fix that, and run `gapless doctor` again.",
     )
 
 
@@ -85,7 +85,7 @@ def abandoned_groups(cluster: ClusterFacts, _: ClusterFacts) -> RuleVerdict | No
         "warning",
         f"{len(abandoned):,} consumer groups have random names and no members: "
         f"{some(f'{shape} ({count:,})' for shape, count in shapes)}.",
-        "A program that takes a new group.id at each start forgets its place. It then skips what "
+        "A program that takes a new group.id at each start loses its offsets. It then skips what "
         "was written while it was down, or reads everything again.",
         "Give it a fixed group.id, or assign partitions and commit nothing. Remove the old groups "
         f"with `kafka-consumer-groups.sh --bootstrap-server {cluster.address} --delete --group "
@@ -117,8 +117,7 @@ def zookeeper_settings(broker: BrokerFacts, cluster: ClusterFacts) -> RuleVerdic
 def auto_created_topics(broker: BrokerFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     if len(cluster.brokers) < 3 or broker.config["auto.create.topics.enable"] != "true":
         return None
-    copies = broker.config.number("default.replication.factor")
-    if copies >= 3:
+    if (copies := broker.config.number("default.replication.factor")) >= 3:
         return None
     return RuleVerdict(
         "warning",

@@ -1,4 +1,4 @@
-"""A producer's or consumer's settings, as its own version reads them."""
+"""Rules about a producer's or consumer's settings, as its own version reads them."""
 
 import re
 
@@ -168,8 +168,8 @@ def offset_reset(client: ClientFacts, cluster: ClusterFacts) -> RuleVerdict | No
     return RuleVerdict(
         "risk",
         problem,
-        "A new group, a new partition, an expired offset or a cut log makes the consumer jump "
-        "ahead, silently, past records that it has not read.",
+        "A new group, a new partition, an expired offset or a truncated log makes the consumer "
+        "jump ahead, silently, past records that it has not read.",
         f"Set auto.offset.reset=earliest, or {fail} to be told and decide yourself.",
     )
 

@@ -1,4 +1,4 @@
-"""Whether the store and the read models have a commit on disk when they acknowledge it."""
+"""Rules about whether the databases have a commit on disk when they acknowledge it."""
 
 from gapless.ops.doctor.facts import ClusterFacts, DatabaseFacts
 from gapless.ops.doctor.rules.rule import RuleVerdict, rule

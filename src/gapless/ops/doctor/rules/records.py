@@ -1,4 +1,4 @@
-"""What a sample of a topic's records shows: where their keys lie, and what their times say."""
+"""Rules about a sample of a topic's records: their keys' partitions and their timestamps."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -14,7 +14,7 @@ _OTHER_HASHES: dict[str, Callable[[bytes, int], int]] = {
     "FNV-1a, Sarama's default": fnv1a,
 }
 _CLOCK_SLACK = 3600
-_STAMPS = "message.timestamp.type"
+_TIME_TYPE = "message.timestamp.type"
 
 
 class _Keys(Struct, frozen=True):
@@ -35,19 +35,19 @@ class _Keys(Struct, frozen=True):
 
 
 def _keys(topic: TopicFacts) -> _Keys:
-    """An explanation counts only if it accounts for every misplaced key."""
+    """Checks the keys' partitions. An explanation counts only if it fits every misplaced key."""
     count = topic.log.partitions if topic.log else len(topic.partitions)
-    places = {(record.key, record.partition) for record in topic.records if record.key}
-    wrong = [(key, place) for key, place in places if murmur2(key, count) != place]
+    seen = {(record.key, record.partition) for record in topic.records if record.key}
+    wrong = [(key, partition) for key, partition in seen if murmur2(key, count) != partition]
 
     def explains(hash: Callable[[bytes, int], int], partitions: int) -> bool:
-        return bool(wrong) and all(hash(key, partitions) == place for key, place in wrong)
+        return bool(wrong) and all(hash(key, partitions) == actual for key, actual in wrong)
 
     other = next((name for name, hash in _OTHER_HASHES.items() if explains(hash, count)), None)
     earlier = None if other else next((n for n in range(1, count) if explains(murmur2, n)), None)
-    homes = Counter(key for key, _ in places)
-    split = sum(partitions > 1 for partitions in homes.values())
-    return _Keys(len(homes), len({key for key, _ in wrong}), split, other, earlier)
+    spread = Counter(key for key, _ in seen)
+    split = sum(partitions > 1 for partitions in spread.values())
+    return _Keys(len(spread), len({key for key, _ in wrong}), split, other, earlier)
 
 
 @rule("partitioner-mismatch", TopicFacts)
@@ -55,7 +55,7 @@ def partitioner_mismatch(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdic
     keys = _keys(topic)
     if not keys.misplaced or keys.earlier_count:
         return None
-    hint = f" They lie as hashed by {keys.other_hash}." if keys.other_hash else ""
+    hint = f" They match hashing by {keys.other_hash}." if keys.other_hash else ""
     return RuleVerdict(
         "risk" if keys.split else "warning",
         keys.evidence + hint,
@@ -82,7 +82,7 @@ def partition_count_changed(topic: TopicFacts, cluster: ClusterFacts) -> RuleVer
         return None
     return RuleVerdict(
         "risk" if keys.split else "warning",
-        f"{keys.evidence} They lie as if the topic had grown from {keys.earlier_count} to {count} "
+        f"{keys.evidence} They match a topic that has grown from {keys.earlier_count} to {count} "
         "partitions.",
         "A key's newer records go to another partition than its older ones, so a reader that is "
         "behind or starts again can get them first. Compaction keeps the old value too.",
@@ -116,27 +116,27 @@ def unfit_for_log(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdict | Non
 
 @rule("timestamps-overwritten", TopicFacts)
 def timestamps_overwritten(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdict | None:
-    if topic.log or topic.config[_STAMPS] != "LogAppendTime":
+    if topic.log or topic.config[_TIME_TYPE] != "LogAppendTime":
         return None  # a log's event time travels in a header
     return RuleVerdict(
         "note",
-        f"{_STAMPS} is LogAppendTime.",
+        f"{_TIME_TYPE} is LogAppendTime.",
         "The broker replaces each record's timestamp as it arrives. The producer's is lost, so "
-        "windows over it put late and replayed records in the wrong place.",
+        "aggregations over it put late and replayed records in the wrong window.",
         "Carry the event's time in the value or a header, or run "
-        f"{alter(topic, cluster, f'{_STAMPS}=CreateTime')}.",
+        f"{alter(topic, cluster, f'{_TIME_TYPE}=CreateTime')}.",
     )
 
 
 @rule("timestamps-skewed", TopicFacts)
 def timestamps_skewed(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdict | None:
-    if not topic.records or topic.config[_STAMPS] != "CreateTime":
+    if not topic.records or topic.config[_TIME_TYPE] != "CreateTime":
         return None
     if (retention := topic.retention) is None:
         return None
     fix = (
         "Leave the timestamp to the producer's clock and carry the event's time in the record, or "
-        f"run {alter(topic, cluster, f'{_STAMPS}=LogAppendTime')}."
+        f"run {alter(topic, cluster, f'{_TIME_TYPE}=LogAppendTime')}."
     )
     # Had its last record been written when it says, the partition would be empty by now.
     last = {record.partition: record for record in sorted(topic.records, key=lambda r: r.offset)}

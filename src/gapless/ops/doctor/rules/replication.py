@@ -1,4 +1,4 @@
-"""How many copies of an acknowledged record there are, and what can take them all."""
+"""Rules about how many copies an acknowledged record has, and what can destroy them all."""
 
 from gapless.ops.doctor.facts import ClusterFacts, TopicFacts
 from gapless.ops.doctor.rules.rule import RuleVerdict, alter, named, rule

@@ -1,4 +1,4 @@
-"""When records go: sooner than their readers come, or later than their owners think."""
+"""Rules about records that are deleted before they are read, or kept longer than intended."""
 
 from gapless.ops.doctor.facts import ClusterFacts, ReaderFacts, TopicFacts
 from gapless.ops.doctor.rules.rule import RuleVerdict, alter, named, rule, some, span
@@ -46,9 +46,9 @@ def offset_past_end(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdict | N
         "risk",
         f"The saved offset of {_who(ahead)} is past the end of "
         f"{named('partition', sorted({reader.partition for reader in ahead}))}.",
-        "The log was cut short, or the offset comes from another topic. If the partition grows "
+        "The log was truncated, or the offset comes from another topic. If the partition grows "
         "past that offset first, the reader skips the records in between with no error.",
-        "Stop the reader, find when the log was cut, and run `kafka-consumer-groups.sh "
+        "Stop the reader, find the time of the truncation, and run `kafka-consumer-groups.sh "
         f"--bootstrap-server {cluster.address} --group NAME --topic {topic.name} --reset-offsets "
         "--to-datetime TIME --execute`. For a projection, `gapless status` names the command.",
     )
@@ -82,7 +82,7 @@ def lag_beyond_tombstones(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdi
         "risk" if lag > lifetime else "warning",
         f"The lag of {_who(slow)} is up to {span(lag)}, and tombstones last {span(lifetime)}.",
         "A reader that comes after a tombstone was removed never sees the delete, and keeps that "
-        "key for good.",
+        "key forever.",
         f"Run {alter(topic, cluster, f'delete.retention.ms={int(lag * 3) * 1000}')}. A reader that "
         "was further behind than tombstones last must drop its copy and read from the start.",
     )
@@ -129,7 +129,7 @@ def compaction_delayed(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdict 
         "note",
         "It is compacted, with no deadline for that.",
         "The active segment is never compacted, and the others only once enough of the log is "
-        "new. Replaced and deleted values can stay readable for good, so a reader must expect "
+        "new. Replaced and deleted values can stay readable forever, so a reader must expect "
         "several values for a key, and a tombstone erases nothing by a known time.",
         f"If old values must go, run {alter(topic, cluster, f'max.compaction.lag.ms={_WEEK_MS}')}.",
     )

@@ -1,4 +1,4 @@
-"""What a rule is, and the phrases that rules share."""
+"""The `@rule` decorator, and the phrases that rules share."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias, TypeVar
@@ -27,7 +27,7 @@ class Rule(Struct, frozen=True):
     kind: type
     check: Check[Any]
     is_healed: bool
-    """Whether the loss is one that a relay mends from the store."""
+    """Whether the relay heals this kind of loss from the store."""
 
 
 RULES: list[Rule] = []
@@ -62,6 +62,6 @@ def some(items: Iterable[object], limit: int = 5) -> str:
 
 
 def named(noun: str, items: Iterable[object]) -> str:
-    """As in "partition 3" and "partitions 0, 1"."""
+    """A noun with its items, as in "partition 3" and "partitions 0, 1"."""
     items = list(items)
     return f"{noun}{'s' * (len(items) != 1)} {some(items)}"

@@ -1,4 +1,4 @@
-"""Limits on a record's size that disagree along its way."""
+"""Rules about record size limits that disagree between clients, topics and brokers."""
 
 from gapless.ops.doctor.facts import ClientFacts, ClusterFacts, TopicFacts
 from gapless.ops.doctor.rules.rule import RuleVerdict, alter, named, rule
@@ -62,7 +62,7 @@ def producer_sizes(client: ClientFacts, cluster: ClusterFacts) -> RuleVerdict | 
 
 @rule("size-limits", ClientFacts)
 def consumer_sizes(client: ClientFacts, cluster: ClusterFacts) -> RuleVerdict | None:
-    """Fetch limits are soft: a broker always returns one batch. This one alone is hard."""
+    """Checks the one hard limit. Fetch limits are soft, as a broker always returns one batch."""
     if "consumer" not in client.roles or client.library != "librdkafka":
         return None
     name = "receive.message.max.bytes"
@@ -72,12 +72,12 @@ def consumer_sizes(client: ClientFacts, cluster: ClusterFacts) -> RuleVerdict | 
     return RuleVerdict(
         "warning",
         f"{name} is too small for the {_LIMIT} of {named('topic', large)}.",
-        "The consumer is stuck for good at a larger batch, while later records expire unread.",
+        "The consumer is stuck forever at a larger batch, while later records expire unread.",
         f"Set {name}={max(large.values()) + _RESPONSE_OVERHEAD} or more.",
     )
 
 
 def _limits(cluster: ClusterFacts) -> dict[str, int]:
-    """A log's topic is held against the log's own limit instead."""
+    """Each topic's size limit. A log's topic is compared with the log's own limit instead."""
     plain = (topic for topic in cluster.topics if not topic.log and not topic.is_internal)
     return {topic.name: topic.config.number(_LIMIT) for topic in plain if _LIMIT in topic.config}

@@ -1,4 +1,4 @@
-"""Settings that a client does not read, while whoever wrote them believes that it does."""
+"""Rules about settings that a client does not read, as they are misspelt or obsolete."""
 
 from difflib import get_close_matches
 

@@ -1,4 +1,4 @@
-"""The Kafka clients that a project runs, against those that it recorded."""
+"""Rules that compare the Kafka clients that a project runs with those that it recorded."""
 
 from gapless.ops.doctor.facts import ClusterFacts, Inventory
 from gapless.ops.doctor.rules.rule import RuleVerdict, rule
@@ -43,7 +43,7 @@ def client_settings_changed(inventory: Inventory, cluster: ClusterFacts) -> Rule
     return RuleVerdict(
         "warning",
         f"Effective settings differ from those recorded. {'; '.join(changes)}.",
-        "A changed default takes effect at the next start, with no word in any log.",
+        "A changed default takes effect at the next start, and nothing logs it.",
         f"Put the old value under [kafka] in gapless.toml, or {_ACCEPT}",
     )
 

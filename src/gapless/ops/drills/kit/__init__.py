@@ -1,1 +1,1 @@
-"""What drills are made of: servers, workloads, readers, faults and the report."""
+"""The parts that drills share: servers, workloads, readers, faults and the report."""

@@ -40,6 +40,8 @@ _JOURNAL = (
 
 
 class Service:
+    """One project that keeps a row per event, so that its table shows any damage."""
+
     def __init__(self, name: str, root: Path, log: str, sections: dict[str, Any]) -> None:
         (root / settings.FILE_NAME).write_text(tomli_w.dumps(sections))
         log_schema.save(root, log, {"number": Scalar.BIGINT, "stream": Scalar.STRING})
@@ -68,7 +70,7 @@ class Service:
         self._runs[-1]()
 
     def keep_journal(self) -> None:
-        """Call it after the first start and before the first append."""
+        """Log the order of commits. Call it after the first start and before any append."""
         models = self.project.models
         wait_for("Spark to make the table", lambda: models.find(TABLE))
         for statement in _JOURNAL:
@@ -83,9 +85,8 @@ class Service:
 
     def applied(self) -> list[Event]:
         """The table's rows, in the order in which a reader could have seen them."""
-        journal = self.project.models.database.rows(
-            "SELECT number, revision FROM journal ORDER BY rowid"
-        )
+        database = self.project.models.database
+        journal = database.rows("SELECT number, revision FROM journal ORDER BY rowid")
         commit_of: dict[int, int] = {}
         for commit, (_, rows) in enumerate(groupby(journal, key=lambda row: row[1])):
             commit_of = {number: commit for number, _ in rows} | commit_of
@@ -93,7 +94,7 @@ class Service:
 
 
 class Deployment:
-    """Everything runs from entry to exit, unless the drill stops it. The topic is named `log`."""
+    """A store, a relay and two services, which run from entry to exit. The topic is named `log`."""
 
     def __init__(
         self,
@@ -145,7 +146,7 @@ class Deployment:
             service.stop()
 
     def wait_relayed(self) -> None:
-        """Until the relay has read every stored event back from Kafka."""
+        """Wait until the relay has read every stored event back from Kafka."""
         heads = {partition: head.position for partition, head in self.store.heads(self.log).items()}
         progress_store = ProgressStore(self.store, self.log)
         wait_for("the relay", lambda: progress_store.load().verified == heads)
@@ -156,17 +157,17 @@ class Deployment:
     def sides(
         self, record: AppendRecord, since: float, reread_limit: int | None = None
     ) -> list[Side]:
-        """Wait for the tables, and count their damage. Recovery runs from `since` until whole."""
+        """Wait for the tables, and count their damage. Recovery time is measured from `since`."""
         seconds: dict[Service, float] = {}
 
-        def are_whole() -> bool:
+        def are_complete() -> bool:
             for service in self.services:
                 if service not in seconds and service.has_all(record):
                     seconds[service] = time.monotonic() - since
             return len(seconds) == len(self.services)
 
         with suppress(TooLong):  # what has not come by then is reported as lost
-            wait_for("the projectors", are_whole)
+            wait_for("the projectors", are_complete)
             self.wait_relayed()
             for service in self.services:
                 service.finish()

@@ -1,4 +1,4 @@
-"""The usual plumbing, written with care: it checks deliveries, and saves offsets with results."""
+"""A careful hand-made set-up, which checks deliveries and saves offsets with its results."""
 
 from collections.abc import Sequence
 from typing import Any

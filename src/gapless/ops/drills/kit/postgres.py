@@ -34,7 +34,7 @@ def programs() -> Path:
 
 
 class LocalPostgres:
-    """Its port stays the same across restarts."""
+    """A PostgreSQL server that can be stopped, killed or frozen. It keeps its port on restart."""
 
     def __init__(self, *options: str) -> None:
         """`options` are the server's, such as `--fsync=on`."""
@@ -113,7 +113,7 @@ class LocalPostgres:
         self._signal(SIGCONT)
 
     def _signal(self, number: Signals) -> list[psutil.Process]:
-        """Each of its processes leads a group of its own, so they are signalled one by one."""
+        """Signals its processes one by one, since each leads a process group of its own."""
         if self._server is None or self._server.poll() is not None:
             return []
         server = psutil.Process(self._server.pid)

@@ -1,4 +1,4 @@
-"""A power cut. `kill -9` spares the page cache, so the unflushed tail is cut from the files."""
+"""Simulates a power cut. `kill -9` spares the page cache, so the segment files are truncated."""
 
 import os
 import struct
@@ -14,7 +14,7 @@ _BEFORE_THE_REST = 12
 
 
 def blackout(cluster: Cluster, flushed: Mapping[str, Mapping[int, int]]) -> None:
-    """Kill all brokers, leave each partition what precedes its offset, and start them again."""
+    """Kill all brokers, truncate each partition at its flushed offset, and start them again."""
     cluster.kill(*cluster.brokers)
     for topic, offsets in flushed.items():
         for partition, offset in offsets.items():

@@ -1,4 +1,4 @@
-"""A loopback proxy before one broker, which can make a producer retry behind a later batch."""
+"""A loopback proxy for one broker, which can make a producer retry behind a later batch."""
 
 import socket
 import socketserver
@@ -44,14 +44,12 @@ class Proxy(socketserver.ThreadingTCPServer):
             for end in (request, broker):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             last_id: list[bytes] = []
-            answers = threading.Thread(
-                target=self._answer, args=(broker, request, last_id), daemon=True
-            )
-            answers.start()
-            self._ask(request, broker, last_id)
+            arguments = (broker, request, last_id)
+            threading.Thread(target=self._respond, args=arguments, daemon=True).start()
+            self._request(request, broker, last_id)
             broker.shutdown(socket.SHUT_RDWR)
 
-    def _ask(self, client: socket.socket, broker: socket.socket, last_id: list[bytes]) -> None:
+    def _request(self, client: socket.socket, broker: socket.socket, last_id: list[bytes]) -> None:
         has_lost_one = False
         for frame in _frames(client):
             if last_id:
@@ -63,7 +61,7 @@ class Proxy(socketserver.ThreadingTCPServer):
                 continue
             broker.sendall(frame)
 
-    def _answer(self, broker: socket.socket, client: socket.socket, last_id: list[bytes]) -> None:
+    def _respond(self, broker: socket.socket, client: socket.socket, last_id: list[bytes]) -> None:
         # Clients go where the broker says that it is, so its address becomes the proxy's.
         real, own = (HOST.encode() + port.to_bytes(4) for port in (self._broker_port, self._port))
         with suppress(OSError):

@@ -11,7 +11,7 @@ STREAMS = tuple(f"account-{number}" for number in range(20))
 
 
 class Event(msgspec.Struct, frozen=True, order=True):
-    """Numbers are unique, and rise within a stream. As JSON, this is the payload."""
+    """A drill's event, whose JSON is the payload. Numbers are unique and rise within a stream."""
 
     number: int
     stream: str

@@ -1,10 +1,10 @@
-"""What a drill found, and whether that is a pass."""
+"""A drill's report: what it found, and whether that is a pass."""
 
 from msgspec import Struct
 
 
 class Fact(Struct, frozen=True):
-    """A claim about the fault, and whether the servers bore it out."""
+    """A claim about the fault, and whether the servers confirmed it."""
 
     claim: str
     holds: bool
@@ -20,10 +20,10 @@ class Side(Struct, frozen=True):
     other: dict[str, int] = {}
     """Further kinds of damage, by their heading in the table."""
     reread: int | None = None
-    """Reads beyond one for each event. A cost, and damage only past `reread_limit`."""
+    """The reads beyond one per event. They count as damage only above `reread_limit`."""
     reread_limit: int | None = None
     recovery_seconds: float | None = None
-    """None for a side that never became right."""
+    """This is None for a side that never recovered."""
 
     @property
     def is_damaged(self) -> bool:
@@ -42,11 +42,11 @@ class DrillReport(Struct, frozen=True):
 
     @property
     def objections(self) -> list[str]:
-        """Why this is no pass. A fault that hurt nobody proves nothing, so that is one too."""
+        """Why the drill failed, if it did. A fault that damaged nothing proves nothing."""
         parts = {"proof": self.proof, "hand-made side": self.hand_made, "Gapless": self.gapless}
         return [
             *(f"The drill has no {name}." for name, part in parts.items() if not part),
-            *(f"Not borne out: {fact.claim}" for fact in self.proof if not fact.holds),
+            *(f"Not confirmed: {fact.claim}" for fact in self.proof if not fact.holds),
             *(f"The fault spared {side.name}." for side in self.hand_made if not side.is_damaged),
             *(f"The fault damaged {side.name}." for side in self.gapless if side.is_damaged),
         ]

@@ -1,4 +1,4 @@
-"""Throw-away servers and folders, and the way to wait for them."""
+"""Temporary servers and folders for drills, and a way to wait for a condition."""
 
 import logging
 import tempfile
@@ -22,7 +22,7 @@ class TooLong(GaplessError):
 
 
 class Stage(ExitStack):
-    """Drills may follow each other on one stage, so each uses topic names of its own."""
+    """Owns the servers and folders. Drills may share one, so each uses topic names of its own."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -34,7 +34,7 @@ class Stage(ExitStack):
         return Path(tempfile.mkdtemp(prefix=f"{name}-", dir=self._root))
 
     def cluster(self, brokers: int = 1) -> Cluster:
-        """A cluster whose nodes all serve."""
+        """A cluster with all its nodes running."""
         if brokers not in self._clusters:
             _log.info("Starting Kafka with %d broker%s.", brokers, "s" * (brokers > 1))
             cluster = self._clusters[brokers] = Cluster(self.folder("kafka"), brokers)
@@ -48,8 +48,6 @@ def wait_for(what: str, condition: Callable[[], T | None], seconds: float = PATI
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         if time.monotonic() > deadline:
-            raise TooLong(
-                f"Waited {seconds:.0f} s for {what}, in vain. Run it again with --verbose."
-            )
+            raise TooLong(f"Timed out after {seconds:.0f} s waiting for {what}. Try --verbose.")
         time.sleep(0.05)
     return value

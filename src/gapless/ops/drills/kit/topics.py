@@ -13,7 +13,7 @@ from gapless.ops.drills.kit.stage import PATIENCE_SECONDS, wait_for
 
 
 class Message(Struct, frozen=True):
-    """Its timestamp tells it from a later copy at the same offset."""
+    """A Kafka record. Its timestamp distinguishes it from a later copy at the same offset."""
 
     partition: int
     offset: int
@@ -49,7 +49,7 @@ def partitions(bootstrap: str, topic: str) -> list[Replicas]:
 
 
 def replicas(bootstrap: str, topic: str) -> list[Replicas]:
-    """By partition; nothing if the broker that was asked cannot say."""
+    """Each partition's replicas, or an empty list if the broker does not know them yet."""
     try:
         with make(AdminClient, client(bootstrap)) as admin:
             found = admin.list_topics(timeout=2).topics.get(topic)
@@ -60,19 +60,19 @@ def replicas(bootstrap: str, topic: str) -> list[Replicas]:
 
 
 def wait_in_sync(bootstrap: str, topics: Sequence[str], brokers: Sequence[int]) -> None:
-    """Until exactly these brokers are in sync for every partition, and one of them leads it."""
+    """Wait until exactly these brokers are in sync for every partition, and one of them leads."""
 
-    def is_so(topic: str) -> bool:
+    def is_in_sync(topic: str) -> bool:
         states = replicas(bootstrap, topic)
         return bool(states) and all(
             each.in_sync == set(brokers) and each.leader in brokers for each in states
         )
 
-    wait_for(f"brokers {list(brokers)} to be in sync", lambda: all(map(is_so, topics)))
+    wait_for(f"brokers {list(brokers)} to be in sync", lambda: all(map(is_in_sync, topics)))
 
 
 def read(bootstrap: str, topic: str, offsets: Mapping[int, int] | None = None) -> list[Message]:
-    """From these offsets to the end. One that is out of range resets to the beginning."""
+    """Read from these offsets to the end. An offset out of range resets to the beginning."""
     unread = set(range(len(partitions(bootstrap, topic))))
     starts = dict.fromkeys(unread, OFFSET_BEGINNING) | dict(offsets or {})
     settings = {
@@ -90,8 +90,8 @@ def read(bootstrap: str, topic: str, offsets: Mapping[int, int] | None = None) -
             batch: list[Any] = consumer.consume(100_000, 0.05)
             for each in batch:
                 if not each.error():
-                    place = (each.partition(), each.offset(), each.timestamp()[1])
-                    messages.append(Message(*place, each.value(), tuple(each.headers() or ())))
+                    fields = (each.partition(), each.offset(), each.timestamp()[1])
+                    messages.append(Message(*fields, each.value(), tuple(each.headers() or ())))
                 elif each.error().code() == KafkaError._PARTITION_EOF:
                     unread.discard(each.partition())
             return not unread

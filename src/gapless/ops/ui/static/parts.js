@@ -63,7 +63,7 @@ export function empty(symbol, title, text) {
   return h("div.empty", icon(symbol), h("p", h("b", title)), text && h("p", prose(text)));
 }
 
-/** The place of an answer that has not come. */
+/** The placeholder for an answer that has not come. */
 export function unanswered({ error }, meanwhile = "Reading…") {
   return error ? empty("bad", "This cannot be read now", error) : empty("idle", meanwhile);
 }
@@ -87,7 +87,7 @@ const TOKEN = /("(?:[^"\\]|\\.)*":?|-?\d[\d.eE+-]*|true|false|null)/;
 
 export function payload({ form, text, size, is_cut }) {
   const isJson = form === "json" || form === "decoded";
-  const caption = `${FORMS[form]}, ${counted(size, "byte")}${is_cut ? "; cut short here" : ""}`;
+  const caption = `${FORMS[form]}, ${counted(size, "byte")}${is_cut ? "; truncated here" : ""}`;
   return h(
     "figure.payload",
     size > 0 && h(`pre.${form}`, { tabindex: 0 }, isJson ? coloured(text) : text),

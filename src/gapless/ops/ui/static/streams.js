@@ -88,7 +88,7 @@ function result({ log, stream }, found) {
 function entry(event) {
   const facts = {
     Time: `${event.time} UTC`,
-    Place: event.place,
+    Position: event.place,
     Id: event.id,
     Content: event.content_type,
     Metadata: event.metadata,

@@ -1,4 +1,4 @@
-// The top of the overview: one verdict, four figures, and each problem with its cure.
+// The top of the overview: one verdict, four figures, and each problem with its fix.
 
 import { h } from "./dom.js";
 import { clock, counted, duration, rate, sum, whole } from "./format.js";
@@ -8,27 +8,27 @@ import { icon, notice, prose } from "./parts.js";
 export function verdict({ state, lost }) {
   if (lost) {
     const shown = state ? ` What it shows is from ${clock(state.now)}.` : "";
-    return ["bad", "No contact with gapless ui", `The page goes on when that is back.${shown}`];
+    return ["bad", "No contact with gapless ui", `The page resumes when it is back.${shown}`];
   }
   const { value: nodes, at, error } = state.flow;
   const troubles = problems(state);
   if (troubles.length) {
     const headline = troubles.length === 1 ? "1 problem needs" : `${troubles.length} problems need`;
     const isOld = error && at;
-    const text = isOld ? `The flow is shown as it was at ${clock(at)}.` : standing(state);
+    const text = isOld ? `The flow is shown as it was at ${clock(at)}.` : overview(state);
     return ["bad", `${headline} attention`, text];
   }
   if (!nodes) return ["idle", "Reading the project…", ""];
   if (!nodes.length) return ["idle", "Nothing here yet", "This project has no logs or tables."];
   const late = nodes.filter((node) => node.tone === "warn");
-  if (late.length) return ["warn", "Not everything is up to date", standing(state)];
+  if (late.length) return ["warn", "Not everything is up to date", overview(state)];
   if (nodes.some((node) => node.tone === "idle")) {
-    return ["idle", "Nothing is wrong, but not everything runs", standing(state)];
+    return ["idle", "Nothing is wrong, but not everything runs", overview(state)];
   }
-  return ["good", "Everything is keeping up", standing(state)];
+  return ["good", "Everything is keeping up", overview(state)];
 }
 
-function standing({ flow, doctor }) {
+function overview({ flow, doctor }) {
   const tables = flow.value?.filter((node) => node.kind === "table") ?? [];
   const keeping = tables.filter(({ tone }) => tone === "good" || tone === "busy").length;
   const risks = doctor.value?.findings.filter(({ severity }) => severity === "risk") ?? [];
@@ -51,8 +51,8 @@ function problems({ servers, flow, records }) {
   }
   for (const node of flow.value ?? []) if (node.tone === "bad") found.push(about(node));
   if (records.value?.audit?.tone === "bad") {
-    const cure = prose("They are listed below. `gapless audit --repair` mends them.");
-    found.push(notice("bad", "audit", "An audit found differences", h("p", cure)));
+    const fix = prose("They are listed below. `gapless audit --repair` fixes them.");
+    found.push(notice("bad", "audit", "An audit found differences", h("p", fix)));
   }
   return found;
 }
