@@ -13,7 +13,7 @@ from deltalake import CommitProperties, DeltaTable, write_deltalake
 from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
 from pyspark.sql import DataFrame
 
-from gapless.connectors.sinks.destination import DestinationState
+from gapless.connectors.sinks.base import DestinationState
 from gapless.errors import GaplessError, InvalidInput, Superseded, Unavailable
 from gapless.tables.spark import frames
 

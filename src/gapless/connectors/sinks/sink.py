@@ -9,7 +9,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.functions import expr
 
 from gapless.connectors.sinks import consent, formats, keys, screening
-from gapless.connectors.sinks.destination import Destination, DestinationState
+from gapless.connectors.sinks.base import Destination, DestinationState
 from gapless.connectors.sinks.repeats import first_of_each
 from gapless.errors import InvalidInput
 from gapless.projector.inputs.reader import Batch, StoreReader

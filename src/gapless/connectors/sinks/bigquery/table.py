@@ -21,10 +21,10 @@ from google.api_core.exceptions import NotFound
 from google.cloud import bigquery
 from pyspark.sql import DataFrame
 
+from gapless.connectors.sinks.base import DestinationState
 from gapless.connectors.sinks.bigquery import client, columns
 from gapless.connectors.sinks.bigquery.client import CALL, JOB_SECONDS, STALE, translating
 from gapless.connectors.sinks.bigquery.columns import BigQueryColumn
-from gapless.connectors.sinks.destination import DestinationState
 from gapless.errors import GaplessError, InvalidInput, Superseded
 from gapless.tables.projections.plan import storable
 
