@@ -17,7 +17,7 @@ from gapless.projector.commit import Commit
 from gapless.projector.generation_start import check_fingerprint
 from gapless.projector.inputs.foreign_status import explained
 from gapless.projector.inputs.optimistic_batch import OptimisticBatch
-from gapless.projector.inputs.reader import Batch, StoreReader
+from gapless.projector.inputs.reader import Batch, Reader
 from gapless.projector.inputs.sequence_check import PartitionRead
 from gapless.projector.inputs.sharing import Sharing
 from gapless.tables.context import ProjectContext
@@ -49,7 +49,7 @@ class Projector:
         project: ProjectContext,
         spark: SparkSession,
         definition: Definition,
-        reader: StoreReader,
+        reader: Reader,
         sharing: Sharing | None = None,
         share: Callable[[int], Sequence[int]] = range,
     ) -> None:
@@ -77,10 +77,10 @@ class Projector:
         with session.translating():
             if quick.is_possible and (optimistic_batch := self._optimistic_batch(quick, cursors)):
                 return self._after(
-                    commit, Batch(optimistic_batch.readings, records=optimistic_batch.count), True
+                    commit, Batch(optimistic_batch.reads, records=optimistic_batch.count), True
                 )
             with self._reader.read(cursors) as batch:
-                after, events = self._cursors_after(batch.readings), batch.events
+                after, events = self._cursors_after(batch.reads), batch.events
                 if due:
                     released = frames.of(self._spark, [entry.event for entry in due])
                     events = released if events is None else events.unionByName(released)
@@ -102,8 +102,10 @@ class Projector:
     ) -> OptimisticBatch | None:
         """The leap that was committed. Whatever stops one, the chain will find it and name it."""
         is_shared = len(self._sharing.decoders) > 1
-        is_held = is_shared or not isinstance(self._definition.plan, Distributable)
-        plan = partial(self._reader.optimistic_batch, cursors, is_held=is_held, is_shared=is_shared)
+        is_cached = is_shared or not isinstance(self._definition.plan, Distributable)
+        plan = partial(
+            self._reader.optimistic_batch, cursors, is_cached=is_cached, is_shared=is_shared
+        )
         try:
             with session.translating():
                 if is_shared:
@@ -111,13 +113,13 @@ class Projector:
                         self._spark, cursors, self._decoder, plan
                     ) as found:
                         if found and quick.apply(
-                            found[1], found[0].count, self._cursors_after(found[0].readings)
+                            found[1], found[0].count, self._cursors_after(found[0].reads)
                         ):
                             return found[0]
                 elif optimistic_batch := plan():
                     (events, is_proven), after = (
                         optimistic_batch.events(self._spark),
-                        self._cursors_after(optimistic_batch.readings),
+                        self._cursors_after(optimistic_batch.reads),
                     )
                     if quick.apply(
                         self._decoder.decode(events), optimistic_batch.count, after, is_proven
@@ -136,7 +138,7 @@ class Projector:
         if is_changed:
             generation = self._models.get(generation.name, generation.role)
         self._left_as = commit.standing(generation)
-        has_diverged = any(reading.cursor.diverged for reading in batch.readings.values())
+        has_diverged = any(read.cursor.diverged for read in batch.reads.values())
         if has_diverged and self._store and generation.role is Role.LIVE:
             rewinds.fence_if_ahead(self._store, generation)
         if (filled := batch.filled) and generation.role is Role.LIVE:
@@ -145,9 +147,9 @@ class Projector:
             journal.record_heal(
                 self._models.notes, f"projection {generation.name}", filled, f"It {text}"
             )
-        for partition, planned in self._cursors_after(batch.readings).items():
+        for partition, planned in self._cursors_after(batch.reads).items():
             stands = generation.cursor(self._log, partition)
-            is_short = batch.readings[partition].has_more or stands.head != planned.head
+            is_short = batch.reads[partition].has_more or stands.head != planned.head
             has_more |= is_short and bool(planned.hold or not stands.hold)
         return Projected(generation, has_more, batch.records + filled)
 
@@ -159,17 +161,17 @@ class Projector:
             return cursors
         return {p: c for p, c in cursors.items() if not c.hold or c.diverged or c.is_at_hole}
 
-    def _cursors_after(self, readings: Mapping[int, PartitionRead]) -> dict[int, Cursor]:
-        return {p: self._explained(p, reading) for p, reading in readings.items()}
+    def _cursors_after(self, reads: Mapping[int, PartitionRead]) -> dict[int, Cursor]:
+        return {p: self._explained(p, read) for p, read in reads.items()}
 
-    def _explained(self, partition: int, reading: PartitionRead) -> Cursor:
-        cursor, name, log = reading.cursor, self._definition.name, self._log
+    def _explained(self, partition: int, read: PartitionRead) -> Cursor:
+        cursor, name, log = read.cursor, self._definition.name, self._log
         if cursor.place:
             return replace(cursor, hold=cursor.place.loss and explained(name, cursor.place.loss))
-        missing, hold = cursor.head.position + 1, reading.trouble
+        missing, hold = cursor.head.position + 1, read.trouble
         if cursor.diverged:
             hold = rewound(name, log, partition, cursor.head.position)
-        elif cursor.is_at_hole and not reading.has_more:
+        elif cursor.is_at_hole and not read.has_more:
             hold = (
                 f"Kafka lacks event {partition}:{missing}. If it is lost, the relay publishes it "
                 "again. If it has expired, run "

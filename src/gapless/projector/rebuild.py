@@ -11,7 +11,7 @@ from gapless.errors import GaplessError, InvalidInput, Rejected, Superseded
 from gapless.projector.generation_start import adopt, begin
 from gapless.projector.inputs.following import follow
 from gapless.projector.inputs.foreign_history import refuse_shrinking
-from gapless.projector.inputs.reader import StoreReader
+from gapless.projector.inputs.reader import Reader, StoreReader
 from gapless.projector.lost_rows import lost_place, save_if_lost
 from gapless.projector.projector import Projector
 from gapless.projector.recomputer import Recomputer
@@ -121,6 +121,7 @@ def _filler(
     if definition.is_recomputed:
         return Recomputer(project, spark, definition, interval=0)
     [log], settings = definition.plan.logs, definition.settings
+    reader: Reader
     if project.has_store and log not in project.settings.topics:
         reader = StoreReader(project, spark, log, settings)
     else:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gapless.core.events import Append, NewEvent
 from gapless.core.lease import holders
 from gapless.ops.runner.run import Run
-from gapless.projector.inputs import kafka_reader, reader, records
+from gapless.projector.inputs import kafka_reader, reader, records, windows
 from gapless.projector.inputs.optimistic_batch import OptimisticBatch, fair_cap
 from tests.projector.pipeline.rig import ROWS, TOTALS
 from tests.servers import eventually
@@ -19,7 +19,7 @@ from tests.servers import eventually
 @pytest.fixture
 def optimistic_batches(monkeypatch):
     """Makes 50 events a large round, and lists the verdict on each leap that Spark has read."""
-    for module in (records, reader, kafka_reader):
+    for module in (records, reader, windows, kafka_reader):
         monkeypatch.setattr(module, "FEW", 50)
     events, verdicts = OptimisticBatch.events, []
 

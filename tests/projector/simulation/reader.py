@@ -10,8 +10,8 @@ from gapless.core.events import event_hash
 from gapless.errors import Unavailable
 from gapless.kafka.offset_history import lengthened, open_windows
 from gapless.projector.inputs import sequence_check
-from gapless.projector.inputs.optimistic_batch import OptimisticBatch, landings
-from gapless.projector.inputs.stored_history import StoredHistory
+from gapless.projector.inputs.optimistic_batch import OptimisticBatch, expected_reads
+from gapless.projector.inputs.sequence_check import StoredHistory
 from gapless.tables.models.cursor import Cursor
 from tests.projector.simulation.world import OWN, record_headers_of
 
@@ -48,7 +48,7 @@ class Reader:
         """As Spark reads one: positions come from offsets, and only count and sum are checked."""
         world, cursors, window = self.world, {0: self.cursor}, self._window(2 * self.batch)
         last = {0: record_headers_of(world.read(window.offsets[-5:]))}
-        found = landings(
+        found = expected_reads(
             cursors, {0: window}, last, OWN, lambda _, h: not self.has_store or self.history.has(h)
         )
         if not found:
@@ -62,7 +62,7 @@ class Reader:
         world.happened.add(
             "large batch" if seen == optimistic_batch.expected else "large batch refused"
         )
-        return (optimistic_batch.readings[0], events) if seen == optimistic_batch.expected else None
+        return (optimistic_batch.reads[0], events) if seen == optimistic_batch.expected else None
 
     def _checked_batch(self):
         world, cursor = self.world, self.cursor

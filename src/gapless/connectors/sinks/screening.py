@@ -70,9 +70,9 @@ def stopped(name: str, before: Cursor, after: Cursor, event: StoredEvent, reason
     return replace(after, head=head, offset_history=before.offset_history, hold=hold)
 
 
-def explained(name: str, log: str, partition: int, reading: PartitionRead) -> Cursor:
+def explained(name: str, log: str, partition: int, read: PartitionRead) -> Cursor:
     """The reading's cursor, with a hold if events are lost or missing."""
-    cursor, hold = reading.cursor, reading.trouble
+    cursor, hold = read.cursor, read.trouble
     place = f"{partition}:{cursor.head.position + 1}"
     if cursor.place and (loss := cursor.place.loss):
         hold = f"{loss.cause} `gapless resume {name} {FLAG}` keeps the table and reads on."
@@ -82,7 +82,7 @@ def explained(name: str, log: str, partition: int, reading: PartitionRead) -> Cu
             f"{cursor.head.position}: its store was rewound. Run `gapless recover {log}` where "
             "the store is, and if this stays, drop the sink's table, which is then filled again."
         )
-    elif cursor.is_at_hole and not reading.has_more:
+    elif cursor.is_at_hole and not read.has_more:
         hold = (
             f"Kafka lacks event {place}. If it is lost, the relay publishes it again. If it has "
             f"expired, run `gapless republish {log} --from {place}` where the store is."

@@ -12,7 +12,7 @@ from gapless.connectors.sinks import consent, formats, keys, screening
 from gapless.connectors.sinks.base import Destination, DestinationState
 from gapless.connectors.sinks.repeats import first_of_each
 from gapless.errors import InvalidInput
-from gapless.projector.inputs.reader import Batch, StoreReader
+from gapless.projector.inputs.reader import Batch, Reader
 from gapless.tables.context import ProjectContext
 from gapless.tables.models.cursor import Cursor, without_vanished
 from gapless.tables.projections import logs
@@ -52,7 +52,7 @@ class Sink:
         project: ProjectContext,
         spark: SparkSession,
         name: str,
-        reader: StoreReader,
+        reader: Reader,
         destination: Destination,
     ) -> None:
         self._project, self._spark, self._name = project, spark, name
@@ -77,9 +77,9 @@ class Sink:
             consent.use_up(notes, self._name)
         has_more = any(
             each.has_more and after.cursors[p].hold == each.cursor.hold
-            for p, each in batch.readings.items()
+            for p, each in batch.reads.items()
         )
-        filled = sum(len(span) for each in batch.readings.values() for span in each.backfill)
+        filled = sum(len(span) for each in batch.reads.values() for span in each.backfill)
         has_advanced = after.events != before.events
         return SinkBatch(after, after is not before, has_advanced, has_more, batch.records + filled)
 
@@ -114,7 +114,7 @@ class Sink:
 
     def _apply(self, batch: Batch, saved: DestinationState, before: SinkProgress) -> SinkProgress:
         name, log = self._name, self._settings.log
-        read = {p: screening.explained(name, log, p, each) for p, each in batch.readings.items()}
+        read = {p: screening.explained(name, log, p, each) for p, each in batch.reads.items()}
         cursors = without_vanished(before.cursors | read, self._reader.partitions)
         is_due = time.time() > before.saved_at + _RENEW_SECONDS
         if batch.events is None and cursors == before.cursors and not is_due:

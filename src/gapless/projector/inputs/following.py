@@ -6,8 +6,8 @@ from pyspark.sql import SparkSession
 
 from gapless.core.settings import ProjectionSettings
 from gapless.projector.inputs.foreign_reader import ForeignReader
-from gapless.projector.inputs.kafka_reader import KafkaReader
-from gapless.projector.inputs.reader import StoreReader
+from gapless.projector.inputs.kafka_reader import BackfillingReader, KafkaReader
+from gapless.projector.inputs.reader import Reader
 from gapless.tables.context import ProjectContext
 
 
@@ -19,8 +19,10 @@ def follow(
     relay_is_away: Callable[[], bool] = lambda: False,
     *,
     applies_deletes: bool = False,
-) -> StoreReader:
+) -> Reader:
     """A caller that `applies_deletes` is stopped where a tombstone may have expired unread."""
     if log in project.settings.topics:
         return ForeignReader(project, spark, log, settings, applies_deletes=applies_deletes)
-    return KafkaReader(project, spark, log, settings, relay_is_away)
+    if project.has_store:
+        return BackfillingReader(project, spark, log, settings, relay_is_away)
+    return KafkaReader(project, spark, log, settings)

@@ -13,7 +13,7 @@ from gapless.kafka.foreign_follower import Follower, ReadPlan
 from gapless.kafka.foreign_offsets import ForeignOffset, ReadCounts
 from gapless.kafka.foreign_topic import ForeignTopic
 from gapless.projector.inputs import foreign_records
-from gapless.projector.inputs.reader import Batch, StoreReader
+from gapless.projector.inputs.reader import Batch, Reader
 from gapless.projector.inputs.sequence_check import PartitionRead
 from gapless.schema.records.transcoder import TOMBSTONE
 from gapless.tables.context import ProjectContext
@@ -23,7 +23,7 @@ from gapless.tables.spark import frames, session
 _RECHECK_IDLE_SECONDS = 2.0
 
 
-class ForeignReader(StoreReader):
+class ForeignReader(Reader):
     """A partition that has met a loss is `diverged`, with the cause as its `hold`."""
 
     def __init__(
@@ -64,7 +64,7 @@ class ForeignReader(StoreReader):
                 after = self._follower.after(plan, {}, {})
                 if after == places:
                     self._idle = (places, plan.layout), time.monotonic() + _RECHECK_IDLE_SECONDS
-                yield Batch(_readings(plan, after))
+                yield Batch(_reads(plan, after))
                 return
             topic = self._topic
             unread = foreign_records.from_kafka(self._spark, topic.kafka, topic.name, plan.spans)
@@ -76,7 +76,7 @@ class ForeignReader(StoreReader):
                     after = self._follower.after(plan, tallies, last_offsets)
                     taken = [p for p in tallies if not after[p].loss]
                     events = self._taken(plan, found, taken) if taken else None
-                    yield Batch(_readings(plan, after), events, count)
+                    yield Batch(_reads(plan, after), events, count)
                     return
 
     def _fitting(self) -> int:
@@ -115,7 +115,7 @@ def _is_too_old(plan: ReadPlan) -> str:
     return foreign_records.is_too_old({p: place.since for p, place in plan.places.items()})
 
 
-def _readings(plan: ReadPlan, after: Mapping[int, ForeignOffset]) -> dict[int, PartitionRead]:
+def _reads(plan: ReadPlan, after: Mapping[int, ForeignOffset]) -> dict[int, PartitionRead]:
     ends = {partition: span.stop for partition, span in plan.layout.offsets.items()}
     return {
         p: PartitionRead(Cursor.at(place), has_more=not place.loss and place.offset < ends[p])

@@ -30,7 +30,7 @@ class OptimisticBatch:
     kafka: Mapping[str, str]
     topic: str
     before: Mapping[int, Cursor]
-    readings: dict[int, PartitionRead]
+    reads: dict[int, PartitionRead]
     spans: Mapping[int, range]
     most_bytes: int
     """For all payloads. A record of more than its even part of that ends the leap."""
@@ -47,7 +47,7 @@ class OptimisticBatch:
     @property
     def expected(self) -> dict[str, int]:
         """The number of the records, and the exclusive or of their terms."""
-        heads = [self.readings[p].cursor.head for p in self.spans]
+        heads = [self.reads[p].cursor.head for p in self.spans]
         heads += [self.before[p].head for p in self.spans]
         return {"count": self.count, "terms": reduce(xor, (head.checksum for head in heads))}
 
@@ -73,26 +73,26 @@ def _reported(sums: Observation) -> dict[str, int] | None:
     return sums.get if report.isCompleted() and sums._jo.getRow().size() else None  # type: ignore[union-attr]
 
 
-def landings(
+def expected_reads(
     cursors: Mapping[int, Cursor],
     windows: Mapping[int, Window],
     last: Mapping[int, Sequence[RecordHeader]],
     identity: str,
     is_stored: Callable[[int, Head], bool],
 ) -> tuple[dict[int, PartitionRead], dict[int, range]] | None:
-    """The readings and the offsets of a leap, if the `last` marks of every partition allow one."""
-    readings, spans = {}, {}
-    for p, record_headers in last.items():
-        found = _landing(
-            cursors[p], windows[p], [m for m in record_headers if m.may_be_of(identity)]
+    """The reads and the offsets of a leap, if the `last` marks of every partition allow one."""
+    reads, spans = {}, {}
+    for p, headers in last.items():
+        found = _expected_read(
+            cursors[p], windows[p], [m for m in headers if m.may_be_of(identity)]
         )
         if not (found and is_stored(p, found[0].cursor.head)):
             return None
-        readings[p], spans[p] = found
-    return readings, spans
+        reads[p], spans[p] = found
+    return reads, spans
 
 
-def _landing(
+def _expected_read(
     cursor: Cursor, window: Window, last: Sequence[RecordHeader]
 ) -> tuple[PartitionRead, range] | None:
     """Where a partition would stand, and the offsets to read, if `last` ends a flawless window."""

@@ -20,6 +20,9 @@ from gapless.kafka.log_topic import LogTopic
 from gapless.kafka.record_format import RecordHeader
 from gapless.tables.spark import frames, session
 
+Headers = Mapping[int, list[RecordHeader]]
+"""By partition, in the order of their offsets."""
+
 FEW, FEW_BYTES = 5_000, 8_000_000
 _HEADER = (
     "offset",
@@ -34,7 +37,7 @@ _HEADER = (
 
 class Records(Protocol):
     @property
-    def record_headers(self) -> Mapping[int, list[RecordHeader]]: ...
+    def headers(self) -> Headers: ...
 
     @property
     def size(self) -> int:
@@ -50,7 +53,7 @@ class Fetched:
     def __init__(self, spark: SparkSession, messages: Iterable[Any], identity: str) -> None:
         """It stops early once it has more than `FEW_BYTES`."""
         self._spark, self.size, self.largest = spark, 0, 0
-        self.record_headers: dict[int, list[RecordHeader]] = {}
+        self.headers: dict[int, list[RecordHeader]] = {}
         self.last: dict[int, Any] = {}
         self._events: dict[tuple[int, int], StoredEvent] = {}
         for message in messages:
@@ -61,7 +64,7 @@ class Fetched:
                 self._events[partition, offset] = event
                 place = event.position, event.checksum, event.ends_append
                 header = RecordHeader(offset, epoch, *place, of_log, event_hash(event))
-                self.record_headers.setdefault(partition, []).append(header)
+                self.headers.setdefault(partition, []).append(header)
                 self.size += len(event.payload)
                 self.largest = max(self.largest, len(event.payload))
             if self.size > FEW_BYTES:
@@ -75,7 +78,7 @@ class Fetched:
 @dataclass(frozen=True)
 class _Pinned:
     frame: DataFrame
-    record_headers: Mapping[int, list[RecordHeader]]
+    headers: Headers
     size: int
     largest: int
 
@@ -97,20 +100,16 @@ class JoinedRecords:
         self._parts = parts
         self.size = sum(part.size for part in parts)
         self.largest = max(part.largest for part in parts)
-        self.record_headers: dict[int, list[RecordHeader]] = {}
-        for partition, record_headers in (
-            each for part in parts for each in part.record_headers.items()
-        ):
-            self.record_headers.setdefault(partition, []).extend(record_headers)
+        self.headers: dict[int, list[RecordHeader]] = {}
+        for partition, headers in (each for part in parts for each in part.headers.items()):
+            self.headers.setdefault(partition, []).extend(headers)
 
     def taken(self, offsets: Mapping[int, Sequence[int]]) -> DataFrame | None:
         wanted, found = {partition: set(each) for partition, each in offsets.items()}, []
         for part in self._parts:
             own = {
-                p: [
-                    header.offset for header in record_headers if header.offset in wanted.get(p, ())
-                ]
-                for p, record_headers in part.record_headers.items()
+                p: [header.offset for header in headers if header.offset in wanted.get(p, ())]
+                for p, headers in part.headers.items()
             }
             if (frame := part.taken(own)) is not None:
                 found.append(frame)
@@ -125,10 +124,10 @@ def read(spark: SparkSession, topic: LogTopic, spans: Mapping[int, range]) -> It
             yield fetched
             return
     with frames.pinned(frames.from_kafka(spark, topic.kafka, topic.name, spans)) as frame:
-        yield _Pinned(frame, *_record_headers(frame))
+        yield _Pinned(frame, *_headers(frame))
 
 
-def _record_headers(records: DataFrame) -> tuple[dict[int, list[RecordHeader]], int, int]:
+def _headers(records: DataFrame) -> tuple[dict[int, list[RecordHeader]], int, int]:
     described = records.where("position IS NOT NULL").selectExpr(
         *_HEADER, "partition", "length(payload) AS size"
     )
@@ -139,7 +138,7 @@ def _record_headers(records: DataFrame) -> tuple[dict[int, list[RecordHeader]], 
         if isinstance(error, Denied) or session.has_died():
             raise
         raise Unavailable(f"Spark could not read Kafka. {error}") from error
-    record_headers: dict[int, list[RecordHeader]] = {}
+    headers: dict[int, list[RecordHeader]] = {}
     for partition, header in zip(partitions, map(RecordHeader, *fields), strict=True):
-        record_headers.setdefault(partition, []).append(header)
-    return record_headers, sum(sizes), max(sizes, default=0)
+        headers.setdefault(partition, []).append(header)
+    return headers, sum(sizes), max(sizes, default=0)

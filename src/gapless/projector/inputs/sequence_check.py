@@ -7,7 +7,6 @@ of their own. No Spark and no Kafka here: the simulation runs this very code.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,16 +14,29 @@ from msgspec.structs import replace
 from gapless.core.events import Head
 from gapless.kafka.offset_history import Window
 from gapless.kafka.record_format import RecordHeader
+from gapless.store import Store
 from gapless.tables.models.cursor import Cursor
 
 
-class History(Protocol):
-    """One partition in the store."""
+@dataclass(frozen=True)
+class StoredHistory:
+    """One partition of a log in the store."""
 
-    def has(self, head: Head) -> bool: ...
+    store: Store
+    log: str
+    partition: int
+    max_bytes: int = 2**62
+
+    def has(self, head: Head) -> bool:
+        return self.store.has(self.log, self.partition, head)
 
     def reach(self, after: int, events: int) -> Head:
-        """The end of an append, about so many events on; fewer where they are large."""
+        """Find the end of an append about so many events on, or fewer if they are large."""
+        position = self.store.reach(self.log, self.partition, after, events, self.max_bytes)
+        end = self.store.end_of_append(self.log, self.partition, position)
+        if end and position > after:
+            return end
+        return self.store.head_at(self.log, self.partition, after)
 
 
 class PartitionRead(Struct, frozen=True):
@@ -43,7 +55,7 @@ class PartitionRead(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Backfill:
-    history: History
+    history: StoredHistory
     epoch: int
     owed: int
     """Kafka will bring nothing more up to this position, once it has been read to its end."""
@@ -52,13 +64,13 @@ class Backfill:
 
 
 def with_store(
-    cursor: Cursor, window: Window, record_headers: Sequence[RecordHeader], fill: Backfill
+    cursor: Cursor, window: Window, headers: Sequence[RecordHeader], fill: Backfill
 ) -> PartitionRead:
     if not fill.history.has(cursor.head):
         return PartitionRead(replace(cursor, diverged=True))
     own = [
         header
-        for header in record_headers
+        for header in headers
         if header.epoch == fill.epoch and header.may_be_of(fill.identity)
     ]
     walk = _Walk(cursor.head, own)
@@ -100,11 +112,11 @@ def without_store(
     """Records beyond a hole are passed over: the relay publishes the whole suffix again."""
     possible = [header for header in found if header.may_be_of(identity)]
     # Once format 2 has come, a record of format 1 may continue the history and raises no doubt.
-    record_headers = [header for header in possible if header.identity or not cursor.identity]
-    epoch = max([cursor.epoch, *(header.epoch for header in record_headers)])
+    headers = [header for header in possible if header.identity or not cursor.identity]
+    epoch = max([cursor.epoch, *(header.epoch for header in headers)])
     walk = _Walk(cursor.head, [header for header in possible if header.epoch == epoch])
     walk.advance()
-    current = [header for header in record_headers if header.epoch == epoch]
+    current = [header for header in headers if header.epoch == epoch]
     here = [header.checksum for header in current if header.position == cursor.head.position]
     is_replaced = window.is_first and not possible and any(header.identity for header in found)
     is_confirmed = not cursor.head.position or walk.head != cursor.head
@@ -117,7 +129,7 @@ def without_store(
         offset_history=window.read_to(walk.settled.position, walk.resume),
         epoch=epoch,
         seen=max(cursor.seen * (epoch == cursor.epoch), beyond * (beyond > walk.head.position)),
-        missed=window.skips_expired and not record_headers,
+        missed=window.skips_expired and not headers,
         diverged=is_in_doubt and not is_confirmed,
         hold=None,
         identity=cursor.identity or walk.identity,
@@ -125,7 +137,9 @@ def without_store(
     return PartitionRead(after, walk.taken, has_more=not window.reaches_end)
 
 
-def from_store_alone(cursor: Cursor, history: History, until: int, budget: int) -> PartitionRead:
+def from_store_alone(
+    cursor: Cursor, history: StoredHistory, until: int, budget: int
+) -> PartitionRead:
     if not history.has(cursor.head):
         return PartitionRead(replace(cursor, diverged=True))
     at = cursor.head.position
@@ -135,9 +149,9 @@ def from_store_alone(cursor: Cursor, history: History, until: int, budget: int) 
     return PartitionRead(after, (), backfill, at < end.position < until)
 
 
-def is_inside_append(cursor: Cursor, record_headers: Sequence[RecordHeader]) -> bool:
+def is_inside_append(cursor: Cursor, headers: Sequence[RecordHeader]) -> bool:
     """Whether these records begin the next append and end none, so that none could be applied."""
-    ahead = [header for header in record_headers if header.position > cursor.head.position]
+    ahead = [header for header in headers if header.position > cursor.head.position]
     has_next = any(header.position == cursor.head.position + 1 for header in ahead)
     return has_next and not any(header.ends_append for header in ahead)
 
@@ -145,14 +159,14 @@ def is_inside_append(cursor: Cursor, record_headers: Sequence[RecordHeader]) -> 
 class _Walk:
     """`settled` trails `head` at the last end of an append; only `taken` lies up to there."""
 
-    def __init__(self, head: Head, record_headers: Sequence[RecordHeader]) -> None:
+    def __init__(self, head: Head, headers: Sequence[RecordHeader]) -> None:
         self.head = self.settled = head
         self.taken: list[int] = []
         self.identity = ""
         """Of the records taken, if they name one."""
         self._unfinished: list[int] = []
         self.by_position: dict[int, list[RecordHeader]] = {}
-        for header in record_headers:
+        for header in headers:
             self.by_position.setdefault(header.position, []).append(header)
 
     @property
