@@ -1,21 +1,23 @@
 """Where everything stands. It starts no JVM, and asks Kafka about foreign topics only."""
 
-import time
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Sequence
 from itertools import islice
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
 from gapless.core import journal
-from gapless.core.events import PartitionHeld
 from gapless.core.lease import LEASE_SECONDS, holders
-from gapless.errors import counted
-from gapless.projector.inputs.foreign_status import ForeignSurvey
+from gapless.errors import Unavailable, counted
+from gapless.projector.holds import Explainer
+from gapless.projector.inputs.base import Lag as Lag
+from gapless.projector.inputs.kinds import inputs_of
+from gapless.projector.inputs.logs import StoredLogInput
 from gapless.store import LogInfo, Store
 from gapless.store.relay.progress import ProgressStore, RelayProgress
 from gapless.tables.context import ProjectContext
-from gapless.tables.models.cursor import rewound
+from gapless.tables.models import rewinds
 from gapless.tables.models.models import Generation, Role
 from gapless.tables.models.quarantine import State
 from gapless.tables.projections import definitions
@@ -26,17 +28,8 @@ ProjectionState: TypeAlias = Literal[
 ]
 FlowState: TypeAlias = Literal["current", "behind", "following", "new", "failed"]
 _TROUBLE = ("no relay", "fenced", "held", "edited", "failed", "invalid")
-_NO_PROJECTOR = "No projector is keeping it. Run `gapless run`."
 _FAILING_SECONDS = 60.0
 """A relay that still runs has tried again by then."""
-
-
-class Lag(Struct, frozen=True):
-    """From the store's head, so that it grows when the relay is dead too."""
-
-    events: int = 0
-    seconds: float = 0.0
-    """How long the oldest of those events has been in the store."""
 
 
 class LogStatus(Struct, frozen=True):
@@ -83,23 +76,21 @@ class ProjectStatus(Struct, frozen=True):
 
     @property
     def is_healthy(self) -> bool:
-        states: list[str] = [each.state for each in self.logs] + [
-            each.state for each in self.projections
-        ]
-        states += [each.state for each in (*self.sources, *self.sinks)]
-        return not any(state in _TROUBLE for state in states)
+        parts: list[Sequence[LogStatus | ProjectionStatus | FlowStatus]]
+        parts = [self.logs, self.projections, self.sources, self.sinks]
+        return not any(each.state in _TROUBLE for part in parts for each in part)
 
 
 def status(project: ProjectContext) -> ProjectStatus:
     defined = definitions.load(project.root, project.settings)
     logs = project.store.logs() if project.has_store else []
-    settings, survey = project.settings, ForeignSurvey(project)
+    settings, outages = project.settings, list[Unavailable]()
     sources = [*settings.sources, *(n for n, each in settings.topics.items() if each.ingest_into)]
     reports = journal.reports(project.models.notes) if settings.sinks else {}
     reports |= journal.reports(project.store.notes) if sources and project.has_store else {}
     return ProjectStatus(
-        [_log(project.store, log) for log in logs],
-        [_projection(project, survey, defined, name) for name in defined.names],
+        [_log(project, log) for log in logs],
+        [_projection(project, defined, name, outages) for name in defined.names],
         [_flow(name, reports.get(f"source {name}")) for name in sorted(sources)],
         [_flow(name, reports.get(f"sink {name}")) for name in sorted(settings.sinks)],
     )
@@ -114,17 +105,18 @@ def _flow(name: str, report: journal.StepReport | None) -> FlowStatus:
     return FlowStatus(name, state, report.events, report.lag)
 
 
-def _log(store: Store, log: LogInfo) -> LogStatus:
+def _log(project: ProjectContext, log: LogInfo) -> LogStatus:
+    store = project.store
     progress_store = ProgressStore(store, log.name)
     progress = progress_store.load()
-    lag = _lag(store, log.name, progress.verified)
+    lag = StoredLogInput(project, log.name).lag(progress.verified)
     events = sum(head.position for head in store.heads(log.name).values())
     state, advice = _relay_state(store, log, progress_store, progress, lag)
     if strays := sum(each.count for each in progress.strays.values()):
-        places = (f"partition {p} offset {s.last_offset}" for p, s in progress.strays.items())
+        offsets = (f"partition {p} offset {s.last_offset}" for p, s in progress.strays.items())
         advice.append(
             f"The relay has passed over {counted(strays, 'stray record')} in its topic, most "
-            f"recently at {', '.join(islice(places, 3))}. Find what else writes there."
+            f"recently at {', '.join(islice(offsets, 3))}. Find what else writes there."
         )
     return LogStatus(log.name, state, events, lag, advice, strays)
 
@@ -147,32 +139,34 @@ def _relay_state(
 
 
 def _projection(
-    project: ProjectContext, survey: ForeignSurvey, defined: definitions.Definitions, name: str
+    project: ProjectContext, defined: definitions.Definitions, name: str, outages: list[Unavailable]
 ) -> ProjectionStatus:
     if name in defined.bad:
         return ProjectionStatus(name, "invalid", advice=[str(defined.bad[name])])
     definition, models = defined.good[name], project.models
     live, lag = models.find(name), None
-    own = [log for log in definition.plan.logs if log not in project.settings.topics]
-    topics = survey.of(definition, live)
-    if (project.has_store or not own) and topics.lags is not None:
-        logs = [log for log in own if project.store.find_log(log)]
-        lags = [_lag(project.store, log, _positions(live, log)) for log in logs]
-        lags += [Lag(*each) for each in topics.lags]
+    inputs = [each.status(live, outages) for each in inputs_of(project, definition)]
+    if len(lags := [each.lag for each in inputs if each.lag]) == len(inputs):
         lag = Lag(sum(each.events for each in lags), max((x.seconds for x in lags), default=0.0))
     counts = models.quarantine(live).counts() if live else {}
     waiting = counts.get(State.BAD, 0) + counts.get(State.PARKED, 0)
     state, advice = _state(definition, live, lag, name in models.paused())
     if live and (damage := models.damage(live)):
         state, advice = "failed", [f"{damage} Run `gapless rebuild {name}`."]
-    if live and own and project.has_store and (hold := _rewound(project.store, live)):
-        state, advice = "held", [hold]
-    if topics.trouble and state in ("current", "behind", "following"):
-        state, advice = "held", [topics.trouble]
-    if topics.failure and topics.failure not in advice:
-        state, advice = "failed" if state == "following" else state, [*advice, topics.failure]
+    # Checked here too, since `status` is the first command after a restore.
+    if live and (ahead := rewinds.first_ahead(project, live)):
+        hold = Explainer("projections", name, ahead.log).rewound(ahead.partition, ahead.cursor)
+        state, advice = "held", [ahead.damage or hold]
+    for each in inputs:
+        if each.hold and not definition.is_recomputed and state in ("current", "behind"):
+            state, advice = "held", [each.hold]
+        if each.failure and each.failure not in advice:
+            state, advice = "failed" if state == "following" else state, [*advice, each.failure]
     if state == "behind":
-        advice += _why_behind(project, name, own, lag)
+        advice += [hold for each in inputs for hold in each.relay_holds]
+        is_late = lag and lag.seconds > LEASE_SECONDS  # `run --once` holds no lease
+        if is_late and not holders(models.notes, f"projection {name}"):
+            advice.append("No projector is keeping it. Run `gapless run`.")
     if waiting:
         advice.append(f"{counted(waiting, 'event')} set aside: `gapless quarantine list {name}`.")
     return ProjectionStatus(
@@ -185,19 +179,8 @@ def _projection(
         is_rebuilding=models.find(name, Role.SHADOW) is not None,
         advice=advice,
         reads=list(definition.plan.logs),
-        skipped=topics.skipped,
+        skipped=dict(sum((Counter(each.skipped) for each in inputs), Counter[str]())),
     )
-
-
-def _why_behind(project: ProjectContext, name: str, logs: list[str], lag: Lag | None) -> list[str]:
-    """What keeps a table from catching up. A run that must end holds no lease."""
-    stored = [log for log in logs if project.store.find_log(log)]
-    holds = [
-        hold for log in stored for hold in ProgressStore(project.store, log).load().holds.values()
-    ]
-    is_late = lag is not None and lag.seconds > LEASE_SECONDS
-    is_alone = is_late and not holders(project.models.notes, f"projection {name}")
-    return [hold.reason for hold in holds] + [_NO_PROJECTOR] * is_alone
 
 
 def _state(
@@ -216,33 +199,3 @@ def _state(
     if live.holds:
         return "held", live.holds
     return ("following" if lag is None else "behind" if lag.events else "current"), []
-
-
-def _rewound(store: Store, live: Generation) -> str | None:
-    """Seen here too, since `status` is the first command after a restore."""
-    for log, cursors in live.cursors.items():
-        for partition, cursor in cursors.items():
-            position = 0 if cursor.place else cursor.head.position
-            try:
-                if position and (
-                    not store.find_log(log) or store.has_lost(log, partition, cursor.head)
-                ):
-                    return rewound(live.name, log, partition, position)
-            except PartitionHeld as damage:
-                return damage.reason
-    return None
-
-
-def _positions(live: Generation | None, log: str) -> dict[int, int]:
-    cursors = live.cursors.get(log, {}) if live else {}
-    return {partition: cursor.head.position for partition, cursor in cursors.items()}
-
-
-def _lag(store: Store, log: str, positions: Mapping[int, int]) -> Lag:
-    now, events, seconds = time.time(), 0, 0.0
-    for partition, head in store.heads(log).items():
-        position = positions.get(partition, 0)
-        if position < head.position:
-            events += head.position - position
-            seconds = max(seconds, now - (store.stored_at(log, partition, position + 1) or now))
-    return Lag(events, round(seconds, 3))

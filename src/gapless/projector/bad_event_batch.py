@@ -8,9 +8,9 @@ import pyarrow as pa
 from msgspec.structs import replace
 from pyspark.sql import DataFrame
 
-from gapless.core.events import Head, event_hash
 from gapless.errors import GaplessError, Rejected, counted
 from gapless.projector.commit import Commit
+from gapless.projector.holds import stop_at
 from gapless.projector.triage import Case, Policy, TriageResult, triage
 from gapless.schema.decoding import PROBLEM
 from gapless.schema.types import quote
@@ -30,20 +30,16 @@ class BadEventBatch:
     def __init__(self, definition: Definition, commit: Commit, after: dict[int, Cursor]) -> None:
         self._definition, self._commit = definition, commit
         self._generation, self._log = commit.generation, commit.log
-        self._before = {p: self._generation.cursor(self._log, p) for p in after}
         self._after = after
 
     def apply(self, events: DataFrame) -> None:
         with frames.pinned(self._definition.decoders[self._log].decode(events)) as decoded:
-            listed = self._commit.models.quarantine(self._generation).summary()
-            return self._apply(events, decoded, listed)
+            self._apply(events, decoded)
 
-    def _apply(
-        self, events: DataFrame, decoded: DataFrame, listed: list[tuple[str, State, str, int]]
-    ) -> None:
-        cases = sorted(
-            map(Case, *(c.to_pylist() for c in decoded.select(*_CASE).toArrow().columns))
-        )
+    def _apply(self, events: DataFrame, decoded: DataFrame) -> None:
+        listed = self._commit.models.quarantine(self._generation).summary()
+        columns = decoded.select(*_CASE).toArrow().columns
+        cases = sorted(map(Case, *(column.to_pylist() for column in columns)))
         verdict = self._triage(cases, listed)
         try:
             return self._settle(events, decoded, verdict)
@@ -52,7 +48,8 @@ class BadEventBatch:
             culprit = self._blame(decoded, verdict.applied, error, held)
         # The round ends at the culprit, since what follows it has not been tried.
         cases = [*cases[: cases.index(replace(culprit, problem=None))], culprit]
-        for partition, before in self._before.items():
+        for partition in self._after:
+            before = self._generation.cursor(self._log, partition)
             if (partition, before.head.position) >= (culprit.partition, culprit.position):
                 self._after[partition] = replace(before, hold=None)
         return self._settle(events, decoded, self._triage(cases, listed), culprit)
@@ -90,11 +87,7 @@ class BadEventBatch:
         return replace(cases[count - 1], problem=str(errors[count]))
 
     def _settle(
-        self,
-        events: DataFrame,
-        decoded: DataFrame,
-        verdict: TriageResult,
-        last: Case | None = None,
+        self, events: DataFrame, decoded: DataFrame, verdict: TriageResult, last: Case | None = None
     ) -> None:
         ids = pa.table({"id": pa.array(verdict.aside, pa.string())})
         aside = frames.collect(frames.matching(events, ids)) if verdict.aside else []
@@ -102,12 +95,10 @@ class BadEventBatch:
         cursors = dict(self._after)
         for entry in entries:
             event, before = entry.event, self._generation.cursor(self._log, entry.event.partition)
-            if entry.state is State.HELD:
-                head = Head.before(event.position, event_hash(event), event.checksum)
-                cursors[event.partition] = self._stopped(event.partition, head, self._hold(entry))
-            elif last and event.id == last.id and event.position > before.head.position:
-                head = Head(event.position, event.checksum)
-                cursors[event.partition] = self._stopped(event.partition, head, None)
+            hold = self._hold(entry) if entry.state is State.HELD else None
+            if hold or (last and event.id == last.id and event.position > before.head.position):
+                after = self._after[event.partition]
+                cursors[event.partition] = stop_at(event, before, after, hold)
         changes = self._step(_only(decoded, verdict.applied)) if verdict.applied else None
         self._commit(changes, cursors, entries, [case.id for case in verdict.applied])
         if skipped := [entry for entry in entries if entry.state is not State.HELD]:
@@ -117,12 +108,6 @@ class BadEventBatch:
                 *(self._definition.name, counted(len(skipped), "event"), first.place),
                 printable(first.reason),
             )
-
-    def _stopped(self, partition: int, head: Head, hold: str | None) -> Cursor:
-        offset_history = self._before[
-            partition
-        ].offset_history  # so that the rest of the window is read again
-        return replace(self._after[partition], head=head, offset_history=offset_history, hold=hold)
 
     def _hold(self, entry: Entry) -> str:
         name, event = self._definition.name, entry.event

@@ -26,7 +26,7 @@ class CleanBatch:
     def __init__(self, definition: Definition, commit: Commit, models_url: str) -> None:
         self._definition, self._commit, self._url = definition, commit, models_url
         states = commit.models.quarantine(commit.generation).counts()
-        self.is_listed = bool(states)
+        self.has_quarantine = bool(states)
         self.is_possible = not any(definition.is_ordered or s is not State.BAD for s in states)
         """Whether the quarantine has no say in the round. A bad event alone only stands by."""
 

@@ -41,7 +41,7 @@ class Commit:
             self._recalled |= {key: saved.get(key) for key in keys}
         return saved
 
-    def standing(self, generation: Generation) -> object:
+    def version(self, generation: Generation) -> object:
         """Changes when anyone acts on this process's partitions, and not with others' commits."""
         if not self.share:
             return generation.revision

@@ -1,4 +1,4 @@
-"""Saves a read model that is the last trace of events, before anything replaces its rows."""
+"""Protects rows that cannot be computed again, before a rebuild or recomputation replaces them."""
 
 import math
 import os
@@ -10,42 +10,38 @@ import msgspec
 from msgspec.structs import asdict
 
 from gapless.core.database import identifier
-from gapless.core.events import Head
 from gapless.errors import GaplessError
+from gapless.projector.inputs.kinds import inputs_of
 from gapless.tables.context import ProjectContext
 from gapless.tables.models.models import Generation, Role
-from gapless.tables.models.quarantine import State
+from gapless.tables.models.rewinds import lost_position
+from gapless.tables.projections.definitions import Definition
 
 
-def lost_place(project: ProjectContext, generation: Generation) -> str | None:
-    """Where it has applied, or holds in quarantine, an event that the store no longer has."""
-    # Any other entry lies behind a cursor, or is discarded, and so outlives every rebuild.
-    held = [entry.event for entry in project.models.quarantine(generation).entries([State.HELD])]
-    for log, cursors in generation.cursors.items():
-        if any(cursor.place for cursor in cursors.values()):
-            continue
-        if not project.has_store:
-            lost = [(p, cursor.head) for p, cursor in cursors.items() if cursor.diverged]
-        else:
-            store, heads = project.store, [(p, cursor.head) for p, cursor in cursors.items()]
-            heads += [(event.partition, Head(event.position, event.checksum)) for event in held]
-            is_there = store.find_log(log) is not None
-            lost = [
-                (p, h) for p, h in heads if h.position and not (is_there and store.has(log, p, h))
-            ]
-        for partition, head in lost:
-            return f"{log} {partition}:{head.position}"
-    return None
+def refuse_shrinking(project: ProjectContext, definition: Definition, live: Generation) -> None:
+    """Raise if an input can no longer supply all that the live table has applied."""
+    is_waived = definition.is_recomputed and definition.settings.start == "earliest"
+    if is_waived or live.role is not Role.LIVE:
+        return
+    for each in inputs_of(project, definition):
+        if cause := each.missing_history(live.cursors.get(each.name, {})):
+            always = f', or always with start = "earliest" in [projections.{live.name}]'
+            raise GaplessError(
+                f"{live.name} would lose rows if it were filled anew, so it stays as it is. "
+                f"{cause} Fill it from what the topic holds now with `gapless rebuild {live.name} "
+                f"--accept-loss`{always * definition.is_recomputed}. To keep all records from now "
+                "on, ingest the topic into a log."
+            )
 
 
 def save_if_lost(project: ProjectContext, name: str, role: Role = Role.LIVE) -> str | None:
     """Write such a generation to a new file in the project's folder, and say so in a sentence."""
     generation = project.models.find(name, role)
-    if generation is None or not (place := lost_place(project, generation)):
+    if generation is None or not (position := lost_position(project, generation)):
         return None
     what, suffix = ("snapshot", ".snapshot") if role is Role.SNAPSHOT else ("table", "")
     path = project.root / f"{name}{suffix}.{datetime.now(UTC):%Y%m%dT%H%M%S%fZ}.lost.jsonl"
-    cause = f"The {what} of {name} has events that the store has lost, up to {place}."
+    cause = f"The {what} of {name} has events that the store has lost, up to {position}."
     encoder = msgspec.json.Encoder(enc_hook=str)
     draft = path.with_name(f".{path.name}.tmp")
     try:

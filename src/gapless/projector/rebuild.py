@@ -4,21 +4,20 @@ import logging
 from collections.abc import Callable
 from contextlib import closing, suppress
 
-from msgspec.structs import replace
 from pyspark.sql import SparkSession
 
 from gapless.errors import GaplessError, InvalidInput, Rejected, Superseded
 from gapless.projector.generation_start import adopt, begin
-from gapless.projector.inputs.following import follow
-from gapless.projector.inputs.foreign_history import refuse_shrinking
-from gapless.projector.inputs.reader import Reader, StoreReader
-from gapless.projector.lost_rows import lost_place, save_if_lost
+from gapless.projector.inputs.base import Input
+from gapless.projector.inputs.kinds import inputs_of
+from gapless.projector.lost_rows import refuse_shrinking, save_if_lost
 from gapless.projector.projector import Projector
 from gapless.projector.recomputer import Recomputer
 from gapless.tables.context import ProjectContext
-from gapless.tables.models import generations, rewinds
-from gapless.tables.models.cursor import Cursor, Cursors
+from gapless.tables.models import generations
+from gapless.tables.models.cursor import losses
 from gapless.tables.models.models import Generation, Role
+from gapless.tables.models.rewinds import fence_if_ahead, lost_position
 from gapless.tables.projections.definitions import Definition
 
 _log = logging.getLogger(__name__)
@@ -41,10 +40,9 @@ def rebuild(
     models, name = project.models, definition.name
     if adopt(models, definition) is None:
         begin(project, spark, definition, Role.LIVE)
-    if project.has_store:
-        rewinds.fence_if_ahead(project.store, models.get(name))
-    is_foreign = any(log in project.settings.topics for log in definition.decoders)
-    guards_rows = is_foreign and not (accept_loss or from_snapshot)
+    fence_if_ahead(project, models.get(name))
+    inputs, guards_rows = inputs_of(project, definition), not (accept_loss or from_snapshot)
+    is_comparable = all(each.has_positions for each in inputs)
     if guards_rows:
         refuse_shrinking(project, definition, models.get(name))
 
@@ -65,13 +63,13 @@ def rebuild(
                     generations.stand_still(models, name, 0)
                     shadow = new_shadow()
                     continue
-                has_news, shadow = following != shadow, following
-                if has_news or is_foreign or _lagging(project, definition, shadow, live):
+                has_changed, shadow = following != shadow, following
+                if has_changed or not is_comparable or _is_behind(inputs, shadow, live):
                     shadow = _catch_up(filler, shadow)
                 if guards_rows:  # retention may have moved on meanwhile
                     refuse_shrinking(project, definition, live)
                 _refuse_losses(shadow)
-                if _lagging(project, definition, shadow, live):
+                if _is_behind(inputs, shadow, live):
                     cause = " ".join(shadow.holds) or "Kafka lacks events that the table has."
                     raise GaplessError(
                         f"The rebuild of {name} cannot draw level, so the table stays as it is. "
@@ -100,10 +98,10 @@ def _snapshot(project: ProjectContext, definition: Definition) -> Generation:
             f"{definition.name} has no snapshot of its present query. "
             "Rebuild it without --from-snapshot."
         )
-    if place := lost_place(project, snapshot):
+    if position := lost_position(project, snapshot):
         raise InvalidInput(
-            f"The snapshot of {definition.name} has events that the store has lost, up to {place}. "
-            "Rebuild it without --from-snapshot."
+            f"The snapshot of {definition.name} has events that the store has lost, up to "
+            f"{position}. Rebuild it without --from-snapshot."
         )
     return snapshot
 
@@ -111,7 +109,7 @@ def _snapshot(project: ProjectContext, definition: Definition) -> Generation:
 def _drop_lost_snapshot(project: ProjectContext, name: str, *, is_saved: bool) -> None:
     """No rebuild can begin at it, and each would save it again."""
     snapshot = project.models.find(name, Role.SNAPSHOT)
-    if is_saved and snapshot and lost_place(project, snapshot):
+    if is_saved and snapshot and lost_position(project, snapshot):
         generations.end(project.models, snapshot)
 
 
@@ -120,12 +118,8 @@ def _filler(
 ) -> Projector | Recomputer:
     if definition.is_recomputed:
         return Recomputer(project, spark, definition, interval=0)
-    [log], settings = definition.plan.logs, definition.settings
-    reader: Reader
-    if project.has_store and log not in project.settings.topics:
-        reader = StoreReader(project, spark, log, settings)
-    else:
-        reader = follow(project, spark, log, settings, applies_deletes=True)
+    [source] = inputs_of(project, definition)
+    reader = source.rebuild_reader(spark, definition.settings)
     return Projector(project, spark, definition, reader)
 
 
@@ -142,48 +136,32 @@ def _catch_up(filler: Projector | Recomputer, shadow: Generation) -> Generation:
 
 
 def _refuse_losses(shadow: Generation) -> None:
-    for cursor in (cursor for log in shadow.cursors.values() for cursor in log.values()):
-        if cursor.place and cursor.place.loss:
-            raise GaplessError(
-                f"The rebuild of {shadow.name} met a loss, so the table stays as it is. "
-                f"{cursor.place.loss.cause} Rebuild it again, without a snapshot, or have the "
-                "topic keep its records and tombstones for longer."
-            )
+    for loss in losses(shadow.cursors):
+        raise GaplessError(
+            f"The rebuild of {shadow.name} met a loss, so the table stays as it is. {loss.cause} "
+            "Rebuild it again, without a snapshot, or have the topic keep its records and "
+            "tombstones for longer."
+        )
 
 
-def _lagging(
-    project: ProjectContext, definition: Definition, shadow: Generation, live: Generation
-) -> bool:
-    """A live cursor in a history that the log has given up is nothing to draw level with."""
+def _is_behind(inputs: list[Input], shadow: Generation, live: Generation) -> bool:
+    """The shadow need not catch up with a cursor in a history that its input has given up."""
     return any(
-        shadow.cursor(log, partition).head.position < cursor.head.position
+        shadow.cursor(each.name, partition).head.position < cursor.head.position
         and not cursor.diverged
-        and _is_reachable(project, log, partition, cursor, shadow.cursor(log, partition))
-        for log in live.cursors.keys() & set(definition.plan.logs)
-        for partition, cursor in live.cursors[log].items()
+        and each.must_reach(partition, cursor, shadow.cursor(each.name, partition))
+        for each in inputs
+        for partition, cursor in live.cursors.get(each.name, {}).items()
     )
-
-
-def _is_reachable(
-    project: ProjectContext, log: str, partition: int, live: Cursor, shadow: Cursor
-) -> bool:
-    if log in project.settings.topics:
-        return shadow.hold is not None  # otherwise it has read the topic to its end
-    return not project.has_store or project.store.has(log, partition, live.head)
 
 
 def _take_over(
     project: ProjectContext, definition: Definition, shadow: Generation, live: Generation
 ) -> bool:
-    cursors: Cursors = shadow.cursors
-    if project.has_store and not definition.is_recomputed:  # the shadow has not read Kafka
-        cursors = {
-            log: {
-                p: replace(c, offset_history=live.cursor(log, p).offset_history)
-                for p, c in partitions.items()
-            }
-            for log, partitions in cursors.items()
-        }
+    cursors = {log: dict(partitions) for log, partitions in shadow.cursors.items()}
+    for each in () if definition.is_recomputed else inputs_of(project, definition):
+        for p, cursor in shadow.cursors.get(each.name, {}).items():
+            cursors[each.name][p] = each.cursor_after_rebuild(live.cursor(each.name, p), cursor)
     try:
         generations.take_over(project.models, shadow, live, cursors, definition.settings.indexes)
     except Superseded:

@@ -1,23 +1,23 @@
 """Keeps a read model that has no incremental plan, by computing all of it again from the store."""
 
 import logging
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
-from gapless.errors import GaplessError, StoreRewound
+from gapless.errors import GaplessError
 from gapless.projector import staging
 from gapless.projector.generation_start import check_fingerprint
-from gapless.projector.inputs import foreign_history
-from gapless.projector.lost_rows import save_if_lost
+from gapless.projector.inputs.kinds import input_named, inputs_of, pin
+from gapless.projector.lost_rows import refuse_shrinking, save_if_lost
 from gapless.projector.projector import Projected
 from gapless.schema.decoding import PROBLEM
 from gapless.schema.types import quote
 from gapless.tables.context import ProjectContext
 from gapless.tables.models import rewinds
-from gapless.tables.models.cursor import Cursor, Cursors
+from gapless.tables.models.cursor import Cursors
 from gapless.tables.models.models import Generation, Role
 from gapless.tables.projections.definitions import Definition
 from gapless.tables.projections.plan import DistributedChanges, storable
@@ -31,29 +31,27 @@ class Recomputer:
         self, project: ProjectContext, spark: SparkSession, definition: Definition, interval: float
     ) -> None:
         self._project, self._spark, self._definition = project, spark, definition
-        self._interval = interval
+        self._interval, self._inputs = interval, inputs_of(project, definition)
 
     def close(self) -> None:
         pass
 
     def step(self, generation: Generation) -> Projected:
         check_fingerprint(self._definition, generation)
-        is_due = generation.age >= self._interval or not generation.cursors
-        if not is_due or (cursors := self._pin()) == generation.cursors:
-            return Projected(generation, has_more=False)
-        if self._project.has_store and generation.role is Role.LIVE:
-            rewinds.fence_if_ahead(self._project.store, generation)
-        foreign_history.refuse_shrinking(self._project, self._definition, generation)
         project, models = self._project, self._project.models
+        is_due = generation.age >= self._interval or not generation.cursors
+        if not is_due or (cursors := pin(project, self._inputs)) == generation.cursors:
+            return Projected(generation, has_more=False)
+        if generation.role is Role.LIVE:
+            rewinds.fence_if_ahead(project, generation)
+        refuse_shrinking(project, self._definition, generation)
         with ExitStack() as stack:
             logs = stack.enter_context(logs_at(project, self._spark, self._definition, cursors))
             answer = storable(self._definition.plan.answer(logs))
             staged, rows = None, None
             if session.is_cluster():
-                stage = staging.staged(
-                    models, project.models_url, generation.shape, DistributedChanges(answer)
-                )
-                staged = stack.enter_context(stage)
+                url, changes = project.models_url, DistributedChanges(answer)
+                staged = stack.enter_context(staging.staged(models, url, generation.shape, changes))
             else:
                 rows = answer.toArrow()
             if generation.role is Role.LIVE and (saved := save_if_lost(project, generation.name)):
@@ -67,23 +65,6 @@ class Recomputer:
                     models.table(generation).insert(rows)
                 models.save_cursors(generation, cursors)
         return Projected(models.get(generation.name, generation.role), has_more=False)
-
-    def _pin(self) -> Cursors:
-        """All logs as of one moment, so that a join never sees an effect without its cause."""
-        project, topics = self._project, self._project.settings.topics
-        foreign = {
-            n: foreign_history.pin(project, n) for n in topics if n in self._definition.decoders
-        }
-        if not (logs := [log for log in self._definition.plan.logs if log not in topics]):
-            return foreign
-        store = project.store
-        for log in logs:
-            if fence := store.log(log).fence:
-                raise StoreRewound(fence)
-        pinned = store.heads_together(logs).items()
-        return foreign | {
-            log: {p: Cursor(head) for p, head in heads.items()} for log, heads in pinned
-        }
 
 
 @contextmanager
@@ -99,7 +80,7 @@ def logs_at(
     with session.translating(), ExitStack() as stack:
         logs = {}
         for log, decoder in definition.decoders.items():
-            events = _passed(project, spark, log, cursors.get(log, {}))
+            events = input_named(project, log).events(spark, cursors.get(log, {}))
             decoded = decoder.decode(frames.matching(events, left_out, "anti"))
             decoded = stack.enter_context(frames.pinned(decoded))
             bad = decoded.select("_partition", "_position", PROBLEM).dropna().orderBy("_position")
@@ -110,12 +91,3 @@ def logs_at(
                 )
             logs[log] = decoded.select(*map(quote, decoded.columns[:-1]))
         yield logs
-
-
-def _passed(
-    project: ProjectContext, spark: SparkSession, log: str, cursors: Mapping[int, Cursor]
-) -> DataFrame:
-    if log in project.settings.topics:
-        return foreign_history.passed(project, spark, log, cursors)
-    spans = [(p, range(c.origin + 1, c.head.position + 1)) for p, c in cursors.items()]
-    return frames.from_store(spark, project.store_url, log, spans)

@@ -44,7 +44,7 @@ def play(store, seed):
         republish(store, world.log, {0: 1})
         settle(world, readers)
     assert without_store.applied == world.appended
-    assert not without_store.cursor.is_at_hole
+    assert not without_store.cursor.is_at_gap
     on_kafka = iter(record.event.id for record in world.records[world.start :])
     assert all(id in on_kafka for id in world.appended)  # in order, since it is one iterator
     return world.happened

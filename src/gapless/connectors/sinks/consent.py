@@ -2,15 +2,15 @@
 
 from gapless.core import journal
 from gapless.core.notes import Notes
+from gapless.projector.holds import ACCEPT_LOSS
 
-FLAG = "--accept-loss"
 _KIND = "sink consent"
 
 
 def give(notes: Notes, name: str) -> int:
     """Returns how many losses the sink has reported. It holds for those, and for no later one."""
     report = journal.reports(notes).get(f"sink {name}")
-    if losses := (report.trouble or "").count(FLAG) if report else 0:
+    if losses := (report.trouble or "").count(ACCEPT_LOSS) if report else 0:
         notes.put(_KIND, name, "")
     return losses
 

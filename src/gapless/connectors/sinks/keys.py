@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from gapless.core.settings import check_name
 from gapless.errors import InvalidInput
+from gapless.projector.inputs.kinds import input_named
 from gapless.schema.types import META_COLUMNS, Columns, quote
 from gapless.tables.context import ProjectContext
 from gapless.tables.projections import logs
@@ -20,8 +21,7 @@ class DedupeKey:
 def check(project: ProjectContext, name: str) -> DedupeKey | None:
     """Refuse a sink that cannot work as declared. It contacts no server."""
     settings = project.settings.sinks[check_name("sink", name)]
-    topic = project.settings.topics.get(settings.log)
-    field = settings.dedupe_by or (topic.dedupe_by if topic else None)
+    field = settings.dedupe_by or input_named(project, settings.log).dedupe_by
     try:
         columns = logs.decoder(project.root, settings.log).columns
         return _key(columns | META_COLUMNS, field) if field else None

@@ -12,13 +12,13 @@ from gapless.connectors.sinks import consent, formats, keys, screening
 from gapless.connectors.sinks.base import Destination, DestinationState
 from gapless.connectors.sinks.repeats import first_of_each
 from gapless.errors import InvalidInput
+from gapless.projector.holds import Explainer, RetryTimer, stop_at
 from gapless.projector.inputs.reader import Batch, Reader
 from gapless.tables.context import ProjectContext
 from gapless.tables.models.cursor import Cursor, without_vanished
 from gapless.tables.projections import logs
 from gapless.tables.spark import frames, session
 
-_RETRY_HELD_SECONDS = 30.0
 _RENEW_SECONDS = 86_400.0  # Delta forgets old commits, and BigQuery can expire idle tables
 
 
@@ -61,7 +61,7 @@ class Sink:
         self._skip = self._settings.skip
         self._key = keys.check(project, name)
         self._known: tuple[DestinationState, SinkProgress] | None = None
-        self._retry_at = 0.0
+        self._explainer, self._retry = Explainer("sinks", name, self._settings.log), RetryTimer()
 
     def close(self) -> None:
         self._reader.close()
@@ -79,9 +79,8 @@ class Sink:
             each.has_more and after.cursors[p].hold == each.cursor.hold
             for p, each in batch.reads.items()
         )
-        filled = sum(len(span) for each in batch.reads.values() for span in each.backfill)
-        has_advanced = after.events != before.events
-        return SinkBatch(after, after is not before, has_advanced, has_more, batch.records + filled)
+        has_advanced, count = after.events != before.events, batch.records + batch.backfilled
+        return SinkBatch(after, after is not before, has_advanced, has_more, count)
 
     def _load(self) -> tuple[DestinationState, SinkProgress]:
         saved, log = self._destination.load(), self._settings.log
@@ -105,16 +104,13 @@ class Sink:
         cursors = {p: progress.cursors.get(p, Cursor()) for p in range(self._reader.partitions())}
         if accepts_loss:
             cursors = {p: cursor.accepting_loss() for p, cursor in cursors.items()}
-        if time.monotonic() < self._retry_at:
-            return {p: c for p, c in cursors.items() if not c.hold or c.diverged or c.is_at_hole}
-        if progress.holds:
+        if (retries := self._retry.is_due) and progress.holds:
             self._skip = self._project.read_settings().sinks.get(self._name, self._settings).skip
-        self._retry_at = time.monotonic() + _RETRY_HELD_SECONDS
-        return cursors
+        return self._retry.to_read(cursors, retries)
 
     def _apply(self, batch: Batch, saved: DestinationState, before: SinkProgress) -> SinkProgress:
         name, log = self._name, self._settings.log
-        read = {p: screening.explained(name, log, p, each) for p, each in batch.reads.items()}
+        read = self._explainer.cursors(batch.reads)
         cursors = without_vanished(before.cursors | read, self._reader.partitions)
         is_due = time.time() > before.saved_at + _RENEW_SECONDS
         if batch.events is None and cursors == before.cursors and not is_due:
@@ -124,9 +120,8 @@ class Sink:
         with frames.pinned(screening.with_limits(decoder.decode(events))) as decoded:
             bad = screening.first_bad(name, events, decoded, self._skip)
             for event, reason in bad:
-                start = before.cursors.get(event.partition, Cursor())
-                end = cursors[event.partition]
-                cursors[event.partition] = screening.stopped(name, start, end, event, reason)
+                p, hold = event.partition, screening.explain(name, event, reason)
+                cursors[p] = stop_at(event, before.cursors.get(p, Cursor()), cursors[p], hold)
             if cursors == before.cursors and not is_due:
                 return before
             rows = screening.rows_before(decoded, {e.partition: e.position for e, _ in bad})

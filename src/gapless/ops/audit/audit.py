@@ -9,6 +9,7 @@ from gapless.ops.audit.report import Audit, ModelAudit, TopicAudit
 from gapless.ops.audit.tables import audit_table
 from gapless.ops.audit.topics import audit_topic
 from gapless.ops.runner.run import RELAY, Run
+from gapless.projector.inputs.kinds import inputs_of
 from gapless.projector.rebuild import rebuild
 from gapless.store.relay.republish import republish
 from gapless.tables.context import ProjectContext
@@ -62,7 +63,7 @@ def repair(
     defined = definitions.load(project.root, project.settings)
     for model in (model for model in report.models if model.differs):
         definition = defined.get(model.name)
-        if fenced := _fenced(project, definition.plan.logs):
+        if fenced := next((i.name for i in inputs_of(project, definition) if i.fence()), None):
             tell(
                 f"{model.name} is not rebuilt while the log {fenced} is fenced, since it may hold "
                 f"events that the store has lost. Run `gapless recover {fenced}` first."
@@ -73,8 +74,3 @@ def repair(
             rebuild(project, project.spark(), definition, tell=tell)
         except GaplessError as error:  # the audit that follows reports it, and the others go on
             tell(f"{model.name} is not repaired. {error}")
-
-
-def _fenced(project: ProjectContext, logs: Collection[str]) -> str | None:
-    own = [log for log in logs if project.has_store and log not in project.settings.topics]
-    return next((log for log in own if (info := project.store.find_log(log)) and info.fence), None)

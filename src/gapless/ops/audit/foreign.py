@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 from pyspark.sql import SparkSession
 
-from gapless.projector.inputs.foreign_history import open_topic, passed
+from gapless.projector.inputs.kinds import input_named, inputs_of
 from gapless.schema.decoding import PROBLEM
 from gapless.schema.types import quote
 from gapless.tables.context import ProjectContext
-from gapless.tables.models.cursor import places_of
 from gapless.tables.models.models import Generation
 from gapless.tables.projections.definitions import Definition, mentioned_in
 from gapless.tables.projections.filters.deduplicated import Deduplicated
@@ -24,21 +23,10 @@ def doubts(
     live: Generation,
     listed: int,
 ) -> Iterator[str]:
-    """Each way in which a right table could differ from the topic as it is now."""
-    for name in sorted(live.cursors.keys() & project.settings.topics.keys()):
-        with open_topic(project, name) as topic:
-            layout = topic.layout()
-        places = places_of(live.cursors[name])
-        is_level = all(
-            p in places and places[p].offset >= s.stop for p, s in layout.offsets.items()
-        )
-        is_by_key = project.settings.topics[name].tombstones == "delete"
-        if layout.is_compacted and not (is_by_key and is_level and not listed):
-            fix = " Audit it when it has caught up, with an empty quarantine." * is_by_key
-            yield (
-                f"The table differs from what {layout.name} holds, but compaction may have dropped "
-                f"records that it has applied.{fix}"
-            )
+    """Yield each reason why a correct table could differ from its inputs as they are now."""
+    for each in inputs_of(project, definition):
+        if doubt := each.audit_doubt(live.cursors.get(each.name, {}), has_quarantine=listed > 0):
+            yield doubt
     plan = definition.plan
     is_deduplicated = isinstance(plan, Deduplicated) and not definition.is_recomputed
     if is_deduplicated and _has_rivals(project, spark, definition, live):
@@ -56,7 +44,7 @@ def _has_rivals(
     plan = definition.plan
     assert isinstance(plan, Deduplicated)
     uses = mentioned_in(plan.inner.sql) if isinstance(plan.inner, BatchQuery) else bool
-    events = passed(project, spark, plan.topic, live.cursors.get(plan.topic, {}))
+    events = input_named(project, plan.topic).events(spark, live.cursors.get(plan.topic, {}))
     with session.translating():
         decoded = definition.decoders[plan.topic].decode(events)
         decoded.where(f"{PROBLEM} IS NULL").createOrReplaceTempView("_gapless_copies")

@@ -13,13 +13,14 @@ from gapless.ops.audit.report import EXAMPLES, ModelAudit, StateEntry
 from gapless.ops.audit.rounding import agree
 from gapless.ops.audit.table_rows import TableRows, held
 from gapless.projector.generation_start import check_fingerprint, outline
-from gapless.projector.inputs.foreign_history import open_topic, shrinkage
-from gapless.projector.lost_rows import lost_place, spelled
+from gapless.projector.inputs.kinds import input_named, inputs_of
+from gapless.projector.lost_rows import spelled
 from gapless.projector.recomputer import logs_at
 from gapless.schema.types import quote
 from gapless.tables.context import ProjectContext
-from gapless.tables.models.cursor import places_of
+from gapless.tables.models.cursor import foreign_offsets
 from gapless.tables.models.models import Generation
+from gapless.tables.models.rewinds import lost_position
 from gapless.tables.projections.definitions import Definition
 from gapless.tables.projections.plan import storable
 from gapless.tables.spark import frames, session
@@ -55,10 +56,10 @@ def _audit(project: ProjectContext, spark: SparkSession, definition: Definition)
             if models.database.rows(f"SELECT 1 FROM {live.state_table} LIMIT 1"):
                 saved = stack.enter_context(held(spark, url, models.state(live), _STATE_TYPES))
             table = stack.enter_context(held(spark, url, models.table(live), types))
-        for cause in shrinkage(project, live.cursors, by_key=True):
-            return ModelAudit(
-                name, unverifiable=f"Kafka lacks records that it has applied. {cause}"
-            )
+        for each in inputs_of(project, definition):
+            if cause := each.missing_history(live.cursors.get(each.name, {}), by_key=True):
+                reason = f"Kafka lacks records that it has applied. {cause}"
+                return ModelAudit(name, unverifiable=reason)
         logs = stack.enter_context(logs_at(project, spark, definition, live.cursors, listed))
         missing, unexpected = _compare(storable(definition.plan.answer(logs)), table.rows)
         try:
@@ -84,8 +85,8 @@ def _audit(project: ProjectContext, spark: SparkSession, definition: Definition)
 
 
 def _fault(project: ProjectContext, live: Generation) -> str | None:
-    if place := lost_place(project, live):
-        return f"It has an event at {place} that is not the store's."
+    if position := lost_position(project, live):
+        return f"It has an event at {position} that is not the store's."
     return project.models.damage(live)
 
 
@@ -98,11 +99,8 @@ def _compare_state(
 ) -> tuple[int, list[StateEntry]]:
     """How many entries of saved state differ, with examples."""
     log = definition.plan.logs[0]
-    events, is_compacted = logs[log], False
-    if log in project.settings.topics:
-        with open_topic(project, log) as topic:
-            is_compacted = topic.layout().is_compacted
-    clock = max((at.clock for at in places_of(live.cursors.get(log, {})).values()), default=0)
+    events, is_compacted = logs[log], input_named(project, log).is_compacted()
+    clock = max((at.clock for at in foreign_offsets(live.cursors.get(log, {})).values()), default=0)
     rows = saved.rows if saved else events.limit(0).selectExpr("'' AS a", "'' AS b")
     rows = rows.toDF("key", "state")
     with session.translating(), ExitStack() as stack:

@@ -16,7 +16,6 @@ from gapless.errors import GaplessError, Unavailable
 from gapless.kafka import properties
 from gapless.ops.runner.worker import Pace, Worker
 from gapless.tables.context import ProjectContext
-from gapless.tables.models.cursor import Cursor
 from gapless.tables.models.models import Generation
 
 _log = logging.getLogger(__name__)
@@ -31,15 +30,11 @@ Offsets = dict[tuple[str, int], int]
 def offsets(live: Generation, settings: Settings) -> Offsets:
     """The next to read, by topic and partition. A table that reads only the store has none."""
     return {
-        (settings.topic(log), partition): _next_offset(cursor)
+        (settings.topic(log), partition): offset
         for log, cursors in live.cursors.items()
         for partition, cursor in cursors.items()
-        if cursor.place or cursor.offset_history.topic_id
+        if (offset := cursor.next_offset) is not None
     }
-
-
-def _next_offset(cursor: Cursor) -> int:
-    return cursor.head.position if cursor.place else cursor.offset_history.last.resume
 
 
 class Mirroring(Worker):
@@ -108,12 +103,12 @@ class Mirroring(Worker):
         self._admin = None
 
     def _commit(self, group: str, found: Offsets) -> None:
-        places = [TopicPartition(*place, offset) for place, offset in found.items()]
-        request = [ConsumerGroupTopicPartitions(group, places)]
+        partitions = [TopicPartition(*key, offset) for key, offset in found.items()]
+        request = [ConsumerGroupTopicPartitions(group, partitions)]
         answer = self._admin.alter_consumer_group_offsets(request, request_timeout=_TIMEOUT)
-        for place in answer[group].result().topic_partitions:
-            if place.error:
-                raise KafkaException(place.error)
+        for partition in answer[group].result().topic_partitions:
+            if partition.error:
+                raise KafkaException(partition.error)
 
 
 def _explained(group: str, error: KafkaError) -> GaplessError:

@@ -44,7 +44,7 @@ class Ingesting(Worker):
         self._books = Bookkeeping(project.store.notes, name, self._log)
         self._lease = Lease(project.store.notes, f"ingest {name}")
         self._decoder: ForeignColumns | None = None
-        self._limit, self._report = _STEP_RECORDS, journal.StepReport(lag=-1)
+        self._limit = _STEP_RECORDS
 
     def step(self) -> Pace:
         found = self._decoder = self._decoder or self._prepare()
@@ -139,6 +139,4 @@ class Ingesting(Worker):
         store = self._project.store
         heads = store.heads(self._log).values() if store.find_log(self._log) else ()
         report = journal.StepReport(sum(head.position for head in heads), lag, trouble)
-        if report != self._report:
-            journal.record_report(store.notes, f"source {self._name}", report)
-        self._report = report
+        self._publish(store.notes, f"source {self._name}", report)

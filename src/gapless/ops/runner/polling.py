@@ -30,7 +30,6 @@ class Polling(Worker):
         self._settings = project.settings.sources[name]
         self._source: Source | None = None
         self._lease: Lease | None = None
-        self._report: journal.StepReport | None = None
         self._look_at = self._poll_at = 0.0
         self._in_grace = self._has_looked = self._has_loaded = False
         self._goal: str | None = None
@@ -56,9 +55,8 @@ class Polling(Worker):
         return Pace.DONE if is_done or self.trouble else Pace.IDLE
 
     def on_failure(self, error: GaplessError) -> None:
-        self._tell_status(
-            SourceCheckpoint(notes_of(self._project), self._source_name).progress.events
-        )
+        checkpoint = SourceCheckpoint(notes_of(self._project), self._source_name)
+        self._tell_status(checkpoint.progress.events)
 
     def close(self) -> None:
         self._disconnect()
@@ -73,9 +71,8 @@ class Polling(Worker):
         """One page and one round of chunks, so that neither polling nor a reconcile starves."""
         source = self._connect()
         source.adopt(checkpoint)
-        if source.is_time_to_reconcile(checkpoint.progress) and not (
-            self.once and self._has_loaded
-        ):
+        is_due = source.is_time_to_reconcile(checkpoint.progress)
+        if is_due and not (self.once and self._has_loaded):
             checkpoint.change(load=Load())
         progress = checkpoint.progress
         is_first_load = progress.load and not progress.loads
@@ -131,9 +128,7 @@ class Polling(Worker):
 
     def _tell_status(self, events: int, lag: int | None = None) -> None:
         report = journal.StepReport(events, lag, str(self.trouble) if self.trouble else None)
-        if report != self._report:
-            journal.record_report(notes_of(self._project), self.name, report)
-            self._report = report
+        self._publish(notes_of(self._project), self.name, report)
 
     def _connect(self) -> Source:
         self._source = self._source or Source(self._project, self._source_name)

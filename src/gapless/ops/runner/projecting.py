@@ -12,22 +12,22 @@ from gapless.core.lease import Lease
 from gapless.errors import GaplessError, StoreRewound, Superseded, Unavailable, counted
 from gapless.ops.runner.worker import Pace, Worker
 from gapless.projector.generation_start import Edited, adopt, begin, check_fingerprint
-from gapless.projector.inputs.following import follow
-from gapless.projector.inputs.foreign_history import forget_repeats
+from gapless.projector.holds import are_done
+from gapless.projector.inputs.base import Input
+from gapless.projector.inputs.kinds import input_named, inputs_of
 from gapless.projector.inputs.sharing import Sharing
 from gapless.projector.projector import Projected, Projector
 from gapless.projector.rebuild import rebuild
 from gapless.projector.recomputer import Recomputer
-from gapless.store import readers
 from gapless.tables.context import ProjectContext
 from gapless.tables.models import generations
-from gapless.tables.models.cursor import places_of
+from gapless.tables.models.cursor import losses
 from gapless.tables.models.models import Generation, Role
 from gapless.tables.projections.definitions import Definition
 from gapless.tables.projections.python.fold import FoldPlan
 
 _log = logging.getLogger(__name__)
-_FORGET_SECONDS = 600.0
+_PRUNE_SECONDS = 600.0
 
 
 class Projecting(Worker):
@@ -42,9 +42,9 @@ class Projecting(Worker):
         super().__init__(definition.name, once)
         self._newest = definition
         self._project, self._definition, self._relay_is_away = project, definition, relay_is_away
-        self._keeper: Projector | Recomputer | None = None
-        self._goal: dict[str, dict[int, int]] = {}
-        self._forget_at, self._sharing = 0.0, sharing
+        self._updater: Projector | Recomputer | None = None
+        self._goal: dict[int, int] = {}
+        self._prune_at, self._sharing = 0.0, sharing
 
     @cached_property
     def _spark(self) -> SparkSession:
@@ -53,6 +53,10 @@ class Projecting(Worker):
     @cached_property
     def _lease(self) -> Lease:
         return Lease(self._project.models.notes, f"projection {self.name}")
+
+    @property
+    def _inputs(self) -> list[Input]:
+        return inputs_of(self._project, self._definition)
 
     def redefine(self, definition: Definition) -> None:
         """The table follows its old query until a rebuild has given it the new fingerprint."""
@@ -80,24 +84,24 @@ class Projecting(Worker):
             self.trouble = edited
             self._lease.resign()
             return Pace.DONE
-        if not self._is_log_there():
+        if not all(each.exists() for each in self._inputs):
             self.trouble = None
             return Pace.DONE
         if not (self.once or self._is_divisible or self._lease.share(1)):
             self.trouble = None
             return Pace.IDLE
-        if self._keeper is None:
+        if self._updater is None:
             self._prepare(live)
-            if self.once and self._is_level(live):  # which spares the start of Spark
+            if self.once and self._is_caught_up(live):  # which spares the start of Spark
                 self.trouble = None
                 self._snapshot_if_due(live)
                 return Pace.DONE
-        keeper = self._keeper = self._keeper or self._new_keeper()
-        projected = self._batch(keeper, live)
+        updater = self._updater = self._updater or self._new_updater()
+        projected = self._batch(updater, live)
         self.events_read += projected.events_read
         if self._has_reloaded(projected.generation):
             return Pace.BUSY
-        self._forget_if_due(projected.generation)
+        self._prune_if_due(projected.generation)
         if projected.generation.failure:
             models.note_failure(self.name, None)
         holds = projected.generation.holds
@@ -116,15 +120,15 @@ class Projecting(Worker):
             self._project.models.note_failure(self.name, str(error))
 
     def close(self) -> None:
-        if self._keeper:
-            self._keeper.close()
-        self._keeper = None
+        if self._updater:
+            self._updater.close()
+        self._updater = None
         self._lease.resign()
 
-    def _batch(self, keeper: Projector | Recomputer, live: Generation) -> Projected:
+    def _batch(self, updater: Projector | Recomputer, live: Generation) -> Projected:
         """A missing table fails a round in the database's words, which do not give the cause."""
         try:
-            return keeper.step(live)
+            return updater.step(live)
         except (Superseded, Unavailable):
             raise
         except GaplessError as error:
@@ -137,32 +141,25 @@ class Projecting(Worker):
     def _is_divisible(self) -> bool:
         """Not where a result spans partitions and cannot be merged again."""
         plan = self._definition.plan
-        is_foreign = plan.logs[0] in self._project.settings.topics
-        spans_streams = isinstance(plan, FoldPlan) and plan.spans_streams
-        return not (is_foreign or spans_streams or self._definition.is_recomputed)
+        if self._definition.is_recomputed or (isinstance(plan, FoldPlan) and plan.spans_streams):
+            return False
+        return all(each.is_divisible for each in self._inputs)
 
     def _has_reloaded(self, live: Generation) -> bool:
-        """A compacted topic holds every key's last value, so missed deletes can be made up for."""
-        for place in (at for log in live.cursors.values() for at in places_of(log).values()):
-            if place.loss and place.loss.kind == "deletes":
-                _log.warning("%s: %s Reloading.", self.name, place.loss.cause)
-                events = rebuild(self._project, self._spark, self._definition).events
-                text = f"{place.loss.cause} It was reloaded."
-                journal.record_heal(
-                    self._project.models.notes, f"projection {self.name}", events, text
-                )
-                return True
+        """Rebuild after missed deletes, since a compacted topic has every key's last value."""
+        for loss in (loss for loss in losses(live.cursors) if loss.kind == "deletes"):
+            _log.warning("%s: %s Reloading.", self.name, loss.cause)
+            events = rebuild(self._project, self._spark, self._definition).events
+            text = f"{loss.cause} It was reloaded."
+            journal.record_heal(self._project.models.notes, f"projection {self.name}", events, text)
+            return True
         return False
 
-    def _forget_if_due(self, live: Generation) -> None:
-        if time.monotonic() > self._forget_at:
-            forget_repeats(self._project, live)
-            self._forget_at = time.monotonic() + _FORGET_SECONDS
-
-    def _is_log_there(self) -> bool:
-        project = self._project
-        logs = [log for log in self._definition.plan.logs if log not in project.settings.topics]
-        return not project.has_store or all(map(project.store.find_log, logs))
+    def _prune_if_due(self, live: Generation) -> None:
+        if time.monotonic() > self._prune_at:
+            for each in self._inputs:
+                each.prune_state(live)
+            self._prune_at = time.monotonic() + _PRUNE_SECONDS
 
     def _prepare(self, live: Generation) -> None:
         project, definition, settings = self._project, self._definition, self._definition.settings
@@ -172,40 +169,23 @@ class Projecting(Worker):
             if not project.models.is_current(live, lock=True):
                 raise Superseded(f"A rebuild has replaced {self.name} meanwhile.")
             project.models.table(live).index(settings.indexes)
-        for log, reads in definition.reads.items() if project.has_store else ():
-            readers.record(project.store, log, f"projection {self.name}", reads)
+        for log, versions in definition.reads.items():
+            input_named(project, log).register(f"projection {self.name}", versions)
 
-    def _is_level(self, live: Generation) -> bool:
-        project, logs = self._project, self._definition.plan.logs
-        if not project.has_store or any(log in project.settings.topics for log in logs):
+    def _is_caught_up(self, live: Generation) -> bool:
+        if not live.cursors or live.failure or live.holds:
             return False
-        is_untroubled = not (live.failure or live.holds or project.models.quarantine(live).due(1))
-        return (
-            is_untroubled
-            and bool(live.cursors)
-            and all(
-                not project.store.log(log).fence
-                and all(live.cursor(log, p).head == h for p, h in project.store.heads(log).items())
-                for log in logs
-            )
-        )
+        is_read = all(each.is_caught_up(live.cursors.get(each.name, {})) for each in self._inputs)
+        return is_read and not self._project.models.quarantine(live).due(1)
 
-    def _new_keeper(self) -> Projector | Recomputer:
+    def _new_updater(self) -> Projector | Recomputer:
         project, definition, settings = self._project, self._definition, self._definition.settings
         if settings.recompute_every is not None:
             interval = 0 if self.once else settings.recompute_every
             return Recomputer(project, self._spark, definition, interval)
-        [log] = definition.plan.logs
-        if project.has_store and log not in project.settings.topics:
-            self._goal = {log: {p: h.position for p, h in project.store.heads(log).items()}}
-        reader = follow(
-            project,
-            self._spark,
-            log,
-            settings,
-            lambda: self._relay_is_away(log),
-            applies_deletes=True,
-        )
+        [source] = self._inputs
+        log, self._goal = source.name, source.ends({})
+        reader = source.reader(self._spark, settings, lambda: self._relay_is_away(log))
         # A run that must end waits for nobody's share.
         share = self._lease.share if self._is_divisible and not self.once else range
         return Projector(project, self._spark, definition, reader, self._sharing(log), share)
@@ -216,11 +196,7 @@ class Projecting(Worker):
             return False
         if not self._goal:
             return not projected.has_more
-        return all(
-            (cursor := generation.cursor(log, partition)).hold or cursor.head.position >= goal
-            for log, goals in self._goal.items()
-            for partition, goal in goals.items()
-        )
+        return are_done(generation.cursors.get(self._definition.plan.logs[0], {}), self._goal)
 
     def _snapshot_if_due(self, live: Generation) -> None:
         if (interval := self._definition.settings.snapshot_every) is None or not live.events:

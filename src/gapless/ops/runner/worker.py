@@ -8,7 +8,9 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from enum import Enum, auto
 
+from gapless.core import journal
 from gapless.core.backoff import Backoff
+from gapless.core.notes import Notes
 from gapless.core.telemetry import probes
 from gapless.core.telemetry.meter import Meter
 from gapless.errors import GaplessError, Superseded, Unavailable
@@ -45,6 +47,7 @@ class Worker(threading.Thread, ABC):
         self.events_read = 0
         self.turn: Callable[[], AbstractContextManager[None]] = nullcontext
         """Is held for each step, where only so many workers may step at once."""
+        self._report: journal.StepReport | None = None
         self._idle = _IDLE
         self._told: str | None = None
         self._obstacle: str | None = probes.STARTING
@@ -120,6 +123,12 @@ class Worker(threading.Thread, ABC):
             _DURATION.observe(time.monotonic() - began, self.name)
         self._obstacle = None
         return pace
+
+    def _publish(self, notes: Notes, job: str, report: journal.StepReport) -> None:
+        """Save a report for `gapless status`, unless it equals the last one."""
+        if report != self._report:
+            journal.record_report(notes, job, report)
+            self._report = report
 
     def _begin_metrics(self) -> None:
         _DURATION.begin(self.name)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from pyspark.sql import DataFrame, SparkSession
 
+from gapless.kafka.foreign_offsets import ForeignOffset
 from gapless.kafka.java_client import READING, spark_options
 from gapless.schema.records.transcoder import RECORD, TOMBSTONE
 from gapless.tables.spark import frames
@@ -53,7 +54,13 @@ def from_kafka(
     )
 
 
-def is_too_old(since: Mapping[int, int | None]) -> str:
-    """A test in Spark SQL, from each partition's earliest timestamp that counts."""
-    tests = [f"partition = {p} AND time < {at}L" for p, at in since.items() if at is not None]
+def is_too_old(offsets: Mapping[int, ForeignOffset]) -> str:
+    """Return a Spark SQL test for records before their partition's earliest accepted timestamp."""
+    limited = {p: at.since for p, at in offsets.items() if at.since is not None}
+    tests = [f"partition = {p} AND time < {since}L" for p, since in limited.items()]
     return f"({' OR '.join(tests) or 'false'})"
+
+
+def is_skipped(tombstones: str) -> str:
+    """Return a Spark SQL test for the tombstones that the topic's settings leave out."""
+    return f"type = '{TOMBSTONE}'" if tombstones == "skip" else "false"

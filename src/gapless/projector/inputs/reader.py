@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 from pyspark.sql import DataFrame, SparkSession
 
-from gapless.core.events import Head, PartitionHeld
+from gapless.core.events import Head
 from gapless.core.settings import ProjectionSettings
 from gapless.errors import GaplessError, StoreRewound
 from gapless.projector.inputs import sequence_check
@@ -17,6 +17,7 @@ from gapless.projector.inputs.records import FEW, Records
 from gapless.projector.inputs.sequence_check import PartitionRead, StoredHistory
 from gapless.store.store import damage_in
 from gapless.tables.context import ProjectContext
+from gapless.tables.models import rewinds
 from gapless.tables.models.cursor import Cursor
 from gapless.tables.spark import frames, session
 
@@ -33,7 +34,7 @@ class Batch:
     """The number of records read from Kafka."""
 
     @property
-    def filled(self) -> int:
+    def backfilled(self) -> int:
         """The number of events read from the store."""
         return sum(len(span) for each in self.reads.values() for span in each.backfill)
 
@@ -123,11 +124,10 @@ class StoreReader(Reader):
 
     def _unless_damaged(self, partition: int, cursor: Cursor, read: PartitionRead) -> PartitionRead:
         """A cursor at a damaged row looks like one that is ahead of a rewound store."""
-        try:
-            if read.cursor.diverged:
-                self._project.store.has_lost(self._log, partition, cursor.head)
-        except PartitionHeld as damage:
-            return PartitionRead(replace(cursor, diverged=False), trouble=damage.reason)
+        if read.cursor.diverged:
+            for ahead in rewinds.ahead(self._project.store, self._log, [(partition, cursor)]):
+                if ahead.damage:
+                    return PartitionRead(replace(cursor, diverged=False), trouble=ahead.damage)
         return read
 
     def _stored(self, spans: list[tuple[int, range]]) -> AbstractContextManager[DataFrame]:

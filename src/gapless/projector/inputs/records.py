@@ -127,17 +127,24 @@ def read(spark: SparkSession, topic: LogTopic, spans: Mapping[int, range]) -> It
         yield _Pinned(frame, *_headers(frame))
 
 
+@contextmanager
+def reading_kafka(*permanent: type[GaplessError]) -> Iterator[None]:
+    """Treat the failure of a Spark job that only reads Kafka as an outage, but for these errors."""
+    try:
+        with session.translating():
+            yield
+    except GaplessError as error:
+        if isinstance(error, permanent) or session.has_died():
+            raise
+        raise Unavailable(f"Spark could not read Kafka. {error}") from error
+
+
 def _headers(records: DataFrame) -> tuple[dict[int, list[RecordHeader]], int, int]:
     described = records.where("position IS NOT NULL").selectExpr(
         *_HEADER, "partition", "length(payload) AS size"
     )
-    try:
-        with session.translating():
-            *fields, partitions, sizes = (each.to_pylist() for each in described.toArrow().columns)
-    except GaplessError as error:
-        if isinstance(error, Denied) or session.has_died():
-            raise
-        raise Unavailable(f"Spark could not read Kafka. {error}") from error
+    with reading_kafka(Denied):
+        *fields, partitions, sizes = (each.to_pylist() for each in described.toArrow().columns)
     headers: dict[int, list[RecordHeader]] = {}
     for partition, header in zip(partitions, map(RecordHeader, *fields), strict=True):
         headers.setdefault(partition, []).append(header)

@@ -23,7 +23,7 @@ class _Entry:
     lock: threading.Lock = field(default_factory=threading.Lock)
     resources: ExitStack = field(default_factory=ExitStack)
     is_filled: bool = False
-    optimistic_batch: OptimisticBatch | None = None
+    batch: OptimisticBatch | None = None
     """None if there was no leap to make, or its bet was lost."""
     view: str = ""
     decoder: Decoder | None = None
@@ -42,7 +42,7 @@ class Sharing:
         self._lock = threading.Lock()
 
     @contextmanager
-    def optimistic_batch(
+    def batch(
         self,
         spark: SparkSession,
         cursors: Mapping[int, Cursor],
@@ -57,11 +57,11 @@ class Sharing:
                 if not entry.is_filled:
                     entry.is_filled = True
                     self._fill(entry, spark, plan())
-            if entry.optimistic_batch is None or entry.decoder not in (None, decoder):
+            if entry.batch is None or entry.decoder not in (None, decoder):
                 yield None
             else:
                 frame = spark.table(f"global_temp.{entry.view}")
-                yield entry.optimistic_batch, frame if entry.decoder else decoder.decode(frame)
+                yield entry.batch, frame if entry.decoder else decoder.decode(frame)
                 is_sound = True
         finally:
             with self._lock:
@@ -87,16 +87,14 @@ class Sharing:
             entry.users, entry.uses = entry.users + 1, entry.uses + 1
             return entry
 
-    def _fill(
-        self, entry: _Entry, spark: SparkSession, optimistic_batch: OptimisticBatch | None
-    ) -> None:
-        if optimistic_batch is None:
+    def _fill(self, entry: _Entry, spark: SparkSession, batch: OptimisticBatch | None) -> None:
+        if batch is None:
             return
-        events, is_proven = optimistic_batch.events(spark)
+        events, is_proven = batch.events(spark)
         first, *others = self.decoders
         if all(other == first for other in others):
             events, entry.decoder = first.decode(events), first
         events = entry.resources.enter_context(frames.pinned(events, eager=True))
         if is_proven():
             entry.view = entry.resources.enter_context(frames.global_view(events, uuid4().hex))
-            entry.optimistic_batch = optimistic_batch
+            entry.batch = batch

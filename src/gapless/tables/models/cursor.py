@@ -1,4 +1,4 @@
-"""How far a read model has come in one partition."""
+"""The cursor, which says how far a table or a sink has read one partition."""
 
 from collections.abc import Callable, Mapping
 from typing import TypeAlias
@@ -7,19 +7,19 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gapless.core.events import Head
-from gapless.kafka.foreign_offsets import ForeignOffset
+from gapless.kafka.foreign_offsets import ForeignOffset, Loss
 from gapless.kafka.offset_history import OffsetHistory
 
 
-class Cursor(Struct, frozen=True, rename={"offset_history": "trail"}):
-    """`head` is the truth. The rest only helps to find the next event, or says why none came."""
+class Cursor(Struct, frozen=True, rename={"offset_history": "trail", "foreign": "place"}):
+    """Only `head` is authoritative. The rest helps to find the next event, or explains a hold."""
 
     head: Head = Head()
     offset_history: OffsetHistory = OffsetHistory()
     epoch: int = 0
-    """The newest that Kafka has shown."""
+    """The newest epoch seen in Kafka."""
     seen: int = 0
-    """The highest position that Kafka has shown beyond a hole."""
+    """The highest position seen in Kafka beyond a gap."""
     missed: bool = False
     """Whether records expired unread, and none has come since to show what they were."""
     diverged: bool = False
@@ -27,55 +27,63 @@ class Cursor(Struct, frozen=True, rename={"offset_history": "trail"}):
     origin: int = 0
     """Positions up to here had expired when the projection chose to start without them."""
     hold: str | None = None
-    place: ForeignOffset | None = None
-    """In a foreign topic, where a position is an offset plus one."""
+    foreign: ForeignOffset | None = None
+    """The reader's state in a foreign topic, where a position is an offset plus one."""
     identity: str = ""
-    """Of the log that it follows, once the store or a record has told it."""
+    """The identity of the log that it follows, once the store or a record has named it."""
 
     @classmethod
-    def at(cls, place: ForeignOffset) -> "Cursor":
-        hold = place.loss.cause if place.loss else None
-        head, origin = Head(place.offset), place.origin
-        return cls(head, diverged=bool(hold), origin=origin, hold=hold, place=place)
+    def at(cls, offset: ForeignOffset) -> "Cursor":
+        hold = offset.loss.cause if offset.loss else None
+        head, origin = Head(offset.offset), offset.origin
+        return cls(head, diverged=bool(hold), origin=origin, hold=hold, foreign=offset)
 
     @property
-    def standing(self) -> ForeignOffset | None:
-        """Its place, at its head: a round that stops at a bad event moves the head alone."""
-        return self.place and replace(self.place, offset=self.head.position)
-
-    def accepting_loss(self) -> "Cursor":
-        """One that its reader will take past the loss that it has met in a foreign topic."""
-        if not (self.place and self.place.loss):
-            return self
-        return replace(self, place=replace(self.place, accepts_loss=True))
+    def foreign_offset(self) -> ForeignOffset | None:
+        """`foreign` at the head, since a batch that stops at a bad event moves only the head."""
+        return self.foreign and replace(self.foreign, offset=self.head.position)
 
     @property
-    def is_at_hole(self) -> bool:
+    def loss(self) -> Loss | None:
+        """The data loss that it has met in a foreign topic."""
+        return self.foreign.loss if self.foreign else None
+
+    @property
+    def next_offset(self) -> int | None:
+        """The next Kafka offset to read, or None if it has read only the store."""
+        if self.foreign:
+            return self.head.position
+        return self.offset_history.last.resume if self.offset_history.topic_id else None
+
+    @property
+    def is_at_gap(self) -> bool:
         return self.missed or self.seen > self.head.position
 
+    def accepting_loss(self) -> "Cursor":
+        """Return a cursor that its reader will move past its loss."""
+        if not (self.foreign and self.loss):
+            return self
+        return replace(self, foreign=replace(self.foreign, accepts_loss=True))
 
+
+PartitionCursors: TypeAlias = Mapping[int, Cursor]
 Cursors: TypeAlias = dict[str, dict[int, Cursor]]
 """By log, then by partition."""
 
 
-def places_of(cursors: Mapping[int, Cursor]) -> dict[int, ForeignOffset]:
-    return {p: place for p, cursor in cursors.items() if (place := cursor.standing)}
+def foreign_offsets(cursors: PartitionCursors) -> dict[int, ForeignOffset]:
+    return {p: offset for p, cursor in cursors.items() if (offset := cursor.foreign_offset)}
 
 
-def rewound(name: str, log: str, partition: int, position: int) -> str:
-    """The hold of a cursor that has diverged."""
-    return (
-        f"The log no longer has the event that was applied at {partition}:{position}: its store "
-        f"was rewound or replaced. Run `gapless recover {log}` where the store is, and if this "
-        f"stays, `gapless rebuild {name}`."
-    )
+def losses(cursors: Cursors) -> list[Loss]:
+    return [cursor.loss for log in cursors.values() for cursor in log.values() if cursor.loss]
 
 
 def without_vanished(
     cursors: dict[int, Cursor], partitions: Callable[[], int]
 ) -> dict[int, Cursor]:
-    """A topic that was made again may have fewer partitions. No round would end their holds."""
-    topics = {p: c.place.offset_history.topic_id for p, c in cursors.items() if c.place}
+    """Drop the partitions that a recreated topic lacks, since no batch would end their holds."""
+    topics = {p: c.foreign.offset_history.topic_id for p, c in cursors.items() if c.foreign}
     if len(set(topics.values())) < 2:
         return cursors
     count = partitions()

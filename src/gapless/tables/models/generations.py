@@ -133,7 +133,7 @@ def accept_losses(models: Models, name: str) -> int:
             for log, each in live.cursors.items()
         }
         models.save_cursors(live, cursors)
-        lost = {p for log in cursors.values() for p, c in log.items() if c.place and c.place.loss}
+        lost = {p for log in cursors.values() for p, c in log.items() if c.loss}
         quarantine = models.quarantine(live)  # a record that held its partition may be gone too
         held = quarantine.entries([State.HELD])
         quarantine.remove([entry.event.id for entry in held if entry.event.partition in lost])

@@ -7,6 +7,7 @@ from gapless.errors import GaplessError, InvalidInput
 from gapless.ops.doctor.facts import LogFacts, Outage, ReaderFacts, Subject
 from gapless.ops.doctor.gather import databases
 from gapless.tables.context import ProjectContext
+from gapless.tables.models.rewinds import live_tables
 
 
 @dataclass
@@ -56,17 +57,11 @@ def _logs(project: ProjectContext) -> Iterator[tuple[str, LogFacts]]:
 
 def _readers(project: ProjectContext) -> Iterator[tuple[str, ReaderFacts]]:
     """Projections that read Kafka alone. The others fetch what has expired from the store."""
-    for name in project.models.names():
-        live = project.models.find(name)
-        for log, cursors in live.cursors.items() if live else ():
+    for live in live_tables(project.models):
+        for log, cursors in live.cursors.items():
             for partition, cursor in cursors.items():
-                if cursor.place:
-                    offset = cursor.head.position
-                elif cursor.offset_history.checkpoints and not project.has_store:
-                    offset = cursor.offset_history.last.resume
-                else:
-                    continue
-                yield (
-                    project.settings.topic(log),
-                    ReaderFacts(f"projection {name}", partition, offset),
-                )
+                has_read = bool(cursor.offset_history.checkpoints)
+                needs_kafka = cursor.foreign or (has_read and not project.has_store)
+                if needs_kafka and (offset := cursor.next_offset) is not None:
+                    reader = ReaderFacts(f"projection {live.name}", partition, offset)
+                    yield project.settings.topic(log), reader

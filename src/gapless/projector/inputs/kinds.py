@@ -1,0 +1,29 @@
+"""The one place that decides what kind of input a name stands for. It imports no Spark."""
+
+from collections.abc import Sequence
+
+from gapless.projector.inputs.base import Input
+from gapless.projector.inputs.foreign import ForeignInput
+from gapless.projector.inputs.logs import LogInput, StoredLogInput
+from gapless.tables.context import ProjectContext
+from gapless.tables.models.cursor import Cursors
+from gapless.tables.projections.definitions import Definition
+
+
+def input_named(project: ProjectContext, name: str) -> Input:
+    if name in project.settings.topics:
+        return ForeignInput(project, name)
+    return (StoredLogInput if project.has_store else LogInput)(project, name)
+
+
+def inputs_of(project: ProjectContext, definition: Definition) -> list[Input]:
+    return [input_named(project, name) for name in definition.plan.logs]
+
+
+def pin(project: ProjectContext, inputs: Sequence[Input]) -> Cursors:
+    """Return cursors at the current ends of all these inputs."""
+    cursors: Cursors = {}
+    for kind in (ForeignInput, LogInput):
+        if names := [each.name for each in inputs if isinstance(each, kind)]:
+            cursors |= kind.pin(project, names)
+    return cursors
