@@ -33,12 +33,12 @@ class Commit:
         self.share = mine if len(mine) < partitions else None
         self._partitions = partitions
         self._listed = models.quarantine(generation).states(mine) if self.share else None
-        self._recalled: dict[str, str | None] = {}
+        self._looked_up: dict[str, str | None] = {}
 
     def look_up_state(self, keys: Sequence[str]) -> dict[str, str]:
         saved = self.models.look_up_state(self.generation, keys)
         if self.share:
-            self._recalled |= {key: saved.get(key) for key in keys}
+            self._looked_up |= {key: saved.get(key) for key in keys}
         return saved
 
     def version(self, generation: Generation) -> object:
@@ -63,9 +63,8 @@ class Commit:
             self.models.quarantine(now).remove(applied)
             self.models.quarantine(now).put(aside)
             merged = now.cursors.get(self.log, {}) | dict(cursors)
-            self.models.save_cursors(
-                now, {self.log: without_vanished(merged, lambda: self._partitions)}
-            )
+            kept = without_vanished(merged, lambda: self._partitions)
+            self.models.save_cursors(now, {self.log: kept})
 
     @contextmanager
     def _applying(self, changes: Changes | Staged | None, commit: bool) -> Iterator[Generation]:
@@ -74,9 +73,8 @@ class Commit:
             if isinstance(changes, Staged):
                 changes.apply(models, now)
             elif changes:
-                generations.apply(
-                    models, now, changes if now is self.generation else self._on_top(changes)
-                )
+                current = changes if now is self.generation else self._on_top(changes)
+                generations.apply(models, now, current)
             yield now
 
     def _is_untouched(self, now: Generation) -> bool:
@@ -90,8 +88,8 @@ class Commit:
 
     def _on_top(self, changes: Changes) -> Changes:
         """Of what other processes have saved meanwhile."""
-        saved = self.models.look_up_state(self.generation, list(self._recalled))
-        if all(saved.get(key) == was for key, was in self._recalled.items()):
+        saved = self.models.look_up_state(self.generation, list(self._looked_up))
+        if all(saved.get(key) == was for key, was in self._looked_up.items()):
             return changes
         if changes.again is None:
             raise Superseded(f"Another process has changed {self.generation.name} meanwhile.")

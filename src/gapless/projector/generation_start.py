@@ -40,9 +40,8 @@ def outline(
         shape.check(connect(project.models_url).dialect, definition.settings.indexes)
         if key == ():
             return shape, plan.step(nothing[plan.logs[0]], lambda _: {})
-        return shape, Changes(
-            to_arrow_schema(storable(answer).schema, timezone="UTC").empty_table()
-        )
+        schema = to_arrow_schema(storable(answer).schema, timezone="UTC")
+        return shape, Changes(schema.empty_table())
 
 
 def adopt(models: Models, definition: Definition) -> Generation | None:

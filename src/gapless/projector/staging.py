@@ -105,10 +105,8 @@ def _look_up_state(url: str, generation: Generation, keys: Sequence[str]) -> dic
 def _stage(
     database: Database, url: str, frame: DataFrame, columns: Sequence[Column]
 ) -> Iterator[StagingTable]:
-    name, shape = (
-        f"{_PREFIX}{time.time():.0f}_{uuid4().hex[:16]}",
-        Shape((*columns, _ATTEMPT), None),
-    )
+    name = f"{_PREFIX}{time.time():.0f}_{uuid4().hex[:16]}"
+    shape = Shape((*columns, _ATTEMPT), None)
     table = ModelTable(database, name, shape)
     table.create()
     try:

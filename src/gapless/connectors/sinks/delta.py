@@ -102,9 +102,8 @@ def _saved(table: DeltaTable | None) -> DestinationState:
     if table and (commit := last_commit(table.history())):
         return DestinationState((commit[_REVISION],), commit[_PROGRESS])
     # `count` would miss the rows of files without statistics.
-    return DestinationState(
-        (), has_strange_rows=bool(table and any(each.num_rows for each in table.scan()))
-    )
+    has_rows = bool(table and any(each.num_rows for each in table.scan()))
+    return DestinationState((), has_strange_rows=has_rows)
 
 
 def last_commit(history: Iterable[Mapping[str, Any]]) -> Mapping[str, Any] | None:

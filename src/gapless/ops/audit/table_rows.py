@@ -35,7 +35,9 @@ class TableRows:
 
 
 @contextmanager
-def held(spark: SparkSession, url: str, table: ModelTable, types: pa.Schema) -> Iterator[TableRows]:
+def table_rows(
+    spark: SparkSession, url: str, table: ModelTable, types: pa.Schema
+) -> Iterator[TableRows]:
     """Enter it inside a snapshot, which may end before this does."""
     fields = [(f"c{index}", field.type) for index, field in enumerate(types)]
     schema = pa.schema([*fields, ("unfit", pa.string())])
@@ -70,9 +72,8 @@ def _on_executors(
     )
     tasks = pages // _PAGES_PER_TASK + 1
     work = partial(_read_pages, url, snapshot, table.name, table.shape, schema, tasks)
-    frame = spark.range(tasks, numPartitions=tasks).mapInArrow(
-        work, from_arrow_schema(schema, True)
-    )
+    indexes = spark.range(tasks, numPartitions=tasks)
+    frame = indexes.mapInArrow(work, from_arrow_schema(schema, True))
     with frames.pinned(frame, eager=True) as fixed:
         yield fixed
 

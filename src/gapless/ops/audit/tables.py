@@ -11,7 +11,7 @@ from gapless.ops.audit import state
 from gapless.ops.audit.foreign import doubts
 from gapless.ops.audit.report import EXAMPLES, ModelAudit, StateEntry
 from gapless.ops.audit.rounding import agree
-from gapless.ops.audit.table_rows import TableRows, held
+from gapless.ops.audit.table_rows import TableRows, table_rows
 from gapless.projector.generation_start import check_fingerprint, outline
 from gapless.projector.inputs.kinds import input_named, inputs_of
 from gapless.projector.lost_rows import spelled
@@ -54,8 +54,10 @@ def _audit(project: ProjectContext, spark: SparkSession, definition: Definition)
             listed = [id for id, *_ in models.quarantine(live).summary()]
             saved = None
             if models.database.rows(f"SELECT 1 FROM {live.state_table} LIMIT 1"):
-                saved = stack.enter_context(held(spark, url, models.state(live), _STATE_TYPES))
-            table = stack.enter_context(held(spark, url, models.table(live), types))
+                saved = stack.enter_context(
+                    table_rows(spark, url, models.state(live), _STATE_TYPES)
+                )
+            table = stack.enter_context(table_rows(spark, url, models.table(live), types))
         for each in inputs_of(project, definition):
             if cause := each.missing_history(live.cursors.get(each.name, {}), by_key=True):
                 reason = f"Kafka lacks records that it has applied. {cause}"
@@ -111,9 +113,8 @@ def _compare_state(
             found = state.differences(definition.plan, events, rows, context)
         found = stack.enter_context(frames.pinned(found))
         count, shown = found.count(), (f"left({side}, {_SHOWN_STATE})" for side in found.columns)
-        examples = (
-            found.orderBy("key").selectExpr(*shown).limit(EXAMPLES).collect() if count else []
-        )
+        first = found.orderBy("key").selectExpr(*shown).limit(EXAMPLES)
+        examples = first.collect() if count else []
     return count + (saved.unfit if saved else 0), [StateEntry(*row) for row in examples]
 
 

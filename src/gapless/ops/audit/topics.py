@@ -19,7 +19,7 @@ _FINDINGS = """
 WITH copies AS (
     SELECT r.partition, r.position, r.stream, r.offset,
         s.position IS NOT NULL AS is_known,
-        coalesce(r.term = s.term AND r.checksum = s.checksum, false) AS is_true
+        coalesce(r.hash = s.hash AND r.checksum = s.checksum, false) AS is_true
     FROM records r LEFT JOIN stored s ON r.partition = s.partition AND r.position = s.position
 ), sorted AS (
     -- The relay passes no record of a lost event, so what it has passed is a stray one.
@@ -59,7 +59,7 @@ def audit_topic(project: ProjectContext, spark: SparkSession, log: str) -> Topic
     store, name = project.store, project.settings.topic(log)
     # In this order, traffic cannot make a difference: what the relay had verified is within the
     # extent, and what is within the extent is below the heads.
-    offset_histories = ProgressStore(store, log).load().offset_histories
+    histories = ProgressStore(store, log).load().offset_histories
     known = identity.load(store.notes, log)
     with closing(LogTopic(project.kafka, name, known.id)) as topic:
         try:
@@ -70,16 +70,13 @@ def audit_topic(project: ProjectContext, spark: SparkSession, log: str) -> Topic
             extent = Extent("", {})
     heads = store.heads(log)
     spans = [(partition, range(1, head.position + 1)) for partition, head in heads.items()]
-    compared = ("partition", "position", "stream", "checksum", f"{frames.EVENT_HASH} AS term")
+    compared = ("partition", "position", "stream", "checksum", f"{frames.EVENT_HASH} AS hash")
     records = frames.from_kafka(spark, project.kafka, name, extent.offsets)
     own = identity.load(store.notes, log).id  # it has one before its first record is published
     records = records.withColumn("position", expr(f"IF(identity IN ('', '{own}'), position, NULL)"))
     records = records.where(f"epoch >= {store.log(log).epoch} OR position IS NULL")
     stored = frames.from_store(spark, project.store_url, log, spans)
-    relayed = ", ".join(
-        _relayed(partition, offset_history, extent)
-        for partition, offset_history in offset_histories.items()
-    )
+    relayed = ", ".join(_relayed(p, history, extent) for p, history in histories.items())
     with (
         session.translating(),
         frames.pinned(records.selectExpr(*compared, "offset")) as records,
@@ -96,15 +93,13 @@ def audit_topic(project: ProjectContext, spark: SparkSession, log: str) -> Topic
     return TopicAudit(log, sum(head.position for head in heads.values()), findings)
 
 
-def _relayed(partition: int, offset_history: OffsetHistory, extent: Extent) -> str:
+def _relayed(partition: int, history: OffsetHistory, extent: Extent) -> str:
     """Records below the log's start have expired only if it is still the same topic."""
-    is_same = offset_history.topic_id == extent.topic_id
+    is_same = history.topic_id == extent.topic_id
     start = extent.offsets.get(partition, range(0)).start if is_same else 0
-    expired = max(
-        (mark.position for mark in offset_history.checkpoints if mark.offset < start), default=0
-    )
-    passed = offset_history.last.offset if is_same else -1
-    return f"({partition}L, {offset_history.last.position}L, {passed}L, {expired}L, {start > 0})"
+    expired = max((each.position for each in history.checkpoints if each.offset < start), default=0)
+    passed = history.last.offset if is_same else -1
+    return f"({partition}L, {history.last.position}L, {passed}L, {expired}L, {start > 0})"
 
 
 def _summarize(found: DataFrame) -> dict[str, AuditFinding]:

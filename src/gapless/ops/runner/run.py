@@ -44,9 +44,8 @@ class Run:
         self._refused: dict[str, GaplessError] = {}
         self._told: str | None = None
         # A projection may hold a connection while Spark works, so fewer than the pool's may step.
-        self._turns = FairSemaphore(
-            max(1, project.settings.models.max_connections - _SPARE_CONNECTIONS)
-        )
+        connections = project.settings.models.max_connections
+        self._turns = FairSemaphore(max(1, connections - _SPARE_CONNECTIONS))
 
     def __call__(self) -> list[GaplessError]:
         """Work until interrupted or, with `once`, until caught up. Returns the troubles left."""

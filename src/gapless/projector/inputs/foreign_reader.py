@@ -3,11 +3,11 @@
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
 from pyspark.sql.functions import expr
 
-from gapless.core.settings import ProjectionSettings
 from gapless.errors import Denied, InvalidInput
 from gapless.kafka.foreign_follower import Follower, ReadPlan
 from gapless.kafka.foreign_offsets import ForeignOffset, ReadCounts
@@ -16,22 +16,19 @@ from gapless.projector.inputs.foreign_records import from_kafka, is_skipped, is_
 from gapless.projector.inputs.reader import Batch, Reader
 from gapless.projector.inputs.records import reading_kafka
 from gapless.projector.inputs.sequence_check import PartitionRead
-from gapless.tables.context import ProjectContext
-from gapless.tables.models.cursor import Cursor
+from gapless.tables.models.cursor import Cursor, PartitionCursors
 from gapless.tables.spark import frames
 
 _RECHECK_IDLE_SECONDS = 2.0
 
 
+@dataclass
 class ForeignReader(Reader):
     """A partition that has met a loss is `diverged`, with the cause as its `hold`."""
 
-    def __init__(
-        self, project: ProjectContext, spark: SparkSession, log: str, settings: ProjectionSettings
-    ) -> None:
-        super().__init__(project, spark, log, settings)
-        declared = project.settings.topics[log]
-        self._topic = ForeignTopic(project.kafka, project.settings.topic(log))
+    def __post_init__(self) -> None:
+        declared = self.project.settings.topics[self.log]
+        self._topic = ForeignTopic(self.project.kafka, self.project.settings.topic(self.log))
         needs_deletes = declared.tombstones == "delete"
         self._follower = Follower(self._topic, declared.max_age, needs_deletes=needs_deletes)
         self._is_skipped = is_skipped(declared.tombstones)
@@ -45,7 +42,7 @@ class ForeignReader(Reader):
         self._topic.close()
 
     @contextmanager
-    def read(self, cursors: Mapping[int, Cursor]) -> Iterator[Batch]:
+    def read(self, cursors: PartitionCursors) -> Iterator[Batch]:
         """Kafka cannot say how many bytes a range holds, so one that proves too large is redone."""
         offsets = {partition: cursor.foreign_offset for partition, cursor in cursors.items()}
         if time.monotonic() < self._idle[1] and self._idle[0] == (offsets, self._topic.layout()):
@@ -60,12 +57,12 @@ class ForeignReader(Reader):
                     self._idle = (offsets, plan.layout), time.monotonic() + _RECHECK_IDLE_SECONDS
                 yield Batch(_reads(plan, after))
                 return
-            unread = from_kafka(self._spark, self._topic.kafka, self._topic.name, plan.spans)
+            unread = from_kafka(self.spark, self._topic.kafka, self._topic.name, plan.spans)
             with frames.pinned(unread) as found:
                 counts, last_offsets, size = self._count(plan, found)
                 count = sum(each.records for each in counts.values())
                 self._record_bytes = size // max(1, count)
-                if size <= 2 * self._settings.batch_bytes or fitting <= self._fitting():
+                if size <= 2 * self.settings.batch_bytes or fitting <= self._fitting():
                     after = self._follower.after(plan, counts, last_offsets)
                     taken = [p for p in counts if not after[p].loss]
                     events = self._taken(plan, found, taken) if taken else None
@@ -73,7 +70,7 @@ class ForeignReader(Reader):
                     return
 
     def _fitting(self) -> int:
-        return self._settings.batch_bytes // max(1, self._record_bytes)
+        return self.settings.batch_bytes // max(1, self._record_bytes)
 
     def _count(
         self, plan: ReadPlan, found: DataFrame

@@ -3,11 +3,9 @@
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-
-from pyspark.sql import SparkSession
+from dataclasses import dataclass
 
 from gapless.core.events import Head
-from gapless.core.settings import ProjectionSettings
 from gapless.kafka.log_topic import LogTopic
 from gapless.kafka.offset_history import Window
 from gapless.kafka.record_format import RecordHeader, record_hash
@@ -20,8 +18,7 @@ from gapless.projector.inputs.sequence_check import Backfill, PartitionRead
 from gapless.projector.inputs.windows import WindowReader, Windows
 from gapless.store import identity
 from gapless.store.relay.progress import ProgressStore
-from gapless.tables.context import ProjectContext
-from gapless.tables.models.cursor import Cursor
+from gapless.tables.models.cursor import Cursor, PartitionCursors
 
 Check = Callable[[int, Window, list[RecordHeader]], PartitionRead]
 """Runs the sequence check on one partition's window."""
@@ -31,17 +28,16 @@ _SILENCE_SECONDS = 1.0
 """How long a partition may deliver nothing at the tail while others do."""
 
 
+@dataclass
 class KafkaReader(Reader):
     """Reads a log without its store, so a gap holds the partition until the relay fills it."""
 
     _looks_back = True
 
-    def __init__(
-        self, project: ProjectContext, spark: SparkSession, log: str, settings: ProjectionSettings
-    ) -> None:
-        super().__init__(project, spark, log, settings)
-        self._topic = LogTopic(project.kafka, project.settings.topic(log))
-        self._windows = WindowReader(spark, self._topic, settings.batch_bytes, self._looks_back)
+    def __post_init__(self) -> None:
+        self._topic = LogTopic(self.project.kafka, self.project.settings.topic(self.log))
+        size = self.settings.batch_bytes
+        self._windows = WindowReader(self.spark, self._topic, size, self._looks_back)
         self._may_be_behind = True
 
     def partitions(self) -> int:
@@ -51,12 +47,12 @@ class KafkaReader(Reader):
         self._topic.close()
 
     def optimistic_batch(
-        self, cursors: Mapping[int, Cursor], *, is_cached: bool, is_shared: bool
+        self, cursors: PartitionCursors, *, is_cached: bool, is_shared: bool
     ) -> OptimisticBatch | None:
         if not (self._may_be_behind and cursors):
             return None
         check, topic = self._checker(cursors), self._topic
-        most = self._budget if is_cached else self._settings.batch_events
+        most = self._budget if is_cached else self.settings.batch_events
         if not (planned := self._windows.plan_optimistic(cursors, most, is_shared)):
             return None
         windows, last = planned
@@ -69,7 +65,7 @@ class KafkaReader(Reader):
         return OptimisticBatch(topic.kafka, topic.name, cursors, reads, spans, most_bytes)
 
     @contextmanager
-    def read(self, cursors: Mapping[int, Cursor]) -> Iterator[Batch]:
+    def read(self, cursors: PartitionCursors) -> Iterator[Batch]:
         if not cursors:
             yield Batch({})
             return
@@ -83,7 +79,7 @@ class KafkaReader(Reader):
 
     @contextmanager
     def _checked(
-        self, cursors: Mapping[int, Cursor], check: Check, windows: Windows, found: Records
+        self, cursors: PartitionCursors, check: Check, windows: Windows, found: Records
     ) -> Iterator[Batch]:
         self._identify(found.headers)
         reads = {p: check(p, window, found.headers.get(p, [])) for p, window in windows.items()}
@@ -91,7 +87,7 @@ class KafkaReader(Reader):
             yield Batch(batch.reads, batch.events, sum(map(len, found.headers.values())))
 
     def _batch(
-        self, cursors: Mapping[int, Cursor], reads: dict[int, PartitionRead], found: Records
+        self, cursors: PartitionCursors, reads: dict[int, PartitionRead], found: Records
     ) -> AbstractContextManager[Batch]:
         return nullcontext(Batch(reads, found.taken({p: r.offsets for p, r in reads.items()})))
 
@@ -103,13 +99,13 @@ class KafkaReader(Reader):
     def _is_stored(self, partition: int, head: Head) -> bool:
         return True
 
-    def _checker(self, cursors: Mapping[int, Cursor]) -> Check:
+    def _checker(self, cursors: PartitionCursors) -> Check:
         self._topic.identity = next(filter(None, (c.identity for c in cursors.values())), "")
 
         def check(partition: int, window: Window, headers: list[RecordHeader]) -> PartitionRead:
             cursor = cursors[partition]
             own = cursor.identity or self._topic.identity
-            if self._settings.start == "earliest" and not cursor.head.position:
+            if self.settings.start == "earliest" and not cursor.head.position:
                 if not (first := next((each for each in headers if each.may_be_of(own)), None)):
                     cursor = Cursor(offset_history=window.read_to(0))
                     return PartitionRead(cursor, has_more=not window.reaches_end)
@@ -120,23 +116,17 @@ class KafkaReader(Reader):
         return check
 
 
+@dataclass
 class BackfillingReader(KafkaReader):
     """Reads a log from Kafka, checks it against the store, and backfills what Kafka lacks."""
 
+    relay_is_away: Callable[[], bool]
     _looks_back = False
 
-    def __init__(
-        self,
-        project: ProjectContext,
-        spark: SparkSession,
-        log: str,
-        settings: ProjectionSettings,
-        relay_is_away: Callable[[], bool],
-    ) -> None:
-        super().__init__(project, spark, log, settings)
-        self._stored = StoreReader(project, spark, log, settings)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._stored = StoreReader(self.project, self.spark, self.log, self.settings)
         self._tail = Tail(self._topic.kafka, self._topic.name)
-        self._relay_is_away = relay_is_away
         self._silent_since: dict[int, float] = {}
 
     def partitions(self) -> int:
@@ -147,7 +137,7 @@ class BackfillingReader(KafkaReader):
         self._tail.close()
 
     def optimistic_batch(
-        self, cursors: Mapping[int, Cursor], *, is_cached: bool, is_shared: bool
+        self, cursors: PartitionCursors, *, is_cached: bool, is_shared: bool
     ) -> OptimisticBatch | None:
         self._may_be_behind = sum(self._lags(cursors).values()) > FEW
         if batch := super().optimistic_batch(cursors, is_cached=is_cached, is_shared=is_shared):
@@ -155,7 +145,7 @@ class BackfillingReader(KafkaReader):
         return batch
 
     @contextmanager
-    def read(self, cursors: Mapping[int, Cursor]) -> Iterator[Batch]:
+    def read(self, cursors: PartitionCursors) -> Iterator[Batch]:
         lags = self._lags(cursors)
         if lags and (arrived := self._from_tail(cursors, lags)):
             with self._checked(cursors, self._checker(cursors, at_tail=True), *arrived) as batch:
@@ -168,7 +158,7 @@ class BackfillingReader(KafkaReader):
         with super().read({partition: cursors[partition] for partition in lags}) as batch:
             yield batch
 
-    def _lags(self, cursors: Mapping[int, Cursor]) -> dict[int, int]:
+    def _lags(self, cursors: PartitionCursors) -> dict[int, int]:
         """Return the lag of each partition that differs from the store's head, or is held."""
         heads = self._stored.heads()
         return {
@@ -178,10 +168,10 @@ class BackfillingReader(KafkaReader):
         }
 
     def _from_tail(
-        self, cursors: Mapping[int, Cursor], lags: Mapping[int, int]
+        self, cursors: PartitionCursors, lags: Mapping[int, int]
     ) -> tuple[Windows, Records] | None:
         """Poll for new records without listing offsets. The store backfills what this misses."""
-        now, most = time.monotonic(), min(FEW, self._settings.batch_events)
+        now, most = time.monotonic(), min(FEW, self.settings.batch_events)
         silence = max(now - self._silent_since.setdefault(p, now) for p in lags)
         known = {p: cursor.offset_history for p, cursor in cursors.items()}
         is_steady = all(known[p].topic_id and not cursors[p].hold for p in lags)
@@ -190,7 +180,7 @@ class BackfillingReader(KafkaReader):
             return None
         offsets = {p: history.last.resume for p, history in known.items()}
         arrived = self._tail.take(offsets, _TAIL_SECONDS, most)
-        found = Fetched(self._spark, arrived, self._topic.identity)
+        found = Fetched(self.spark, arrived, self._topic.identity)
         windows = {
             p: Window(known[p], range(offsets[p], last.offset() + 1), record_hash(last), False)
             for p, last in found.last.items()
@@ -200,7 +190,7 @@ class BackfillingReader(KafkaReader):
         return (windows, found) if windows else None
 
     def _batch(
-        self, cursors: Mapping[int, Cursor], reads: dict[int, PartitionRead], found: Records
+        self, cursors: PartitionCursors, reads: dict[int, PartitionRead], found: Records
     ) -> AbstractContextManager[Batch]:
         return self._stored.batch(cursors, reads, found)
 
@@ -210,15 +200,15 @@ class BackfillingReader(KafkaReader):
     def _is_stored(self, partition: int, head: Head) -> bool:
         return self._stored.history(partition).has(head)
 
-    def _checker(self, cursors: Mapping[int, Cursor], *, at_tail: bool = False) -> Check:
-        store, stored = self._project.store, self._stored
+    def _checker(self, cursors: PartitionCursors, *, at_tail: bool = False) -> Check:
+        store, stored = self.project.store, self._stored
         if not at_tail:
-            self._topic.identity = identity.load(store.notes, self._log).id
+            self._topic.identity = identity.load(store.notes, self.log).id
         # Read before Kafka is: what was verified by now is in the windows, or else it is lost.
-        owed = {} if at_tail else ProgressStore(store, self._log).load().verified
-        if self._relay_is_away():
+        owed = {} if at_tail else ProgressStore(store, self.log).load().verified
+        if self.relay_is_away():
             owed = {partition: head.position for partition, head in stored.heads().items()}
-        epoch, budget = store.log(self._log).epoch, stored.share(self._budget)
+        epoch, budget = store.log(self.log).epoch, stored.share(self._budget)
 
         def check(p: int, window: Window, headers: list[RecordHeader]) -> PartitionRead:
             fill = Backfill(stored.history(p), epoch, owed.get(p, 0), budget, self._topic.identity)

@@ -19,7 +19,7 @@ from gapless.core.events import Head
 from gapless.kafka.offset_history import Window
 from gapless.kafka.record_format import RecordHeader
 from gapless.projector.inputs.sequence_check import PartitionRead
-from gapless.tables.models.cursor import Cursor
+from gapless.tables.models.cursor import Cursor, PartitionCursors
 from gapless.tables.spark import frames
 
 _REPORT_SECONDS = 10.0
@@ -29,7 +29,7 @@ _REPORT_SECONDS = 10.0
 class OptimisticBatch:
     kafka: Mapping[str, str]
     topic: str
-    before: Mapping[int, Cursor]
+    before: PartitionCursors
     reads: dict[int, PartitionRead]
     spans: Mapping[int, range]
     most_bytes: int
@@ -74,7 +74,7 @@ def _reported(sums: Observation) -> dict[str, int] | None:
 
 
 def expected_reads(
-    cursors: Mapping[int, Cursor],
+    cursors: PartitionCursors,
     windows: Mapping[int, Window],
     last: Mapping[int, Sequence[RecordHeader]],
     identity: str,
@@ -83,9 +83,8 @@ def expected_reads(
     """The reads and the offsets of a leap, if the `last` marks of every partition allow one."""
     reads, spans = {}, {}
     for p, headers in last.items():
-        found = _expected_read(
-            cursors[p], windows[p], [m for m in headers if m.may_be_of(identity)]
-        )
+        own = [header for header in headers if header.may_be_of(identity)]
+        found = _expected_read(cursors[p], windows[p], own)
         if not (found and is_stored(p, found[0].cursor.head)):
             return None
         reads[p], spans[p] = found

@@ -1,7 +1,7 @@
 """The interface of a reader, which fetches each batch, and the reader of the event store."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ from gapless.projector.inputs.sequence_check import PartitionRead, StoredHistory
 from gapless.store.store import damage_in
 from gapless.tables.context import ProjectContext
 from gapless.tables.models import rewinds
-from gapless.tables.models.cursor import Cursor
+from gapless.tables.models.cursor import Cursor, PartitionCursors
 from gapless.tables.spark import frames, session
 
 CACHED_EVENTS = 250_000
@@ -39,24 +39,28 @@ class Batch:
         return sum(len(span) for each in self.reads.values() for span in each.backfill)
 
 
+@dataclass
 class Reader(ABC):
-    def __init__(
-        self, project: ProjectContext, spark: SparkSession, log: str, settings: ProjectionSettings
-    ) -> None:
-        self._project, self._spark, self._log, self._settings = project, spark, log, settings
-        self._budget = min(settings.batch_events, CACHED_EVENTS)
+    project: ProjectContext
+    spark: SparkSession
+    log: str
+    settings: ProjectionSettings
+
+    @property
+    def _budget(self) -> int:
+        return min(self.settings.batch_events, CACHED_EVENTS)
 
     @abstractmethod
     def partitions(self) -> int: ...
 
     @abstractmethod
-    def read(self, cursors: Mapping[int, Cursor]) -> AbstractContextManager[Batch]: ...
+    def read(self, cursors: PartitionCursors) -> AbstractContextManager[Batch]: ...
 
     @abstractmethod
     def close(self) -> None: ...
 
     def optimistic_batch(
-        self, cursors: Mapping[int, Cursor], *, is_cached: bool, is_shared: bool
+        self, cursors: PartitionCursors, *, is_cached: bool, is_shared: bool
     ) -> OptimisticBatch | None:
         """Plan a large batch that is worth trying in one pass, if there is one."""
         return None
@@ -68,14 +72,14 @@ class StoreReader(Reader):
     _partitions = 0
 
     def partitions(self) -> int:
-        self._partitions = self._partitions or self._project.store.log(self._log).partitions
+        self._partitions = self._partitions or self.project.store.log(self.log).partitions
         return self._partitions
 
     def close(self) -> None:
         pass
 
     @contextmanager
-    def read(self, cursors: Mapping[int, Cursor]) -> Iterator[Batch]:
+    def read(self, cursors: PartitionCursors) -> Iterator[Batch]:
         heads, budget = self.heads(), self.share(self._budget)
         reads = {
             p: sequence_check.from_store_alone(cursor, self.history(p), heads[p].position, budget)
@@ -85,21 +89,21 @@ class StoreReader(Reader):
             yield batch
 
     def heads(self) -> dict[int, Head]:
-        if fence := self._project.store.log(self._log).fence:
+        if fence := self.project.store.log(self.log).fence:
             raise StoreRewound(fence)
-        return self._project.store.heads(self._log)
+        return self.project.store.heads(self.log)
 
     def share(self, limit: int) -> int:
         return max(1, limit // self.partitions())
 
     def history(self, partition: int) -> StoredHistory:
-        size = self.share(self._settings.batch_bytes)
-        return StoredHistory(self._project.store, self._log, partition, size)
+        size = self.share(self.settings.batch_bytes)
+        return StoredHistory(self.project.store, self.log, partition, size)
 
     @contextmanager
     def batch(
         self,
-        cursors: Mapping[int, Cursor],
+        cursors: PartitionCursors,
         reads: dict[int, PartitionRead],
         found: Records | None = None,
     ) -> Iterator[Batch]:
@@ -125,14 +129,14 @@ class StoreReader(Reader):
     def _unless_damaged(self, partition: int, cursor: Cursor, read: PartitionRead) -> PartitionRead:
         """A cursor at a damaged row looks like one that is ahead of a rewound store."""
         if read.cursor.diverged:
-            for ahead in rewinds.ahead(self._project.store, self._log, [(partition, cursor)]):
+            for ahead in rewinds.ahead(self.project.store, self.log, [(partition, cursor)]):
                 if ahead.damage:
                     return PartitionRead(replace(cursor, diverged=False), trouble=ahead.damage)
         return read
 
     def _stored(self, spans: list[tuple[int, range]]) -> AbstractContextManager[DataFrame]:
         if sum(len(span) for _, span in spans) > FEW:
-            events = frames.from_store(self._spark, self._project.store_url, self._log, spans)
+            events = frames.from_store(self.spark, self.project.store_url, self.log, spans)
             return frames.pinned(events, eager=True)
-        reads = (self._project.store.read(self._log, p, s.start - 1, s[-1]) for p, s in spans)
-        return nullcontext(frames.of(self._spark, [event for read in reads for event in read]))
+        reads = (self.project.store.read(self.log, p, s.start - 1, s[-1]) for p, s in spans)
+        return nullcontext(frames.of(self.spark, [event for read in reads for event in read]))

@@ -4,11 +4,11 @@ A few are fetched by the driver, since starting Spark's consumers would take lon
 rest of the round. Either way Spark decodes them and runs the query.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import reduce
-from typing import Any, Protocol
+from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
@@ -19,41 +19,30 @@ from gapless.kafka import record_format
 from gapless.kafka.log_topic import LogTopic
 from gapless.kafka.record_format import RecordHeader
 from gapless.tables.spark import frames, session
+from gapless.tables.spark.frames import READ_EVENT_HASH
 
 Headers = Mapping[int, list[RecordHeader]]
 """By partition, in the order of their offsets."""
 
 FEW, FEW_BYTES = 5_000, 8_000_000
-_HEADER = (
-    "offset",
-    "epoch",
-    "position",
-    "checksum",
-    "ends_append",
-    "identity",
-    f"{frames.READ_EVENT_HASH} AS term",
-)
+_HEADER = ("offset", "epoch", "position", "checksum", "ends_append", "identity", READ_EVENT_HASH)
 
 
-class Records(Protocol):
-    @property
-    def headers(self) -> Headers: ...
+class Records(ABC):
+    headers: dict[int, list[RecordHeader]]
+    size: int
+    """The bytes of all payloads."""
+    largest: int
 
-    @property
-    def size(self) -> int:
-        """Of their payloads, in bytes."""
-
-    @property
-    def largest(self) -> int: ...
-
+    @abstractmethod
     def taken(self, offsets: Mapping[int, Sequence[int]]) -> DataFrame | None: ...
 
 
-class Fetched:
+class Fetched(Records):
     def __init__(self, spark: SparkSession, messages: Iterable[Any], identity: str) -> None:
         """It stops early once it has more than `FEW_BYTES`."""
         self._spark, self.size, self.largest = spark, 0, 0
-        self.headers: dict[int, list[RecordHeader]] = {}
+        self.headers = {}
         self.last: dict[int, Any] = {}
         self._events: dict[tuple[int, int], StoredEvent] = {}
         for message in messages:
@@ -62,8 +51,8 @@ class Fetched:
             if found := record_format.read(message, identity):
                 of_log, epoch, event = found
                 self._events[partition, offset] = event
-                place = event.position, event.checksum, event.ends_append
-                header = RecordHeader(offset, epoch, *place, of_log, event_hash(event))
+                fields = event.position, event.checksum, event.ends_append
+                header = RecordHeader(offset, epoch, *fields, of_log, event_hash(event))
                 self.headers.setdefault(partition, []).append(header)
                 self.size += len(event.payload)
                 self.largest = max(self.largest, len(event.payload))
@@ -75,12 +64,16 @@ class Fetched:
         return frames.of(self._spark, events) if events else None
 
 
-@dataclass(frozen=True)
-class _Pinned:
-    frame: DataFrame
-    headers: Headers
-    size: int
-    largest: int
+class _Pinned(Records):
+    def __init__(self, frame: DataFrame) -> None:
+        events = frame.where("position IS NOT NULL")
+        described = events.selectExpr(*_HEADER, "partition", "length(payload) AS size")
+        with reading_kafka(Denied):
+            *fields, partitions, sizes = (each.to_pylist() for each in described.toArrow().columns)
+        self._frame, self.size, self.largest = frame, sum(sizes), max(sizes, default=0)
+        self.headers = {}
+        for partition, header in zip(partitions, map(RecordHeader, *fields), strict=True):
+            self.headers.setdefault(partition, []).append(header)
 
     def taken(self, offsets: Mapping[int, Sequence[int]]) -> DataFrame | None:
         spans = [(p, run) for p, each in offsets.items() for run in runs(sorted(each))]
@@ -88,19 +81,19 @@ class _Pinned:
             return None
         if len(spans) <= 64:
             tests = (f"partition = {p} AND offset BETWEEN {r[0]} AND {r[-1]}" for p, r in spans)
-            return self.frame.where(" OR ".join(tests)).select(*frames.FIELDS)
-        places = [{"partition": p, "offset": offset} for p, run in spans for offset in run]
-        return frames.matching(self.frame, pa.Table.from_pylist(places)).select(*frames.FIELDS)
+            return self._frame.where(" OR ".join(tests)).select(*frames.FIELDS)
+        wanted = [{"partition": p, "offset": offset} for p, run in spans for offset in run]
+        return frames.matching(self._frame, pa.Table.from_pylist(wanted)).select(*frames.FIELDS)
 
 
-class JoinedRecords:
+class JoinedRecords(Records):
     """Several reads of consecutive offsets, as one."""
 
     def __init__(self, parts: Sequence[Records]) -> None:
         self._parts = parts
         self.size = sum(part.size for part in parts)
         self.largest = max(part.largest for part in parts)
-        self.headers: dict[int, list[RecordHeader]] = {}
+        self.headers = {}
         for partition, headers in (each for part in parts for each in part.headers.items()):
             self.headers.setdefault(partition, []).extend(headers)
 
@@ -124,7 +117,7 @@ def read(spark: SparkSession, topic: LogTopic, spans: Mapping[int, range]) -> It
             yield fetched
             return
     with frames.pinned(frames.from_kafka(spark, topic.kafka, topic.name, spans)) as frame:
-        yield _Pinned(frame, *_headers(frame))
+        yield _Pinned(frame)
 
 
 @contextmanager
@@ -137,15 +130,3 @@ def reading_kafka(*permanent: type[GaplessError]) -> Iterator[None]:
         if isinstance(error, permanent) or session.has_died():
             raise
         raise Unavailable(f"Spark could not read Kafka. {error}") from error
-
-
-def _headers(records: DataFrame) -> tuple[dict[int, list[RecordHeader]], int, int]:
-    described = records.where("position IS NOT NULL").selectExpr(
-        *_HEADER, "partition", "length(payload) AS size"
-    )
-    with reading_kafka(Denied):
-        *fields, partitions, sizes = (each.to_pylist() for each in described.toArrow().columns)
-    headers: dict[int, list[RecordHeader]] = {}
-    for partition, header in zip(partitions, map(RecordHeader, *fields), strict=True):
-        headers.setdefault(partition, []).append(header)
-    return headers, sum(sizes), max(sizes, default=0)

@@ -68,11 +68,7 @@ def with_store(
 ) -> PartitionRead:
     if not fill.history.has(cursor.head):
         return PartitionRead(replace(cursor, diverged=True))
-    own = [
-        header
-        for header in headers
-        if header.epoch == fill.epoch and header.may_be_of(fill.identity)
-    ]
+    own = [h for h in headers if h.epoch == fill.epoch and h.may_be_of(fill.identity)]
     walk = _Walk(cursor.head, own)
     goal = max([fill.owed if window.reaches_end else 0, *walk.by_position])
     backfill: list[range] = []
@@ -94,16 +90,12 @@ def with_store(
         backfill.append(range(at + 1, end.position + 1))
         budget = budget - len(backfill[-1]) if end.position >= at + wanted else 0
         walk.jump(end)
-    is_cut_short = budget <= 0 and at < goal
-    offset_history = (
-        window.offset_history
-        if is_cut_short
-        else window.read_to(walk.settled.position, walk.resume)
-    )
-    after = Cursor(
-        walk.settled, offset_history, fill.epoch, origin=cursor.origin, identity=fill.identity
-    )
-    return PartitionRead(after, walk.taken, backfill, is_cut_short or not window.reaches_end)
+    is_over_budget = budget <= 0 and at < goal
+    offsets = window.offset_history
+    if not is_over_budget:
+        offsets = window.read_to(walk.settled.position, walk.resume)
+    after = Cursor(walk.settled, offsets, fill.epoch, origin=cursor.origin, identity=fill.identity)
+    return PartitionRead(after, walk.taken, backfill, is_over_budget or not window.reaches_end)
 
 
 def without_store(

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from uuid import uuid4
@@ -11,7 +11,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from gapless.projector.inputs.optimistic_batch import OptimisticBatch
 from gapless.schema.decoding import Decoder
-from gapless.tables.models.cursor import Cursor
+from gapless.tables.models.cursor import PartitionCursors
 from gapless.tables.spark import frames
 
 _KEPT, _KEPT_SECONDS = 4, 20.0
@@ -45,7 +45,7 @@ class Sharing:
     def batch(
         self,
         spark: SparkSession,
-        cursors: Mapping[int, Cursor],
+        cursors: PartitionCursors,
         decoder: Decoder,
         plan: Callable[[], OptimisticBatch | None],
     ) -> Iterator[tuple[OptimisticBatch, DataFrame] | None]:

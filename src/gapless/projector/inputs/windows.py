@@ -11,7 +11,7 @@ from gapless.projector.inputs import records
 from gapless.projector.inputs.optimistic_batch import fair_cap
 from gapless.projector.inputs.records import FEW, Fetched, Headers, JoinedRecords, Records
 from gapless.projector.inputs.sequence_check import is_inside_append
-from gapless.tables.models.cursor import Cursor
+from gapless.tables.models.cursor import PartitionCursors
 
 Windows = dict[int, Window]
 
@@ -27,7 +27,7 @@ class WindowReader:
         self._record_bytes = self._largest = 0
 
     @contextmanager
-    def read(self, cursors: Mapping[int, Cursor], events: int) -> Iterator[tuple[Windows, Records]]:
+    def read(self, cursors: PartitionCursors, events: int) -> Iterator[tuple[Windows, Records]]:
         """Read about so many events. A read that proves too large is repeated with fewer."""
         while True:
             limit = self._partition_limit(events, len(cursors))
@@ -44,7 +44,7 @@ class WindowReader:
                     return
 
     def plan_optimistic(
-        self, cursors: Mapping[int, Cursor], events: int, is_shared: bool
+        self, cursors: PartitionCursors, events: int, is_shared: bool
     ) -> tuple[Windows, Headers] | None:
         """Return large windows and the last headers of those with records, or None if few wait."""
         while True:
@@ -64,7 +64,7 @@ class WindowReader:
 
     @contextmanager
     def _whole_appends(
-        self, cursors: Mapping[int, Cursor], windows: Windows, found: Records, limit: int
+        self, cursors: PartitionCursors, windows: Windows, found: Records, limit: int
     ) -> Iterator[tuple[Windows, Records]]:
         """Extend each window that ends inside its first append, and read no record twice."""
         parts = [found]
@@ -82,7 +82,7 @@ class WindowReader:
                 windows, found = windows | longer, JoinedRecords(parts)
             yield windows, found
 
-    def _open(self, cursors: Mapping[int, Cursor], limit: int, aligned: bool = False) -> Windows:
+    def _open(self, cursors: PartitionCursors, limit: int, aligned: bool = False) -> Windows:
         known = {partition: cursor.offset_history for partition, cursor in cursors.items()}
         return open_windows(self._topic, known, limit, look_back=self._look_back, aligned=aligned)
 

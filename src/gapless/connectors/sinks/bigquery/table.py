@@ -19,6 +19,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from google.api_core.exceptions import NotFound
 from google.cloud import bigquery
+from google.cloud.bigquery import SchemaField
 from pyspark.sql import DataFrame
 
 from gapless.connectors.sinks.base import DestinationState
@@ -55,9 +56,8 @@ class BigQueryTable:
             table = self._find(self._table)
         now, has_rows = _made(table), bool(table and table.num_rows)
         if packed and (now == made or has_rows):  # a copy, such as a partitioned one, goes on
-            return DestinationState(
-                (revision, now), zlib.decompress(base64.b64decode(packed)).decode()
-            )
+            progress = zlib.decompress(base64.b64decode(packed)).decode()
+            return DestinationState((revision, now), progress)
         return DestinationState((revision, now), has_strange_rows=has_rows)
 
     def commit(
@@ -120,7 +120,7 @@ class BigQueryTable:
         if _made(table) != before.revision[1]:
             raise Superseded(f"{self} has been made or dropped meanwhile.")
         if table is None:
-            table = bigquery.Table(self._table, [_field(each.name, each) for each in wanted])
+            table = bigquery.Table(self._table, [SchemaField(c.name, c.type) for c in wanted])
             if key and key.type in _CLUSTERED and key.name.isidentifier() and key.name.isascii():
                 table.clustering_fields = [key.name]
             table = self._client.create_table(table, exists_ok=True, **CALL)
@@ -134,7 +134,7 @@ class BigQueryTable:
     def _staged(self, rows: pa.Table, wanted: list[BigQueryColumn]) -> Iterator[str]:
         """Its columns are numbered, since a Parquet load allows fewer names than a table does."""
         name = f"_gapless_staging_{uuid4().hex}"
-        schema = [_field(f"c{number}", column) for number, column in enumerate(wanted)]
+        schema = [SchemaField(f"c{number}", column.type) for number, column in enumerate(wanted)]
         staging = bigquery.Table(f"{self._dataset}.{name}", schema)
         staging.expires = datetime.now(UTC) + _STAGING_LIFE  # for one that a crash leaves behind
         file = io.BytesIO()
@@ -185,10 +185,6 @@ def _adding(
         f"ON _gapless_kept.`{key.name}` = _gapless_new.c{wanted.index(key)} "
         f"WHEN NOT MATCHED THEN INSERT ({names}) VALUES ({values});"
     )
-
-
-def _field(name: str, column: BigQueryColumn) -> bigquery.SchemaField:
-    return bigquery.SchemaField(name, column.type)
 
 
 def _made(table: bigquery.Table | None) -> str:
