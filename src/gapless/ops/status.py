@@ -1,4 +1,4 @@
-"""Where everything stands. It starts no JVM, and asks Kafka about foreign topics only."""
+"""Gathers the status of a project. It starts no JVM, and asks Kafka only about foreign topics."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ ProjectionState: TypeAlias = Literal[
 FlowState: TypeAlias = Literal["current", "behind", "following", "new", "failed"]
 _TROUBLE = ("no relay", "fenced", "held", "edited", "failed", "invalid")
 _FAILING_SECONDS = 60.0
-"""A relay that still runs has tried again by then."""
+"""A relay that is still running has retried within this time."""
 
 
 class LogStatus(Struct, frozen=True):
@@ -39,14 +39,14 @@ class LogStatus(Struct, frozen=True):
     lag: Lag
     advice: list[str] = []
     stray_records: int = 0
-    """Records in its topic that are not its events."""
+    """The number of records in its topic that are not its events."""
 
 
 class ProjectionStatus(Struct, frozen=True):
     name: str
     state: ProjectionState
     lag: Lag | None = None
-    """Unknown without access to the store."""
+    """None without access to the store."""
     applied: int = 0
     quarantined: int = 0
     discarded: int = 0
@@ -59,7 +59,7 @@ class ProjectionStatus(Struct, frozen=True):
 
 
 class FlowStatus(Struct, frozen=True):
-    """A source, an ingested topic or a sink, as its last step left it."""
+    """The status of a source, an ingested topic or a sink after its last step."""
 
     name: str
     state: FlowState

@@ -1,4 +1,4 @@
-"""A round with bad events: it finds them, sets them aside or holds, and applies the rest."""
+"""Applies a batch with bad events: it quarantines them or holds, and applies the rest."""
 
 import logging
 from bisect import bisect_left
@@ -25,7 +25,7 @@ _CASE = ("_partition", "_position", "_id", "_stream", PROBLEM)
 
 
 class BadEventBatch:
-    """`after` is where the partitions that were read will stand if every event is dealt with."""
+    """`after` has the cursors that the partitions will have if every event is dealt with."""
 
     def __init__(self, definition: Definition, commit: Commit, after: dict[int, Cursor]) -> None:
         self._definition, self._commit = definition, commit
@@ -46,7 +46,7 @@ class BadEventBatch:
         except Rejected as error:
             held = {id for id, state, *_ in listed if state is State.HELD}
             culprit = self._blame(decoded, verdict.applied, error, held)
-        # The round ends at the culprit, since what follows it has not been tried.
+        # The batch ends at the culprit, since what follows it has not been tried.
         cases = [*cases[: cases.index(replace(culprit, problem=None))], culprit]
         for partition in self._after:
             before = self._generation.cursor(self._log, partition)
@@ -66,7 +66,7 @@ class BadEventBatch:
     def _blame(
         self, decoded: DataFrame, cases: Sequence[Case], error: Rejected, held: set[str]
     ) -> Case:
-        """An event that Spark or the database refuses after accepting all before it."""
+        """Find the event that Spark or the database rejects after accepting all before it."""
         errors = {len(cases): error}
 
         def fails(count: int) -> bool:
@@ -114,7 +114,7 @@ class BadEventBatch:
         return (
             f"Event {entry.place} of stream {event.stream[:100]!r} cannot be applied. "
             f"{printable(entry.reason)[:500]} "
-            f"See it with `gapless quarantine show {name} {entry.place}`. Mend the projection and "
+            f"See it with `gapless quarantine show {name} {entry.place}`. Fix the projection and "
             f"run `gapless rebuild {name}`, or leave the event out with "
             f"`gapless quarantine discard {name} {entry.place}`."
         )

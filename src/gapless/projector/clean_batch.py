@@ -1,4 +1,4 @@
-"""The usual round, in which every event is sound. It gives up at the first that is not."""
+"""Applies the usual batch, in which every event is valid. It gives up at the first bad one."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -19,7 +19,7 @@ from gapless.tables.spark import frames, session
 # query filters out, and does not push it below the decoding, which would then run once more.
 _GUARD = f"IF({PROBLEM} IS NULL, spark_partition_id(), raise_error('bad event')) AS _gapless_guard"
 STAGED_EVENTS = 20_000
-"""From this size on, a round on a cluster writes from the executors."""
+"""From this size on, a batch on a cluster is written by the executors."""
 
 
 class CleanBatch:
@@ -28,7 +28,7 @@ class CleanBatch:
         states = commit.models.quarantine(commit.generation).counts()
         self.has_quarantine = bool(states)
         self.is_possible = not any(definition.is_ordered or s is not State.BAD for s in states)
-        """Whether the quarantine has no say in the round. A bad event alone only stands by."""
+        """Whether the quarantine cannot affect the batch. A bad event blocks only ordered ones."""
 
     def apply(
         self,
@@ -37,15 +37,12 @@ class CleanBatch:
         after: Mapping[int, Cursor],
         is_proven: Callable[[], bool] = lambda: True,
     ) -> bool:
-        """Whether it has committed. `is_proven` is asked once the events have been read."""
+        """Return whether it has committed. `is_proven` is called once the events are read."""
         try:
-            with (
-                session.translating(),
-                self._changes(_sound(decoded), count) as changes,
-            ):
-                if is_sound := is_proven():
+            with session.translating(), self._changes(_guarded(decoded), count) as changes:
+                if is_verified := is_proven():
                     self._commit(changes, after)
-                return is_sound
+                return is_verified
         except Rejected:
             return False
 
@@ -68,6 +65,6 @@ class CleanBatch:
             yield plan.step(events, commit.look_up_state)
 
 
-def _sound(decoded: DataFrame) -> DataFrame:
+def _guarded(decoded: DataFrame) -> DataFrame:
     guarded = decoded.selectExpr("*", _GUARD).where("_gapless_guard >= 0")
     return guarded.drop(PROBLEM, "_gapless_guard")

@@ -1,4 +1,4 @@
-"""One round's commit: rows, saved state, quarantine and cursors, in one transaction."""
+"""Commits one batch: rows, saved state, quarantine and cursors, in one transaction."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,10 +15,10 @@ _MERGE_SECONDS = 120
 
 
 class Commit:
-    """Make it before the round reads anything but the generation.
+    """Create it before the batch reads anything but the generation.
 
     With a `share` of the partitions, other processes commit too. That is no reason to give up, as
-    long as all that this round has read is found unchanged under the generation's lock.
+    long as all that this batch has read is found unchanged under the generation's lock.
     """
 
     def __init__(
@@ -42,13 +42,13 @@ class Commit:
         return saved
 
     def version(self, generation: Generation) -> object:
-        """Changes when anyone acts on this process's partitions, and not with others' commits."""
+        """Return a value that changes when anyone acts on this process's partitions, only then."""
         if not self.share:
             return generation.revision
         return generation.id, self.share, self.models.quarantine(generation).states(self.share)
 
     def rehearse(self, changes: Changes) -> None:
-        """Raises what the commit would, and leaves nothing behind."""
+        """Raise what the commit would raise, and roll back."""
         with self._applying(changes, commit=False):
             pass
 
@@ -87,7 +87,7 @@ class Commit:
         )
 
     def _on_top(self, changes: Changes) -> Changes:
-        """Of what other processes have saved meanwhile."""
+        """Return the changes on top of the state that other processes have saved meanwhile."""
         saved = self.models.look_up_state(self.generation, list(self._looked_up))
         if all(saved.get(key) == was for key, was in self._looked_up.items()):
             return changes

@@ -1,4 +1,4 @@
-"""How a generation begins, and whether it is still that of its definition."""
+"""Creates a generation, and checks that it still matches its definition."""
 
 from pyspark.sql import SparkSession
 from pyspark.sql.pandas.types import to_arrow_schema
@@ -18,7 +18,7 @@ from gapless.tables.spark import frames, session
 def begin(
     project: ProjectContext, spark: SparkSession, definition: Definition, role: Role
 ) -> Generation:
-    """A generation as it is before any event. Spark has the last word on the query, first."""
+    """Create a generation that has applied no event, once Spark has accepted the query."""
     shape, first = outline(project, spark, definition)
     return generations.begin(
         project.models, definition.name, role, definition.fingerprint, shape, first
@@ -45,7 +45,7 @@ def outline(
 
 
 def adopt(models: Models, definition: Definition) -> Generation | None:
-    """The live generation. If an earlier release made it, it gets the current fingerprint first."""
+    """Return the live generation, after updating a fingerprint that an earlier release made."""
     live = models.find(definition.name)
     if live and live.fingerprint != definition.fingerprint and definition.matches(live.fingerprint):
         generations.replace_fingerprint(

@@ -35,7 +35,7 @@ def refuse_shrinking(project: ProjectContext, definition: Definition, live: Gene
 
 
 def save_if_lost(project: ProjectContext, name: str, role: Role = Role.LIVE) -> str | None:
-    """Write such a generation to a new file in the project's folder, and say so in a sentence."""
+    """Export a generation with events that the store has lost. Return a message if it did."""
     generation = project.models.find(name, role)
     if generation is None or not (position := lost_position(project, generation)):
         return None
@@ -79,7 +79,7 @@ def _lines(project: ProjectContext, generation: Generation) -> Iterator[list[dic
 
 
 def spelled(value: Any) -> Any:
-    """The value, or its name if it is a float that JSON has no number for."""
+    """Return the value, or its name if it is a float that JSON has no number for."""
     if isinstance(value, float) and not math.isfinite(value):
         return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
     return value

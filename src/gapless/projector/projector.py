@@ -1,4 +1,4 @@
-"""Keeps one generation of one read model, a round at a time. The database is its only memory."""
+"""Updates one generation of a read model, a batch at a time. All its state is in the database."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -32,13 +32,13 @@ _RELEASES_PER_BATCH = 10_000
 @dataclass(frozen=True)
 class Projected:
     generation: Generation
-    """As the round left it."""
+    """The generation after the batch."""
     has_more: bool
     events_read: int = 0
 
 
 class Projector:
-    """`share` says which of so many partitions fall to this process."""
+    """`share` takes the number of partitions, and returns those assigned to this process."""
 
     def __init__(
         self,

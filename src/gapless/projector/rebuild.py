@@ -1,4 +1,4 @@
-"""Fills a shadow beside a live read model, and lets it take over once it is at least as far."""
+"""Fills a shadow generation beside the live one, and swaps them once the shadow has caught up."""
 
 import logging
 from collections.abc import Callable
@@ -21,7 +21,7 @@ from gapless.tables.models.rewinds import fence_if_ahead, lost_position
 from gapless.tables.projections.definitions import Definition
 
 _log = logging.getLogger(__name__)
-_STAND_STILL_SECONDS = 60.0
+_SUSPEND_SECONDS = 60.0
 
 
 def rebuild(
@@ -33,9 +33,9 @@ def rebuild(
     accept_loss: bool = False,
     tell: Callable[[str], None] = _log.warning,
 ) -> Generation:
-    """If it fails or is killed, the live read model is as it was.
+    """Rebuild a read model. If this fails or is killed, the live table is unchanged.
 
-    `tell` hears of each file in which rows were saved that the store cannot give again.
+    `tell` gets a message for each file of exported rows that the store cannot supply again.
     """
     models, name = project.models, definition.name
     if adopt(models, definition) is None:
@@ -56,11 +56,11 @@ def rebuild(
         with closing(_filler(project, spark, definition)) as filler:
             while True:
                 shadow = _catch_up(filler, shadow)
-                live = generations.stand_still(models, name, _STAND_STILL_SECONDS)
+                live = generations.suspend(models, name, _SUSPEND_SECONDS)
                 # A later discard gives `live` a new revision, which refuses the takeover.
                 if (following := generations.follow_discards(models, shadow, live)) is None:
                     _log.info("%s: an applied event was discarded meanwhile. Starting again.", name)
-                    generations.stand_still(models, name, 0)
+                    generations.suspend(models, name, 0)
                     shadow = new_shadow()
                     continue
                 has_changed, shadow = following != shadow, following
@@ -72,7 +72,7 @@ def rebuild(
                 if _is_behind(inputs, shadow, live):
                     cause = " ".join(shadow.holds) or "Kafka lacks events that the table has."
                     raise GaplessError(
-                        f"The rebuild of {name} cannot draw level, so the table stays as it is. "
+                        f"The rebuild of {name} cannot catch up, so the table stays as it is. "
                         + cause.partition(" See it with")[0]
                         + f' With on_bad_event = "quarantine" in [projections.{name}], a rebuild '
                         "sets bad events aside."
@@ -87,7 +87,7 @@ def rebuild(
     except BaseException:
         with suppress(GaplessError):
             generations.end(models, shadow)
-            generations.stand_still(models, name, 0)
+            generations.suspend(models, name, 0)
         raise
 
 
@@ -107,7 +107,7 @@ def _snapshot(project: ProjectContext, definition: Definition) -> Generation:
 
 
 def _drop_lost_snapshot(project: ProjectContext, name: str, *, is_saved: bool) -> None:
-    """No rebuild can begin at it, and each would save it again."""
+    """Drop a snapshot with lost events. No rebuild can use it, and each would export it again."""
     snapshot = project.models.find(name, Role.SNAPSHOT)
     if is_saved and snapshot and lost_position(project, snapshot):
         generations.end(project.models, snapshot)

@@ -1,4 +1,4 @@
-"""Keeps a read model that has no incremental plan, by computing all of it again from the store."""
+"""Updates a read model that has no incremental plan, by recomputing it from all its events."""
 
 import logging
 from collections.abc import Collection, Iterator
@@ -75,7 +75,7 @@ def logs_at(
     cursors: Cursors,
     without: Collection[str] = (),
 ) -> Iterator[dict[str, DataFrame]]:
-    """Each log's decoded events up to these cursors, less the events with these ids."""
+    """Yield each input's decoded events up to these cursors, except those with these ids."""
     left_out = pa.table({"id": pa.array(without, pa.string())})
     with session.translating(), ExitStack() as stack:
         logs = {}

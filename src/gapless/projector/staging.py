@@ -1,4 +1,4 @@
-"""Large results on a cluster: executors copy them to PostgreSQL, and the commit only moves them.
+"""Stages large results on a cluster: executors copy them to PostgreSQL, and the commit moves them.
 
 A task may run twice, or die halfway. So each staged row names the attempt that wrote it, and only
 the attempts that Spark reports as successful are moved.
@@ -52,7 +52,7 @@ class StagingTable:
 
     def require_whole(self) -> None:
         if self.database.rows(f"SELECT count(*) FROM ({self.rows}) s") != [(self.count,)]:
-            raise Unavailable("PostgreSQL restarted and lost a round's staged rows.")
+            raise Unavailable("PostgreSQL restarted and lost a batch's staged rows.")
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Staged:
 
 
 @contextmanager
-def staged(models: Models, url: str, shape: Shape, spread: DistributedChanges) -> Iterator[Staged]:
+def staged(models: Models, url: str, shape: Shape, changes: DistributedChanges) -> Iterator[Staged]:
     keys = [column for name in shape.key or () for column in shape.columns if column.name == name]
     _sweep(models.database)
     with ExitStack() as stack:
@@ -85,14 +85,14 @@ def staged(models: Models, url: str, shape: Shape, spread: DistributedChanges) -
             return stack.enter_context(_stage(models.database, url, frame, columns))
 
         yield Staged(
-            stage(spread.rows, shape.columns),
-            None if spread.replaced is None else stage(spread.replaced, keys),
-            None if spread.state is None else stage(spread.state, STATE.columns),
+            stage(changes.rows, shape.columns),
+            None if changes.replaced is None else stage(changes.replaced, keys),
+            None if changes.state is None else stage(changes.state, STATE.columns),
         )
 
 
 def look_up_state_anywhere(url: str, generation: Generation) -> StateLookup:
-    """One that can travel to executors."""
+    """Return a state lookup that can be sent to executors."""
     return partial(_look_up_state, url, generation)
 
 
@@ -134,7 +134,7 @@ def _copy(
 
 
 def _sweep(database: Database) -> None:
-    """Drops what killed projectors have left."""
+    """Drop the staging tables that killed projectors have left."""
     tables = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
     for (name,) in database.rows(f"{tables} AND starts_with(tablename, $1)", _PREFIX):
         if int(name.removeprefix(_PREFIX).partition("_")[0]) < time.time() - _ABANDONED_SECONDS:

@@ -1,4 +1,4 @@
-"""Decides what becomes of each event in a round that has bad ones. Pure."""
+"""Decides what happens to each event in a batch that has bad ones. It does no I/O."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -36,7 +36,7 @@ def triage(
     cursors: Mapping[int, int],
     policy: Policy,
 ) -> TriageResult:
-    """`listed` is the quarantine's summary. Cases up to their cursor come from there."""
+    """`listed` is the quarantine's summary. Cases at or before their cursor were released."""
     ordered, verdict = sorted(cases), TriageResult()
     at_hand = {case.id for case in ordered}
     discarded = {id for id, state, _, _ in listed if state is State.DISCARDED}

@@ -18,7 +18,7 @@ from tests.servers import eventually
 
 @pytest.fixture
 def optimistic_batches(monkeypatch):
-    """Makes 50 events a large round, and lists the verdict on each leap that Spark has read."""
+    """Makes 50 events a large batch, and lists the verdict on each optimistic one Spark reads."""
     for module in (records, reader, windows, kafka_reader):
         monkeypatch.setattr(module, "FEW", 50)
     events, verdicts = OptimisticBatch.events, []
@@ -31,7 +31,7 @@ def optimistic_batches(monkeypatch):
     return verdicts
 
 
-def test_flawless_records_are_read_once_and_a_round_ends_with_an_append(
+def test_flawless_records_are_read_once_and_a_batch_ends_with_an_append(
     rig, outsider, optimistic_batches
 ):
     rig.sent = [("s", n) for n in range(300)]
@@ -63,7 +63,7 @@ def test_partitions_take_as_much_of_a_limit_as_fits(sizes, limit):
     assert taken(cap) == sum(sizes) or taken(cap + 1) > limit
 
 
-def test_a_hot_stream_has_the_whole_round_to_itself(new_rig, optimistic_batches):
+def test_a_hot_stream_has_the_whole_batch_to_itself(new_rig, optimistic_batches):
     rig = new_rig(partitions=4).declare().define("rows", ROWS, batch_events=300)
     rig.append(*(("hot", n) for n in range(600)))
 
@@ -72,7 +72,7 @@ def test_a_hot_stream_has_the_whole_round_to_itself(new_rig, optimistic_batches)
 
 
 @pytest.mark.parametrize("damage", ["repeat for a hole", "forged", "swapped"])
-def test_damage_that_keeps_count_and_bounds_loses_the_bet_and_is_mended(
+def test_damage_that_keeps_count_and_bounds_fails_the_check_and_is_backfilled(
     rig, optimistic_batches, damage
 ):
     rig.define("rows", ROWS).fill(100)
@@ -89,7 +89,9 @@ def test_damage_that_keeps_count_and_bounds_loses_the_bet_and_is_mended(
     assert rig.rows("rows") == rig.expected_rows()
 
 
-def test_a_bad_event_that_the_query_would_filter_out_still_holds_a_leap(rig, optimistic_batches):
+def test_a_bad_event_that_the_query_would_filter_out_still_holds_an_optimistic_batch(
+    rig, optimistic_batches
+):
     rig.define("large", "SELECT amount FROM log WHERE amount >= 0").fill(60)
     rig.append(("s", b'{"amount":'), ("s", 5))
     assert rig.run("relay") == []
@@ -99,7 +101,7 @@ def test_a_bad_event_that_the_query_would_filter_out_still_holds_a_leap(rig, opt
     assert rig.rows("large") == Counter((n,) for n in range(60))
 
 
-def test_records_far_larger_than_the_last_one_end_a_leap_and_go_in_smaller_rounds(
+def test_records_far_larger_than_the_last_one_end_an_optimistic_batch_and_go_in_smaller_batchs(
     rig, optimistic_batches
 ):
     rig.declare({"text": "string"})
@@ -111,7 +113,7 @@ def test_records_far_larger_than_the_last_one_end_a_leap_and_go_in_smaller_round
     assert rig.rows("sizes") == Counter({(5000,): 99, (1,): 1})
 
 
-def test_the_projections_of_a_log_read_a_large_round_once_between_them(new_rig, optimistic_batches):
+def test_the_projections_of_a_log_read_a_large_batch_once_between_them(new_rig, optimistic_batches):
     rig = new_rig().declare().define("rows", ROWS).define("totals", TOTALS).define("again", ROWS)
     rig.fill(400)
     assert rig.run("relay") == rig.run("projector") == []

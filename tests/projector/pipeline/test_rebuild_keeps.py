@@ -35,7 +35,7 @@ def once_before(monkeypatch, name, act):
 
 @pytest.mark.parametrize(
     ("query", "policy", "moment"),
-    [(GUARDED, "quarantine", "take_over"), (DIVIDING, "hold", "stand_still")],
+    [(GUARDED, "quarantine", "take_over"), (DIVIDING, "hold", "suspend")],
     ids=["applied by the shadow", "holding the shadow"],
 )
 def test_an_event_discarded_during_a_rebuild_stays_discarded(

@@ -58,7 +58,7 @@ class Reader:
         events = [
             replace(r.event, position=at + optimistic_batch.shifts[0]) for at, r in records.items()
         ]
-        seen = {"count": len(events), "terms": reduce(xor, map(event_hash, events), 0)}
+        seen = {"count": len(events), "hashes": reduce(xor, map(event_hash, events), 0)}
         world.happened.add(
             "large batch" if seen == optimistic_batch.expected else "large batch refused"
         )

@@ -1,4 +1,4 @@
-"""`gapless quarantine list`, `show`, `release` and `discard`."""
+"""The commands `gapless quarantine list`, `show`, `release` and `discard`."""
 
 from __future__ import annotations
 
@@ -41,7 +41,6 @@ def list_(
     name: ProjectionName, stream: Stream = None, reason: Reason = None, as_json: AsJson = False
 ) -> None:
     """List a projection's held, bad, parked, released and discarded events."""
-
     entries = _chosen(_entries(name), None, stream, reason)
     if as_json:
         print_json(list(map(_described, entries)))
@@ -58,8 +57,7 @@ def show(
     place: Annotated[str, typer.Argument(metavar="PARTITION:POSITION")],
     as_json: AsJson = False,
 ) -> None:
-    """Show one event: its place, its bytes and the reason."""
-
+    """Show one event: its position, its bytes and the reason."""
     entry = _chosen(_entries(name), [place], None, None)[0]
     described = _described(entry)
     if as_json:
@@ -82,7 +80,7 @@ def release(
     from gapless.tables.models.quarantine import State
 
     count = _settle(name, State.RELEASED, places, stream, reason, everything)
-    err.print(f"Released {counted(count, 'event')} for the projector's next round.")
+    err.print(f"Released {counted(count, 'event')} for the projector's next batch.")
 
 
 @quarantine.command(epilog="Example: gapless quarantine discard revenue 2:17")

@@ -1,1 +1,4 @@
-"""Tables outside the read models. Each keeps its cursors itself, in the commit of its rows."""
+"""Sinks write a log to an external table, and commit their cursors there with the rows.
+
+`destination` says how to add one.
+"""

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class DestinationState:
-    """A destination as one moment saw it."""
+    """The state of a destination at one moment."""
 
     revision: tuple[str, ...]
     progress: str | None = None

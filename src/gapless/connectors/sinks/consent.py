@@ -1,4 +1,4 @@
-"""How `gapless resume NAME --accept-loss` reaches a sink, whose cursors are in its destination."""
+"""Passes `gapless resume NAME --accept-loss` to a sink, whose cursors are in its destination."""
 
 from gapless.core import journal
 from gapless.core.notes import Notes
@@ -8,7 +8,7 @@ _KIND = "sink consent"
 
 
 def give(notes: Notes, name: str) -> int:
-    """Returns how many losses the sink has reported. It holds for those, and for no later one."""
+    """Accept the losses that the sink has reported, and no later one. Return their number."""
     report = journal.reports(notes).get(f"sink {name}")
     if losses := (report.trouble or "").count(ACCEPT_LOSS) if report else 0:
         notes.put(_KIND, name, "")

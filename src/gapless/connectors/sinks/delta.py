@@ -1,4 +1,4 @@
-"""Parquet files under a Delta Lake log. The progress is in the commit that adds the files."""
+"""A Delta Lake table as a sink. The cursors are saved in the commit that adds the files."""
 
 import math
 import re
@@ -38,7 +38,7 @@ class DeltaFolder:
     def commit(
         self, before: DestinationState, rows: DataFrame, key: str | None, progress: str
     ) -> DestinationState:
-        """The log's next version can be written once, and this never tries the one after it."""
+        """Only one writer can create the Delta log's next version, and this tries no later one."""
         new = rows.toArrow()
         with self._translating():
             table = self._open()
@@ -79,7 +79,7 @@ class DeltaFolder:
             raise
 
     def _check(self, given: pa.Schema, kept: pa.Schema) -> None:
-        """The library would cast some values, and could round them."""
+        """Refuse another column type, since the library would cast values and could round them."""
         if clash := _clash(given, kept):
             raise InvalidInput(
                 f"{self} has the column {clash[1].name!r} as {clash[1].type}, and the log has "
@@ -107,7 +107,7 @@ def _saved(table: DeltaTable | None) -> DestinationState:
 
 
 def last_commit(history: Iterable[Mapping[str, Any]]) -> Mapping[str, Any] | None:
-    """Our newest commit that still counts. A RESTORE takes the progress back with the rows.
+    """Return our newest commit that still counts. A RESTORE rolls the progress back too.
 
     The library numbers the history by counting, and so miscounts behind a commit that has no
     `commitInfo`. Ours say their own versions, and a RESTORE says the one before it.
@@ -126,10 +126,10 @@ def last_commit(history: Iterable[Mapping[str, Any]]) -> Mapping[str, Any] | Non
 
 
 def _known(table: DeltaTable, key: str, keys: pa.ChunkedArray) -> pa.Table | None:
-    """Those of these keys that the table has.
+    """Return those of these keys that the table has.
 
     It reads the whole column: files' statistics round decimals and times, so pruning by them could
-    let a repeat through.
+    let a duplicate through.
     """
     if key not in (field.name for field in table.schema().fields):
         return None

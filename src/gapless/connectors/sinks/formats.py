@@ -1,4 +1,4 @@
-"""A sink's progress as the text that its destination keeps."""
+"""Encodes a sink's progress as the text that its destination stores."""
 
 from typing import TypeVar
 
@@ -20,11 +20,12 @@ def encode(progress: object) -> str:
     return msgspec.json.encode({"format": FORMAT, "progress": progress}).decode()
 
 
-def decode(text: str, kind: type[T], keeper: object) -> T:
+def decode(text: str, kind: type[T], destination: object) -> T:
     try:
-        envelope = formats.decode(f"{keeper}: its progress", text, _Envelope, FORMAT)
+        envelope = formats.decode(f"{destination}: its progress", text, _Envelope, FORMAT)
         return msgspec.json.decode(envelope.progress, type=kind)
     except msgspec.DecodeError as error:
         raise InvalidInput(
-            f"The cursors of {keeper} cannot be read: {error}. Restore them, or fill a new table."
+            f"The cursors of {destination} cannot be read: {error}. Restore them, or fill a new "
+            "table."
         ) from None

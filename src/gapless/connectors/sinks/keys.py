@@ -1,4 +1,4 @@
-"""The column by which a sink tells a repeat. Importing it imports no Spark."""
+"""Finds the column by which a sink detects duplicates. Importing it imports no Spark."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ from gapless.tables.projections.input_filters import field_of
 class DedupeKey:
     column: str
     value: str
-    """In Spark SQL."""
+    """The key's expression in Spark SQL."""
 
 
 def check(project: ProjectContext, name: str) -> DedupeKey | None:

@@ -1,4 +1,4 @@
-"""What `dedupe_by` means within one batch, in every sink."""
+"""Applies `dedupe_by` within one batch, for every sink."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _RANK = "_gapless_rank"
 
 
 def first_of_each(rows: DataFrame, field: str, order: Sequence[str]) -> DataFrame:
-    """A row whose field is null has no identity, so it repeats no other."""
+    """Keep the first row for each value. A row whose field is null is never a duplicate."""
     name, earliest = quote(field), ", ".join(map(quote, order or [field]))
     rank = f"row_number() OVER (PARTITION BY {name} ORDER BY {earliest}) AS {_RANK}"
     return rows.selectExpr("*", rank).where(f"{_RANK} = 1 OR {name} IS NULL").drop(_RANK)

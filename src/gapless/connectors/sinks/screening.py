@@ -20,7 +20,7 @@ _RANGES = {
 
 
 def with_limits(decoded: DataFrame) -> DataFrame:
-    """Spark reads years that neither BigQuery nor Delta can keep."""
+    """Mark events with years that Spark can read, but neither BigQuery nor Delta can store."""
     cases = " ".join(
         f"WHEN {quote(name)} NOT BETWEEN {_RANGES[kind]} "
         f"THEN {text(f'{name} is outside the years 1 to 9999.')}"
@@ -33,7 +33,7 @@ def with_limits(decoded: DataFrame) -> DataFrame:
 def first_bad(
     name: str, events: DataFrame, decoded: DataFrame, skip: Collection[str]
 ) -> list[tuple[StoredEvent, str]]:
-    """In each partition, the first bad event that is not to be skipped, with the reason."""
+    """Return each partition's first bad event that is not skipped, with the reason."""
     bad = decoded.where(f"{PROBLEM} IS NOT NULL").select("_partition", "_position", PROBLEM)
     found = bad.toArrow().sort_by([("_partition", "ascending"), ("_position", "ascending")])
     first: dict[int, tuple[int, str]] = {}

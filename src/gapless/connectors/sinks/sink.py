@@ -1,4 +1,4 @@
-"""Keeps one sink, a round at a time. Its destination is its only memory."""
+"""Writes one sink, a batch at a time. All its state is in its destination."""
 
 import time
 from collections.abc import Mapping
@@ -39,7 +39,7 @@ class SinkProgress(Struct, frozen=True):
 @dataclass(frozen=True)
 class SinkBatch:
     progress: SinkProgress
-    """As the round left it."""
+    """The progress after the batch."""
     has_committed: bool
     has_advanced: bool
     has_more: bool
@@ -100,7 +100,7 @@ class Sink:
         return saved, progress
 
     def _to_read(self, progress: SinkProgress, accepts_loss: bool) -> Mapping[int, Cursor]:
-        """A partition that waits at a bad event rests, and then meets what was edited meanwhile."""
+        """Choose the partitions to read. A retry of held ones uses the current `skip` setting."""
         cursors = {p: progress.cursors.get(p, Cursor()) for p in range(self._reader.partitions())}
         if accepts_loss:
             cursors = {p: cursor.accepting_loss() for p, cursor in cursors.items()}

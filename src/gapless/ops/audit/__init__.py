@@ -1,1 +1,1 @@
-"""Proof: the topic against the store, and each read model against a fresh computation."""
+"""`gapless audit` compares each topic with the store, and each table with a fresh computation."""

@@ -1,4 +1,4 @@
-"""Audits a whole project, and mends what differs."""
+"""Audits a whole project, and repairs what differs."""
 
 import logging
 from collections.abc import Callable, Collection
@@ -49,7 +49,7 @@ def repair(
 ) -> None:
     """Publish again what Kafka lacks, and rebuild the tables that differ.
 
-    `tell` hears of each table that is left as it is, and of each file of saved rows.
+    `tell` gets a message for each table that is not repaired, and for each file of saved rows.
     """
     for topic in (topic for topic in report.topics if topic.differs):
         first: dict[int, int] = {}

@@ -1,7 +1,7 @@
 """Checks a fold's saved state by folding each key again, on the executors.
 
 States are compared as Python objects, since equal sets can be written in another order. A key that
-spans streams is cut into chunks where its saved state is, since batches have decided those cuts.
+spans streams is split into chunks as its saved state is, since the batches decided those splits.
 """
 
 import json
@@ -24,7 +24,7 @@ from gapless.tables.projections.python.timeline import SavedTimeline, TimelineCh
 
 
 def fold_differences(plan: FoldPlan, events: DataFrame, saved: DataFrame) -> DataFrame:
-    """The entries that differ: `key`, `saved` and `expected`."""
+    """Return the entries that differ, as the columns `key`, `saved` and `expected`."""
     rows = plan.hashed(events)
     if plan.spans_streams:
         rows = rows.selectExpr("*", f"to_json(row, {EXACT_JSON}) AS json")
@@ -36,29 +36,29 @@ def fold_differences(plan: FoldPlan, events: DataFrame, saved: DataFrame) -> Dat
 
 
 def _check(address: FunctionAddress, spans_streams: bool, rows: Iterable[Row]) -> Iterator[Row]:
-    folder = address.open()
+    runner = address.open()
     for hash, group in groupby(rows, itemgetter("hash")):
         both = list(group)
         saved = {each["key"]: each["state"] for each in both if each["row"] is None}
         expected: dict[str, SavedTimeline | TimelineChunk] = {}
         if (events := [each for each in both if each["row"] is not None]) and spans_streams:
-            expected = _chunked(folder, hash, events, saved)
+            expected = _chunked(runner, hash, events, saved)
             # A late event can leave chunks beyond the last, which are never read again.
             saved = {k: v for k, v in saved.items() if k in expected or not _is_chunk(k)}
         elif events:
-            state = reduce(folder.apply, (each["row"] for each in events), None)
-            expected = {hash: SavedTimeline(folder.dump(state))}
+            state = reduce(runner.apply, (each["row"] for each in events), None)
+            expected = {hash: SavedTimeline(runner.dump(state))}
         for key in saved.keys() | expected.keys():
-            if key not in expected or not _agrees(folder, saved.get(key), expected[key]):
+            if key not in expected or not _agrees(runner, saved.get(key), expected[key]):
                 text = timeline.encode(expected[key]) if key in expected else None
                 yield {"key": key, "saved": saved.get(key), "expected": text}
 
 
 def _chunked(
-    folder: FoldRunner, hash: str, events: list[Row], saved: Mapping[str, str]
+    runner: FoldRunner, hash: str, events: list[Row], saved: Mapping[str, str]
 ) -> dict[str, SavedTimeline | TimelineChunk]:
-    places = [(e["time"], e["row"]["_partition"], e["row"]["_position"]) for e in events]
-    ranks = timeline.ranks(zip((e["row"]["_stream"] for e in events), places, strict=True))
+    orders = [(e["time"], e["row"]["_partition"], e["row"]["_position"]) for e in events]
+    ranks = timeline.ranks(zip((e["row"]["_stream"] for e in events), orders, strict=True))
     ranked = sorted(zip(ranks, events, strict=True), key=itemgetter(0))
     entries: dict[str, SavedTimeline | TimelineChunk] = {}
     state, head, done = None, SavedTimeline(), 0
@@ -69,8 +69,8 @@ def _chunked(
             size = len(msgspec.json.decode(saved.get(key) or "", type=TimelineChunk).events) or size
         part, done = ranked[done : done + size], done + size
         entries[key] = TimelineChunk(head, [(rank[0], event["json"]) for rank, event in part])
-        state = reduce(folder.apply, (event["row"] for _, event in part), state)
-        head = SavedTimeline(folder.dump(state), part[-1][0], head.chunks + 1)
+        state = reduce(runner.apply, (event["row"] for _, event in part), state)
+        head = SavedTimeline(runner.dump(state), part[-1][0], head.chunks + 1)
     return entries | {hash: head}
 
 
@@ -78,21 +78,21 @@ def _is_chunk(key: str) -> bool:
     return key.partition(".")[2].isdecimal()
 
 
-def _agrees(folder: FoldRunner, text: str | None, expected: SavedTimeline | TimelineChunk) -> bool:
+def _agrees(runner: FoldRunner, text: str | None, expected: SavedTimeline | TimelineChunk) -> bool:
     if text == timeline.encode(expected):
         return True
     try:
         found = msgspec.json.decode(text or "", type=type(expected))
-        return bool(_meaning(folder, found) == _meaning(folder, expected))
+        return bool(_meaning(runner, found) == _meaning(runner, expected))
     except (msgspec.DecodeError, ValueError):
         return False
 
 
-def _meaning(folder: FoldRunner, entry: SavedTimeline | TimelineChunk) -> Any:
+def _meaning(runner: FoldRunner, entry: SavedTimeline | TimelineChunk) -> Any:
     if isinstance(entry, SavedTimeline):
-        return folder.reducer.load(entry.state), entry.last, entry.chunks
+        return runner.reducer.load(entry.state), entry.last, entry.chunks
     parse = partial(json.loads, parse_float=str, object_hook=_without_nulls)
-    return _meaning(folder, entry.before), [(time, parse(row)) for time, row in entry.events]
+    return _meaning(runner, entry.before), [(time, parse(row)) for time, row in entry.events]
 
 
 def _without_nulls(fields: Row) -> Row:

@@ -1,4 +1,4 @@
-"""What a table over a foreign topic cannot be held to. The topic is the only record there is."""
+"""Finds out why a table over a foreign topic cannot be verified. Kafka has the only copy."""
 
 from collections.abc import Iterator
 
@@ -29,7 +29,7 @@ def doubts(
             yield doubt
     plan = definition.plan
     is_deduplicated = isinstance(plan, Deduplicated) and not definition.is_recomputed
-    if is_deduplicated and _has_rivals(project, spark, definition, live):
+    if is_deduplicated and _has_unequal_duplicates(project, spark, definition, live):
         yield (
             f"The table differs from what {plan.logs[0]} holds, but the order of reading has "
             "decided which repeats count: some differ between partitions, or lie further apart "
@@ -37,10 +37,10 @@ def doubts(
         )
 
 
-def _has_rivals(
+def _has_unequal_duplicates(
     project: ProjectContext, spark: SparkSession, definition: Definition, live: Generation
 ) -> bool:
-    """Whether the query could tell which copy of some record was kept."""
+    """Return whether the query's result depends on which duplicate of some record was kept."""
     plan = definition.plan
     assert isinstance(plan, Deduplicated)
     uses = mentioned_in(plan.inner.sql) if isinstance(plan.inner, BatchQuery) else bool
@@ -49,10 +49,10 @@ def _has_rivals(
         decoded = definition.decoders[plan.topic].decode(events)
         decoded.where(f"{PROBLEM} IS NULL").createOrReplaceTempView("_gapless_copies")
         seen = digest([plan.value, *map(quote, filter(uses, decoded.columns[:-1]))])
-        rivals = spark.sql(
+        unequal = spark.sql(
             f"SELECT 1 FROM _gapless_copies WHERE {plan.value} IS NOT NULL "
             f"GROUP BY {plan.value} "
             f"HAVING min(_partition) < max(_partition) AND min({seen}) < max({seen}) "
             f"OR unix_micros(max(_time)) - unix_micros(min(_time)) > {plan.window}L"
         )
-        return not rivals.isEmpty()
+        return not unequal.isEmpty()

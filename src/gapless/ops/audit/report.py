@@ -1,4 +1,4 @@
-"""What an audit found."""
+"""The results of an audit."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ class EventPosition(Struct, frozen=True):
 
 
 class AuditFinding(Struct, frozen=True):
-    """Events of one kind of irregularity."""
+    """The events with one kind of irregularity."""
 
     count: int
     first: dict[int, int]
@@ -30,7 +30,7 @@ class TopicAudit(Struct, frozen=True):
 
     @property
     def damage(self) -> dict[str, AuditFinding]:
-        """Readers undo repeats and disorder, and expiry is the topic's own setting."""
+        """The findings that count. Readers undo duplicates and reordering, and expiry is normal."""
         return {k: f for k, f in self.findings.items() if k in ("missing", "altered", "unknown")}
 
     @property
@@ -85,5 +85,5 @@ class Audit(Struct, frozen=True):
 
     @property
     def is_clean(self) -> bool:
-        """What could not be checked is not called clean."""
+        """Whether every part was verified and none differs."""
         return not any(part.differs or part.unverifiable for part in self.parts)

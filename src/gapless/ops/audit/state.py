@@ -1,7 +1,7 @@
-"""Compares saved state with what its method saves from nothing, over the same events.
+"""Compares saved state with what its plan saves from nothing, over the same events.
 
-That is the whole check for a method whose state is a function of its events. The other methods
-register here what their state owes to the cuts between batches, which is no difference.
+That is the whole check for a plan whose state is a function of its events. The other plans
+register here how their state depends on batch boundaries, which does not count as a difference.
 """
 
 from __future__ import annotations
@@ -42,12 +42,12 @@ class Context:
     clock: int = 0
     """The latest timestamp that the cursors have seen in a foreign topic."""
     has_copies: bool = False
-    """Whether the order of reading has chosen between equal records at different places."""
+    """Whether the order of reading has chosen between equal records at different offsets."""
 
 
 @singledispatch
 def differences(plan: Plan, events: DataFrame, saved: DataFrame, at: Context) -> DataFrame:
-    """The entries that differ: `key`, `saved` and `expected`. A side that lacks one is null."""
+    """Return the entries that differ: `key`, `saved` and `expected`. A missing side is null."""
     return unequal(saved, _from_nothing(plan, events, at))
 
 
@@ -72,7 +72,7 @@ def _nothing(keys: Sequence[str]) -> dict[str, str]:
 
 @differences.register
 def _(plan: Aggregation, events: DataFrame, saved: DataFrame, at: Context) -> DataFrame:
-    """Any event of a group may be its witness, and sums of floats are rounded as they grow."""
+    """Any event of a group may be the one it saves, and sums of floats are rounded as they grow."""
     found = unequal(saved, _from_nothing(plan, events, at))
     found = at.stack.enter_context(frames.pinned(found))
     pairs = found.where("length(key) = 32 AND saved IS NOT NULL AND expected IS NOT NULL")
@@ -152,7 +152,7 @@ def _(plan: Deduplicated, events: DataFrame, saved: DataFrame, at: Context) -> D
 
 @dataclass(frozen=True)
 class _Unchanged:
-    """An inner method whose answer is the events that reach it."""
+    """An inner plan whose answer is the events that reach it."""
 
     log: str
 

@@ -1,4 +1,4 @@
-"""A table's rows as a DataFrame, exactly as one snapshot of its database shows them."""
+"""Reads a table's rows as a DataFrame, exactly as one snapshot of its database shows them."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -27,7 +27,7 @@ _PAGES_PER_TASK = 2_000
 @dataclass(frozen=True)
 class TableRows:
     rows: DataFrame
-    """With the columns `c0`, `c1` and so on."""
+    """The rows, with the columns `c0`, `c1` and so on."""
     count: int
     unfit: int
     """Rows whose values are not of the columns' types, as SQLite lets anyone write."""
@@ -38,7 +38,7 @@ class TableRows:
 def table_rows(
     spark: SparkSession, url: str, table: ModelTable, types: pa.Schema
 ) -> Iterator[TableRows]:
-    """Enter it inside a snapshot, which may end before this does."""
+    """Read the table. Enter this inside a database snapshot, which may end before this does."""
     fields = [(f"c{index}", field.type) for index, field in enumerate(types)]
     schema = pa.schema([*fields, ("unfit", pa.string())])
     read = _through_file if table.database.dialect == "sqlite" else partial(_on_executors, url)
@@ -51,7 +51,7 @@ def table_rows(
 
 @contextmanager
 def _through_file(spark: SparkSession, table: ModelTable, schema: pa.Schema) -> Iterator[DataFrame]:
-    """No other process can join a snapshot of SQLite."""
+    """Copy the rows through a file, since no other process can join a snapshot of SQLite."""
     with TemporaryDirectory(prefix="gapless-audit-") as folder:
         file = Path(folder, "rows.parquet")
         with pq.ParquetWriter(file, schema) as writer:

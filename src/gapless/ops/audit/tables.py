@@ -99,7 +99,7 @@ def _compare_state(
     logs: dict[str, DataFrame],
     saved: TableRows | None,
 ) -> tuple[int, list[StateEntry]]:
-    """How many entries of saved state differ, with examples."""
+    """Return how many entries of saved state differ, with examples."""
     log = definition.plan.logs[0]
     events, is_compacted = logs[log], input_named(project, log).is_compacted()
     clock = max((at.clock for at in foreign_offsets(live.cursors.get(log, {})).values()), default=0)
@@ -119,7 +119,7 @@ def _compare_state(
 
 
 def _compare(expected: DataFrame, actual: DataFrame) -> list[tuple[int, list[dict[str, Any]]]]:
-    """How many rows each side has that the other lacks, with examples."""
+    """Return how many rows each side has that the other lacks, with examples."""
     names, columns = expected.columns, actual.columns
     floats = [c for c, kind in actual.dtypes if kind in ("float", "double")]
     sides = expected.toDF(*columns).selectExpr("*", "1 AS side")
@@ -140,7 +140,7 @@ def _compare(expected: DataFrame, actual: DataFrame) -> list[tuple[int, list[dic
 
 
 def _without_rounding(surplus: DataFrame, exact: list[str], floats: list[str]) -> DataFrame:
-    """Drops rows that pair up, in sorted order, with a row that differs only by rounding."""
+    """Drop rows that pair up, in sorted order, with a row that differs only by rounding."""
     keys = ", ".join([*exact, "sign(surplus)"])
     copies = surplus.selectExpr("*", "explode(sequence(1L, abs(surplus))) AS copy").selectExpr(
         *exact,

@@ -1,4 +1,4 @@
-"""The standing verdicts: one for each log and table, kept until that part is audited again."""
+"""Stores the latest audit verdict of each log and table, until that part is audited again."""
 
 from contextlib import suppress
 from decimal import Decimal
@@ -30,7 +30,7 @@ class _Stored(Audit, frozen=True):
 
 
 def standing(project: ProjectContext) -> list[Verdict]:
-    """Of the parts that still exist: logs, then tables, by name."""
+    """Return the latest verdicts of the parts that still exist: logs, then tables, by name."""
     return _existing(project, _read(project.models.notes.get(*_NOTE)))
 
 

@@ -28,7 +28,7 @@ Offsets = dict[tuple[str, int], int]
 
 
 def offsets(live: Generation, settings: Settings) -> Offsets:
-    """The next to read, by topic and partition. A table that reads only the store has none."""
+    """Return the next offset by topic and partition. A table that reads only the store has none."""
     return {
         (settings.topic(log), partition): offset
         for log, cursors in live.cursors.items()
@@ -38,7 +38,7 @@ def offsets(live: Generation, settings: Settings) -> Offsets:
 
 
 class Mirroring(Worker):
-    """It is not one of the run's workers, so its trouble shows in no exit status or route."""
+    """It is not among the run's workers, so its errors show in no exit status or route."""
 
     def __init__(self, project: ProjectContext, projections: Callable[[], Iterable[str]]) -> None:
         super().__init__("mirror of cursors", once=False)
@@ -66,12 +66,12 @@ class Mirroring(Worker):
             self._disconnect()
 
     def finish(self) -> None:
-        """Leave the cursors as the run has left them, unless Kafka is away."""
+        """Copy the cursors a last time, unless Kafka is unreachable."""
         self.stopping.set()
         self.join(0 if self.trouble else _TIMEOUT)
 
     def _copy(self) -> None:
-        """One group's refusal does not keep the others back."""
+        """Commit each group's offsets. One group's failure does not stop the others."""
         project, failure = self._project, None
         for name in self._projections():
             live = project.models.find(name)
@@ -90,7 +90,7 @@ class Mirroring(Worker):
             raise failure
 
     def _connect(self) -> bool:
-        """A copy is no reason to start the local Kafka."""
+        """Connect if Kafka is running. A copy is no reason to start the local stack."""
         if self._admin is None:
             if not (kafka := self._project.running_kafka()):
                 return False

@@ -1,1 +1,1 @@
-"""`gapless run`: relays and projectors, each in a thread of its own, so none can stop another."""
+"""`gapless run` runs sources, relays, projectors and sinks, each in a thread of its own."""

@@ -22,14 +22,14 @@ from gapless.tables.projections.logs import decoder
 from gapless.tables.projections.topic_decoder import ForeignColumns
 
 _STEP_RECORDS, _STEP_BYTES = 20_000, 32_000_000
-_MENDS_ITSELF = ("cut", "recreated")
-"""The log has all that was read, and a record that is read again has the same id."""
+_HARMLESS_LOSSES = ("cut", "recreated")
+"""These losses are accepted: the log has all that was read, and a reread record has the same id."""
 
 
 @dataclass
 class _Read:
     records: list[Any] = field(default_factory=list)
-    tallies: dict[int, ReadCounts] = field(default_factory=dict)
+    counts: dict[int, ReadCounts] = field(default_factory=dict)
     last_offsets: dict[int, int] = field(default_factory=dict)
 
 
@@ -41,7 +41,7 @@ class Ingesting(Worker):
         self._topic = ForeignTopic(project.kafka, project.settings.topic(name))
         self._deletes = self._settings.tombstones == "delete"
         self._follower = Follower(self._topic, self._settings.max_age, needs_deletes=self._deletes)
-        self._books = Bookkeeping(project.store.notes, name, self._log)
+        self._checkpoint = Bookkeeping(project.store.notes, name, self._log)
         self._lease = Lease(project.store.notes, f"ingest {name}")
         self._decoder: ForeignColumns | None = None
         self._limit = _STEP_RECORDS
@@ -51,21 +51,23 @@ class Ingesting(Worker):
         if not self.once and not self._lease.share(1):
             self.trouble = None
             return Pace.IDLE
-        note, progress = self._books.load()
+        note, progress = self._checkpoint.load()
         known = {p: progress.places.get(p) for p in range(len(self._topic.describe().partitions))}
         plan = self._follower.plan(known, self._limit)
         if (read := self._read(plan)) is None:
             return Pace.BUSY
-        places = self._follower.after(plan, read.tallies, read.last_offsets)
-        self._append(found, plan, [r for r in read.records if not places[r.partition()].loss])
-        mended = {p: at for p, at in places.items() if at.loss and at.loss.kind in _MENDS_ITSELF}
-        places |= {p: replace(at, accepts_loss=True) for p, at in mended.items()}
-        if places != progress.places:
-            self._books.save(note, places)
-        for cause in {at.loss.cause for at in mended.values() if at.loss}:
-            text = f"{cause} It reads on from what still stands."
+        offsets = self._follower.after(plan, read.counts, read.last_offsets)
+        self._append(found, plan, [r for r in read.records if not offsets[r.partition()].loss])
+        healed = {
+            p: at for p, at in offsets.items() if at.loss and at.loss.kind in _HARMLESS_LOSSES
+        }
+        offsets |= {p: replace(at, accepts_loss=True) for p, at in healed.items()}
+        if offsets != progress.places:
+            self._checkpoint.save(note, offsets)
+        for cause in {at.loss.cause for at in healed.values() if at.loss}:
+            text = f"{cause} It reads on from the last unchanged record."
             journal.record_heal(self._project.store.notes, f"source {self._name}", 0, text)
-        return self._conclude(plan, places)
+        return self._conclude(plan, offsets)
 
     def on_failure(self, error: GaplessError) -> None:
         self._tell_status(None, str(error))
@@ -81,7 +83,7 @@ class Ingesting(Worker):
         return found
 
     def _read(self, plan: ReadPlan) -> _Read | None:
-        """None if the records prove too large for one step, which makes the next one shorter."""
+        """Return None if the records are too large for one step, and make the next step shorter."""
         read, size, count = _Read(), 0, 0
         for count, record in enumerate(self._topic.read(plan.spans), 1):
             if (size := size + len(record)) > _STEP_BYTES and count > 2 * len(plan.spans):
@@ -91,9 +93,9 @@ class Ingesting(Worker):
             p, since = record.partition(), plan.places[record.partition()].since
             is_old = since is not None and micros(record) < since
             is_skipped = record.value() is None and self._settings.tombstones == "skip"
-            was = read.tallies.get(p, ReadCounts())
+            was = read.counts.get(p, ReadCounts())
             skipped = (was.too_old + is_old, was.tombstones + (is_skipped and not is_old))
-            read.tallies[p] = ReadCounts(was.records + 1, micros(record), *skipped)
+            read.counts[p] = ReadCounts(was.records + 1, micros(record), *skipped)
             read.last_offsets[p] = record.offset()
             if not (is_old or is_skipped):
                 read.records.append(record)
@@ -123,16 +125,16 @@ class Ingesting(Worker):
         try:
             admission.check(append.stream, append.events[0], limit)
         except InvalidInput as error:
-            place = f"Offset {record.offset()} of partition {record.partition()}"
-            raise GaplessError(f"{place} cannot go into the log {self._log}. {error}") from None
+            where = f"Offset {record.offset()} of partition {record.partition()}"
+            raise GaplessError(f"{where} cannot go into the log {self._log}. {error}") from None
 
-    def _conclude(self, plan: ReadPlan, places: dict[int, ForeignOffset]) -> Pace:
-        lags = {p: max(0, plan.layout.offsets[p].stop - at.offset) for p, at in places.items()}
-        causes = [at.loss.cause for at in places.values() if at.loss and not at.accepts_loss]
+    def _conclude(self, plan: ReadPlan, offsets: dict[int, ForeignOffset]) -> Pace:
+        lags = {p: max(0, plan.layout.offsets[p].stop - at.offset) for p, at in offsets.items()}
+        causes = [at.loss.cause for at in offsets.values() if at.loss and not at.accepts_loss]
         fix = f"`gapless resume {self._name} --accept-loss` goes on without them."
         self.trouble = GaplessError(" ".join([*causes, fix])) if causes else None
         self._tell_status(sum(lags.values()), str(self.trouble) if self.trouble else None)
-        has_more = any(at.accepts_loss or (lags[p] and not at.loss) for p, at in places.items())
+        has_more = any(at.accepts_loss or (lags[p] and not at.loss) for p, at in offsets.items())
         return Pace.BUSY if has_more else Pace.DONE
 
     def _tell_status(self, lag: int | None, trouble: str | None) -> None:

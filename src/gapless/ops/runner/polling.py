@@ -1,4 +1,4 @@
-"""Runs one source, while its lease gives it to this process."""
+"""Runs one source, while this process holds its lease."""
 
 import logging
 import time
@@ -14,9 +14,9 @@ from gapless.tables.context import ProjectContext
 
 _log = logging.getLogger(__name__)
 HELD_SECONDS = 30.0
-"""How long rows may wait for a transaction before that counts as trouble."""
+"""How long rows may wait for a transaction before that is reported as a failure."""
 _WAIT_SECONDS = 0.5
-"""Between looks while a span waits, however seldom it polls for new rows."""
+"""The time between polls while a span waits, whatever `poll_every` is."""
 
 
 def notes_of(project: ProjectContext) -> Notes:
@@ -68,7 +68,7 @@ class Polling(Worker):
         return self._has_looked or not self._settings.poll
 
     def _work(self, checkpoint: SourceCheckpoint) -> bool:
-        """One page and one round of chunks, so that neither polling nor a reconcile starves."""
+        """Read one page and one set of chunks, so that neither polling nor a reconcile starves."""
         source = self._connect()
         source.adopt(checkpoint)
         is_due = source.is_time_to_reconcile(checkpoint.progress)
@@ -87,7 +87,7 @@ class Polling(Worker):
         return bool(readings or load)
 
     def _look(self, source: Source, checkpoint: SourceCheckpoint) -> None:
-        """A run that must end takes no rows that are newer than its first look."""
+        """Poll the table. `run --once` takes no rows that are newer than its first poll."""
         now, is_loaded = time.monotonic(), checkpoint.progress.loads > 0
         for_new_rows = not self._has_looked if self.once else now >= self._poll_at
         self._in_grace = source.look(checkpoint, for_new_rows=for_new_rows)
@@ -106,7 +106,7 @@ class Polling(Worker):
             _log.info("%s: %s so far.", self.name, counted(checkpoint.progress.events, "event"))
 
     def _follow(self, progress: SourceProgress) -> Pace:
-        """Done when the process that holds the lease has read what the table had at our start."""
+        """Finish when the lease's holder has read what the table had at this run's start."""
         if not progress.is_level:
             return Pace.IDLE
         if table := self._connect().polled:

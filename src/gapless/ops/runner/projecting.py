@@ -126,7 +126,7 @@ class Projecting(Worker):
         self._lease.resign()
 
     def _batch(self, updater: Projector | Recomputer, live: Generation) -> Projected:
-        """A missing table fails a round in the database's words, which do not give the cause."""
+        """A missing table fails a batch with a database error that hides the cause."""
         try:
             return updater.step(live)
         except (Superseded, Unavailable):
@@ -139,7 +139,7 @@ class Projecting(Worker):
 
     @property
     def _is_divisible(self) -> bool:
-        """Not where a result spans partitions and cannot be merged again."""
+        """Whether processes may share it: not if a result spans partitions and cannot be merged."""
         plan = self._definition.plan
         if self._definition.is_recomputed or (isinstance(plan, FoldPlan) and plan.spans_streams):
             return False
@@ -186,7 +186,7 @@ class Projecting(Worker):
         [source] = self._inputs
         log, self._goal = source.name, source.ends({})
         reader = source.reader(self._spark, settings, lambda: self._relay_is_away(log))
-        # A run that must end waits for nobody's share.
+        # `run --once` takes all partitions, and waits for no lease.
         share = self._lease.share if self._is_divisible and not self.once else range
         return Projector(project, self._spark, definition, reader, self._sharing(log), share)
 

@@ -71,7 +71,7 @@ class Relaying(Worker):
         log = self._store.log(self._log)
         if log.fence:
             raise StoreRewound(log.fence)
-        self._look_at_tables()
+        self._check_tables()
         if not self._has_topic:
             self._topic.create(log.partitions, log.max_event_bytes)
             self._has_topic = True
@@ -85,12 +85,15 @@ class Relaying(Worker):
         if self._may_have_reported:
             journal.drop_report(self._store.notes, self._progress_store.job)
             self._may_have_reported = False
-        # Where nothing that was sent shows, hurrying would flood a leader whose followers lag.
+        # If nothing sent is visible yet, hurrying would flood a leader whose followers lag.
         self._may_hurry = checked.advanced or not had_sent
         return checked
 
-    def _look_at_tables(self) -> None:
-        """Once, as the relay is the first to run after a restore. Projectors look later on."""
+    def _check_tables(self) -> None:
+        """Check once for tables ahead of the store, since the relay runs first after a restore.
+
+        Later on, the projectors check.
+        """
         if not self._has_seen_tables:
             self._has_seen_tables = True
             try:

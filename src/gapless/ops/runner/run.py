@@ -25,9 +25,9 @@ SOURCE, RELAY, PROJECTOR, SINK = ROLES = ("source", "relay", "projector", "sink"
 _SCAN_SECONDS = 1.0
 _GRACE_SECONDS = 5.0
 _SPARE_CONNECTIONS = 2
-"""Projections leave these to leases, relays and sinks."""
+"""Projections leave so many pooled connections to leases, relays and sinks."""
 _IDLE_STEPS_PER_SECOND = 50
-"""Of all projections together."""
+"""The limit for all projections together."""
 
 
 class Run:
@@ -48,7 +48,7 @@ class Run:
         self._turns = FairSemaphore(max(1, connections - _SPARE_CONNECTIONS))
 
     def __call__(self) -> list[GaplessError]:
-        """Work until interrupted or, with `once`, until caught up. Returns the troubles left."""
+        """Work until interrupted or, with `once`, until caught up. Return the remaining errors."""
         self._check()
         try:
             self._start_sources()
@@ -82,7 +82,7 @@ class Run:
                 sink.start()
 
     def stop(self) -> None:
-        """A worker that is still in a round is abandoned, which is as safe as a crash."""
+        """A worker that is still in a batch is abandoned, which is as safe as a crash."""
         for worker in self.workers:
             worker.stopping.set()
         deadline = time.monotonic() + _GRACE_SECONDS
@@ -93,7 +93,7 @@ class Run:
 
     @property
     def events_read(self) -> int:
-        """By its projectors, from Kafka and from the store, repeats included."""
+        """The events that its workers have read from Kafka and the store, duplicates included."""
         return sum(worker.events_read for worker in self.workers)
 
     @property
@@ -123,7 +123,7 @@ class Run:
                 self._sources[name].start()
 
     def _start_patiently(self) -> None:
-        """The store may be away at the very start, when no worker is there to wait for it."""
+        """Retry the start while the store is unreachable, since no worker exists yet to wait."""
         deadline = time.monotonic() + (PATIENCE_SECONDS if self._once else math.inf)
         for failures in itertools.count(1):
             try:
@@ -197,7 +197,7 @@ class Run:
             each.idle_up_to(len(self._projections) / _IDLE_STEPS_PER_SECOND)
 
     def _relay_is_away(self, log: str) -> bool:
-        """A run that must end cannot wait for events that nobody here is relaying."""
+        """`run --once` cannot wait for events that no relay in this process is publishing."""
         return self._once and not (log in self._relays and self._relays[log].is_alive())
 
     def _watch(self) -> None:

@@ -1,4 +1,4 @@
-"""Runs one sink, and leaves word of it for `gapless status`."""
+"""Runs one sink, and saves its report for `gapless status`."""
 
 import logging
 import time
@@ -41,12 +41,12 @@ class Sinking(Worker):
         self._goal: dict[int, int] = {}
         self._seen_ends: dict[int, int] = {}
         self._cursors: dict[int, Cursor] = {}
-        self._rests_until, self._has_stepped = 0.0, False
+        self._waits_until, self._has_stepped = 0.0, False
 
     def step(self) -> Pace:
         if not self._has_turn():
             return Pace.IDLE
-        if time.monotonic() < self._rests_until:
+        if time.monotonic() < self._waits_until:
             if self._report:
                 self._tell_status(replace(self._report, lag=self._lag()))
             return Pace.IDLE
@@ -66,7 +66,7 @@ class Sinking(Worker):
             if self._is_done(batch.has_more):
                 return Pace.DONE
         elif batch.has_committed and (batch.has_advanced or holds) and not batch.has_more:
-            self._rests_until = time.monotonic() + self._settings.commit_every
+            self._waits_until = time.monotonic() + self._settings.commit_every
         return Pace.BUSY if batch.has_more or batch.has_committed else Pace.IDLE
 
     def on_failure(self, error: GaplessError) -> None:
@@ -82,7 +82,7 @@ class Sinking(Worker):
             self._lease.resign()
 
     def _has_turn(self) -> bool:
-        """One process at a time, to save work. A run that must end does not wait for its turn."""
+        """Only the lease's holder runs the sink, to save work. `run --once` needs no lease."""
         if self.once:
             return True
         self._lease = self._lease or Lease(self._project.models.notes, self.name)
@@ -94,7 +94,7 @@ class Sinking(Worker):
         return False
 
     def _prepare(self) -> Sink | None:
-        """None while nothing has been appended to its log."""
+        """Open the sink. Return None while nothing has been appended to its log."""
         project, settings, log = self._project, self._settings, self._settings.log
         keys.check(project, self._sink_name)
         destination = open_destination(project.root, settings)
@@ -120,7 +120,7 @@ class Sinking(Worker):
     def _is_done(self, has_more: bool) -> bool:
         if self._goal:
             return are_done(self._cursors, self._goal)
-        # A topic that never rests must not keep the run from ending. Its ends are taken from
+        # A topic that is never idle must not keep the run from ending. Its ends are taken from
         # the second batch, since the first may only step past a loss.
         if self._has_stepped and not self._seen_ends:
             self._seen_ends = self._input.ends(self._cursors)

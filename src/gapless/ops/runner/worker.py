@@ -1,4 +1,4 @@
-"""The loop around every role: it waits out outages, backs off from failures, and tells of both."""
+"""The loop that runs every role: it waits out outages, backs off after failures, and logs both."""
 
 import logging
 import threading
@@ -20,7 +20,7 @@ _IDLE = Backoff(first=0.01, longest=0.2)
 OUTAGE = Backoff(first=0.2, longest=5.0)
 _FAILURE = Backoff(first=1.0, longest=15.0)
 PATIENCE_SECONDS = 120.0
-"""How long a run that must end waits for a server."""
+"""How long `run --once` waits for an unreachable server."""
 _FAILURES = Meter("gapless_worker_failures_total", "Steps that raised.", "worker", "cause")
 _DURATION = Meter(
     "gapless_worker_step_duration_seconds",
@@ -34,7 +34,7 @@ class Pace(Enum):
     BUSY = auto()
     IDLE = auto()
     DONE = auto()
-    """It has all that was in the store when the run began, or all of it that it can get."""
+    """It has processed all that was in the store when the run began, or all that it can get."""
 
 
 class Worker(threading.Thread, ABC):
@@ -46,16 +46,16 @@ class Worker(threading.Thread, ABC):
         """Why the last step failed or left work held."""
         self.events_read = 0
         self.turn: Callable[[], AbstractContextManager[None]] = nullcontext
-        """Is held for each step, where only so many workers may step at once."""
+        """It is entered for each step, to limit how many workers step at once."""
         self._report: journal.StepReport | None = None
         self._idle = _IDLE
-        self._told: str | None = None
+        self._logged: str | None = None
         self._obstacle: str | None = probes.STARTING
         self._step_began: float | None = None
 
     @property
     def liveness(self) -> probes.Liveness:
-        """For any thread."""
+        """The worker's state for health probes. Any thread may read it."""
         began, may_end = self._step_began, self.once or self.stopping.is_set()
         is_alive = self.is_alive() or may_end or self.ident is None
         busy = 0.0 if began is None else time.monotonic() - began
@@ -68,7 +68,7 @@ class Worker(threading.Thread, ABC):
     def close(self) -> None: ...
 
     def on_failure(self, error: GaplessError) -> None:
-        """A chance to leave word for `gapless status`."""
+        """Override this to save the error for `gapless status`."""
 
     def idle_up_to(self, seconds: float) -> None:
         """Lengthen the pause between steps that find no work."""
@@ -99,7 +99,7 @@ class Worker(threading.Thread, ABC):
                         return
                     self.stopping.wait((OUTAGE if is_outage else _FAILURE).delay(failures))
                     continue
-                self._tell()
+                self._log_trouble()
                 if self.once and pace is Pace.DONE:
                     return
                 failures = 0
@@ -140,14 +140,14 @@ class Worker(threading.Thread, ABC):
         is_outage = isinstance(error, Unavailable)
         _FAILURES.count(self.name, "outage" if is_outage else "error")
         self.trouble, self._obstacle = error, probes.WAITING if is_outage else probes.FAILING
-        self._tell()
+        self._log_trouble()
         with suppress(GaplessError):
             self.on_failure(error)
 
-    def _tell(self) -> None:
-        """Each trouble once, and its end."""
+    def _log_trouble(self) -> None:
+        """Log each error once, and log when it has ended."""
         now = str(self.trouble) if self.trouble else None
-        if now != self._told:
+        if now != self._logged:
             waiting = " Waiting." if isinstance(self.trouble, Unavailable) else ""
             _log.warning("%s: %s%s", self.name, now or "going on.", waiting)
-        self._told = now
+        self._logged = now

@@ -1,4 +1,4 @@
-"""Gets a round's records from a foreign topic into Spark. Nothing can fill in what Kafka lacks."""
+"""Reads a batch of a foreign topic into Spark. No store can backfill what Kafka lacks."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -75,7 +75,7 @@ class ForeignReader(Reader):
     def _count(
         self, plan: ReadPlan, found: DataFrame
     ) -> tuple[dict[int, ReadCounts], dict[int, int], int]:
-        """By partition, what was read and its last offset; and the bytes of it all."""
+        """Return each partition's counts and last offset, and the total bytes."""
         counted_to = (f"{p}L, {at.read_to}L" for p, at in plan.places.items())
         is_new = f"position > map({', '.join(counted_to)})[partition]"
         is_old = is_too_old(plan.places)

@@ -1,4 +1,4 @@
-"""A foreign topic's committed records as a DataFrame, with the columns of `StoredEvent`."""
+"""Reads a foreign topic's committed records as a DataFrame with the columns of `StoredEvent`."""
 
 import json
 from collections.abc import Mapping
@@ -15,13 +15,13 @@ _STREAM = (
     f"CASE WHEN key IS NULL THEN '' WHEN is_valid_utf8({_KEY}) AND NOT contains({_KEY}, char(0)) "
     f"THEN {_KEY} ELSE concat('\\\\x', hex(key)) END"
 )
-"""`topic.key_text`, in Spark SQL."""
+"""This is `foreign_topic.key_text` in Spark SQL."""
 
 
 def from_kafka(
     spark: SparkSession, kafka: Mapping[str, str], topic: str, spans: Mapping[int, range]
 ) -> DataFrame:
-    """A record's position is its offset plus one. Its id tells it from a later one put there."""
+    """A record's position is its offset plus one. Its id differs from a later record's there."""
     spans = {partition: span for partition, span in spans.items() if span}
     if not spans:
         return frames.of(spark, [])

@@ -1,8 +1,8 @@
-"""A large round in one pass over Kafka, on the bet that its records are exactly the next events.
+"""Reads a large batch in one pass over Kafka, assuming its records are exactly the next events.
 
-The last record of each partition says what the checksum must be there. Spark adds up the terms
-while it runs the query, and the result counts only if number and sum come out right. Otherwise
-the round is done again by the chain, record by record.
+The last record of each partition says what the checksum must be there. Spark combines the event
+hashes while it runs the query, and the result is committed only if count and checksum match.
+Otherwise the batch is read again and goes through the sequence check, record by record.
 """
 
 import time
@@ -33,7 +33,7 @@ class OptimisticBatch:
     reads: dict[int, PartitionRead]
     spans: Mapping[int, range]
     most_bytes: int
-    """For all payloads. A record of more than its even part of that ends the leap."""
+    """The limit for all payloads. A record that exceeds its even share fails the batch."""
 
     @property
     def count(self) -> int:
@@ -46,13 +46,13 @@ class OptimisticBatch:
 
     @property
     def expected(self) -> dict[str, int]:
-        """The number of the records, and the exclusive or of their terms."""
+        """The number of records, and the exclusive or of their event hashes."""
         heads = [self.reads[p].cursor.head for p in self.spans]
         heads += [self.before[p].head for p in self.spans]
-        return {"count": self.count, "terms": reduce(xor, (head.checksum for head in heads))}
+        return {"count": self.count, "hashes": reduce(xor, (head.checksum for head in heads))}
 
     def events(self, spark: SparkSession) -> tuple[DataFrame, Callable[[], bool]]:
-        """The unchecked events, and the verdict on them. Ask for it after exactly one action."""
+        """Return the unchecked events and their check. Call the check after exactly one action."""
         shifts = " ".join(f"WHEN {p} THEN {shift}L" for p, shift in self.shifts.items())
         position = expr(
             f"IF(length(payload) > {self.most_bytes // self.count}, raise_error('too large'), "
@@ -60,7 +60,7 @@ class OptimisticBatch:
         )
         records, sums = frames.from_kafka(spark, self.kafka, self.topic, self.spans), Observation()
         observed = records.withColumn("position", position).observe(
-            sums, expr("count(*) AS count"), expr(f"bit_xor({frames.READ_EVENT_HASH}) AS terms")
+            sums, expr("count(*) AS count"), expr(f"bit_xor({frames.READ_EVENT_HASH}) AS hashes")
         )
         return observed.select(*frames.FIELDS), lambda: _reported(sums) == self.expected
 
@@ -80,7 +80,7 @@ def expected_reads(
     identity: str,
     is_stored: Callable[[int, Head], bool],
 ) -> tuple[dict[int, PartitionRead], dict[int, range]] | None:
-    """The reads and the offsets of a leap, if the `last` marks of every partition allow one."""
+    """Return an optimistic batch's reads and offsets, if all partitions' `last` headers fit."""
     reads, spans = {}, {}
     for p, headers in last.items():
         own = [header for header in headers if header.may_be_of(identity)]
@@ -94,7 +94,7 @@ def expected_reads(
 def _expected_read(
     cursor: Cursor, window: Window, last: Sequence[RecordHeader]
 ) -> tuple[PartitionRead, range] | None:
-    """Where a partition would stand, and the offsets to read, if `last` ends a flawless window."""
+    """Return a partition's read and its offsets, assuming that `last` ends a flawless window."""
     end = next((header for header in reversed(last) if header.ends_append), None)
     if end is None or cursor.hold or cursor.epoch not in (0, end.epoch):
         return None
@@ -109,7 +109,7 @@ def _expected_read(
 
 
 def fair_cap(sizes: Sequence[int], limit: int) -> int:
-    """The most that each may take of `limit`, when the long ones have what the short ones leave."""
+    """Return the cap that fits sizes into `limit`, giving long ones what short ones leave."""
     for done, size in enumerate(sorted(sizes)):
         if size > (even := limit // (len(sizes) - done)):
             return max(1, even)

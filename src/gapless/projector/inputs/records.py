@@ -1,7 +1,7 @@
-"""The records of a round's windows, read once, with the marks that the chain is walked on.
+"""Reads the records of a batch's windows once, with their headers for the sequence check.
 
-A few are fetched by the driver, since starting Spark's consumers would take longer than all the
-rest of the round. Either way Spark decodes them and runs the query.
+The driver fetches a small number itself, since starting Spark's consumers would take longer than
+the rest of the batch. Either way, Spark decodes them and runs the query.
 """
 
 from abc import ABC, abstractmethod
@@ -40,7 +40,7 @@ class Records(ABC):
 
 class Fetched(Records):
     def __init__(self, spark: SparkSession, messages: Iterable[Any], identity: str) -> None:
-        """It stops early once it has more than `FEW_BYTES`."""
+        """Stop early after more than `FEW_BYTES` of payloads."""
         self._spark, self.size, self.largest = spark, 0, 0
         self.headers = {}
         self.last: dict[int, Any] = {}
@@ -87,7 +87,7 @@ class _Pinned(Records):
 
 
 class JoinedRecords(Records):
-    """Several reads of consecutive offsets, as one."""
+    """Presents several reads of consecutive offsets as one."""
 
     def __init__(self, parts: Sequence[Records]) -> None:
         self._parts = parts
@@ -122,7 +122,7 @@ def read(spark: SparkSession, topic: LogTopic, spans: Mapping[int, range]) -> It
 
 @contextmanager
 def reading_kafka(*permanent: type[GaplessError]) -> Iterator[None]:
-    """Treat the failure of a Spark job that only reads Kafka as an outage, but for these errors."""
+    """Report a failed Spark job that only reads Kafka as an outage, except for these errors."""
     try:
         with session.translating():
             yield

@@ -1,8 +1,8 @@
-"""Decides which records of a window continue a read model's history, and what the store must add.
+"""The sequence check decides which records are the next events, and what the store must backfill.
 
 It walks from the cursor, one position at a time, and takes a record only if the running checksum
-proves it to be the next event, unaltered. So repeats, disorder, holes and strangers need no cases
-of their own. No Spark and no Kafka here: the simulation runs this very code.
+proves it to be the next event, unaltered. So duplicates, reordering, gaps and stray records need no
+special cases. It uses neither Spark nor Kafka, so the simulation runs this very code.
 """
 
 from collections.abc import Sequence
@@ -40,17 +40,17 @@ class StoredHistory:
 
 
 class PartitionRead(Struct, frozen=True):
-    """One partition's part of a round."""
+    """One partition's part of a batch."""
 
     cursor: Cursor
-    """Where it stands once all of this is applied."""
+    """The cursor after all of this is applied."""
     offsets: Sequence[int] = ()
     """The records to take from Kafka."""
     backfill: Sequence[range] = ()
     """The positions to take from the store."""
     has_more: bool = False
     trouble: str | None = None
-    """Why the store cannot give the next events."""
+    """Why the store cannot supply the next events."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ def with_store(
 def without_store(
     cursor: Cursor, window: Window, found: Sequence[RecordHeader], identity: str
 ) -> PartitionRead:
-    """Records beyond a hole are passed over: the relay publishes the whole suffix again."""
+    """Skip the records beyond a gap, since the relay publishes the whole suffix again."""
     possible = [header for header in found if header.may_be_of(identity)]
     # Once format 2 has come, a record of format 1 may continue the history and raises no doubt.
     headers = [header for header in possible if header.identity or not cursor.identity]
@@ -142,20 +142,20 @@ def from_store_alone(
 
 
 def is_inside_append(cursor: Cursor, headers: Sequence[RecordHeader]) -> bool:
-    """Whether these records begin the next append and end none, so that none could be applied."""
+    """Return whether these records begin the next append and end none, so none can be applied."""
     ahead = [header for header in headers if header.position > cursor.head.position]
     has_next = any(header.position == cursor.head.position + 1 for header in ahead)
     return has_next and not any(header.ends_append for header in ahead)
 
 
 class _Walk:
-    """`settled` trails `head` at the last end of an append; only `taken` lies up to there."""
+    """Follows the checksum. `settled` is the last end of an append, and `taken` goes up to it."""
 
     def __init__(self, head: Head, headers: Sequence[RecordHeader]) -> None:
         self.head = self.settled = head
         self.taken: list[int] = []
         self.identity = ""
-        """Of the records taken, if they name one."""
+        """The log identity in the records taken, if they name one."""
         self._unfinished: list[int] = []
         self.by_position: dict[int, list[RecordHeader]] = {}
         for header in headers:

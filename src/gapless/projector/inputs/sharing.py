@@ -1,4 +1,4 @@
-"""Lets the projections of one log read and decode each large round once between them."""
+"""Lets the projections of one log share the reading and decoding of each optimistic batch."""
 
 import threading
 import time
@@ -24,7 +24,7 @@ class _Entry:
     resources: ExitStack = field(default_factory=ExitStack)
     is_filled: bool = False
     batch: OptimisticBatch | None = None
-    """None if there was no leap to make, or its bet was lost."""
+    """None if there was no optimistic batch to read, or if it failed its check."""
     view: str = ""
     decoder: Decoder | None = None
     users: int = 0
@@ -33,7 +33,7 @@ class _Entry:
 
 
 class Sharing:
-    """Nobody waits for a slower projection: one that falls far behind reads for itself."""
+    """A cache of batches. It waits for no projection: one that is far behind reads for itself."""
 
     def __init__(self) -> None:
         self.decoders: list[Decoder] = []
@@ -49,7 +49,7 @@ class Sharing:
         decoder: Decoder,
         plan: Callable[[], OptimisticBatch | None],
     ) -> Iterator[tuple[OptimisticBatch, DataFrame] | None]:
-        """A leap from these cursors, with its events proven and decoded."""
+        """Yield an optimistic batch from these cursors, with its events verified and decoded."""
         entry = self._enter({p: (c.head, c.origin, c.hold) for p, c in cursors.items()})
         is_sound = False
         try:
@@ -66,7 +66,7 @@ class Sharing:
         finally:
             with self._lock:
                 entry.users, entry.used_at = entry.users - 1, time.monotonic()
-                if not is_sound:  # its blocks may be lost, or there may be a leap by now
+                if not is_sound:  # its blocks may be lost, or there may be a batch by now
                     entry.start = None
             self.sweep()
 

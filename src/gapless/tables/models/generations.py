@@ -1,4 +1,4 @@
-"""How generations begin, are copied, take over and end. Each function is one transaction."""
+"""Creates, copies, swaps and drops generations. Each function is one transaction."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,7 +20,7 @@ from gapless.tables.projections.plan import Changes
 def begin(
     models: Models, name: str, role: Role, fingerprint: str, shape: Shape, first: Changes
 ) -> Generation:
-    """A generation before any event. A shadow replaces any other, and keeps what was discarded."""
+    """Create an empty generation. A shadow replaces any other, and inherits the discards."""
     database = models.database
     with database.transaction():
         database.lock_schema()
@@ -40,7 +40,7 @@ def begin(
 
 
 def replace_fingerprint(models: Models, name: str, former: Iterable[str], current: str) -> None:
-    """In all of a read model's generations. No revision changes, as no row does."""
+    """Replace it in all of a read model's generations. No revision changes, as no row does."""
     with models.database.transaction():
         for fingerprint in sorted(former):
             models.database.execute(
@@ -61,7 +61,7 @@ def apply(models: Models, generation: Generation, changes: Changes) -> None:
 
 @contextmanager
 def writing(models: Models, generation: Generation) -> Iterator[ModelTable]:
-    """Its table, inside the caller's transaction. Damage is never blamed on an event."""
+    """Yield its table, inside the caller's transaction. Damage is never blamed on an event."""
     models.hold_definition(generation)
     table = models.table(generation)
     try:
@@ -83,7 +83,7 @@ def snapshot(models: Models, name: str) -> Generation:
 
 
 def restore(models: Models, snapshot: Generation) -> Generation:
-    """A shadow that begins where a snapshot was taken."""
+    """Create a shadow as a copy of a snapshot."""
     with models.changing(snapshot.name) as live:
         snapshot = models.get(snapshot.name, Role.SNAPSHOT)
         fix = "Rebuild it without --from-snapshot."
@@ -101,7 +101,7 @@ def restore(models: Models, snapshot: Generation) -> Generation:
 
 
 def follow_discards(models: Models, shadow: Generation, live: Generation) -> Generation | None:
-    """The shadow, with what was discarded since it began. None if it has applied such an event."""
+    """Copy new discards to the shadow. Return None if it has already applied such an event."""
     with models.database.transaction():
         if decisions.applied_discards(models, shadow, live):
             return None
@@ -114,8 +114,8 @@ def follow_discards(models: Models, shadow: Generation, live: Generation) -> Gen
         return replace(shadow, revision=revision)
 
 
-def stand_still(models: Models, name: str, seconds: float) -> Generation:
-    """Keep the live generation where it is for a while. Reads go on."""
+def suspend(models: Models, name: str, seconds: float) -> Generation:
+    """Stop updates to the live generation for so many seconds. Queries go on."""
     with models.changing(name) as live:
         models.database.execute(
             f"UPDATE _gapless_generations SET yields_until = {models.database.now} + $2 "
@@ -126,7 +126,7 @@ def stand_still(models: Models, name: str, seconds: float) -> Generation:
 
 
 def accept_losses(models: Models, name: str) -> int:
-    """Let a read model go past what a foreign topic has lost. Returns in how many partitions."""
+    """Let a read model skip what a foreign topic has lost. Return the number of partitions."""
     with models.changing(name) as live:
         cursors = {
             log: {partition: cursor.accepting_loss() for partition, cursor in each.items()}
@@ -147,7 +147,7 @@ def take_over(
     cursors: Cursors,
     indexes: Sequence[Sequence[str]],
 ) -> None:
-    """Readers see the old rows until this commits, and the new ones from then on."""
+    """Make the shadow live. Readers see the old rows until this commits, and then the new."""
     with models.committing(live):
         current = models.find(shadow.name, Role.SHADOW)
         if current is None or current.revision != shadow.revision:

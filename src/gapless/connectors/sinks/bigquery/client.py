@@ -1,4 +1,4 @@
-"""Google's client, with short retries and our errors. The worker does the long waiting."""
+"""Wraps Google's client with short retries and our errors. The worker does the long waiting."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,15 +12,15 @@ from google.cloud import bigquery
 from gapless.errors import GaplessError, InvalidInput, Superseded, Unavailable
 
 STALE = "gapless: the cursors have moved"
-"""What a script raises when it is fenced."""
+"""The error that a script raises when it is fenced."""
 CALL: dict[str, Any] = {"retry": bigquery.DEFAULT_RETRY.with_timeout(20), "timeout": 60}
 JOB_SECONDS = 3600
 
-_PASSING = {
+_TRANSIENT = {
     *("backendError", "internalError", "rateLimitExceeded", "tableUnavailable"),
     *("jobBackendError", "jobInternalError", "jobRateLimitExceeded"),
 }
-_CURES = {
+_FIXES = {
     "accessDenied": "Grant BigQuery Job User on the project, and Data Editor on the dataset.",
     "notFound": "Check the sink's url. The dataset must exist.",
     "quotaExceeded": "Raise commit_every, or wait until the quota has refilled.",
@@ -60,6 +60,6 @@ def translate(error: BaseException) -> GaplessError:
     if STALE in text:
         return Superseded("Another process has written to BigQuery meanwhile.")
     code, reason = getattr(error, "code", None) or 0, details.get("reason", "")
-    if reason in _PASSING or code == 429 or code >= 500 or "concurrent update" in text:
+    if reason in _TRANSIENT or code == 429 or code >= 500 or "concurrent update" in text:
         return Unavailable(f"BigQuery: {text}.")
-    return GaplessError(f"BigQuery: {text}. {_CURES.get(reason, '')}".rstrip())
+    return GaplessError(f"BigQuery: {text}. {_FIXES.get(reason, '')}".rstrip())

@@ -1,4 +1,4 @@
-"""A log's columns in BigQuery's names and types. Pure."""
+"""Maps a log's columns to BigQuery's names and types. It does no I/O."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -27,12 +27,12 @@ _NUMERIC_SCALE, _NUMERIC_WHOLE_DIGITS = 9, 29
 class BigQueryColumn:
     source: str
     name: str
-    """Safe between backticks."""
+    """The name in BigQuery, which is safe between backticks."""
     type: str
 
 
 def columns(dtypes: Sequence[tuple[str, str]]) -> list[BigQueryColumn]:
-    """From Spark's names and types. Nested values must already be JSON text."""
+    """Map Spark's names and types. Nested values must already be JSON text."""
     found: dict[str, BigQueryColumn] = {}
     for source, kind in dtypes:
         column = BigQueryColumn(source, name(source), _type(kind))
@@ -45,7 +45,7 @@ def columns(dtypes: Sequence[tuple[str, str]]) -> list[BigQueryColumn]:
 
 
 def name(source: str) -> str:
-    """One that BigQuery allows. It keeps `_partition`, among others, for itself."""
+    """Return a name that BigQuery allows. It reserves `_partition`, among others."""
     allowed = re.sub(r"[^\w &%=+:<>#|-]", "_", source) or "_"
     return (f"_log{allowed}" if _RESERVED.match(allowed) else allowed)[:_MAX_NAME]
 
@@ -53,7 +53,7 @@ def name(source: str) -> str:
 def missing(
     wanted: Sequence[BigQueryColumn], kept: Mapping[str, str], table: str
 ) -> list[BigQueryColumn]:
-    """The columns that a table with these types lacks. It refuses a type that could round."""
+    """Return the columns that a table with these types lacks. Refuse a type that could round."""
     types = {name.lower(): _LEGACY.get(kind, kind) for name, kind in kept.items()}
     for column in wanted:
         kind = types.get(column.name.lower(), column.type)

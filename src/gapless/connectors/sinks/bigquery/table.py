@@ -34,7 +34,7 @@ _CLUSTERED = ("STRING", "INT64", "NUMERIC", "BIGNUMERIC", "DATE", "TIMESTAMP")
 
 
 class BigQueryTable:
-    """A revision is that of the cursor row, and the moment at which the table was made."""
+    """A BigQuery destination. Its revision is the cursor row's, with the table's creation time."""
 
     def __init__(self, names: Sequence[str], emulator: str | None) -> None:
         self._project, dataset, table = names
@@ -84,7 +84,7 @@ class BigQueryTable:
         return str(self._client.get_dataset(self._dataset, **CALL).location)
 
     def _query(self, sql: str) -> list[Any]:
-        """A failed job is not started again here: the round is, from the saved cursors.
+        """A failed job is not started again here: the batch is, from the saved cursors.
 
         The client names the job, since only then does it find it again after a lost answer.
         """
@@ -115,7 +115,7 @@ class BigQueryTable:
     def _prepare(
         self, before: DestinationState, wanted: list[BigQueryColumn], key: BigQueryColumn | None
     ) -> str:
-        """Have a table with these columns. Returns when it was made."""
+        """Create or extend the table so that it has these columns. Return its creation time."""
         table = self._find(self._table)
         if _made(table) != before.revision[1]:
             raise Superseded(f"{self} has been made or dropped meanwhile.")

@@ -1,4 +1,4 @@
-"""What a project adds to the picture: its logs, its projections' cursors, its databases."""
+"""Gathers a project's facts for the doctor: its logs, projection cursors and databases."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from gapless.tables.models.rewinds import live_tables
 
 @dataclass
 class Holdings:
-    """Logs and readers are by the name of their topic."""
+    """The facts about a project. Logs and readers are keyed by the name of their topic."""
 
     subjects: list[Subject] = field(default_factory=list)
     logs: dict[str, LogFacts] = field(default_factory=dict)
@@ -21,7 +21,7 @@ class Holdings:
     mirror_prefix: str = ""
 
     def is_mirror(self, group: str, topic: str) -> bool:
-        """Whether a group only copies the cursor of a projection, which says more itself."""
+        """Return whether a group only mirrors a projection, whose cursors are checked directly."""
         return topic in self.topics and group.startswith(self.mirror_prefix)
 
 
@@ -56,7 +56,7 @@ def _logs(project: ProjectContext) -> Iterator[tuple[str, LogFacts]]:
 
 
 def _readers(project: ProjectContext) -> Iterator[tuple[str, ReaderFacts]]:
-    """Projections that read Kafka alone. The others fetch what has expired from the store."""
+    """Yield projections that depend on Kafka. The others backfill expired events from the store."""
     for live in live_tables(project.models):
         for log, cursors in live.cursors.items():
             for partition, cursor in cursors.items():
