@@ -85,8 +85,9 @@ class StoredLogInput(LogInput):
         now, events, seconds = time.time(), 0, 0.0
         for partition, end in self.ends({}).items():
             if (position := positions.get(partition, 0)) < end:
+                events += end - position
                 stored_at = self._project.store.stored_at(self.name, partition, position + 1)
-                events, seconds = events + end - position, max(seconds, now - (stored_at or now))
+                seconds = seconds if stored_at is None else max(seconds, now - stored_at)
         return Lag(events, round(seconds, 3))
 
     def register(self, reader: str, versions: Reads) -> None:
