@@ -1,20 +1,13 @@
-"""A consumer and a producer, as the monitor of their own process sees them."""
-
-from __future__ import annotations
+"""A consumer's metrics and liveness, for the monitor of its own process."""
 
 import time
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 
 from gapless.client import metrics
+from gapless.client.consumer.session import ConsumerSession
 from gapless.core.forks import this_process
 from gapless.core.telemetry import probes
 from gapless.core.telemetry.probes import Liveness, Measurement
-
-if TYPE_CHECKING:
-    from gapless.client.consumer.session import ConsumerSession
-    from gapless.client.producer.outbox import Outbox
-    from gapless.client.producer.spool import Spool
 
 
 class ConsumerProbe:
@@ -48,23 +41,3 @@ class ConsumerProbe:
         is_waiting = session.worker.circuit.is_open or not session.reaches_kafka
         obstacle = probes.WAITING if is_waiting else None
         return [Liveness(name, True, time.monotonic() - session.turned_at, obstacle)]
-
-
-class ProducerProbe:
-    """It has no vitals: a send says for itself whether it was taken."""
-
-    def __init__(self, outbox: Outbox, spool: Spool | None) -> None:
-        self._outbox, self._spool = outbox, spool
-        self._process = this_process()
-
-    def readings(self) -> Iterator[Measurement]:
-        if self._process != this_process():
-            return
-        if spool := self._spool:
-            yield metrics.SPOOLED(spool.records, spool.path.name)
-            yield metrics.SPOOL_BYTES(spool.bytes, spool.path.name)
-            yield metrics.SPOOL_LIMIT(spool.limit, spool.path.name)
-        yield from self._outbox.statistics.readings()
-
-    def liveness_checks(self) -> list[Liveness]:
-        return []

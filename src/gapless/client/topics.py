@@ -1,18 +1,14 @@
-"""What the clients ask of a topic, beyond what a log does, and the topics that they make."""
+"""How the clients reach Kafka: their properties, their reader and their record hash."""
 
-import logging
-import time
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from confluent_kafka.admin import ConfigResource  # type: ignore[attr-defined]
+from confluent_kafka import Consumer
 from xxhash import xxh64
 
 from gapless.core.settings import property_text
-from gapless.errors import InvalidInput, Unavailable
-from gapless.kafka.topic import Topic
-from gapless.kafka.topic_creation import make_topic
+from gapless.errors import InvalidInput
+from gapless.kafka import properties
 
 if TYPE_CHECKING:
     from gapless.tables.context import ProjectContext
@@ -20,8 +16,16 @@ if TYPE_CHECKING:
 Kafka: TypeAlias = "ProjectContext | Mapping[str, Any]"
 """A project, or client properties under librdkafka's names."""
 
-_log = logging.getLogger(__name__)
-_TIMEOUT = 10.0
+MANUAL_OFFSETS = {
+    "enable.auto.commit": "false",
+    "enable.auto.offset.store": "false",
+    "auto.offset.reset": "error",
+}
+_READER_DEFAULTS = {
+    "isolation.level": "read_committed",
+    "fetch.wait.max.ms": "100",
+    "fetch.queue.backoff.ms": "10",
+}
 
 
 def properties_of(kafka: Kafka) -> dict[str, str]:
@@ -34,40 +38,19 @@ def properties_of(kafka: Kafka) -> dict[str, str]:
 
 
 def _text(value: Any) -> Any:
-    """As gapless.toml would give it. Callbacks stay as they are."""
+    """A property as gapless.toml would give it. Callbacks stay as they are."""
     return property_text(value) if isinstance(value, list | tuple | int | float) else value
 
 
+def reader(kafka: Mapping[str, str], group: str = "gapless-reader") -> Any:
+    """A Kafka consumer with manual assignment: it never joins `group`, and never commits."""
+    own = {key: value for key, value in kafka.items() if key != "group.instance.id"}
+    fixed = MANUAL_OFFSETS | {"enable.partition.eof": "true", "group.id": group}
+    return properties.make(Consumer, _READER_DEFAULTS | properties.common(own) | fixed)
+
+
 def record_hash(message: Any) -> int:
-    """Tells a record from another that has come to lie at its offset. Never 0."""
+    """The hash in a consumer's checkpoints, which is never 0. It is stored, so it cannot change."""
     digest = xxh64(b"%d " % message.timestamp()[1] + (message.key() or b"") + b" ")
     digest.update(message.value() or b"")
     return digest.intdigest() >> 1 | 1
-
-
-class AnyTopic(Topic):
-    """A topic that need not carry a log."""
-
-    def _record_hash(self, record: Any) -> int:
-        return record_hash(record)
-
-    def config(self) -> dict[str, str]:
-        resource = ConfigResource("topic", self.name)
-        with self._translating("DescribeConfigs"):
-            answer = self._admin.describe_configs([resource], request_timeout=_TIMEOUT)
-            return {name: entry.value for name, entry in answer[resource].result().items()}
-
-    def ensure(self, config: Mapping[str, str]) -> None:
-        """Make the topic, with one partition, unless it exists."""
-        with self._translating("Describe, and Create if it is missing,"):
-            cluster = self._admin.list_topics(timeout=_TIMEOUT)
-            if self.name in cluster.topics:
-                return
-            if make_topic(self._admin, self.name, 1, config, _TIMEOUT):
-                _log.info("Made topic %s.", self.name)
-        deadline = time.monotonic() + _TIMEOUT
-        while time.monotonic() < deadline:  # its leader takes a moment to hear of it
-            with suppress(Unavailable):
-                self.extent()
-                return
-            time.sleep(0.05)

@@ -54,16 +54,17 @@ class Admin(Client):
         return request
 
 
-def offsets(admin: Any, topic: Any, timeout: float, **options: Any) -> dict[int, tuple[int, int]]:
-    """Each partition's first and next offset, for a topic that `admin` has just described."""
+def offsets(admin: Any, topic: Any, timeout: float, **options: Any) -> dict[int, range]:
+    """Each partition's start and end offset, for a topic that `admin` has just described."""
     leaderless = KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
     if not all(each.leader and each.leader.host for each in topic.partitions):
         raise leaderless
-    places = [TopicPartition(topic.name, each.id) for each in topic.partitions]
+    partitions = [TopicPartition(topic.name, each.id) for each in topic.partitions]
     sides = []
     for spec in (OffsetSpec.earliest(), OffsetSpec.latest()):  # type: ignore[no-untyped-call]
-        asked = admin.list_offsets(dict.fromkeys(places, spec), request_timeout=timeout, **options)
-        sides.append([asked[place].result().offset for place in places])
+        specs = dict.fromkeys(partitions, spec)
+        asked = admin.list_offsets(specs, request_timeout=timeout, **options)
+        sides.append([asked[each].result().offset for each in partitions])
         if min(sides[-1], default=0) < 0:  # and no error, for a leader that it cannot reach
             raise leaderless
-    return {place.partition: (start, end) for place, start, end in zip(places, *sides, strict=True)}
+    return {p.partition: range(*ends) for p, *ends in zip(partitions, *sides, strict=True)}

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping
-from contextlib import closing
 from dataclasses import dataclass
 
 from gapless.kafka.foreign_follower import losses
@@ -21,7 +20,7 @@ class TopicLag:
 
 
 def standing(kafka: Mapping[str, str], name: str, places: Mapping[int, ForeignOffset]) -> TopicLag:
-    with closing(ForeignTopic(kafka, name, _TIMEOUT)) as topic:
+    with ForeignTopic(kafka, name, _TIMEOUT) as topic:
         layout = topic.layout()
         places = {p: place for p, place in places.items() if p in layout.offsets}
         is_begun = any(place.offset > place.origin for place in places.values())

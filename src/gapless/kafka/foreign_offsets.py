@@ -1,35 +1,25 @@
-"""Where a reader stands in one partition of a foreign topic, and whether it still can. Pure.
+"""A reader's offset in one partition of a foreign topic, and the pure rules that move it.
 
-Such records have no positions, so a loss cannot be mended. It can be noticed: a place has the
-topic's id, and bookmarks with the fingerprints of records. While a bookmark's record stands, so
-does all before it.
+Foreign records have no log positions, so a loss cannot be repaired. It can only be noticed.
 """
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from gapless.errors import counted
-from gapless.kafka.offset_history import Checkpoint, OffsetHistory
-
-
-class TopicLayout(Struct, frozen=True):
-    """A topic as one moment saw it. Its offsets end before the first open transaction."""
-
-    name: str
-    id: str
-    offsets: dict[int, range]
-    is_compacted: bool = False
-    tombstone_seconds: float = 86_400.0
+from gapless.kafka.truncation import Checkpoint, OffsetHistory, check
+from gapless.kafka.truncation import TopicLayout as TopicLayout
 
 
 class Loss(Struct, frozen=True):
     kind: Literal["recreated", "cut", "expired", "deletes"]
+    """The stored name of a truncation is "cut"."""
     cause: str
     onward: int
-    """The offset at which reading goes on, if the loss is accepted."""
+    """The offset at which reading resumes, if the loss is accepted."""
 
 
 class ReadCounts(Struct, frozen=True):
@@ -45,13 +35,13 @@ class ReadCounts(Struct, frozen=True):
 class ForeignOffset(Struct, frozen=True, omit_defaults=True, rename={"offset_history": "trail"}):
     offset_history: OffsetHistory
     partitions: int
-    """How many the topic had."""
+    """How many partitions the topic had."""
     origin: int = 0
     """The offset at which reading began."""
     offset: int = 0
-    """The next to apply."""
+    """The next offset to apply."""
     read_to: int = 0
-    """Beyond `offset` while a bad record holds the partition. The counts go up to here."""
+    """Where the counts end. It is beyond `offset` while a bad record holds the partition."""
     end: int = 0
     since: int | None = None
     """Records with an earlier timestamp are skipped. It is fixed, so that an audit can tell."""
@@ -65,66 +55,36 @@ class ForeignOffset(Struct, frozen=True, omit_defaults=True, rename={"offset_his
     loss: Loss | None = None
     accepts_loss: bool = False
     has_lost: bool = False
-    """Whether it has ever gone on after a loss."""
+    """Whether it has ever continued after a loss."""
 
 
 def begin(layout: TopicLayout, offset: int, now: float, max_age: float | None) -> ForeignOffset:
     since = None if max_age is None else int((now - max_age) * 1_000_000)
-    start = ForeignOffset(
-        OffsetHistory(layout.id), len(layout.offsets), offset, offset, offset, offset, since
-    )
-    return replace(start, safe_at=now, level_at=now)
+    start = ForeignOffset(OffsetHistory(layout.id), len(layout.offsets), origin=offset, since=since)
+    return _restarted(start, offset, now)
 
 
 def find_loss(
-    place: ForeignOffset, partition: int, layout: TopicLayout, record_hash_at: Callable[[int], int]
+    place: ForeignOffset, partition: int, layout: TopicLayout, hashes: Mapping[tuple[int, int], int]
 ) -> Loss | None:
-    """`record_hash_at` gives the hash of the record at an offset, or 0 if there is none."""
-    kept, where = layout.offsets.get(partition, range(0)), f"Partition {partition} of {layout.name}"
-    if place.offset_history.topic_id != layout.id:
+    """Describe the damage that `truncation.check` finds, if it finds any."""
+    kept, where = layout.kept(partition), f"Partition {partition} of {layout.name}"
+    seen = place.loss is not None and place.loss.kind == "cut"
+    found = check(layout, partition, place.offset_history, hashes, place.offset, was_truncated=seen)
+    if found.kind == "intact":
+        return None
+    if found.kind == "recreated":
         return Loss("recreated", f"The topic {layout.name} was deleted and made again.", kept.start)
-    if place.offset < kept.start:
+    if found.kind == "expired":
         lost = f"{counted(kept.start - place.offset, 'offset')}, from {place.offset} on"
         return Loss("expired", f"{where} dropped {lost}, before they were read.", kept.start)
-
-    def stands(checkpoint: Checkpoint) -> bool:
-        return (
-            checkpoint.offset in kept
-            and record_hash_at(checkpoint.offset) == checkpoint.record_hash
-        )
-
-    last = place.offset_history.last
-    record_hash = record_hash_at(last.offset) if last.offset in kept else 0
-    # Retention or compaction explains a missing record, but undoes no cut that was seen.
-    is_still_cut = _is_cut(place) and not record_hash
-    if not (
-        is_still_cut or is_truncated(place.offset, last, kept, record_hash, layout.is_compacted)
-    ):
-        return None
-    firm = next(filter(stands, reversed(place.offset_history.checkpoints)), Checkpoint())
-    onward = min(max(firm.resume, place.origin, kept.start), place.offset, kept.stop)
+    onward = min(max(found.history.last.resume, place.origin, kept.start), place.offset, kept.stop)
     fate = f"now ends at {kept.stop}" if kept.stop < place.offset else "has grown back since"
-    return Loss(
-        "cut",
-        f"{where} had been read up to offset {place.offset}, but was cut short and {fate}. "
-        f"It is known to be unchanged only before offset {onward}.",
-        onward,
+    cause = (
+        f"{where} was truncated: it had been read up to offset {place.offset}, but was cut short "
+        f"and {fate}. It is known to be unchanged only before offset {onward}."
     )
-
-
-def is_truncated(
-    offset: int, last: Checkpoint, kept: range, record_hash: int, is_compacted: bool
-) -> bool:
-    """Whether a partition has lost records below the offset that a reader has reached.
-
-    `record_hash` is of the record now at the reader's last checkpoint, or 0 if there is none.
-    Only retention and compaction remove a record and leave those before it as they were.
-    """
-    if offset > kept.stop or last.offset >= kept.stop:
-        return True
-    if last.offset < kept.start:
-        return False
-    return record_hash != last.record_hash if record_hash else not is_compacted
+    return Loss("cut", cause, onward)
 
 
 def find_lost_deletes(
@@ -149,18 +109,13 @@ def find_lost_deletes(
 
 
 def past(place: ForeignOffset, loss: Loss, layout: TopicLayout, now: float) -> ForeignOffset:
-    """Where a reader that accepts the loss stands."""
-    kept = tuple(mark for mark in place.offset_history.checkpoints if mark.offset < loss.onward)
-    offset_history = OffsetHistory(layout.id, () if loss.kind == "recreated" else kept)
-    moved = replace(
-        place,
-        offset_history=offset_history,
-        offset=loss.onward,
-        read_to=loss.onward,
-        end=loss.onward,
+    """The offset of a reader that accepts the loss."""
+    kept = tuple(each for each in place.offset_history.checkpoints if each.offset < loss.onward)
+    history = OffsetHistory(layout.id, () if loss.kind == "recreated" else kept)
+    moved = replace(place, offset_history=history, origin=min(place.origin, loss.onward))
+    return replace(
+        _restarted(moved, loss.onward, now), loss=None, accepts_loss=False, has_lost=True
     )
-    moved = replace(moved, origin=min(place.origin, loss.onward), safe_at=now, level_at=now)
-    return replace(moved, loss=None, accepts_loss=False, has_lost=True)
 
 
 def advanced(
@@ -172,17 +127,15 @@ def advanced(
     checkpoint: Checkpoint | None,
     now: float,
 ) -> ForeignOffset:
-    """Where a reader stands once it has applied a span. `now` is from before the layout was."""
-    end = layout.offsets[partition].stop
-    # Each new place costs a commit, so an idle reader notes the time only as often as it matters.
+    """The offset of a reader that has applied a span. `now` is from before the layout was read."""
+    end, history = layout.offsets[partition].stop, place.offset_history
+    # Each change costs a commit, so an idle reader updates the time only as often as it matters.
     is_due = layout.is_compacted and now - place.level_at > max(layout.tombstone_seconds / 4, 10)
     if span or is_due:
         place = replace(place, end=end, safe_at=_safe_at(place), level_at=now)
     return replace(
         place,
-        offset_history=place.offset_history.extended(checkpoint)
-        if checkpoint
-        else place.offset_history,
+        offset_history=history.extended(checkpoint) if checkpoint else history,
         partitions=len(layout.offsets),
         offset=span.stop,
         read_to=max(place.read_to, span.stop),
@@ -197,12 +150,12 @@ def advanced(
 def find_shrinkage(
     place: ForeignOffset, partition: int, layout: TopicLayout, *, by_key: bool
 ) -> str | None:
-    """Why the topic can no longer give all that this reader has applied, in an uncut partition."""
+    """Why the topic can no longer give all that was applied, though it was not truncated."""
     if place.has_lost:
         return f"It has gone on after a loss in {layout.name}."
     if place.offset == place.origin:
         return None
-    if (start := layout.offsets.get(partition, range(0)).start) > place.origin:
+    if (start := layout.kept(partition).start) > place.origin:
         return (
             f"Partition {partition} of {layout.name} was read from offset {place.origin}, and "
             f"retention has dropped all before {start}."
@@ -216,5 +169,5 @@ def _safe_at(place: ForeignOffset) -> float:
     return place.level_at if place.offset >= place.end else place.safe_at
 
 
-def _is_cut(place: ForeignOffset) -> bool:
-    return place.loss is not None and place.loss.kind == "cut"
+def _restarted(place: ForeignOffset, offset: int, now: float) -> ForeignOffset:
+    return replace(place, offset=offset, read_to=offset, end=offset, safe_at=now, level_at=now)

@@ -1,4 +1,4 @@
-"""A topic that carries a log: it publishes events, and reads their marks back."""
+"""A topic that carries a log: it publishes events, and reads their record headers back."""
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -159,7 +159,7 @@ class LogTopic(Topic):
                 future.result()
 
     def _record_hash(self, record: Any) -> int:
-        # Spark would pass over a newer format. Each window that it reads ends in one of these.
+        # Spark would skip a newer format, so it is refused here: every window ends in such a read.
         record_format.read_header(record, self.identity)
         return record_format.record_hash(record)
 

@@ -1,53 +1,27 @@
-"""Keeps a reader's place in a partition whose log can be cut short and grow back.
-
-An offset alone cannot: after a cut it names another record. So a bookmark also has the stamp of
-the record at its offset. A cut removes a suffix, so while that record stands, all before it is as
-it was read. When it has fallen, the reader goes back to the newest bookmark that stands.
-"""
+"""Chooses the offsets that a reader of a log reads next, going back after a truncation."""
 
 from collections.abc import Mapping
-from typing import Protocol
+from functools import partial
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gapless.kafka.truncation import Checkpoint as Checkpoint
+from gapless.kafka.truncation import OffsetHistory as OffsetHistory
+from gapless.kafka.truncation import OffsetSource, RecordHashes, TopicLayout, check
 
-class Checkpoint(Struct, frozen=True, array_like=True):
-    offset: int = -1
-    record_hash: int = 0
-    resume: int = 0
-    """Where reading goes on: after `offset`, or earlier if an append was left unfinished."""
-    position: int = 0
-    """How far the reader had come."""
-
-
-class OffsetHistory(Struct, frozen=True, array_like=True):
-    topic_id: str = ""
-    checkpoints: tuple[Checkpoint, ...] = ()
-
-    @property
-    def last(self) -> Checkpoint:
-        return self.checkpoints[-1] if self.checkpoints else Checkpoint()
-
-    def extended(self, newest: Checkpoint) -> "OffsetHistory":
-        """Older bookmarks thin out with distance: few are kept, and a cut costs about its size."""
-        kept = [newest]
-        older = [checkpoint for checkpoint in self.checkpoints if checkpoint.offset < newest.offset]
-        while older:
-            checkpoint, after = older.pop(), kept[-1].offset
-            if not older or after - older[-1].offset > newest.offset - after:
-                kept.append(checkpoint)
-        return OffsetHistory(self.topic_id, tuple(reversed(kept)))
+Extent: Any = partial(TopicLayout, "")
 
 
 class Window(Struct, frozen=True):
-    """The offsets to read next."""
+    """The offsets to read next in one partition."""
 
     offset_history: OffsetHistory
-    """What still stands of the reader's trail."""
+    """The reader's checkpoints that survive."""
     offsets: range
     record_hash: int
-    """Of the last record in `offsets`, taken before the read: a cut after that will show."""
+    """The last record's hash, taken before the read so that any later truncation will show."""
     reaches_end: bool
     skips_expired: bool = False
     """Whether records expired before the reader came to them."""
@@ -55,7 +29,7 @@ class Window(Struct, frozen=True):
     """Whether it begins with the oldest record that the partition holds."""
 
     def read_to(self, position: int, resume: int | None = None) -> OffsetHistory:
-        """The trail of a reader that has read this window."""
+        """The offset history of a reader that has read this window."""
         if not self.offsets:
             return self.offset_history
         end = self.offsets.stop
@@ -64,68 +38,44 @@ class Window(Struct, frozen=True):
         )
 
 
-class Extent(Struct, frozen=True):
-    topic_id: str
-    offsets: dict[int, range]
-
-
-class OffsetSource(Protocol):
-    def extent(self) -> Extent: ...
-
-    def record_hashes(self, offsets: Mapping[int, int]) -> dict[int, int]:
-        """By partition, the stamp of the record at an offset; 0 where there is none."""
-
-
 def open_windows(
     source: OffsetSource,
-    offset_histories: Mapping[int, OffsetHistory],
+    histories: Mapping[int, OffsetHistory],
     records: int,
     *,
     look_back: bool = True,
     aligned: bool = False,
 ) -> dict[int, Window]:
-    """Each partition's next window, with up to so many records that the reader has not seen.
+    """Each partition's next window, with at most `records` that the reader has not seen.
 
-    A reader that can fetch from the store whatever it passes over need not `look_back`. Windows
-    that are `aligned` end at a multiple of `records`, where readers from different starts meet.
+    A reader that can fetch from the store whatever it skips need not `look_back`. Windows that
+    are `aligned` end at a multiple of `records`, where readers from different starts meet.
     """
-    extent = source.extent()
-    standing = {
-        partition: offset_history
-        if offset_history.topic_id == extent.topic_id
-        else OffsetHistory(extent.topic_id)
-        for partition, offset_history in offset_histories.items()
-    }
-    windows: dict[int, Window] = {}
-    while standing:
-        kept = {partition: extent.offsets.get(partition, range(0)) for partition in standing}
-        spans = {p: _span(t.last, kept[p], records, aligned) for p, t in standing.items()}
-        # The new stamp is taken first. Any cut then topples it, or the old one that is read after.
+    layout, pending, windows = source.extent(), dict(histories), dict[int, Window]()
+    while pending:
+        spans = {p: _span(h.last, layout.kept(p), records, aligned) for p, h in pending.items()}
+        # The new hashes come first. Any truncation then shows in them, or in the old ones.
         new = source.record_hashes({p: span[-1] for p, span in spans.items() if span})
-        old = source.record_hashes(
-            {p: t.last.offset for p, t in standing.items() if t.last.offset in kept[p]}
-        )
-        for partition, offset_history in list(standing.items()):
-            last, span, end = offset_history.last, spans[partition], kept[partition].stop
-            has_expired = last.offset < kept[partition].start
-            if has_expired or (last.offset < end and old[partition] == last.record_hash != 0):
-                record_hash, skips = new.get(partition, 0), last.resume < kept[partition].start
-                is_first = span.start == kept[partition].start
-                windows[partition] = Window(
-                    offset_history, span, record_hash, span.stop >= end, skips, is_first
-                )
-                del standing[partition]
+        old = RecordHashes(source, layout, pending)
+        for p, span in spans.items():
+            history, kept = pending.pop(p), layout.kept(p)
+            checked = replace(history, checkpoints=history.checkpoints[0 if look_back else -1 :])
+            found = check(layout, p, checked, old)
+            if found.history == checked:
+                edges = span.stop >= kept.stop, found.kind == "expired", span.start == kept.start
+                windows[p] = Window(history, span, new.get(p, 0), *edges)
+            elif look_back or found.kind == "recreated":
+                pending[p] = found.history
             else:
-                onward = (Checkpoint(resume=min(last.resume, end)),)
-                earlier = offset_history.checkpoints[:-1] if look_back else onward
-                standing[partition] = OffsetHistory(offset_history.topic_id, earlier)
+                onward = Checkpoint(resume=min(history.last.resume, kept.stop))
+                pending[p] = OffsetHistory(layout.id, (onward,))
     return windows
 
 
 def lengthened(
     source: OffsetSource, windows: Mapping[int, Window], records: int
 ) -> dict[int, Window]:
-    """These windows with up to so many more records, less any that was truncated meanwhile."""
+    """These windows with at most `records` more. One that was truncated meanwhile is left out."""
     read = {partition: window.read_to(0) for partition, window in windows.items()}
     return {
         p: replace(

@@ -9,7 +9,7 @@ from confluent_kafka import Consumer, TopicPartition
 
 from gapless.core.forks import PerProcess
 from gapless.kafka import properties
-from gapless.kafka.topic import READER
+from gapless.kafka.topic import READER, poll_batch
 
 _WAITING = {
     "enable.partition.eof": "false",
@@ -53,13 +53,9 @@ class Tail:
         if offsets != self._next:
             self._next = dict(offsets)
             self._consumer.assign([TopicPartition(self._topic, *each) for each in offsets.items()])
-        if (first := self._consumer.poll(seconds)) is None:
-            return []
-        records = [first, *self._consumer.consume(most, 0)]
-        for failure in (record for record in records if record.error()):
-            if (
-                partition := failure.partition()
-            ) in offsets:  # left out until it is asked elsewhere
+        records = poll_batch(self._consumer, seconds, most)
+        for partition in {record.partition() for record in records if record.error()}:
+            if partition in offsets:  # it is left out until another offset is asked for
                 self._failed.add((partition, offsets[partition]))
         records = [record for record in records if not record.error()]
         self._next |= {record.partition(): record.offset() + 1 for record in records}

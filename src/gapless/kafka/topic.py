@@ -1,11 +1,11 @@
-"""A topic on a real cluster: how it is made, how far it reaches, and its records."""
+"""A topic on a real cluster: its creation, config, offsets and records."""
 
 import logging
 import time
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from confluent_kafka import (
     Consumer,
@@ -18,17 +18,17 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[attr-defined]
 
 from gapless.core.forks import PerProcess
-from gapless.errors import InvalidInput, Unavailable
+from gapless.errors import InvalidInput, Unavailable, counted
 from gapless.kafka import access, admin, pool, properties, record_format
-from gapless.kafka.failures import TopicMissing as TopicMissing
 from gapless.kafka.failures import translate
-from gapless.kafka.offset_history import Extent
 from gapless.kafka.ownership import Client
 from gapless.kafka.topic_creation import make_topic
+from gapless.kafka.truncation import TopicLayout
 
 _log = logging.getLogger(__name__)
 _TIMEOUT = 10.0
 _KAFKA_MESSAGE_BYTES = 1_048_588  # Kafka's default limit
+_END_OF_READ = (KafkaError._PARTITION_EOF, KafkaError._AUTO_OFFSET_RESET)
 READER = {
     "group.id": "gapless-reader",  # never joined and never committed to
     "enable.auto.commit": "false",
@@ -42,16 +42,31 @@ READER = {
 }
 
 
-class Topic:
-    """For one thread. After any failure it makes new clients, which hold no stale state.
+def is_compacted(config: Mapping[str, str]) -> bool:
+    return "compact" in config["cleanup.policy"]
 
-    It owns its producer, and borrows the other clients for the time of a `_translating` block.
+
+def poll_batch(consumer: Any, timeout: float, most: int = 2000) -> list[Any]:
+    """Return as soon as any record has arrived: `consume` alone waits for a full batch."""
+    first = consumer.poll(timeout)
+    return [] if first is None else [first, *consumer.consume(most, 0)]
+
+
+class Topic:
+    """One thread's handle on a topic. After any failure it makes new clients, with no stale state.
+
+    It owns its producer, and borrows the other clients for the length of a `_translating` block.
     """
 
     _timeout = _TIMEOUT
 
-    def __init__(self, kafka: Mapping[str, str], name: str) -> None:
-        self.name, self.kafka = name, kafka
+    def __init__(
+        self,
+        kafka: Mapping[str, str],
+        name: str,
+        record_hash: Callable[[Any], int] = record_format.record_hash,
+    ) -> None:
+        self.name, self.kafka, self._hash = name, kafka, record_hash
         self._pool = PerProcess(partial(pool.shared, kafka, name))
         self._leases: dict[Hashable, pool.Loan] = {}
         self._depth = 0
@@ -61,6 +76,12 @@ class Topic:
         """The largest batch that the topic takes, as `create` last found it."""
         self._failures: list[KafkaError] = []
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
     def close(self) -> None:
         if shared := self._pool.peek():
             shared.clear()
@@ -68,38 +89,63 @@ class Topic:
         self._close_producer()
 
     def create(self, partitions: int, max_event_bytes: int) -> None:
-        """Make the topic if it is missing, and refuse one that cannot carry the log."""
-        with self._translating("Describe, DescribeConfigs, and Create if it is missing"):
-            cluster = self._admin.list_topics(timeout=_TIMEOUT)
-            if self.name in cluster.topics:
-                self._check(len(cluster.topics[self.name].partitions), partitions)
-                return
-            self._record_bytes = max(_KAFKA_MESSAGE_BYTES, max_event_bytes * 21 // 20)
-            config = {"cleanup.policy": "delete", "max.message.bytes": str(self._record_bytes)}
-            replicas = make_topic(self._admin, self.name, partitions, config, _TIMEOUT)
-        if replicas:
-            shape = f"{partitions} partitions, replication {replicas}"
-            _log.info("Made topic %s: %s.", self.name, shape)
+        """Create a log's topic if it is missing, and refuse one that cannot carry the log."""
+        acl = "Describe, DescribeConfigs, and Create if it is missing"
+        limit = max(_KAFKA_MESSAGE_BYTES, max_event_bytes * 21 // 20)
+        config = {"cleanup.policy": "delete", "max.message.bytes": str(limit)}
+        if (found := self.ensure(config, partitions, acl)) is None:
+            self._record_bytes = limit
+            return
+        with self._translating(acl):
+            config = self._describe_config(_TIMEOUT)
+        sizes = (config.get(name) for name in ("max.message.bytes", "segment.bytes"))
+        self._record_bytes = min(map(int, filter(None, sizes)), default=_KAFKA_MESSAGE_BYTES)
+        if is_compacted(config) or found < partitions:
+            too_few = f"has {found} of {partitions} partitions"
+            raise InvalidInput(
+                f"Topic {self.name} {'is compacted' if is_compacted(config) else too_few}, so it "
+                "cannot carry a log. Change it, or name another topic under the log's section in "
+                "gapless.toml."
+            )
+
+    def ensure(
+        self,
+        config: Mapping[str, str],
+        partitions: int = 1,
+        acl: str = "Describe, and Create if it is missing,",
+    ) -> int | None:
+        """Create the topic and wait for its leaders. If it exists, return its partition count."""
+        with self._translating(acl):
+            if found := self._admin.list_topics(timeout=_TIMEOUT).topics.get(self.name):
+                return len(found.partitions)
+            if replicas := make_topic(self._admin, self.name, partitions, config, _TIMEOUT):
+                shape = f"{counted(partitions, 'partition')}, replication {replicas}"
+                _log.info("Created topic %s: %s.", self.name, shape)
         deadline = time.monotonic() + _TIMEOUT
-        while time.monotonic() < deadline:  # its leaders take a moment to hear of it
+        while time.monotonic() < deadline:
             with suppress(Unavailable):
                 self.extent()
-                return
+                break
             time.sleep(0.05)
+        return None
 
-    def extent(self) -> Extent:
+    def config(self) -> dict[str, str]:
+        with self._translating("DescribeConfigs"):
+            return self._describe_config(self._timeout)
+
+    def extent(self) -> TopicLayout:
+        """The topic's id and offsets, without what only its config can tell."""
         with self._translating():
-            found = self._describe()
-            ends = admin.offsets(self._admin, found, self._timeout)
-            if any(start > end for start, end in ends.values()):
+            found = self._describe()  # first, since it may replace the admin client
+            offsets = admin.offsets(self._admin, found, self._timeout)
+            if any(span.start > span.stop for span in offsets.values()):
                 raise KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
-            return Extent(self._id, {partition: range(*each) for partition, each in ends.items()})
+            return TopicLayout(self.name, self._id, offsets)
 
     def record_hashes(self, offsets: Mapping[int, int]) -> dict[int, int]:
-        record_hashes = dict.fromkeys(offsets, 0)
-        for record in self.read({p: range(offset, offset + 1) for p, offset in offsets.items()}):
-            record_hashes[record.partition()] = self._record_hash(record)
-        return record_hashes
+        """By partition, the hash of the record at an offset, or 0 if none is there."""
+        records = self.read({p: range(offset, offset + 1) for p, offset in offsets.items()})
+        return dict.fromkeys(offsets, 0) | {r.partition(): self._record_hash(r) for r in records}
 
     def read(self, spans: Mapping[int, range]) -> Iterator[Any]:
         """The messages at these offsets, or as many of them as Kafka still has."""
@@ -111,16 +157,13 @@ class Topic:
             consumer.assign([TopicPartition(self.name, p, s.start) for p, s in unread.items()])
             deadline = time.monotonic() + _TIMEOUT
             while unread:
-                if (first := consumer.poll(0.2)) is None:
+                if not (records := poll_batch(consumer, 0.2, 1000)):
                     if time.monotonic() > deadline:
                         raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
                     continue
-                for record in (first, *consumer.consume(1000, 0)):
+                for record in records:
                     partition, error = record.partition(), record.error()
-                    if error and error.code() not in (
-                        error._PARTITION_EOF,
-                        error._AUTO_OFFSET_RESET,
-                    ):
+                    if error and error.code() not in _END_OF_READ:
                         raise KafkaException(error)
                     if (span := unread.get(partition)) is None:
                         continue
@@ -132,24 +175,15 @@ class Topic:
                 deadline = time.monotonic() + _TIMEOUT
 
     def _record_hash(self, record: Any) -> int:
-        return record_format.record_hash(record)
+        return self._hash(record)
 
-    def _check(self, partitions: int, needed: int) -> None:
+    def _describe_config(self, timeout: float) -> dict[str, str]:
         resource = ConfigResource("topic", self.name)
-        answer = self._admin.describe_configs([resource], request_timeout=_TIMEOUT)[resource]
-        config = {name: entry.value for name, entry in answer.result().items()}
-        sizes = (config.get(name) for name in ("max.message.bytes", "segment.bytes"))
-        self._record_bytes = min(map(int, filter(None, sizes)), default=_KAFKA_MESSAGE_BYTES)
-        is_compacted = "compact" in config["cleanup.policy"]
-        if is_compacted or partitions < needed:
-            fault = "is compacted" if is_compacted else f"has {partitions} of {needed} partitions"
-            raise InvalidInput(
-                f"Topic {self.name} {fault}, so it cannot carry a log. Change it, or name another "
-                "topic under the log's section in gapless.toml."
-            )
+        answer = self._admin.describe_configs([resource], request_timeout=timeout)[resource]
+        return {name: entry.value for name, entry in answer.result().items()}
 
     def _describe(self) -> Any:
-        """librdkafka would go on using what it had learnt of a topic that has since changed."""
+        """Replace the clients if the topic has changed, as they would keep stale metadata."""
         while True:
             names = TopicCollection([self.name])
             asked = self._admin.describe_topics(names, request_timeout=self._timeout)

@@ -20,7 +20,7 @@ from gapless.client.consumer.retry_queue import RetryQueue
 from gapless.client.consumer.sequence_check import SequenceCheck
 from gapless.core.events import Append, Head, NewEvent
 from gapless.errors import InvalidInput
-from gapless.kafka.offset_history import Checkpoint, OffsetHistory
+from gapless.kafka.truncation import Checkpoint, OffsetHistory, TopicLayout, check
 from gapless.store.sequencing import Sequencer
 
 sequencer = Sequencer("log", {0: Head()}, {}, {}, now=0)
@@ -57,12 +57,13 @@ def test_a_foreign_offset_is_resumed_exactly_or_held(offset, start, length):
         CommittedOffset(OffsetHistory("id", (Checkpoint(resume=offset),))),
         range(start, start + length),
     )
+    found = check(TopicLayout("t", "id", {0: kept}), 0, saved.offset_history, {})
     if start <= offset <= kept.stop:
-        assert resume_foreign(saved, saved.offset_history, kept, "earliest", False).offset == offset
+        assert resume_foreign(saved, found, kept, "earliest", False).offset == offset
     else:
         with pytest.raises(Held):
-            resume_foreign(saved, saved.offset_history, kept, "earliest", False)
-        assert resume_foreign(saved, saved.offset_history, kept, "earliest", True).warning
+            resume_foreign(saved, found, kept, "earliest", False)
+        assert resume_foreign(saved, found, kept, "earliest", True).warning
 
 
 def test_the_committed_format_is_fixed():

@@ -21,13 +21,13 @@ from gapless.connectors.sinks.destination import open_destination
 from gapless.connectors.sinks.streaming.saved_offsets import (
     SavedOffset,
     SavedOffsets,
-    mended,
     unwritten,
+    without_losses,
 )
 from gapless.core import settings
 from gapless.core.settings.sinks import SinkSettings
 from gapless.errors import GaplessError, InvalidInput, Superseded, Unavailable
-from gapless.kafka.foreign_offsets import TopicLayout
+from gapless.kafka.truncation import TopicLayout
 from gapless.schema import log_schema
 from gapless.tables.context import ProjectContext
 
@@ -62,7 +62,9 @@ def test_whatever_spark_replays_each_offset_is_written_once_in_order(batches):
 def test_a_cut_partition_is_refused_and_alone_is_given_up(kept, record_hash, is_compacted, is_cut):
     saved = SavedOffsets("id", {0: SavedOffset(10, 9, 77), 1: SavedOffset(3)})
     layout = TopicLayout("t", "id", {0: kept, 1: range(5)}, is_compacted)
-    assert list(mended(saved, layout, {0: record_hash}).partitions) == ([1] if is_cut else [0, 1])
+    assert list(without_losses(saved, layout, {0: record_hash}).partitions) == (
+        [1] if is_cut else [0, 1]
+    )
     if is_cut:
         with pytest.raises(GaplessError, match="lost records of t:0 below offset 10"):
             unwritten(saved, {0: kept}, layout, {0: record_hash})
@@ -149,8 +151,8 @@ def test_bigquery_errors_say_whether_to_wait_or_to_act(error, kind, words):
 def test_a_bigquery_job_whose_answer_is_lost_is_found_again(monkeypatch):
     table, jobs = BigQueryTable(["shop", "data", "sales"], "http://127.0.0.1:1"), {}
 
-    def answer(plan, path, data=None, **_):
-        if plan == "POST":
+    def answer(method, path, data=None, **_):
+        if method == "POST":
             if (id := data["jobReference"]["jobId"]) in jobs:
                 raise failure(google.Conflict, "duplicate")
             jobs[id] = data | {"status": {"state": "DONE"}}

@@ -296,7 +296,7 @@ def test_other_records_at_the_saved_offsets_are_noticed_behind_a_commit_marker(f
         feed.recreate()
         feed.send(0, sales(range(3)))
         with pytest.raises(GaplessError, match=r"lost records of .*:0 below offset 2"):
-            survey(topic, batch, replace(saved, topic_id=topic.extent().topic_id))
+            survey(topic, batch, replace(saved, topic_id=topic.extent().id))
 
 
 def commit(feed, *transactions):
@@ -322,8 +322,8 @@ def test_a_marker_where_the_last_record_stood_is_a_truncation_unless_compaction_
         commit(feed, "a")
         eventually(lambda: topic.extent().offsets[0] == range(2))
         feed.send(0, sales([2]))
-        assert topic.record_hashes(saved.marks) == {0: 0}
-        saved = replace(saved, topic_id=topic.extent().topic_id)
+        assert topic.record_hashes(saved.hashed_offsets) == {0: 0}
+        saved = replace(saved, topic_id=topic.extent().id)
         batch = StreamingSource(feed.name, {0: 2}, {0: 3}, "", False)
         with pytest.raises(GaplessError, match=r"lost records of .*:0 below offset 2"):
             survey(topic, batch, saved)
@@ -348,4 +348,4 @@ def test_the_last_record_is_marked_behind_any_number_of_commit_markers(feed):
     with closing(Topic(feed.properties | {"log_level": "0"}, feed.name)) as topic:
         eventually(lambda: topic.extent().offsets[0] == range(10))
         saved = survey(topic, StreamingSource(feed.name, {0: 0}, {0: 10}, "", False), None).after
-    assert saved.marks == {0: 4}
+    assert saved.hashed_offsets == {0: 4}

@@ -9,7 +9,7 @@ from gapless.client.consumer import formats
 from gapless.core.events import Head
 from gapless.core.settings.section import Start
 from gapless.errors import GaplessError
-from gapless.kafka.offset_history import Checkpoint, OffsetHistory
+from gapless.kafka.truncation import Checkpoint, Continuity, OffsetHistory
 
 # Together these keep a place within Kafka's 4,096 bytes of commit metadata.
 MAX_WAITING = 400
@@ -43,13 +43,10 @@ class CommittedOffset(formats.Versioned, frozen=True, rename={"offset_history": 
         return self.offset_history.last.resume
 
     def encode(self) -> str:
-        offset_history = OffsetHistory(
-            self.offset_history.topic_id, self.offset_history.checkpoints[-_MAX_CHECKPOINTS:]
-        )
+        newest = self.offset_history.checkpoints[-_MAX_CHECKPOINTS:]
+        history = replace(self.offset_history, checkpoints=newest)
         steps = tuple(after - before for before, after in pairwise((0, *self.waiting)))
-        return msgspec.json.encode(
-            replace(self, offset_history=offset_history, waiting=steps)
-        ).decode()
+        return msgspec.json.encode(replace(self, offset_history=history, waiting=steps)).decode()
 
     @classmethod
     def decode(cls, text: str | bytes | None) -> "CommittedOffset | None":
@@ -60,68 +57,52 @@ class CommittedOffset(formats.Versioned, frozen=True, rename={"offset_history": 
 class Resumption(msgspec.Struct, frozen=True):
     place: CommittedOffset
     offset: int
+    warning: str | None
     may_skip: bool = False
-    """Whether a log may go on at whatever position comes next."""
-    warning: str | None = None
+    """Whether a log may resume at whatever position comes next."""
     is_first: bool = False
     """Whether the offset is the oldest that the partition holds."""
 
 
 def resume_log(
-    saved: CommittedOffset | None,
-    standing: OffsetHistory,
-    kept: range,
-    start: Start,
-    accept_loss: bool,
+    saved: CommittedOffset | None, found: Continuity, kept: range, start: Start, accept_loss: bool
 ) -> Resumption:
-    """Positions remove repeats and show holes, so going back is always safe."""
-    before = saved or CommittedOffset()
-    place = replace(before, offset_history=standing)
+    """Log positions remove duplicates and reveal gaps, so going back is always safe."""
+    place = replace(saved or CommittedOffset(), offset_history=found.history)
     is_new = not place.head.position
-    is_adopted = (
-        is_new and standing.last.offset < 0 < place.offset <= kept.stop
-    )  # see `CommittedOffset.at`
+    # An adopted offset is one that another program committed: see `CommittedOffset.at`.
+    is_adopted = is_new and found.history.last.offset < 0 < place.offset <= kept.stop
     has_expired = place.offset < kept.start
     may_skip = is_adopted or (has_expired and (accept_loss or (is_new and start == "earliest")))
     offset = place.offset if kept.start <= place.offset <= kept.stop else kept.start
     if place.offset > kept.stop:
-        place = replace(place, offset_history=OffsetHistory(standing.topic_id))
-    loss = _loss(saved, standing, kept) if saved else None
-    warning = loss and f"{loss} Reading from offset {offset}."
-    return Resumption(place, offset, may_skip, warning, offset == kept.start)
+        place = replace(place, offset_history=OffsetHistory(found.history.topic_id))
+    return Resumption(place, offset, _loss(saved, found, kept), may_skip, offset == kept.start)
 
 
 def resume_foreign(
-    saved: CommittedOffset | None,
-    standing: OffsetHistory,
-    kept: range,
-    start: Start,
-    accept_loss: bool,
+    saved: CommittedOffset | None, found: Continuity, kept: range, start: Start, accept_loss: bool
 ) -> Resumption:
-    """Nothing tells a repeat or a hole here, so any jump needs the user's word."""
+    """Nothing reveals a duplicate or a gap here, so any jump needs the user's consent."""
     if saved is None and kept.start and start == "beginning" and not accept_loss:
         raise Held(
             f"The group has no offset, and records before offset {kept.start} have expired. "
             'To begin without them, set start="earliest".'
         )
-    loss = _loss(saved, standing, kept) if saved else None
-    if loss and not accept_loss:
+    if (loss := _loss(saved, found, kept)) and not accept_loss:
         raise Held(f"{loss} To go on with what Kafka has, run once with unsafe_accept_loss=True.")
-    offset = standing.last.resume
-    if not kept.start <= offset <= kept.stop:
-        offset, standing = (
-            kept.start,
-            OffsetHistory(standing.topic_id, (Checkpoint(resume=kept.start),)),
-        )
-    place = replace(saved or CommittedOffset(), offset_history=standing)
-    return Resumption(place, offset, warning=loss and f"{loss} Reading from offset {offset}.")
+    history = found.history
+    if not kept.start <= history.last.resume <= kept.stop:
+        history = OffsetHistory(history.topic_id, (Checkpoint(resume=kept.start),))
+    place = replace(saved or CommittedOffset(), offset_history=history)
+    return Resumption(place, place.offset, loss)
 
 
-def _loss(saved: CommittedOffset, standing: OffsetHistory, kept: range) -> str | None:
-    if saved.offset_history.topic_id != standing.topic_id:
+def _loss(saved: CommittedOffset | None, found: Continuity, kept: range) -> str | None:
+    if not saved or found.kind == "intact":
+        return None
+    if found.kind == "recreated":
         return "The topic was deleted and made again."
-    if saved.offset_history != standing or saved.offset > kept.stop:
+    if found.kind == "truncated":
         return f"Kafka has lost records before offset {saved.offset}, which the group had read."
-    if saved.offset < kept.start:
-        return f"Offsets {saved.offset} to {kept.start - 1} expired before the group read them."
-    return None
+    return f"Offsets {saved.offset} to {kept.start - 1} expired before the group read them."

@@ -6,40 +6,16 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from confluent_kafka import Consumer, KafkaException, TopicPartition
+from confluent_kafka import KafkaException, TopicPartition
 
 from gapless.client.consumer.committed_offset import CommittedOffset
 from gapless.client.consumer.partition_state import PartitionState
 from gapless.client.statistics import Statistics
+from gapless.client.topics import reader
 from gapless.errors import Unavailable
-from gapless.kafka import properties
+from gapless.kafka.topic import poll_batch
 
 _log = logging.getLogger(__name__)
-_BATCH = 2000
-_DEFAULTS = {
-    "isolation.level": "read_committed",
-    "fetch.wait.max.ms": "100",
-    "fetch.queue.backoff.ms": "10",
-}
-_OURS = {
-    "enable.auto.commit": "false",
-    "enable.auto.offset.store": "false",
-    "enable.partition.eof": "true",
-    "auto.offset.reset": "error",
-}
-
-
-def reader(kafka: Mapping[str, str], group: str = "gapless-reader") -> Any:
-    """A client that is assigned by hand: it never joins `group`, and never commits."""
-    own = {key: value for key, value in kafka.items() if key != "group.instance.id"}
-    settings = _DEFAULTS | properties.common(own) | _OURS | {"group.id": group}
-    return properties.make(Consumer, settings)
-
-
-def take(client: Any, timeout: float) -> list[Any]:
-    """What has arrived, as soon as anything has: `consume` alone waits for a full batch."""
-    first = client.poll(timeout)
-    return [] if first is None else [first, *client.consume(_BATCH, 0)]
 
 
 class Fetcher:
@@ -54,12 +30,13 @@ class Fetcher:
     def close(self) -> None:
         self._client.close()
 
-    def places(self, lanes: Sequence[PartitionState]) -> list[CommittedOffset | None]:
-        """What the group has committed."""
+    def committed(
+        self, lanes: Sequence[PartitionState]
+    ) -> dict[PartitionState, CommittedOffset | None]:
         asked = list(map(_partition, lanes))
         try:
             found = {(p.topic, p.partition): p for p in self._client.committed(asked, 10)}
-            return [_place(found[lane.topic, lane.partition]) for lane in lanes]
+            return {lane: _decoded(found[lane.topic, lane.partition]) for lane in lanes}
         except KafkaException as error:
             cause = error.args[0].str()
             raise Unavailable(f"The group's offsets cannot be read: {cause}.") from None
@@ -83,7 +60,7 @@ class Fetcher:
             self._paused = blocked
         queues = {key: lane.queue for key, lane in self._lanes.items()}
         strays: deque[Any] = deque()
-        for message in take(self._client, timeout):
+        for message in poll_batch(self._client, timeout):
             queues.get((message.topic(), message.partition()), strays).append(message)
         for message in strays:
             _log.debug("Kafka: %s", message.error())
@@ -96,17 +73,13 @@ class Fetcher:
                 del self._lanes[key]
 
 
-def _place(committed: Any) -> CommittedOffset | None:
-    if committed.error:
-        raise KafkaException(committed.error)
-    if committed.offset < 0:
+def _decoded(found: Any) -> CommittedOffset | None:
+    if found.error:
+        raise KafkaException(found.error)
+    if found.offset < 0:
         return None
-    place = CommittedOffset.decode(committed.metadata)
-    return (
-        place
-        if place and place.offset == committed.offset
-        else CommittedOffset.at(committed.offset)
-    )
+    ours = CommittedOffset.decode(found.metadata)
+    return ours if ours and ours.offset == found.offset else CommittedOffset.at(found.offset)
 
 
 def _partition(lane: PartitionState) -> TopicPartition:

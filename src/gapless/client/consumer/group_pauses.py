@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterable, Mapping
-from contextlib import closing
 
 import msgspec
 
@@ -10,7 +9,7 @@ from gapless.client.consumer import formats
 from gapless.client.consumer.retry_topics import check_group
 from gapless.client.producer.producer import Producer
 from gapless.client.table.table import Table
-from gapless.client.topics import AnyTopic
+from gapless.kafka.topic import Topic
 
 TOPIC = "gapless.pauses"
 EVERYTHING = "*"
@@ -25,7 +24,7 @@ class Pause(formats.Versioned, frozen=True):
 class GroupPauses:
     def __init__(self, kafka: Mapping[str, str], group: str) -> None:
         self._kafka, self._group = kafka, check_group(group)
-        with closing(AnyTopic(kafka, TOPIC)) as topic:
+        with Topic(kafka, TOPIC) as topic:
             topic.ensure({"cleanup.policy": "compact"})
         self._table = Table(TOPIC, kafka)
         try:

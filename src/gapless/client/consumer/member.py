@@ -19,22 +19,18 @@ from msgspec.structs import replace
 from gapless.client.consumer.committed_offset import CommittedOffset
 from gapless.client.consumer.offset_backup import OffsetBackup
 from gapless.client.consumer.partition_state import PartitionState
+from gapless.client.topics import MANUAL_OFFSETS
 from gapless.errors import GaplessError, InvalidInput
 from gapless.kafka import properties
 from gapless.kafka.failures import missing_acl
 
 _log = logging.getLogger(__name__)
 _COMMIT_SECONDS, _ARCHIVE_SECONDS, _LEAVE_SECONDS = 1.0, 10.0, 30.0
-_OURS = {
-    "enable.auto.commit": "false",
-    "enable.auto.offset.store": "false",
-    "auto.offset.reset": "error",
-}
 
 
 def check(kafka: Mapping[str, str]) -> None:
     """Refuse the properties that would take decisions out of our hands."""
-    for key, value in _OURS.items():
+    for key, value in MANUAL_OFFSETS.items():
         if kafka.get(key, value) != value:
             raise InvalidInput(
                 f"{key} = {kafka[key]} can skip records, so the consumer sets it itself. Remove "
@@ -69,7 +65,7 @@ class Member:
         )
         own = {"group.id": group, "auto.offset.reset": "latest", "on_commit": self._committed}
         self._client: Any = properties.make(
-            Consumer, defaults | properties.common(kafka) | _OURS | own
+            Consumer, defaults | properties.common(kafka) | MANUAL_OFFSETS | own
         )
         self._topics = list(topics)
         self._thread = threading.Thread(target=self._run, name="gapless-member", daemon=True)

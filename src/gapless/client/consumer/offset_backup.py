@@ -6,15 +6,14 @@ some days. The group would then pass for a new one, and handle everything again.
 
 import logging
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from typing import Any
 
 from confluent_kafka import KafkaException, Producer
 
 from gapless.client.consumer.committed_offset import CommittedOffset
 from gapless.client.consumer.partition_state import PartitionState
-from gapless.client.topics import AnyTopic
 from gapless.kafka import properties
+from gapless.kafka.topic import Topic
 
 _log = logging.getLogger(__name__)
 TOPIC = "gapless.places"
@@ -26,7 +25,7 @@ class OffsetBackup:
 
     def __init__(self, kafka: Mapping[str, str], group: str) -> None:
         self._kafka, self._group = kafka, group
-        with closing(AnyTopic(kafka, TOPIC)) as topic:
+        with Topic(kafka, TOPIC) as topic:
             topic.ensure(_CONFIG)
         self._producer: Any = properties.make(Producer, properties.producer(kafka))
         self._saved: dict[bytes, CommittedOffset] = {}
@@ -48,7 +47,7 @@ class OffsetBackup:
 
     def load(self, lanes: Sequence[PartitionState]) -> dict[PartitionState, CommittedOffset | None]:
         wanted = {self._key(lane): lane for lane in lanes}
-        with closing(AnyTopic(self._kafka, TOPIC)) as topic:
+        with Topic(self._kafka, TOPIC) as topic:
             copies = topic.read({0: topic.extent().offsets[0]})
             texts = {wanted[each.key()]: each.value() for each in copies if each.key() in wanted}
         return {lane: CommittedOffset.decode(text) for lane, text in texts.items()}

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import closing
 from functools import partial
 
 from msgspec.structs import replace
@@ -20,10 +19,11 @@ from gapless.client.consumer.options import ConsumerOptions
 from gapless.client.consumer.partition_state import PartitionState
 from gapless.client.consumer.retry_queue import RetryQueue
 from gapless.client.consumer.retry_topics import RetryTopics
-from gapless.client.topics import AnyTopic
 from gapless.errors import GaplessError, InvalidInput, Unavailable
+from gapless.kafka import truncation
 from gapless.kafka.log_topic import LogTopic
-from gapless.kafka.offset_history import OffsetHistory, open_windows
+from gapless.kafka.topic import Topic, is_compacted
+from gapless.kafka.truncation import Continuity, OffsetHistory, RecordHashes
 
 _log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class OffsetResolver:
     def __init__(
         self,
         options: ConsumerOptions,
-        topics: Mapping[str, AnyTopic],
+        topics: Mapping[str, Topic],
         logs: Mapping[str, Callable[[], str]],
         fetcher: Fetcher,
         cursors: Cursors | None,
@@ -45,31 +45,25 @@ class OffsetResolver:
         self._options, self._topics, self._logs = options, topics, logs
         self._fetcher, self._cursors, self._retry_topics = fetcher, cursors, retry_topics
 
-    def open(self, topic: str, lanes: Sequence[PartitionState]) -> None:
-        """Start fetching these lanes. One that cannot be opened says why, and rests."""
+    def open(self, name: str, lanes: Sequence[PartitionState]) -> None:
+        """Start fetching these partitions. One that cannot be opened says why, and backs off."""
+        topic = self._topics[name]
         try:
-            saved = dict(zip(lanes, self._load(lanes), strict=True))
-            extent = self._topics[topic].extent()
-            for lane, place in saved.items():
-                if place and not place.offset_history.topic_id:
-                    offset_history = OffsetHistory(
-                        extent.topic_id, place.offset_history.checkpoints
-                    )
-                    saved[lane] = replace(place, offset_history=offset_history)
-            offset_histories = {
-                lane.partition: (place or CommittedOffset()).offset_history
-                for lane, place in saved.items()
-            }
-            windows = open_windows(self._topics[topic], offset_histories, 0)
+            saved, layout = self._load(lanes), topic.extent()
+            histories = {lane.partition: _history(saved[lane], layout.id) for lane in lanes}
+            hashes = RecordHashes(topic, layout, histories)
         except GaplessError as error:
             for lane in lanes:
                 _postpone(lane, error)
             return
-        for lane, place in saved.items():
+        for lane in lanes:
+            p, history = lane.partition, histories[lane.partition]
             try:
-                kept = extent.offsets.get(lane.partition, range(0))
-                lane.end = kept.stop
-                self._open(lane, place, windows[lane.partition].offset_history, kept)
+                # The config is read only for a missing record, as it needs an ACL of its own.
+                is_missing = hashes.get((p, history.last.offset)) == 0
+                layout = replace(layout, is_compacted=is_missing and is_compacted(topic.config()))
+                found = truncation.check(layout, p, history, hashes)
+                self._open(lane, saved[lane], found, layout.kept(p))
             except GaplessError as error:
                 _postpone(lane, error)
 
@@ -82,42 +76,34 @@ class OffsetResolver:
         has_answered = True
         for name in {lane.topic for lane in lanes}:
             try:
-                extent = self._topics[name].extent()
+                layout = self._topics[name].extent()
             except Unavailable:
                 has_answered = False
                 continue
             for lane in (lane for lane in lanes if lane.topic == name):
-                lane.end = extent.offsets.get(lane.partition, range(0)).stop
-                if lane.place and lane.place.offset_history.topic_id != extent.topic_id:
+                lane.end = layout.kept(lane.partition).stop
+                if lane.place and lane.place.offset_history.topic_id != layout.id:
                     lane.close()
         return has_answered
 
-    def _load(self, lanes: Sequence[PartitionState]) -> list[CommittedOffset | None]:
+    def _load(
+        self, lanes: Sequence[PartitionState]
+    ) -> dict[PartitionState, CommittedOffset | None]:
         if self._cursors:
-            return [self._cursors.claim(lane) for lane in lanes]
-        places = {lane: lane.place for lane in lanes}
-        if unknown := [lane for lane, place in places.items() if not place]:
-            places.update(zip(unknown, self._fetcher.places(unknown), strict=True))
-        if self._archive and (unknown := [lane for lane, place in places.items() if not place]):
-            places |= self._archive.load(unknown)
-        return list(places.values())
+            return {lane: self._cursors.claim(lane) for lane in lanes}
+        saved = {lane: lane.place for lane in lanes}
+        if unknown := [lane for lane in lanes if not saved[lane]]:
+            saved |= self._fetcher.committed(unknown)
+        if self._archive and (unknown := [lane for lane in lanes if not saved[lane]]):
+            saved |= self._archive.load(unknown)
+        return saved
 
     def _open(
-        self,
-        lane: PartitionState,
-        saved: CommittedOffset | None,
-        standing: OffsetHistory,
-        kept: range,
+        self, lane: PartitionState, saved: CommittedOffset | None, found: Continuity, kept: range
     ) -> None:
-        options, is_log = self._options, lane.topic in self._logs
-        if (
-            saved
-            and saved.offset_history != standing
-            and self._was_compacted(lane, saved, standing, kept)
-        ):
-            standing = saved.offset_history
+        options, is_log, lane.end = self._options, lane.topic in self._logs, kept.stop
         resume = resume_log if is_log else resume_foreign
-        resumption = resume(saved, standing, kept, options.start, options.unsafe_accept_loss)
+        resumption = resume(saved, found, kept, options.start, options.unsafe_accept_loss)
         if resumption.place.identity:
             self._identities[lane.topic] = resumption.place.identity
         owner = partial(self._identity, lane.topic) if is_log else None
@@ -129,21 +115,9 @@ class OffsetResolver:
     def _identity(self, name: str) -> str:
         """That of the store, of another partition's place, or of the topic's first events."""
         if not self._identities.get(name):
-            with closing(LogTopic(self._topics[name].kafka, name)) as topic:
+            with LogTopic(self._topics[name].kafka, name) as topic:
                 self._identities[name] = self._logs[name]() or topic.owner()
         return self._identities[name]
-
-    def _was_compacted(
-        self, lane: PartitionState, saved: CommittedOffset, standing: OffsetHistory, kept: range
-    ) -> bool:
-        """Whether the last record that was read is gone only because its key has a newer one."""
-        topic, last = self._topics[lane.topic], saved.offset_history.last.offset
-        return (
-            saved.offset_history.topic_id == standing.topic_id
-            and last in kept
-            and not topic.record_hashes({lane.partition: last})[lane.partition]
-            and "compact" in topic.config()["cleanup.policy"]
-        )
 
     def _waiting(self, lane: PartitionState, place: CommittedOffset) -> RetryQueue:
         found = [
@@ -159,6 +133,12 @@ class OffsetResolver:
                 raise Held(f"{loss} To go on without them, run once with unsafe_accept_loss=True.")
             _log.warning("%s: %s", lane, loss)
         return RetryQueue(found)
+
+
+def _history(saved: CommittedOffset | None, topic_id: str) -> OffsetHistory:
+    """An offset that another program committed is taken to be of the present topic."""
+    history = saved.offset_history if saved else OffsetHistory()
+    return replace(history, topic_id=history.topic_id or topic_id)
 
 
 def _postpone(lane: PartitionState, error: GaplessError) -> None:

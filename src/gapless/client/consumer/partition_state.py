@@ -15,7 +15,7 @@ from gapless.client.consumer.sequence_check import SequenceCheck
 from gapless.client.topics import record_hash
 from gapless.core.backoff import Backoff
 from gapless.core.events import Head, StoredEvent
-from gapless.kafka.offset_history import Checkpoint
+from gapless.kafka.truncation import Checkpoint
 
 _log = logging.getLogger(__name__)
 _REOPEN = Backoff(first=0.25, longest=30)
@@ -73,7 +73,9 @@ class PartitionState:
         self.waiting, self.is_open, self.reached_end = waiting, True, False
         self.is_held = False
         if resumption.warning:
-            _log.warning("%s: %s", self, resumption.warning)
+            _log.warning(
+                "%s: %s Reading from offset %d.", self, resumption.warning, resumption.offset
+            )
 
     def close(self) -> None:
         """Forget what was fetched. After a while it is opened again, at a place checked anew."""

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
 from typing import Any
 
 from confluent_kafka import KafkaException, Producer
@@ -10,11 +9,10 @@ from msgspec.structs import replace
 
 from gapless.client.consumer import dead_letters as letters
 from gapless.client.consumer.dead_letters import DeadLetter, Failure
-from gapless.client.topics import AnyTopic
 from gapless.errors import InvalidInput, Unavailable
 from gapless.kafka import delivery, properties
-from gapless.kafka.failures import missing_acl
-from gapless.kafka.topic import TopicMissing
+from gapless.kafka.failures import TopicMissing, missing_acl
+from gapless.kafka.topic import Topic
 
 _HEADROOM = 65_536  # for our header, beside a record at its own topic's limit
 _RETRY_RETENTION = 30 * 86_400_000
@@ -56,7 +54,7 @@ class RetryTopics:
                 "retention.bytes": "-1",
                 "max.message.bytes": str(largest_record + _HEADROOM),
             }
-            with closing(AnyTopic(self._kafka, name)) as topic:
+            with Topic(self._kafka, name) as topic:
                 topic.ensure(config)
 
     def post(self, topic: str, original: Any, failure: Failure) -> DeadLetter:
@@ -95,7 +93,7 @@ class RetryTopics:
 
     def dead_letters(self) -> Iterator[DeadLetter]:
         """Those that have not been redriven."""
-        with closing(AnyTopic(self._kafka, self.dead)) as topic:
+        with Topic(self._kafka, self.dead) as topic:
             try:
                 topic.extent()
             except TopicMissing:
@@ -113,7 +111,7 @@ class RetryTopics:
     def _read(self, name: str, span: range | None = None) -> Iterator[DeadLetter]:
         if span is not None and not span:
             return
-        with closing(AnyTopic(self._kafka, name)) as topic:
+        with Topic(self._kafka, name) as topic:
             try:
                 kept = topic.extent().offsets[0]
             except TopicMissing:

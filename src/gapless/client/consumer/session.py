@@ -18,8 +18,9 @@ from gapless.client.consumer.offset_resolver import OffsetResolver
 from gapless.client.consumer.options import ConsumerOptions
 from gapless.client.consumer.partition_state import PartitionState
 from gapless.client.consumer.retry_topics import RetryTopics
-from gapless.client.topics import AnyTopic
+from gapless.client.topics import record_hash
 from gapless.errors import GaplessError, InvalidInput, Unavailable
+from gapless.kafka.topic import Topic
 
 if TYPE_CHECKING:
     from gapless.tables.context import ProjectContext
@@ -53,16 +54,14 @@ class ConsumerSession:
             for reader in readers.values():
                 reader.warn_if_not_relayed(project)
         retry_topics = resources.enter_context(closing(RetryTopics(kafka, options.group)))
-        topics = {
-            name: resources.enter_context(closing(AnyTopic(kafka, name))) for name in self._names
-        }
+        topics = {n: resources.enter_context(Topic(kafka, n, record_hash)) for n in self._names}
         for topic in topics.values():
             topic.extent()  # a subscription to a missing topic would wait without a word
         if options.retry.attempts:
             largest = max(int(topic.config()["max.message.bytes"]) for topic in topics.values())
             retry_topics.prepare(largest, retries=options.retry.where == "topic")
-            redrive = AnyTopic(kafka, retry_topics.redrive)
-            topics[retry_topics.redrive] = resources.enter_context(closing(redrive))
+            redrive = resources.enter_context(Topic(kafka, retry_topics.redrive, record_hash))
+            topics[redrive.name] = redrive
         if project and project.has_store:
             for reader in readers.values():
                 reader.announce(project, options.group)

@@ -3,14 +3,14 @@
 import logging
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 
 from gapless.client import metrics
-from gapless.client.probe import ProducerProbe
 from gapless.client.producer.drain import ROOM_SECONDS, Drain
 from gapless.client.producer.outbox import Outbox
 from gapless.client.producer.spool import Outgoing, Spool
+from gapless.core.forks import this_process
 from gapless.core.telemetry import probes
 from gapless.errors import DeliveryFailed, GaplessError, Unavailable, Undelivered, counted
 
@@ -29,7 +29,7 @@ class Sender:
         self._adopt_at = time.monotonic() + _ADOPT_SECONDS
         self._outbox, self._spool = Outbox(kafka), spool
         self._drain = self._spool and Drain(self._spool, self._outbox, self._call_attention)
-        self._timeout = timeout
+        self._timeout, self._process = timeout, this_process()
         self._lock = threading.Lock()
         self._closed = threading.Event()
         self._turn = 0
@@ -38,13 +38,25 @@ class Sender:
         self._needs_attention = True
         metrics.UNDELIVERED.begin(self._outbox.client_id)
         self._probe = ExitStack()
-        self._probe.enter_context(probes.attached(ProducerProbe(self._outbox, self._spool)))
+        self._probe.enter_context(probes.attached(self))
         self._thread = threading.Thread(target=self._run, name="gapless-producer", daemon=True)
         self._thread.start()
 
     @property
     def spooled(self) -> int:
         return self._spool.records if self._spool else 0
+
+    def readings(self) -> Iterator[probes.Measurement]:
+        if self._process != this_process():
+            return
+        if spool := self._spool:
+            yield metrics.SPOOLED(spool.records, spool.path.name)
+            yield metrics.SPOOL_BYTES(spool.bytes, spool.path.name)
+            yield metrics.SPOOL_LIMIT(spool.limit, spool.path.name)
+        yield from self._outbox.statistics.readings()
+
+    def liveness_checks(self) -> list[probes.Liveness]:
+        return []  # each send reports its own failure
 
     def send(self, record: Outgoing) -> None:
         with self._lock:

@@ -9,12 +9,12 @@ from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
-from gapless.client.consumer import fetcher
-from gapless.client.topics import AnyTopic
+from gapless.client.topics import reader
 from gapless.core.backoff import Backoff
 from gapless.errors import Denied, GaplessError, Unavailable
 from gapless.kafka.failures import translate
-from gapless.kafka.offset_history import Extent
+from gapless.kafka.topic import Topic, poll_batch
+from gapless.kafka.truncation import TopicLayout
 
 _log = logging.getLogger(__name__)
 _CHECK_SECONDS = 5.0
@@ -45,7 +45,7 @@ class View:
         self._thread = threading.Thread(target=self._run, name="gapless-table", daemon=True)
 
     def start(self) -> None:
-        self._client = fetcher.reader(self._kafka)
+        self._client = reader(self._kafka)
         self._thread.start()
 
     def wait(self, timeout: float = 60) -> None:
@@ -68,7 +68,7 @@ class View:
 
     def _run(self) -> None:
         failures = 0
-        with closing(AnyTopic(self._kafka, self.topic)) as topic, closing(self._client):
+        with Topic(self._kafka, self.topic) as topic, closing(self._client):
             while not self._is_closed:
                 try:
                     self._follow(topic)
@@ -81,7 +81,7 @@ class View:
                 self.reloads += self.is_loaded and not self._is_closed
                 self.is_loaded = False
 
-    def _follow(self, topic: AnyTopic) -> None:
+    def _follow(self, topic: Topic) -> None:
         """Load the topic aside, show it once it is whole, and keep up with it."""
         rows: dict[bytes, bytes] = {}
         retention = int(topic.config()["delete.retention.ms"]) / 1000
@@ -109,7 +109,7 @@ class View:
             while time.time() < began + pause and asked == self._asked and not self._is_closed:
                 self._read(rows, offsets)
 
-    def _ends(self, topic: AnyTopic, first: Extent, offsets: dict[int, int]) -> dict[int, int]:
+    def _ends(self, topic: Topic, first: TopicLayout, offsets: dict[int, int]) -> dict[int, int]:
         """Nothing while Kafka is away, which by itself is no reason to load again."""
         try:
             now = topic.extent()
@@ -117,12 +117,12 @@ class View:
             self._note(error)
             time.sleep(0.1)
             return {}
-        if now.topic_id != first.topic_id or now.offsets.keys() != offsets.keys():
+        if now.id != first.id or now.offsets.keys() != offsets.keys():
             raise _Stale("the topic was made again, or has new partitions")
         return {partition: kept.stop for partition, kept in now.offsets.items()}
 
     def _read(self, rows: dict[bytes, bytes], offsets: dict[int, int]) -> None:
-        for message in fetcher.take(self._client, 0.2):
+        for message in poll_batch(self._client, 0.2):
             if error := message.error():
                 if error.code() == KafkaError._PARTITION_EOF:
                     offsets[message.partition()] = message.offset()

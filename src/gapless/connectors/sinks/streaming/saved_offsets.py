@@ -1,12 +1,11 @@
-"""Decides which of a batch's offsets a table still lacks, or that no answer would be right."""
+"""Decides which of a batch's offsets a table still lacks, and refuses a damaged topic."""
 
 from collections.abc import Mapping
 
 from msgspec import Struct
 
 from gapless.errors import GaplessError
-from gapless.kafka.foreign_offsets import TopicLayout, is_truncated
-from gapless.kafka.offset_history import Checkpoint
+from gapless.kafka.truncation import Checkpoint, OffsetHistory, TopicLayout, check
 
 _WAY_ON = (
     "call the sink's accept_loss() once, delete the checkpoint, and start with "
@@ -17,9 +16,9 @@ _WAY_ON = (
 class SavedOffset(Struct, frozen=True, array_like=True):
     offset: int
     """The table has all records below it."""
-    marked: int = -1
+    hashed_offset: int = -1
     record_hash: int = 0
-    """Of the record at `marked`. While that record stands, the offsets below mean what they did."""
+    """The hash of the record at `hashed_offset`, by which a truncation is noticed."""
 
 
 class SavedOffsets(Struct, frozen=True):
@@ -28,11 +27,11 @@ class SavedOffsets(Struct, frozen=True):
     topic_id: str
     partitions: dict[int, SavedOffset]
     accepts_loss: bool = False
-    """Whether the next batch may give up the places that Kafka no longer has."""
+    """Whether the next batch may give up the offsets that Kafka no longer has."""
 
     @property
-    def marks(self) -> dict[int, int]:
-        return {p: place.marked for p, place in self.partitions.items() if place.record_hash}
+    def hashed_offsets(self) -> dict[int, int]:
+        return {p: at.hashed_offset for p, at in self.partitions.items() if at.record_hash}
 
 
 def unwritten(
@@ -41,49 +40,49 @@ def unwritten(
     layout: TopicLayout,
     record_hashes: Mapping[int, int],
 ) -> dict[int, range]:
-    """`record_hashes` are those of the records now at the saved marks; 0 where there is none."""
-    topic = layout.name
+    """`record_hashes` are those of the records now at the hashed offsets, or 0 if none is there."""
     if saved is None:
         return dict(spans)
-    if saved.topic_id != layout.id:
-        raise GaplessError(
-            f"Topic {topic} was deleted and made again, so its offsets name other records than "
-            f"those in the table. To add the new topic's records, {_WAY_ON}"
-        )
     fresh = {}
     for partition, span in spans.items():
-        kept = layout.offsets.get(partition, range(0))
-        place = saved.partitions.get(partition, SavedOffset(kept.start))
-        if _is_cut(place, kept, record_hashes.get(partition, 0), layout):
+        name, kept = f"{layout.name}:{partition}", layout.kept(partition)
+        at = saved.partitions.get(partition, SavedOffset(kept.start))
+        kind = _check(saved.topic_id, partition, at, layout, record_hashes)
+        if kind == "recreated":
             raise GaplessError(
-                f"Kafka has lost records of {topic}:{partition} below offset {place.offset} that "
-                "the table has, and gives their offsets to others. To read that partition again "
-                f"from its start, which repeats rows unless `dedupe_by` removes them, {_WAY_ON}"
+                f"Topic {layout.name} was deleted and made again, so its offsets name other "
+                f"records than those in the table. To add the new topic's records, {_WAY_ON}"
             )
-        if span.start > place.offset:
-            raise _skipping(f"{topic}:{partition}", range(place.offset, span.start), kept)
-        fresh[partition] = range(place.offset, max(place.offset, span.stop))
+        if kind == "truncated":
+            raise GaplessError(
+                f"Kafka has lost records of {name} below offset {at.offset} that the table has: "
+                "the partition was truncated, and its offsets are reused. To read it again from "
+                f"its start, which repeats rows unless `dedupe_by` removes them, {_WAY_ON}"
+            )
+        if span.start > at.offset:
+            raise _skipping(name, range(at.offset, span.start), kept)
+        fresh[partition] = range(at.offset, max(at.offset, span.stop))
     return fresh
 
 
-def mended(
+def without_losses(
     saved: SavedOffsets, layout: TopicLayout, record_hashes: Mapping[int, int]
 ) -> SavedOffsets:
-    """Without the places that are lost. Their partitions are then read from their start."""
-    if saved.topic_id != layout.id:
-        return SavedOffsets(layout.id, {})
-    standing = {
-        partition: place
-        for partition, place in saved.partitions.items()
-        if place.offset >= (kept := layout.offsets[partition]).start
-        and not _is_cut(place, kept, record_hashes.get(partition, 0), layout)
+    """The offsets of the intact partitions. The others are then read from their start."""
+    intact = {
+        p: at
+        for p, at in saved.partitions.items()
+        if _check(saved.topic_id, p, at, layout, record_hashes) == "intact"
     }
-    return SavedOffsets(saved.topic_id, standing)
+    return SavedOffsets(layout.id, intact)
 
 
-def _is_cut(place: SavedOffset, kept: range, record_hash: int, layout: TopicLayout) -> bool:
-    last = Checkpoint(place.marked, place.record_hash)
-    return is_truncated(place.offset, last, kept, record_hash, layout.is_compacted)
+def _check(
+    topic_id: str, partition: int, at: SavedOffset, layout: TopicLayout, hashes: Mapping[int, int]
+) -> str:
+    history = OffsetHistory(topic_id, (Checkpoint(at.hashed_offset, at.record_hash, at.offset),))
+    found = {(partition, at.hashed_offset): hashes.get(partition, 0)}
+    return check(layout, partition, history, found).kind
 
 
 def _skipping(name: str, missed: range, kept: range) -> GaplessError:
@@ -95,5 +94,5 @@ def _skipping(name: str, missed: range, kept: range) -> GaplessError:
         )
     return GaplessError(
         f"{cause}, which the table lacks. Delete the checkpoint, and start with "
-        'startingOffsets = "earliest": the sink passes over what it has written.'
+        'startingOffsets = "earliest": the sink skips what it has written.'
     )
