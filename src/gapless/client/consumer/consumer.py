@@ -14,8 +14,8 @@ from gapless.client.consumer import handler, member
 from gapless.client.consumer.options import ConsumerOptions
 from gapless.client.consumer.partition_state import PartitionState
 from gapless.client.consumer.policy import Breaker, Retry
+from gapless.client.consumer.probe import ConsumerProbe
 from gapless.client.consumer.session import ConsumerSession
-from gapless.client.probe import ConsumerProbe
 from gapless.client.topics import Kafka, properties_of
 from gapless.core.backoff import Backoff
 from gapless.core.forks import PerProcess, this_process
