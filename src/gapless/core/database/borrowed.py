@@ -2,14 +2,24 @@
 
 import asyncio
 import sqlite3
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
-from gapless.core.database.base import Database
-from gapless.core.database.borrowed_postgres import NO_TRANSACTION, borrow_postgres
+import psycopg
+from psycopg.pq import TransactionStatus
+from psycopg.rows import tuple_row
+
+from gapless.core.database.base import Database, Names, Row, Rows, identifier, identifiers
+from gapless.core.database.postgres import Postgres
 from gapless.core.database.sqlite import Sqlite
 from gapless.errors import InvalidInput
+
+_NO_TRANSACTION = "The connection is in autocommit mode. Begin a transaction, then join it."
+_ROWS_PER_INSERT = 500
 
 
 def driver_connection(given: Any) -> Any:
@@ -28,7 +38,15 @@ def borrow(connection: Any, loop: asyncio.AbstractEventLoop | None = None) -> Da
     """An async connection's statements run on `loop`, and its caller must be on another thread."""
     if isinstance(connection, sqlite3.Connection):
         return _BorrowedSqlite(connection)
-    return borrow_postgres(connection, loop)
+    if not isinstance(connection, psycopg.AsyncConnection if loop else psycopg.Connection):
+        kind = type(connection)
+        raise InvalidInput(
+            f"A {kind.__module__}.{kind.__name__} cannot be joined. Use psycopg 3 or sqlite3, "
+            "directly or under SQLAlchemy (postgresql+psycopg://), and `async with` if it is async."
+        )
+    if connection.autocommit and connection.info.transaction_status == TransactionStatus.IDLE:
+        raise InvalidInput(_NO_TRANSACTION)
+    return _BorrowedPostgres(connection, loop)
 
 
 class _BorrowedSqlite(Sqlite):
@@ -36,7 +54,7 @@ class _BorrowedSqlite(Sqlite):
         super().__init__(Path("the joined connection"))
         if not connection.in_transaction:
             if connection.isolation_level is None or getattr(connection, "autocommit", 0) is True:
-                raise InvalidInput(NO_TRANSACTION)
+                raise InvalidInput(_NO_TRANSACTION)
             with self.translating():  # sqlite3 would begin one only at the first write
                 connection.execute("BEGIN IMMEDIATE")
         self._cursor = connection.cursor()
@@ -44,3 +62,73 @@ class _BorrowedSqlite(Sqlite):
 
     def _lend(self) -> AbstractContextManager[Any]:
         return nullcontext(self._cursor)
+
+
+@dataclass(frozen=True)
+class _Result:
+    rowcount: int
+    rows: list[Row]
+
+    def fetchall(self) -> list[Row]:
+        return self.rows
+
+
+class _BorrowedPostgres(Postgres):
+    def __init__(self, connection: Any, loop: asyncio.AbstractEventLoop | None) -> None:
+        super().__init__("", 1)
+        self._server.options |= {"host": connection.info.host, "dbname": connection.info.dbname}
+        self._borrowed, self._loop = connection, loop
+
+    @property
+    def connection(self) -> Any:
+        return self._borrowed
+
+    @property
+    def in_transaction(self) -> bool:
+        return bool(self._borrowed.info.transaction_status != TransactionStatus.IDLE)
+
+    @property
+    def has_durable_writing_ctes(self) -> bool:
+        return False
+
+    @contextmanager
+    def migrating(self) -> Iterator[None]:
+        yield
+
+    def claim_transaction(self) -> bool:
+        if self.rows("SELECT current_setting('gapless.joined', true)") == [("yes",)]:
+            return False
+        self.rows(  # writers that wait for a partition outlast a transaction that idles on it
+            "SELECT set_config('gapless.joined', 'yes', true), "
+            "set_config('lock_timeout', '30s', true), "
+            "set_config('idle_in_transaction_session_timeout', '20s', true)"
+        )
+        return True
+
+    def _lend(self) -> AbstractContextManager[Any]:
+        return nullcontext(self._borrowed)
+
+    def _execute(self, connection: Any, sql: str, parameters: Sequence[object]) -> _Result:
+        if self._loop:
+            running = self._execute_on_loop(connection, sql, parameters)
+            return asyncio.run_coroutine_threadsafe(running, self._loop).result()
+        with psycopg.RawCursor(connection, row_factory=tuple_row) as cursor:
+            cursor.execute(sql.encode(), parameters or None)
+            return _Result(cursor.rowcount, cursor.fetchall() if cursor.description else [])
+
+    def many_rows(self, sql: str, *parameters: object) -> list[Row]:
+        return self.rows(sql, *parameters)
+
+    @staticmethod
+    async def _execute_on_loop(connection: Any, sql: str, parameters: Sequence[object]) -> _Result:
+        async with psycopg.AsyncRawCursor(connection, row_factory=tuple_row) as cursor:
+            await cursor.execute(sql.encode(), parameters or None)
+            return _Result(cursor.rowcount, await cursor.fetchall() if cursor.description else [])
+
+    def insert(self, table: str, columns: Names, rows: Rows, types: Names = ()) -> None:
+        into, remaining = f"{identifier(table)} ({identifiers(columns)})", iter(rows)
+        while chunk := list(islice(remaining, _ROWS_PER_INSERT)):
+            numbers = count(1)
+            marks = (f"({', '.join(f'${next(numbers)}' for _ in row)})" for row in chunk)
+            values = [value for row in chunk for value in row]
+            self.execute(f"INSERT INTO {into} VALUES {', '.join(marks)}", *values)
