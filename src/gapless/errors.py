@@ -1,4 +1,4 @@
-"""Every error that Gapless raises on purpose. A message names the cause, then the cure."""
+"""Every error that Gapless raises on purpose. A message names the cause, then the fix."""
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
@@ -67,7 +67,7 @@ class Behind(Unavailable, TimeoutError):
 
 
 class Undelivered(NamedTuple):
-    """A producer's record that did not get through."""
+    """A record that a producer could not deliver."""
 
     topic: str
     value: bytes | str | None
@@ -87,7 +87,7 @@ class DeliveryFailed(GaplessError):
         first = self.records[0]
         return (
             f"Undelivered: {counted(len(self.records), 'record')}, the first to {first.topic}: "
-            f"{first.reason}. Mend that, and send this error's `records` again."
+            f"{first.reason}. Fix that, and send this error's `records` again."
         )
 
 
@@ -107,7 +107,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def printable(text: str) -> str:
-    """One line in which every character shows, and none can move a terminal's cursor."""
+    """The text on one line, with control characters escaped so that a terminal shows them."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 

@@ -29,8 +29,8 @@ def test_lost_events_return_to_their_places_and_later_ones_follow_them(store, lo
     displaced = store.page(log, 0, 2040, 9999)
     store.fence(log, "Run recover.")
 
-    chains = {0: store.page(original, 0, 2040, 2060), 1: store.page(original, 1, 1, 3)}
-    assert store.restore_events(log, 3, chains) == displaced
+    branches = {0: store.page(original, 0, 2040, 2060), 1: store.page(original, 1, 1, 3)}
+    assert store.restore_events(log, 3, branches) == displaced
 
     assert (store.log(log).epoch, store.log(log).fence) == (3, None)
     stored = everything(store, log)

@@ -1,4 +1,4 @@
-"""What all other packages stand on: events, settings, limits, SQL databases, leases and telemetry.
+"""The base of all other packages: events, settings, limits, SQL databases, leases and telemetry.
 
 It imports no other package of Gapless.
 """

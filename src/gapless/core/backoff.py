@@ -1,4 +1,4 @@
-"""How long to wait before trying again. It decides; the caller waits."""
+"""Exponential backoff. It only computes the delay; the caller waits."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Events as the store keeps them, and the arithmetic that ties each to its place in a log."""
+"""Events as the store keeps them, and the hashes that tie each to its position in a log."""
 
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
@@ -11,7 +11,7 @@ from xxhash import xxh64_intdigest
 from gapless.errors import GaplessError
 
 JSON = "application/json"
-HASH_SEED = 42  # fixed by Spark's xxhash64, which must compute the same terms
+HASH_SEED = 42  # fixed by Spark's xxhash64, which must compute the same event hashes
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 
@@ -39,7 +39,7 @@ class Append(Struct, frozen=True, gc=False):
 
 
 class Receipt(Struct, frozen=True, gc=False):
-    """Where the last event of an append is."""
+    """The acknowledgement of an append, with the version and position of its last event."""
 
     log: str
     stream: str
@@ -51,7 +51,7 @@ class Receipt(Struct, frozen=True, gc=False):
 
 
 class StoredEvent(Struct, frozen=True, gc=False, array_like=True):
-    """An event at its place in a log."""
+    """An event at its position in a log."""
 
     partition: int
     position: int
@@ -66,16 +66,16 @@ class StoredEvent(Struct, frozen=True, gc=False, array_like=True):
     payload: bytes
     ends_append: bool
     checksum: int
-    """The exclusive or of the terms of positions 1 to this one."""
+    """The exclusive or of the event hashes of positions 1 to this one."""
 
     @classmethod
     def from_row(cls, row: Sequence[Any]) -> "StoredEvent":
-        """From a database's row of these fields, where a boolean may be a number."""
+        """Builds an event from a database row, in which a boolean may be a number."""
         return cls(*row[:-2], bool(row[-2]), row[-1])  # type: ignore[call-arg]
 
 
 class Head(Struct, frozen=True, gc=False):
-    """A partition's history up to a position, in two numbers."""
+    """A position and its checksum, which together identify a partition's history up to there."""
 
     position: int = 0
     checksum: int = 0
@@ -102,13 +102,13 @@ class PartitionHeld(GaplessError):
 
 
 def event_hash(event: StoredEvent) -> int:
-    """What an event adds to its partition's checksum."""
+    """The hash that an event contributes to its partition's checksum."""
     hashed = digest(event.stream, event, event.time, event.ends_append)
-    return placed(hashed, event.position, event.version)
+    return hash_at(hashed, event.position, event.version)
 
 
-def placed(digest: int, position: int, version: int) -> int:
-    """Ties a digest to its place. No product passes 63 bits, where Spark and PostgreSQL fail."""
+def hash_at(digest: int, position: int, version: int) -> int:
+    """Ties a digest to its position. Products fit 63 bits, or Spark and PostgreSQL would fail."""
     low, high = digest & 0x7FFFFFFF, digest >> 32
     return digest ^ version ^ low * (position & 0x7FFFFFFF) ^ high * (version & 0x7FFFFFFF)
 
@@ -117,7 +117,7 @@ EVENT_HASH_SQL = (
     "({digest} {xor} {version} {xor} (({digest} & 2147483647) * ({position} & 2147483647)) "
     "{xor} (({digest} >> 32) * ({version} & 2147483647)))"
 )
-"""`placed`, in SQL."""
+"""The function `hash_at` as a SQL expression."""
 
 
 def digest(stream: str, event: NewEvent | StoredEvent, time: int, ends_append: bool) -> int:
@@ -152,7 +152,7 @@ def _murmur2(key: str) -> int:
 
 
 def runs(ascending: Iterable[int]) -> list[range]:
-    """Positions or offsets, as the fewest ranges."""
+    """Groups positions or offsets into the fewest ranges of consecutive numbers."""
     found: list[list[int]] = []
     for number in ascending:
         if found and found[-1][1] == number:

@@ -13,7 +13,7 @@ WAIT_SECONDS = 30.0
 
 
 class FairSemaphore:
-    """With `threading.Semaphore`, a busy thread takes its own turn back and the others starve."""
+    """A FIFO semaphore. With `threading.Semaphore`, a busy thread can starve the others."""
 
     def __init__(self, count: int) -> None:
         self._count = self._free = count
@@ -30,7 +30,7 @@ class FairSemaphore:
                 self.give()
 
     def take(self, database: object = None) -> None:
-        """A wait for a connection to a database has a deadline, and any other has none."""
+        """Acquire it. The wait times out only if it is for a connection to a `database`."""
         if not self._take(None if database is None else WAIT_SECONDS):
             raise exhausted(database, self._count)
 

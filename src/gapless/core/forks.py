@@ -19,7 +19,7 @@ _holders: "WeakSet[PerProcess[Any]]" = WeakSet()
 
 
 def this_process() -> ProcessId:
-    """The process id notices a fork made in C, and the depth an ancestor's id that is reused."""
+    """Identifies this process. The pid detects a fork made in C; the depth, a reused pid."""
     return os.getpid(), _depth
 
 
@@ -29,7 +29,7 @@ def abandon(inherited: object) -> None:
 
 
 class PerProcess(Generic[T]):
-    """A value that each process makes for itself, when it first asks for it.
+    """A value that each process creates for itself, on first use.
 
     A child keeps its parent's value and never uses, closes or destroys it, since that would write
     to the parent's sockets or wait for threads that the child does not have.

@@ -1,11 +1,11 @@
-"""What running processes leave for `gapless status`, the metrics and the status page to show."""
+"""Heals and step reports, saved for `gapless status`, the metrics and the status page."""
 
 import time
 
-import msgspec
 from msgspec import Struct
+from msgspec.json import decode, encode
 
-from gapless.core.notes import Notes
+from gapless.core.notes import Note, Notes
 
 _KEPT = 20
 
@@ -25,33 +25,32 @@ class Heals(Struct, frozen=True):
 
 
 class StepReport(Struct, frozen=True):
-    """Where a source or a sink stood after its last step, or why a relay's failed."""
+    """The progress of a source or a sink after its last step, or why a relay's step failed."""
 
     events: int = 0
-    """How many it has moved in all."""
+    """How many events it has moved in all."""
     lag: int | None = None
     trouble: str | None = None
 
 
 def record_heal(notes: Notes, subject: str, events: int, text: str) -> None:
-    """`subject` is `relay LOG`, in the store's notes, or `projection NAME`, in the models'."""
-    while True:
-        note = notes.get("heals", subject)
-        before = msgspec.json.decode(note.text, type=Heals) if note else Heals()
+    """Records a heal of `relay LOG` in the store's notes, or `projection NAME` in the models'."""
+
+    def added(note: Note | None) -> str:
+        before = decode(note.text, type=Heals) if note else Heals()
         latest = (Heal(time.time(), events, text), *before.latest[: _KEPT - 1])
-        after = Heals(before.count + 1, before.events + events, latest)
-        if notes.swap("heals", subject, note, msgspec.json.encode(after).decode()):
-            return
+        return encode(Heals(before.count + 1, before.events + events, latest)).decode()
+
+    notes.update("heals", subject, added)
 
 
 def heals(notes: Notes) -> dict[str, Heals]:
-    found = notes.all("heals")
-    return {subject: msgspec.json.decode(note.text, type=Heals) for subject, note in found.items()}
+    return {subject: decode(note.text, type=Heals) for subject, note in notes.all("heals").items()}
 
 
 def record_report(notes: Notes, subject: str, report: StepReport) -> None:
-    """`subject` is `source NAME` or `relay LOG` in the store's notes, or `sink NAME`."""
-    notes.put("reports", subject, msgspec.json.encode(report).decode())
+    """Saves the report of `source NAME` or `relay LOG` in the store's notes, or `sink NAME`."""
+    notes.put("reports", subject, encode(report).decode())
 
 
 def drop_report(notes: Notes, subject: str) -> None:
@@ -59,14 +58,11 @@ def drop_report(notes: Notes, subject: str) -> None:
 
 
 def last_trouble(notes: Notes, subject: str) -> tuple[str, float] | None:
-    """With its age in seconds."""
+    """The error of the subject's last step, and its age in seconds."""
     note = notes.get("reports", subject)
-    trouble = msgspec.json.decode(note.text, type=StepReport).trouble if note else None
+    trouble = decode(note.text, type=StepReport).trouble if note else None
     return (trouble, note.age) if note and trouble else None
 
 
 def reports(notes: Notes) -> dict[str, StepReport]:
-    found = notes.all("reports")
-    return {
-        subject: msgspec.json.decode(note.text, type=StepReport) for subject, note in found.items()
-    }
+    return {key: decode(note.text, type=StepReport) for key, note in notes.all("reports").items()}

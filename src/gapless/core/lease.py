@@ -20,11 +20,11 @@ from gapless.errors import GaplessError
 
 LEASE_SECONDS = 10.0
 _STUCK_SECONDS = 300.0
-"""A holder that has not asked for its share for this long leaves it to the others."""
+"""A holder that has not asked for its share for this long lets its lease expire."""
 
 
 class Lease:
-    """A forked child is another holder, so it neither has nor ends its parent's share."""
+    """A share of a job. A forked child is another holder, and cannot end its parent's share."""
 
     def __init__(self, notes: Notes, job: str) -> None:
         self._holder = PerProcess(partial(_Holder, notes, job))
@@ -38,7 +38,7 @@ class Lease:
 
 
 class _Holder:
-    """It keeps a note fresh, from a thread of its own, since one step may take long."""
+    """One process's membership. A heartbeat thread renews its note, as a step may take long."""
 
     def __init__(self, notes: Notes, job: str) -> None:
         self._notes, self._job = notes, job
@@ -74,7 +74,9 @@ class _Holder:
 
     def _renew(self) -> None:
         while not self._resigned.wait(LEASE_SECONDS / 3):
-            with suppress(GaplessError):  # the holder's next step meets it too, and tells of it
+            with suppress(
+                GaplessError
+            ):  # the holder's next step meets the error too, and reports it
                 if time.monotonic() < self._asked_at + _STUCK_SECONDS:
                     self._notes.put(_kind(self._job), self._me, "")
 
@@ -89,7 +91,7 @@ def _kind(job: str) -> str:
 
 
 def _is_alive(holder: str, note: Note) -> bool:
-    """A holder on this machine need not be waited out."""
+    """Whether a lease is valid. That of a dead process on this machine ends at once."""
     host, process, _ = holder.rsplit(" ", 2)
     is_gone = host == socket.gethostname() and not psutil.pid_exists(int(process))
     return note.age < LEASE_SECONDS and not is_gone

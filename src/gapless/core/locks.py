@@ -45,12 +45,12 @@ def is_held(path: Path, *, shared: bool = False) -> bool:
     return False
 
 
-def _let_go() -> None:
-    """The descriptors stay taken, so that the files can still be closed."""
+def _release_inherited() -> None:
+    """Releases a child's inherited locks. The descriptors stay valid, so files can be closed."""
     while _open:
         nothing = os.open(os.devnull, os.O_WRONLY)
         os.dup2(nothing, _open.pop().fileno(), inheritable=False)
         os.close(nothing)
 
 
-os.register_at_fork(after_in_child=_let_go)
+os.register_at_fork(after_in_child=_release_inherited)

@@ -1,10 +1,11 @@
-"""Small named texts that processes share: leases, progress and reports.
+"""A small key-value store for metadata that processes share: leases, progress and reports.
 
 The store and the read models' database each have their own. This is all that a store must offer
 beside its events.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 from msgspec import Struct
 
@@ -18,21 +19,26 @@ class Note(Struct, frozen=True):
 
 
 class Notes(ABC):
-    """A kind is a folder of notes. Each call commits by itself, unless a transaction is open."""
+    """Notes, grouped by kind. Each call commits by itself, unless a transaction is open."""
 
     @abstractmethod
     def get(self, kind: str, key: str) -> Note | None: ...
 
     @abstractmethod
     def all(self, kind: str) -> dict[str, Note]:
-        """By key, in the keys' order."""
+        """All notes of a kind by key, in the keys' order."""
 
     @abstractmethod
     def put(self, kind: str, key: str, text: str) -> None: ...
 
     @abstractmethod
     def swap(self, kind: str, key: str, before: Note | None, text: str) -> bool:
-        """Write the note only if it is still as it was read."""
+        """Compare-and-set: write the note only if it is still as it was read."""
 
     @abstractmethod
     def drop(self, kind: str, key: str) -> None: ...
+
+    def update(self, kind: str, key: str, change: Callable[[Note | None], str]) -> None:
+        """Read, change and compare-and-set a note, until no other writer comes between."""
+        while not self.swap(kind, key, note := self.get(kind, key), change(note)):
+            pass

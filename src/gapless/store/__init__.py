@@ -1,5 +1,8 @@
 """The event store, which is the source of truth, and the relay that publishes it to Kafka.
 
+To add a store, implement `store.Store` and `core.notes.Notes` as `sql.py` and `cassandra/` do, give
+it a URL scheme in `open_store` below, and add it to the fixture in tests/store/conftest.py.
+
 It may import `kafka`, `schema` and `core`.
 """
 
@@ -14,11 +17,11 @@ __all__ = ["LogInfo", "SqlStore", "Store", "open_store"]
 def open_store(
     url: str, max_connections: int = MAX_CONNECTIONS, *, existing: bool = False
 ) -> Store:
-    """See `connect` for the options. Cassandra's driver needs one connection to each node."""
+    """The store at a URL. The options are those of `connect`; Cassandra does not use them."""
     if url.startswith("cassandra://"):
         from gapless.store.cassandra import CassandraStore
 
-        return CassandraStore(url)
+        return CassandraStore(url)  # its driver needs one connection to each node
     database = connect(url, max_connections, existing=existing)
     try:
         return SqlStore(database)

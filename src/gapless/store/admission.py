@@ -1,4 +1,4 @@
-"""What the store refuses, because the event could never be relayed or projected."""
+"""Validates new events, and refuses those that could never be relayed or projected."""
 
 import re
 
@@ -8,7 +8,7 @@ from gapless.errors import InvalidInput
 
 MAX_NAME_BYTES = limits.NAME_BYTES
 ENVELOPE_BYTES = 700
-"""More than Kafka's framing and our fixed headers add to an event."""
+"""An upper bound on what Kafka's framing and our fixed headers add to an event."""
 
 _NAMES = ("stream name", "id", "type", "schema version", "content type")
 _NUL_ESCAPE = re.compile(rb"(?<!\\)(?:\\\\)*\\u0000")
@@ -16,7 +16,7 @@ _YEARS_1_TO_9999 = range(-62_135_596_800_000_000, 253_402_300_800_000_000)
 
 
 def size(stream: str, event: NewEvent) -> int:
-    """An upper bound on its bytes on Kafka."""
+    """An upper bound on an event's size on Kafka, in bytes."""
     names = (stream, event.id, event.type, event.schema_version, event.content_type)
     joined = "".join(names)
     is_plain = len(joined) <= MAX_NAME_BYTES and joined.isascii() and "\0" not in joined

@@ -1,4 +1,4 @@
-"""The identities of a store and its logs. A log's travels with each of its records on Kafka.
+"""The identities of a store and its logs. Each record on Kafka carries that of its log.
 
 A store's identity is random. A log's is derived from it and the log's name, so a log that is made
 again after a restore still knows its own records.
@@ -25,9 +25,9 @@ class Identity(msgspec.Struct, frozen=True):
 
 
 def of_store(notes: Notes) -> str:
-    """It is made by the first call."""
+    """The store's identity, which the first call creates."""
     while not (known := load(notes, _STORE)).id:
-        notes.swap(_KIND, _STORE, None, _encode(Identity(token_hex(8))))
+        notes.swap(_KIND, _STORE, None, formats.encode(Identity(token_hex(8))))
     return known.id
 
 
@@ -40,13 +40,9 @@ def load(notes: Notes, log: str) -> Identity:
 def create(notes: Notes, log: str, seed: str, topic: str = "") -> Identity:
     """Give a log its identity. Of two processes that do so at once, the first wins."""
     id = sha256(f"{seed} {log}".encode()).hexdigest()[:16]
-    notes.swap(_KIND, log, None, _encode(Identity(id, topic)))
+    notes.swap(_KIND, log, None, formats.encode(Identity(id, topic)))
     return load(notes, log)
 
 
 def save(notes: Notes, log: str, identity: Identity) -> None:
-    notes.put(_KIND, log, _encode(identity))
-
-
-def _encode(identity: Identity) -> str:
-    return msgspec.json.encode(identity).decode()
+    notes.put(_KIND, log, formats.encode(identity))

@@ -40,7 +40,7 @@ def settle(store: Store, log: str, lost_cursors: Iterable[LostCursor]) -> None:
 
 
 def fence_if_any(store: Store, log: str) -> None:
-    """Raises `StoreRewound`. A role that may not fence leaves that to the relay."""
+    """Fences and raises `StoreRewound`. A role that may not fence leaves that to the relay."""
     for cursor in unsettled(store, log):
         if not store.has(log, cursor.partition, cursor.head):
             reason = (

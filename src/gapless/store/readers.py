@@ -9,7 +9,7 @@ _KIND = "readers"
 
 
 def record(store: Store, log: str, reader: str, reads: Reads) -> None:
-    """`reader` is `projection NAME` or `consumer GROUP`."""
+    """Saves the versions that a reader, `projection NAME` or `consumer GROUP`, accepts."""
     store.notes.put(_KIND, f"{log} {reader}", msgspec.json.encode(reads).decode())
 
 

@@ -1,35 +1,29 @@
-"""Spares a bulk writer from asking for the versions that it gave out itself."""
+"""A cache of stream versions, so that a bulk writer need not query those that it assigned."""
 
 from collections.abc import Iterable, Mapping
+from typing import TypeAlias
 
 from gapless.core.events import Head, StoredEvent
 
+Heads: TypeAlias = Mapping[int, Head]
 _STREAMS = 200_000
 
 
 class RecentVersions:
-    """Call it with the heads locked.
+    """The latest versions of recently written streams. Call it with the heads locked.
 
-    What it knows of a partition holds at one head. Any other head, as after a rollback or another
-    writer's append, makes that useless and never wrong.
+    A partition's entries are valid at one head. Any other head, as after a rollback or another
+    writer's append, gives a cache miss and never a wrong version.
     """
 
     def __init__(self) -> None:
         self._known: dict[tuple[int, int], tuple[Head, dict[str, int]]] = {}
 
-    def recall(
-        self, log: int, heads: Mapping[int, Head], partitions: Mapping[str, int]
-    ) -> dict[str, int]:
+    def look_up(self, log: int, heads: Heads, partitions: Mapping[str, int]) -> dict[str, int]:
         known = {partition: self._at(log, partition, head) for partition, head in heads.items()}
         return {s: version for s, p in partitions.items() if (version := known[p].get(s))}
 
-    def remember(
-        self,
-        log: int,
-        before: Mapping[int, Head],
-        after: Mapping[int, Head],
-        added: Iterable[StoredEvent],
-    ) -> None:
+    def remember(self, log: int, before: Heads, after: Heads, added: Iterable[StoredEvent]) -> None:
         if sum(len(versions) for _, versions in list(self._known.values())) > _STREAMS:
             self._known.clear()
         known = {partition: self._at(log, partition, head) for partition, head in before.items()}

@@ -1,8 +1,8 @@
-"""Gives appended events their versions, positions and checksums. Pure: the caller holds locks."""
+"""Assigns versions, positions and checksums to new events. It does no I/O and takes no locks."""
 
 from collections.abc import Mapping, Sequence
 
-from gapless.core.events import Append, Head, NewEvent, Receipt, StoredEvent, digest, placed
+from gapless.core.events import Append, Head, NewEvent, Receipt, StoredEvent, digest, hash_at
 from gapless.errors import IdReused, VersionConflict
 
 
@@ -26,15 +26,13 @@ class Sequencer:
         is_plain = len(append.events) == 1 and append.events[0].id not in self._known
         fresh = append.events if is_plain else self._fresh(append)
         version = self._versions.get(stream, 0)
-        # A retry that brings nothing new has won already, wherever the stream has gone since.
+        # A retry with no new event has succeeded already, whatever the stream's version is now.
         if append.expected_version is not None and (fresh or not append.events):
-            stored_before = (
-                0 if is_plain else len({event.id for event in append.events}) - len(fresh)
-            )
-            if version != append.expected_version + stored_before:
+            repeated = 0 if is_plain else len({event.id for event in append.events}) - len(fresh)
+            if version != append.expected_version + repeated:
                 raise VersionConflict(stream, append.expected_version, version)
         for event in fresh:
-            self._place(stream, partition, event, event is fresh[-1])
+            self._add(stream, partition, event, event is fresh[-1])
         if not append.events:
             return Receipt(self._log, stream, version, partition, self.heads[partition].position, 0)
         last = self._known[(fresh or append.events)[-1].id]
@@ -51,7 +49,7 @@ class Sequencer:
                 raise IdReused(event.id)
         return list(fresh.values())
 
-    def _place(self, stream: str, partition: int, event: NewEvent, ends_append: bool) -> None:
+    def _add(self, stream: str, partition: int, event: NewEvent, ends_append: bool) -> None:
         head = self.heads[partition]
         self._versions[stream] = version = self._versions.get(stream, 0) + 1
         position, time = head.position + 1, self._now if event.time is None else event.time
@@ -68,7 +66,7 @@ class Sequencer:
             event.metadata,
             event.payload,
             ends_append,
-            head.checksum ^ placed(digest(stream, event, time, ends_append), position, version),
+            head.checksum ^ hash_at(digest(stream, event, time, ends_append), position, version),
         )
         self.heads[partition] = Head(stored.position, stored.checksum)
         self._known[event.id] = stored
@@ -76,7 +74,7 @@ class Sequencer:
 
 
 def _content(event: NewEvent | StoredEvent) -> tuple[str, str, bytes]:
-    """Time and metadata are left out, since a retry may well have its own."""
+    """What a retry must repeat. Time and metadata are left out, since they may differ."""
     return event.type, event.schema_version, event.payload
 
 

@@ -1,7 +1,7 @@
-"""One new event into PostgreSQL with one statement, so that no lock waits for the client.
+"""Appends one event to PostgreSQL in one statement, so that no lock waits for the client.
 
-The statement decides nothing hard. Wherever it is in doubt it stores nothing, and the general path
-then gives the answer. The version is read before the lock is had; the unique index catches that.
+This is a fast path. In any doubt the statement stores nothing, and the general path then decides.
+The version is read before the lock is taken; the unique index catches that race.
 """
 
 import time
@@ -36,9 +36,9 @@ RETURNING version, position
 """
 
 
-def append(database: Database, log: LogInfo, lone: Append) -> Receipt | None:
-    """`log` may be stale. None means that nothing was stored."""
-    stream, [event] = lone.stream, lone.events
+def append(database: Database, log: LogInfo, single: Append) -> Receipt | None:
+    """Tries the append. `log` may be stale. None means that nothing was stored."""
+    stream, [event] = single.stream, single.events
     if admission.size(stream, event) > log.max_event_bytes:
         return None
     admission.check(stream, event, log.max_event_bytes)
@@ -48,7 +48,7 @@ def append(database: Database, log: LogInfo, lone: Append) -> Receipt | None:
         rows = database.rows(
             STATEMENT,
             *(log.id, partition, digest(stream, event, moment, True), stream),
-            *(log.max_event_bytes, lone.expected_version, moment, now),
+            *(log.max_event_bytes, single.expected_version, moment, now),
             *(event.id, event.type, event.schema_version, event.content_type, event.metadata),
             *(event.payload, log.name, log.partitions),
         )

@@ -1,14 +1,14 @@
 """Logs and their events in a SQL database."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import starmap
 from pathlib import Path
 
 from msgspec.structs import astuple, fields
 
-from gapless.core.database import Database
+from gapless.core.database.base import Database, Row
 from gapless.core.database.migrating import migrate
 from gapless.core.database.notes import SqlNotes
 from gapless.core.events import Append, Head, Receipt, StoredEvent, partition_of
@@ -17,13 +17,14 @@ from gapless.errors import IdReused, Rejected, StoreRewound, VersionConflict
 from gapless.store import admission, identity, single_append
 from gapless.store.recent import RecentVersions
 from gapless.store.sequencing import Sequencer, as_appends
-from gapless.store.store import LogInfo, Store
+from gapless.store.store import Branches, LogInfo, Store
 
 _FIELDS = StoredEvent.__struct_fields__
 # Reads name their log. After a restore, the id that it had may have gone to another.
 _LOG = "log = (SELECT id FROM _gapless_logs WHERE name = $1)"
 _EVENTS = f"SELECT {', '.join(_FIELDS)} FROM _gapless_events WHERE {_LOG}"
 _RANGE = "partition = $2 AND position > $3 AND position <= $4"
+_RANGE_IN_ORDER = f"{_RANGE} ORDER BY position"
 _COPY_TYPES = {int: "int8", str: "text", bytes: "bytea", bool: "bool"}
 # Of `log`, `stored_at` and `partition`, and then of an event's other fields.
 _TYPES = ("int4", "int8", "int4", *(_COPY_TYPES[field.type] for field in fields(StoredEvent)[1:]))
@@ -93,7 +94,7 @@ class SqlStore(Store):
     def write(
         self, log: LogInfo, appends: Sequence[Append], *, are_new: bool = False
     ) -> list[Receipt]:
-        """The work of `append`, inside a transaction that the caller commits."""
+        """Does the work of `append`, inside a transaction that the caller commits."""
         if log.fence:
             raise StoreRewound(log.fence)
         streams = {admission.name("stream name", each.stream) for each in appends}
@@ -101,7 +102,7 @@ class SqlStore(Store):
         heads = self.lock_heads(log, sorted(set(partitions.values())))
         ids = [] if are_new else [admission.name("id", e.id) for a in appends for e in a.events]
         known, now = self.find(log.name, ids) if ids else {}, time.time_ns() // 1000
-        versions = self._recent.recall(log.id, heads, partitions)
+        versions = self._recent.look_up(log.id, heads, partitions)
         versions |= self._versions(log, [stream for stream in partitions if stream not in versions])
         sequencer = Sequencer(log.name, heads, versions, known, now)
         receipts = []
@@ -119,7 +120,7 @@ class SqlStore(Store):
         return receipts
 
     def lock_heads(self, log: LogInfo, partitions: Sequence[int]) -> dict[int, Head]:
-        """Every writer locks in partition order, so that no two can deadlock."""
+        """Locks and reads the heads, always in partition order, so that no writers deadlock."""
         rows = self.database.rows(
             "SELECT partition, position, checksum FROM _gapless_heads WHERE log = $1 "
             f"AND partition IN ({', '.join(map(str, partitions or [-1]))}) "
@@ -130,37 +131,35 @@ class SqlStore(Store):
 
     def put(self, log: LogInfo, events: Iterable[StoredEvent]) -> None:
         """Write events that follow their partitions' heads, which the caller has locked."""
-        place = (log.id, time.time_ns() // 1000)
+        prefix = (log.id, time.time_ns() // 1000)
         newest: dict[int, StoredEvent] = {}
 
         def rows() -> Iterator[tuple[object, ...]]:
             for event in events:
                 newest[event.partition] = event
-                yield place + astuple(event)
+                yield prefix + astuple(event)
 
         self.database.insert("_gapless_events", ("log", "stored_at", *_FIELDS), rows(), _TYPES)
         for last in newest.values():
             self._move_head(log, last.partition, Head(last.position, last.checksum))
 
-    def restore_events(
-        self, name: str, epoch: int, chains: Mapping[int, Sequence[StoredEvent]]
-    ) -> list[StoredEvent]:
+    def restore_events(self, name: str, epoch: int, branches: Branches) -> list[StoredEvent]:
         log = self.log(name)
         moved: list[StoredEvent] = []
         with self.database.transaction():
             heads = self.lock_heads(log, range(log.partitions))
-            for partition, chain in chains.items():
-                common = self.head_at(name, partition, chain[0].position - 1)
+            for partition, branch in branches.items():
+                common = self.head_at(name, partition, branch[0].position - 1)
                 moved += self.read(name, partition, common.position, heads[partition].position)
-                self.cut(log, partition, common)
-                self.put(log, chain)
+                self.truncate(log, partition, common)
+                self.put(log, branch)
             self.reopen(name, epoch)
             receipts = self.write(self.log(name), as_appends(moved))
         streams = {receipt.stream for receipt in receipts if receipt.added}
         return [event for event in moved if event.stream in streams]
 
-    def cut(self, log: LogInfo, partition: int, head: Head) -> None:
-        """Remove what follows a head."""
+    def truncate(self, log: LogInfo, partition: int, head: Head) -> None:
+        """Delete a partition's events after a head."""
         self.database.execute(
             "DELETE FROM _gapless_events WHERE log = $1 AND partition = $2 AND position > $3",
             *(log.id, partition, head.position),
@@ -208,19 +207,15 @@ class SqlStore(Store):
         return self._events(name, where, stream, after)
 
     def page(self, name: str, partition: int, after: int, until: int) -> list[StoredEvent]:
-        return self._events(name, f"{_RANGE} ORDER BY position", partition, after, until)
+        return self._events(name, _RANGE_IN_ORDER, partition, after, until)
 
     def reach(self, name: str, partition: int, after: int, events: int, size: int) -> int:
-        sized = f"FROM _gapless_events WHERE {_LOG} AND {_RANGE}"
-        span = (self._known(name).name, partition, after, after + events)
-        [(last, total)] = self.database.rows(
-            f"SELECT max(position), coalesce(sum(length(payload)), 0) {sized}", *span
-        )
+        span = (partition, after, after + events)
+        totals = "max(position), coalesce(sum(length(payload)), 0)"
+        [(last, total)] = self._select(name, totals, _RANGE, *span)
         if total < size:
             return int(last or after)
-        sizes = self.database.rows(
-            f"SELECT position, length(payload) {sized} ORDER BY position", *span
-        )
+        sizes = self._select(name, "position, length(payload)", _RANGE_IN_ORDER, *span)
         for position, length in sizes:
             size -= length
             if size <= 0:
@@ -228,38 +223,30 @@ class SqlStore(Store):
         return int(sizes[-1][0]) if sizes else after
 
     def end_of_append(self, name: str, partition: int, position: int) -> Head | None:
-        rows = self.database.rows(
-            f"SELECT position, checksum FROM _gapless_events WHERE {_LOG} AND partition = $2 "
-            "AND position >= $3 AND ends_append ORDER BY position LIMIT 1",
-            *(self._known(name).name, partition, position),
-        )
+        where = "partition = $2 AND position >= $3 AND ends_append ORDER BY position LIMIT 1"
+        rows = self._select(name, "position, checksum", where, partition, position)
         return Head(*rows[0]) if rows else None
 
     def checksums(self, name: str, partition: int, after: int, until: int) -> dict[int, int]:
-        return dict(
-            self.database.rows(
-                f"SELECT position, checksum FROM _gapless_events WHERE {_LOG} AND {_RANGE}",
-                *(self._known(name).name, partition, after, until),
-            )
-        )
+        return dict(self._select(name, "position, checksum", _RANGE, partition, after, until))
 
     def stored_at(self, name: str, partition: int, position: int) -> float | None:
-        rows = self.database.rows(
-            f"SELECT stored_at FROM _gapless_events WHERE {_LOG} AND {_RANGE}",
-            *(self._known(name).name, partition, position - 1, position),
-        )
+        rows = self._select(name, "stored_at", _RANGE, partition, position - 1, position)
         return rows[0][0] / 1e6 if rows else None
 
     def _known(self, name: str) -> LogInfo:
-        """As it was last read. After a restore, only its name is sure to be so still."""
+        """The cached log. After a restore, only its name is sure to be still right."""
         if name not in self._logs:
             self._logs[name] = self.log(name)
         return self._logs[name]
 
+    def _select(self, name: str, columns: str, where: str, *parameters: object) -> list[Row]:
+        select = f"SELECT {columns} FROM _gapless_events WHERE {_LOG} AND {where}"
+        return self.database.rows(select, self._known(name).name, *parameters)
+
     def _events(self, name: str, where: str, *parameters: object) -> list[StoredEvent]:
-        rows = self.database.many_rows(
-            f"{_EVENTS} AND {where}", self._known(name).name, *parameters
-        )
+        log = self._known(name).name
+        rows = self.database.many_rows(f"{_EVENTS} AND {where}", log, *parameters)
         if self.database.has_booleans:
             return list(starmap(StoredEvent, rows))
         return [StoredEvent.from_row(row) for row in rows]

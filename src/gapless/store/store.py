@@ -1,8 +1,9 @@
-"""What every event store offers. One suite of tests holds them all to it."""
+"""The interface of an event store. tests/store runs one contract suite on every implementation."""
 
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeAlias
 
 from msgspec import Struct
 
@@ -12,6 +13,7 @@ from gapless.core.settings import LogSettings
 from gapless.errors import GaplessError, InvalidInput, did_you_mean
 
 PAGE_EVENTS, PAGE_BYTES = 10_000, 16_000_000
+Branches: TypeAlias = Mapping[int, Sequence[StoredEvent]]
 
 
 class LogInfo(Struct, frozen=True):
@@ -20,13 +22,13 @@ class LogInfo(Struct, frozen=True):
     partitions: int
     max_event_bytes: int
     epoch: int
-    """Rises when `gapless recover` accepts a loss, after which positions mean other events."""
+    """It rises when `gapless recover` accepts a loss, after which positions mean other events."""
     fence: str | None
     """Why appends are refused, if they are."""
 
 
 class Store(ABC):
-    """Threads may share one. A range of positions is `after + 1` to `until`."""
+    """A thread-safe event store. A range of positions is `after + 1` to `until`."""
 
     notes: Notes
 
@@ -35,7 +37,7 @@ class Store(ABC):
 
     @abstractmethod
     def logs(self) -> list[LogInfo]:
-        """In the order of their names."""
+        """All logs, in the order of their names."""
 
     @abstractmethod
     def find_log(self, name: str) -> LogInfo | None: ...
@@ -46,14 +48,14 @@ class Store(ABC):
 
     @abstractmethod
     def append(self, name: str, appends: Sequence[Append]) -> list[Receipt]:
-        """Each append is stored whole or not at all, and in SQL so is the call.
+        """Stores each append atomically. In a SQL store, the whole call is atomic too.
 
         After `Unavailable`, repeat the call with the same ids.
         """
 
     @abstractmethod
     def heads(self, name: str) -> dict[int, Head]:
-        """By partition, in order. Every position up to a head can be read."""
+        """Each partition's head, in order. Every position up to a head can be read."""
 
     @abstractmethod
     def find(self, name: str, ids: Sequence[str]) -> dict[str, StoredEvent]: ...
@@ -70,15 +72,15 @@ class Store(ABC):
 
     @abstractmethod
     def reach(self, name: str, partition: int, after: int, events: int, size: int) -> int:
-        """How far a read can go within both limits. It takes one event if there is any."""
+        """The last position of a read within both limits. It covers at least one event, if any."""
 
     @abstractmethod
     def end_of_append(self, name: str, partition: int, position: int) -> Head | None:
-        """Where the append ends that holds this position."""
+        """The head at the last event of the append that contains this position."""
 
     @abstractmethod
     def checksums(self, name: str, partition: int, after: int, until: int) -> dict[int, int]:
-        """By position, for as much of the range as is stored."""
+        """The checksums by position, for as much of the range as is stored."""
 
     @abstractmethod
     def stored_at(self, name: str, partition: int, position: int) -> float | None:
@@ -91,14 +93,12 @@ class Store(ABC):
     def reopen(self, name: str, epoch: int) -> None: ...
 
     @abstractmethod
-    def restore_events(
-        self, name: str, epoch: int, chains: Mapping[int, Sequence[StoredEvent]]
-    ) -> list[StoredEvent]:
+    def restore_events(self, name: str, epoch: int, branches: Branches) -> list[StoredEvent]:
         """Put lost events back at their positions in a fenced log, and reopen it.
 
-        Each chain continues its partition's history from just before its first position. What
-        stood from there on is appended again. Returns those events, as they were, less any that
-        a chain holds too.
+        Each branch continues its partition's history from just before its first position. The
+        events from there on are appended again. Returns them as they were, without any that
+        a branch holds too.
         """
 
     def log(self, name: str) -> LogInfo:
@@ -108,7 +108,7 @@ class Store(ABC):
         raise InvalidInput(f"There is no log {name!r}. {did_you_mean(name, names)}")
 
     def heads_together(self, names: Sequence[str]) -> dict[str, dict[int, Head]]:
-        """Of one moment, where the store can give that."""
+        """The heads of several logs, from one snapshot if the store supports that."""
         return {name: self.heads(name) for name in names}
 
     def head_at(self, name: str, partition: int, position: int) -> Head:
@@ -138,9 +138,8 @@ class Store(ABC):
             raise damaged(name, partition, after)
         position, checksum = head.position, head.checksum
         while position < until:
-            end = self.reach(
-                name, partition, position, min(PAGE_EVENTS, until - position), PAGE_BYTES
-            )
+            most = min(PAGE_EVENTS, until - position)
+            end = self.reach(name, partition, position, most, PAGE_BYTES)
             if not (page := self.page(name, partition, position, min(until, end))):
                 raise damaged(name, partition, position + 1)
             for event in page:
@@ -161,6 +160,6 @@ def damaged(log: str, partition: int, position: int) -> PartitionHeld:
 
 
 def damage_in(error: GaplessError) -> PartitionHeld | None:
-    """The same error again, after it has come back from a Spark executor as text."""
+    """Recognizes a `damaged` error that has come back from a Spark executor as text."""
     found = re.match(r"The store's event at (\w+) (\d+):(\d+) is missing", str(error))
     return damaged(found[1], int(found[2]), int(found[3])) if found else None

@@ -22,7 +22,7 @@ C = TypeVar("C", Database, Store)
 
 
 class ProjectContext:
-    """Connects to each server when it is first needed. Threads and forked children may share it."""
+    """A project's lazily opened connections. Threads and forked children may share it."""
 
     def __init__(self, root: str | PathLike[str]) -> None:
         self.root = Path(root).resolve()
@@ -47,7 +47,7 @@ class ProjectContext:
             self._resources.close()
 
     def read_settings(self) -> settings.Settings:
-        """As the file has them now. `settings` stays as it was at the start."""
+        """The settings as the file has them now. `settings` stays as it was at the start."""
         return settings.load(self._settings_folder)
 
     @property
@@ -94,7 +94,7 @@ class ProjectContext:
         return self.settings.kafka | {"bootstrap.servers": address}
 
     def running_kafka(self) -> dict[str, str] | None:
-        """As `kafka`, but it starts nothing: None while the local stack is down."""
+        """The same as `kafka`, but it starts nothing, and is None while the local stack is down."""
         if not self.uses_local_kafka:
             return self.settings.kafka
         from gapless.kafka.local import stack

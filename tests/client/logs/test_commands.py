@@ -129,7 +129,8 @@ def test_a_snapshot_spares_reads_until_the_code_or_the_history_changes(project):
     assert log.load("a", doubling, snapshot_after=99) == (Account(8), 4)
 
     with store.database.transaction():
-        store.cut(store.log("bank"), receipt.partition, store.head_at("bank", receipt.partition, 2))
+        head = store.head_at("bank", receipt.partition, 2)
+        store.truncate(store.log("bank"), receipt.partition, head)
     log.append("a", paid(amount=10))
     assert log.load("a", evolve, snapshot_after=3) == (Account(12), 3)
 

@@ -1,4 +1,4 @@
-"""Python projections, through the projector's own rounds."""
+"""Python projections, through the projector's own batches."""
 
 import csv
 import gzip
@@ -58,15 +58,15 @@ def definition(project, name):
 
 
 def catch_up(project, spark, name):
-    """With a new projector for each round, as if it had crashed after every commit."""
-    defined, rounds = definition(project, name), 0
+    """With a new projector for each batch, as if it had crashed after every commit."""
+    defined, batches = definition(project, name), 0
     live = project.models.find(name) or begin(project, spark, defined, Role.LIVE)
     while True:
         reader = StoreReader(project, spark, defined.plan.logs[0], defined.settings)
         projected = Projector(project, spark, defined, reader).step(live)
-        live, rounds = projected.generation, rounds + 1
+        live, batches = projected.generation, batches + 1
         if not projected.has_more:
-            return rounds
+            return batches
 
 
 def rows(project, sql):

@@ -1,1 +1,1 @@
-"""What an application calls: appends, reads, commands, and waiting for a read model. No Spark."""
+"""The application's API, without Spark: appends, reads, commands, and waiting for a read model."""

@@ -1,4 +1,4 @@
-"""From typed events and the options of an append to what the store takes."""
+"""Encodes typed events and the options of an append for the store."""
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -17,10 +17,10 @@ from gapless.schema.event import CAUSATION_ID, CORRELATION_ID, Event, Recorded
 
 class AppendOptions(TypedDict, total=False):
     id: str | None
-    """Of the whole append. Repeating it stores nothing twice."""
+    """The idempotency key of the whole append: a retry with it stores nothing twice."""
     time: datetime | None
     correlation_id: str | None
-    """By default that of `caused_by`, or else `id`."""
+    """It defaults to that of `caused_by`, or else to `id`."""
     caused_by: Recorded | str | None
     metadata: Mapping[str, str] | None
 

@@ -21,14 +21,14 @@ from gapless.schema.event import Event
 from gapless.store import SqlStore
 
 _blocks: PerProcess[dict[int, list["Joined"]]] = PerProcess(dict)
-"""By the identity of the user's connection: the outermost open block, and those inside it."""
+"""The outermost open block and those inside it, by the `id` of the user's connection."""
 
 
 class Joined:
-    """Use it with `with`, or with `async with` for an async connection or session."""
+    """A block of appends. Use `with`, or `async with` for an async connection or session."""
 
     receipts: list[Receipt]
-    """One for each append, once the outermost block has ended. They count after the commit."""
+    """One receipt per append, set when the outermost block ends and valid after the commit."""
 
     def __init__(self, catalog: Catalog, connection: Any) -> None:
         self._catalog, self._connection = catalog, connection
@@ -44,7 +44,7 @@ class Joined:
         expected_version: int | None = None,
         **options: Unpack[AppendOptions],
     ) -> None:
-        """A `VersionConflict` is raised when the block ends."""
+        """Buffers an append. Any `VersionConflict` is raised when the block ends."""
         if not self._is_open:
             raise InvalidInput("This append would never be written. Call it inside `with`.")
         if this_process() != self._owner:
@@ -89,7 +89,7 @@ class Joined:
             raise
 
     def _leave(self, failure: object) -> list["Joined"]:
-        """The blocks whose appends are now due."""
+        """Closes this block, and returns the blocks whose appends must be written now."""
         self._is_open = False
         if failure:
             self._appends.clear()

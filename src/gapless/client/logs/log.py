@@ -11,7 +11,7 @@ from gapless.client.logs.drafting import AppendOptions, draft, event_id, stream_
 from gapless.client.logs.joining import Joined
 from gapless.client.logs.snapshots import Snapshots
 from gapless.core.backoff import Backoff
-from gapless.core.events import Receipt, StoredEvent
+from gapless.core.events import Receipt
 from gapless.core.forks import postponed
 from gapless.core.telemetry import tracing
 from gapless.errors import IdReused, InvalidInput, VersionConflict
@@ -26,7 +26,7 @@ _AFTER_CONFLICT = Backoff(first=0.005, longest=0.5)
 
 
 class Log:
-    """Threads may share it, so from asyncio call `await asyncio.to_thread(log.append, ...)`."""
+    """A thread-safe log. From asyncio, call `await asyncio.to_thread(log.append, ...)`."""
 
     def __init__(self, store: Store, catalog: Catalog) -> None:
         self.name, self._store, self._catalog = catalog.log, store, catalog
@@ -99,7 +99,7 @@ class Log:
         while True:
             attempt += 1
             state, version = self.load(stream, evolve, snapshot_after=snapshot_after)
-            # After the load, so that a twin which wins later is caught by the expected version.
+            # After the load, so that the expected version catches a duplicate that wins later.
             if receipt := self._earlier(stream, options.get("id")):
                 return receipt
             if expected_version is not None and version != expected_version:
@@ -118,10 +118,7 @@ class Log:
         for first in found.values():
             if first.stream != stream:
                 raise IdReused(first.id)
-            last = self._end_of_append(first)
+            events = self._store.read_stream(self.name, stream, first.version - 1)
+            last = next(event for event in events if event.ends_append)
             return Receipt(self.name, stream, last.version, last.partition, last.position, 0)
         return None
-
-    def _end_of_append(self, first: StoredEvent) -> StoredEvent:
-        events = self._store.read_stream(self.name, first.stream, first.version - 1)
-        return next(event for event in events if event.ends_append)

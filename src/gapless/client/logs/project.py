@@ -72,7 +72,7 @@ class Project(context.ProjectContext):
         return Log(self.store, events)
 
     def _require_defined(self, name: str) -> None:
-        """Only where the files tell: a service may be deployed without the projections."""
+        """Refuses an unknown projection if the files show that. A service may not have them."""
         from gapless.tables.projections import definitions
 
         if (self.root / definitions.FOLDER / f"{name}.sql").is_file():

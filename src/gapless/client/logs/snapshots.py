@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from gapless.core import formats
 from gapless.core.events import Head, StoredEvent
 from gapless.errors import InvalidInput
 from gapless.schema.catalog import Catalog
@@ -24,7 +25,7 @@ class _Saved(msgspec.Struct, frozen=True):
 
 
 class Snapshots:
-    """One is used only under the code that made it, and while its last event is still stored."""
+    """A reducer's snapshots. One is valid for the same code, while its last event is stored."""
 
     def __init__(self, store: Store, catalog: Catalog, reducer: Reducer) -> None:
         self._store, self._log, self._reducer = store, catalog.log, reducer
@@ -56,20 +57,18 @@ class Snapshots:
         except (ValueError, TypeError) as error:
             raise InvalidInput(f"{self._reducer.name}() can have no snapshot: {error}.") from None
         head = Head(last.position, last.checksum)
-        note = msgspec.json.encode(
-            _Saved(self._fingerprint.current, last.version, last.partition, head, saved)
-        )
-        self._store.notes.put(self._kind(last.stream), self._reducer.name, note.decode())
+        note = _Saved(self._fingerprint.current, last.version, last.partition, head, saved)
+        self._store.notes.put(self._kind(last.stream), self._reducer.name, formats.encode(note))
 
     def _first_seen(self, current: str) -> str | None:
         """The fingerprint that stands for release 0.1's in all the log's snapshots of this name.
 
         One note replaces them all at once, so an edit is noticed in streams not loaded since, too.
         """
-        notes, place = self._store.notes, (f"snapshots {self._log}", self._reducer.name)
-        if notes.get(*place) is None:
-            notes.swap(*place, None, current)
-        return note.text if (note := notes.get(*place)) else None
+        notes, key = self._store.notes, (f"snapshots {self._log}", self._reducer.name)
+        if notes.get(*key) is None:
+            notes.swap(*key, None, current)
+        return note.text if (note := notes.get(*key)) else None
 
     def _kind(self, stream: str) -> str:
         return f"snapshot {self._log} {stream}"

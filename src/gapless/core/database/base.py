@@ -29,7 +29,7 @@ class _Held(threading.local):
 
 
 class Database(ABC):
-    """Each process has its own bounded pool of connections.
+    """A SQL database, to which each process has its own bounded pool of connections.
 
     A thread holds one for a statement, or for a whole `transaction` or `snapshot`, and never two.
     So nothing may be left in a session, and a holder must not wait for another thread that needs
@@ -61,13 +61,13 @@ class Database(ABC):
 
     @property
     def connection(self) -> Any:
-        """The driver's, inside a `transaction`, a `snapshot` or `holding`."""
+        """The driver's connection, inside a `transaction`, a `snapshot` or `holding`."""
         if (connection := self._held.get().connection) is None:
             raise RuntimeError("A thread holds a connection only inside a transaction.")
         return connection
 
     def holding(self) -> AbstractContextManager[Any]:
-        """The driver's connection, with its errors translated."""
+        """Holds a connection from the pool for a block, and translates the driver's errors."""
         return _Hold(self, self.driver_error)
 
     def rows(self, sql: str, *parameters: object) -> list[Row]:
@@ -75,7 +75,7 @@ class Database(ABC):
             return list(self._execute(connection, sql, parameters).fetchall())
 
     def many_rows(self, sql: str, *parameters: object) -> list[Row]:
-        """As `rows`, and quicker for a large result of numbers, text and bytes."""
+        """The same as `rows`, but faster for a large result of numbers, text and bytes."""
         return self.rows(sql, *parameters)
 
     def execute(self, sql: str, *parameters: object) -> int:
@@ -83,17 +83,13 @@ class Database(ABC):
         with self.holding() as connection:
             return int(self._execute(connection, sql, parameters).rowcount)
 
-    @contextmanager
-    def transaction(self, *, commit: bool = True) -> Iterator[None]:
-        """All or nothing. If the commit itself raises `Unavailable`, either may be the case."""
-        with self._between(self._begin_write, "COMMIT" if commit else "ROLLBACK"):
-            yield
+    def transaction(self, *, commit: bool = True) -> AbstractContextManager[None]:
+        """A write transaction. If its commit raises `Unavailable`, the outcome is unknown."""
+        return self._between(self._begin_write, "COMMIT" if commit else "ROLLBACK")
 
-    @contextmanager
-    def snapshot(self) -> Iterator[None]:
-        """Reads that all see one moment, and block no writer."""
-        with self._between(self._begin_read, "ROLLBACK"):
-            yield
+    def snapshot(self) -> AbstractContextManager[None]:
+        """A read-only transaction with snapshot isolation, which blocks no writer."""
+        return self._between(self._begin_read, "ROLLBACK")
 
     @contextmanager
     def translating(self) -> Iterator[None]:
@@ -141,7 +137,7 @@ class Database(ABC):
         return script
 
     def migrating(self) -> AbstractContextManager[None]:
-        """Surrounds the check of our own tables, which must be there from then on."""
+        """Surrounds a migration. Gapless's own tables must exist from then on."""
         return nullcontext()
 
     @contextmanager
@@ -185,11 +181,11 @@ class Database(ABC):
 
     @abstractmethod
     def insert(self, table: str, columns: Names, rows: Rows, types: Names = ()) -> None:
-        """Add many rows in the quickest way that the database has. PostgreSQL's `types` help."""
+        """Bulk-insert rows. With their PostgreSQL `types`, COPY can use its binary format."""
 
     @abstractmethod
     def stream(self, sql: str, size: int) -> Iterator[list[Row]]:
-        """A large result, so many rows at a time. Call it inside `snapshot`."""
+        """Yields a large result in batches of `size` rows. Call it inside `snapshot`."""
 
     @abstractmethod
     def each(self, parameter: str) -> str:
@@ -201,7 +197,7 @@ class Database(ABC):
 
 
 class _Hold:
-    """Borrows a connection unless the thread has one. As a generator, it would slow appends."""
+    """Borrows a connection unless the thread has one. A generator here would slow appends."""
 
     def __init__(self, database: Database, translated: type[Exception] | tuple[()]) -> None:
         self._database, self._translated, self._held = database, translated, database._held.get()

@@ -35,7 +35,7 @@ def driver_connection(given: Any) -> Any:
 
 
 def borrow(connection: Any, loop: asyncio.AbstractEventLoop | None = None) -> Database:
-    """An async connection's statements run on `loop`, and its caller must be on another thread."""
+    """Wraps a connection. An async one runs on `loop`, and must be called from another thread."""
     if isinstance(connection, sqlite3.Connection):
         return _BorrowedSqlite(connection)
     if not isinstance(connection, psycopg.AsyncConnection if loop else psycopg.Connection):
@@ -74,22 +74,12 @@ class _Result:
 
 
 class _BorrowedPostgres(Postgres):
+    """The connection's row factory, cursor class and session stay the user's own."""
+
     def __init__(self, connection: Any, loop: asyncio.AbstractEventLoop | None) -> None:
         super().__init__("", 1)
         self._server.options |= {"host": connection.info.host, "dbname": connection.info.dbname}
-        self._borrowed, self._loop = connection, loop
-
-    @property
-    def connection(self) -> Any:
-        return self._borrowed
-
-    @property
-    def in_transaction(self) -> bool:
-        return bool(self._borrowed.info.transaction_status != TransactionStatus.IDLE)
-
-    @property
-    def has_durable_writing_ctes(self) -> bool:
-        return False
+        self._borrowed, self._loop, self._keeps_sessions = connection, loop, False
 
     @contextmanager
     def migrating(self) -> Iterator[None]:
@@ -129,6 +119,6 @@ class _BorrowedPostgres(Postgres):
         into, remaining = f"{identifier(table)} ({identifiers(columns)})", iter(rows)
         while chunk := list(islice(remaining, _ROWS_PER_INSERT)):
             numbers = count(1)
-            marks = (f"({', '.join(f'${next(numbers)}' for _ in row)})" for row in chunk)
+            slots = (f"({', '.join(f'${next(numbers)}' for _ in row)})" for row in chunk)
             values = [value for row in chunk for value in row]
-            self.execute(f"INSERT INTO {into} VALUES {', '.join(marks)}", *values)
+            self.execute(f"INSERT INTO {into} VALUES {', '.join(slots)}", *values)

@@ -1,4 +1,4 @@
-"""Brings our own tables to the format of this release.
+"""Migrates Gapless's own tables to the format of this release.
 
 A part keeps numbered `.sql` files, written for PostgreSQL in words that SQLite also knows. The
 number of files is its format version.

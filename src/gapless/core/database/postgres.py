@@ -10,12 +10,12 @@ import psycopg
 from gapless.core.database.base import Database, Names, Row, Rows, identifier, identifiers
 from gapless.core.database.postgres_connection import GUARDS
 from gapless.core.database.postgres_pool import PostgresPool
-from gapless.core.database.postgres_server import PostgresServer, words
+from gapless.core.database.postgres_server import PostgresServer, message_of, own_tables
 from gapless.errors import Denied, GaplessError, Rejected, Unavailable
 
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
 _ABOUT_VALUES = ("22", "23", "54", "P0")  # data, constraints, size limits, a trigger's RAISE
-_PASSING = ("08", "25", "40", "53", "55P03", "57", "58")
+_TRANSIENT = ("08", "25", "40", "53", "55P03", "57", "58")
 _INSUFFICIENT_PRIVILEGE, _READ_ONLY, _NO_TABLE = "42501", "25006", "42P01"
 _SCHEMA_LOCK = int.from_bytes(b"gapless")
 
@@ -61,9 +61,9 @@ class Postgres(Database):
     @contextmanager
     def migrating(self) -> Iterator[None]:
         with self.holding() as connection:
-            self._server.require_whole(connection)
+            self._server.require_restored(connection)
             yield
-            self._server.remember_tables(connection)
+            self._server.tables = own_tables(connection)
 
     def _lend(self) -> AbstractContextManager[Any]:
         pool: PostgresPool = self._pool.get()
@@ -82,7 +82,11 @@ class Postgres(Database):
             return list(connection.execute(sql, parameters, binary=True).fetchall())
 
     def _translate(self, error: psycopg.Error) -> GaplessError:
-        connection, state, text = self._held.get().connection, error.sqlstate or "", words(error)
+        connection, state, text = (
+            self._held.get().connection,
+            error.sqlstate or "",
+            message_of(error),
+        )
         if connection is None or connection.closed:
             return self._server.unreachable(error)
         if state == _INSUFFICIENT_PRIVILEGE:
@@ -97,7 +101,7 @@ class Postgres(Database):
                 return self._server.lacks(f"the table {table}")
         if state.startswith(_ABOUT_VALUES) or isinstance(error, psycopg.DataError):
             return Rejected(f"PostgreSQL refuses a row: {text}.")
-        return (Unavailable if state.startswith(_PASSING) else GaplessError)(f"{self}: {text}.")
+        return (Unavailable if state.startswith(_TRANSIENT) else GaplessError)(f"{self}: {text}.")
 
     def insert(self, table: str, columns: Names, rows: Rows, types: Names = ()) -> None:
         with self._copy(table, columns, "binary" if types else "text") as copy:
@@ -127,14 +131,12 @@ class Postgres(Database):
         return f"(SELECT unnest({parameter}::text[]) AS value)"
 
     def columns(self, table: str) -> dict[str, str]:
-        return dict(
-            self.rows(
-                "SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute "
-                "WHERE attrelid = to_regclass(quote_ident(current_schema()) || '.' || $1) "
-                "AND attnum > 0 AND NOT attisdropped ORDER BY attnum",
-                identifier(table),
-            )
+        select = (
+            "SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute "
+            "WHERE attrelid = to_regclass(quote_ident(current_schema()) || '.' || $1) "
+            "AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
         )
+        return dict(self.rows(select, identifier(table)))
 
     def lock_schema(self) -> None:
         self.rows("SELECT pg_advisory_xact_lock($1)", _SCHEMA_LOCK)

@@ -32,7 +32,7 @@ _FULL = re.compile("too many (clients|connections)|connection slots|no more conn
 
 
 def is_full(error: BaseException) -> bool:
-    """Whether PostgreSQL or PgBouncer has refused a connection for want of a slot."""
+    """Whether PostgreSQL or PgBouncer has refused a connection because it has no free slot."""
     return bool(_FULL.search(str(error)))
 
 
@@ -40,7 +40,7 @@ class Connection(psycopg.Connection[Row]):
     _options: dict[str, Any]
     _session: str | None = None
     """A condition that finds its session in pg_stat_activity."""
-    _patience: float
+    _timeout: float
     """Seconds for which it may be silent while it has no such condition."""
 
     @classmethod
@@ -55,7 +55,7 @@ class Connection(psycopg.Connection[Row]):
 
     @cached_property
     def reused_cursor(self) -> psycopg.Cursor[Row]:
-        """A cursor that repeats a statement keeps its conversions, which are a third of a call."""
+        """A shared cursor. It caches a statement's conversions, which cost a third of a call."""
         return self.cursor()
 
     @property
@@ -66,9 +66,9 @@ class Connection(psycopg.Connection[Row]):
         return super().wait(self._watched(gen), *arguments, **options)
 
     @classmethod
-    def _open_bare(cls, options: dict[str, Any], patience: float) -> Self:
+    def _open_bare(cls, options: dict[str, Any], timeout: float) -> Self:
         connection = cls.connect(autocommit=True, cursor_factory=psycopg.RawCursor, **options)
-        connection._options, connection._patience = options, patience
+        connection._options, connection._timeout = options, timeout
         return connection
 
     def _configure(self) -> None:
@@ -89,7 +89,7 @@ class Connection(psycopg.Connection[Row]):
             self._session = f"right(application_name, 12) = '{token}'"
 
     def _watched(self, gen: PQGen[Any]) -> PQGen[Any]:
-        """psycopg resumes this ten times a second, with nothing ready if the socket is silent."""
+        """Detects a dead connection. psycopg resumes this ten times a second, even if silent."""
         quiet: Silence | None = None
         try:
             state = next(gen)
@@ -99,9 +99,9 @@ class Connection(psycopg.Connection[Row]):
                 elif quiet is None:
                     quiet, since = Silence(self._activity), time.monotonic()
                 elif self._session is None:
-                    if time.monotonic() - since > self._patience:
+                    if time.monotonic() - since > self._timeout:
                         self.pgconn.finish()
-                        raise psycopg.OperationalError(f"no answer in {self._patience:g} s")
+                        raise psycopg.OperationalError(f"no answer in {self._timeout:g} s")
                 elif quiet.is_hopeless():
                     self._give_up()
                     raise psycopg.OperationalError(str(quiet))
@@ -127,7 +127,7 @@ class Connection(psycopg.Connection[Row]):
         return Activity.UNKNOWN
 
     def _give_up(self) -> None:
-        """The server may never hear of the close, and would keep the transaction's locks."""
+        """Terminates the session: the server may miss the close, and would keep its locks."""
         with suppress(psycopg.Error), closing(self._open_other(connect_timeout=2)) as other:
             other.execute(
                 "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
@@ -136,7 +136,7 @@ class Connection(psycopg.Connection[Row]):
         self.pgconn.finish()
 
     def _open_other(self, **options: object) -> Self:
-        """To the same server, of the several that a URL may list."""
+        """Opens a second connection to the same server, of the several that a URL may list."""
         server = {"host": self.info.host, "hostaddr": self.info.hostaddr, "port": self.info.port}
         options = self._options | server | {"target_session_attrs": "any"} | options
         return self._open_bare(options, silence.SILENCE_SECONDS)

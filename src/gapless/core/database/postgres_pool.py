@@ -29,7 +29,7 @@ _NAME = "gapless-pool"
 
 
 def _is_about_another_pool(record: logging.LogRecord) -> bool:
-    """All that psycopg would log about ours is raised to a caller."""
+    """Filters out psycopg's logs about our pool, whose errors are all raised to a caller."""
     return not any(
         isinstance(each, Connection) or str(each).startswith(_NAME) for each in record.args or ()
     )
@@ -85,7 +85,7 @@ class PostgresPool:
 
 
 class _Connector:
-    """Stands in for the pool's connection class, and keeps the error that the pool drops."""
+    """Replaces the pool's connection class, to keep the error that the pool would drop."""
 
     def __init__(self, server: PostgresServer) -> None:
         self._server = server
@@ -121,7 +121,7 @@ class _Pool(ConnectionPool[Connection]):
         )
 
     def reconnect_failed(self) -> None:
-        """Where the server is only full, callers go on sharing the connections that we have."""
+        """Closes the pool, unless the server is only full and there are connections to share."""
         cause = self.connector.refusal and self.connector.refusal.__cause__
         if not (cause and is_full(cause) and self.get_stats()["pool_size"]):
             self.has_failed = True
@@ -129,7 +129,7 @@ class _Pool(ConnectionPool[Connection]):
             threading.Thread(target=self.close, args=(0,), name=_NAME, daemon=True).start()
 
     def __del__(self, is_exiting: Any = sys.is_finalizing, pid: Any = os.getpid) -> None:
-        """At exit and in a forked child, the threads that psycopg would wait for are gone."""
+        """Skips clean-up at exit and in a forked child, where psycopg's threads are gone."""
         if not is_exiting() and pid() == self.owner[0]:
             with suppress(RuntimeError):  # the collector may run on one of those threads
                 super().__del__()

@@ -16,8 +16,8 @@ _DEFAULTS = {
     "keepalives_idle": "15",
     "tcp_user_timeout": "60000",
 }
-# libpq gives a failed connection no SQLSTATE, so these are its words, PostgreSQL's and PgBouncer's.
-_SHUT_OUT = {
+# libpq gives a failed connection no SQLSTATE, so we match its, PostgreSQL's and PgBouncer's text.
+_DENIALS = {
     "authentication failed|no password|no such user": "Check the user and password in its URL",
     "pg_hba.conf": "Allow this user and host there, or set sslmode in its URL",
     "not permitted to log in": "Give the role LOGIN",
@@ -29,7 +29,7 @@ _SHUT_OUT = {
 _NO_DATABASE = re.compile(r'database ".*" does not exist|no such database')
 _WRONG_SETTINGS = re.compile(r"does not exist|no such database|invalid \w+ value|bad value for")
 _FORMATS = "_gapless_formats"
-# Our fixed tables, each with its number of unique indexes. A generation's end in its number.
+# Our fixed tables, each with its number of unique indexes. A generation's tables end in its id.
 _TABLES = """
     SELECT relname, (SELECT count(*) FROM pg_index WHERE indrelid = c.oid AND indisunique)
     FROM pg_class c WHERE relname ~ '^_gapless_[a-z_]+$' AND relkind IN ('r', 'p')
@@ -41,10 +41,10 @@ _RESTORE = "If it is being restored, wait for that to end. If it is new, restart
 class PostgresServer:
     def __init__(self, url: str, *, existing: bool = False) -> None:
         self.tables: dict[str, int] = {_FORMATS: 1} if existing else {}
-        """Our own that it has had, each with its number of unique indexes."""
+        """The tables of Gapless that the database has had, with their unique index counts."""
         try:
             self.options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url)
-            # A slip with an @ or a / moves part of a password to where errors would show it.
+            # A misplaced @ or / moves part of a password to where errors would show it.
             well_formed = (
                 url.partition("?")[0].count("@") <= 1
                 and "@" not in self.options.get("dbname", "")
@@ -62,12 +62,12 @@ class PostgresServer:
         return f"PostgreSQL ({self.options.get('host', 'local')}/{self.options.get('dbname', '')})"
 
     def connect(self) -> Connection:
-        """A restore breaks every connection, so each new one looks whether it has ended."""
+        """Opens a connection. A restore breaks them all, so each checks that none is running."""
         try:
             connection = Connection.open(self.options)
             try:
                 if self.tables:
-                    self.require_whole(connection)
+                    self.require_restored(connection)
             except BaseException:
                 connection.close()
                 raise
@@ -75,27 +75,26 @@ class PostgresServer:
             raise self._refusal(error) from error
         return connection
 
-    def require_whole(self, connection: Connection) -> None:
-        """A restore makes the tables, then fills them, and makes their indexes last."""
-        found = _tables(connection)
+    def require_restored(self, connection: Connection) -> None:
+        """Raises during a restore, which creates tables, fills them, and indexes them last."""
+        found = own_tables(connection)
         if self.tables and _FORMATS not in found:
             raise self.lacks(f"the table {_FORMATS}")
         for table, indexes in ({_FORMATS: 1} | self.tables).items():
             if found.get(table, indexes) < indexes:  # an older backup may lack a whole table
                 raise self.lacks(f"a unique index on {table}")
 
-    def remember_tables(self, connection: Connection) -> None:
-        self.tables = _tables(connection)
-
     def lacks(self, what: str) -> Unavailable:
         return Unavailable(f"{self} lacks {what}. {_RESTORE}")
 
     def unreachable(self, error: psycopg.Error) -> Unavailable:
-        return Unavailable(f"{self} cannot be reached: {words(error)}. Check that it is running.")
+        return Unavailable(
+            f"{self} cannot be reached: {message_of(error)}. Check that it is running."
+        )
 
     def _refusal(self, error: psycopg.Error) -> GaplessError:
-        text = words(error)
-        for sign, fix in _SHUT_OUT.items():
+        text = message_of(error)
+        for sign, fix in _DENIALS.items():
             if re.search(sign, text):
                 return Denied(f"{self}: {text}. {fix}.")
         if self.tables and _NO_DATABASE.search(text):
@@ -110,9 +109,9 @@ class PostgresServer:
         return self.unreachable(error)
 
 
-def words(error: psycopg.Error) -> str:
+def message_of(error: psycopg.Error) -> str:
     return (error.diag.message_primary or str(error)).partition("\n")[0].rstrip(".")
 
 
-def _tables(connection: Connection) -> dict[str, int]:
+def own_tables(connection: Connection) -> dict[str, int]:
     return dict(connection.execute(_TABLES, prepare=False).fetchall())

@@ -1,8 +1,8 @@
-"""Tells a connection that has gone silent from a statement that takes long.
+"""Distinguishes a dead connection from a slow statement.
 
 A proxy can acknowledge TCP and pass nothing on, so keepalives see nothing. A fixed timeout would
 end an index build. So after a silence the server is asked, over a new connection, whether the
-session is at work.
+session is active.
 """
 
 import time
@@ -32,7 +32,7 @@ class Silence:
         self._has_stopped = False
 
     def is_hopeless(self) -> bool:
-        """Call it often. Now and then it asks the server."""
+        """Whether the connection is dead. Call it often; it asks the server only at intervals."""
         if time.monotonic() < self._ask_at:
             return False
         if self._has_stopped:

@@ -16,7 +16,7 @@ from gapless.core.settings import MAX_CONNECTIONS
 from gapless.errors import Denied, GaplessError, Rejected, Unavailable
 
 _BUSY_SECONDS = 30
-_PASSING = {
+_TRANSIENT = {
     sqlite3.SQLITE_BUSY,
     sqlite3.SQLITE_LOCKED,
     sqlite3.SQLITE_FULL,
@@ -88,15 +88,15 @@ class Sqlite(Database):
             return Unavailable(f"{self} is locked by another process. Let it finish, or end it.")
         if code == sqlite3.SQLITE_READONLY:
             return Denied(f"{self}: {error}. Let this user write the file and its folder.")
-        if code in _PASSING:
+        if code in _TRANSIENT:
             return Unavailable(f"{self}: {error}. Check that its disk has room and is writable.")
         return GaplessError(f"{self}: {error}.")
 
     def insert(self, table: str, columns: Names, rows: Rows, types: Names = ()) -> None:
-        names, marks = identifiers(columns), ", ".join("?" * len(columns))
+        names, slots = identifiers(columns), ", ".join("?" * len(columns))
         with self.holding() as connection:
             connection.executemany(
-                f"INSERT INTO {identifier(table)} ({names}) VALUES ({marks})", rows
+                f"INSERT INTO {identifier(table)} ({names}) VALUES ({slots})", rows
             )
 
     def stream(self, sql: str, size: int) -> Iterator[list[Row]]:
@@ -124,7 +124,7 @@ def _with_question_marks(sql: str) -> str:
 
 
 def _enter_wal(connection: sqlite3.Connection) -> None:
-    """SQLite's busy timeout does not cover this switch, for which new processes race."""
+    """Switches to WAL mode. New processes race for that, and the busy timeout does not apply."""
     deadline = time.monotonic() + _BUSY_SECONDS
     while True:
         try:

@@ -25,7 +25,7 @@ class SqlitePool:
         self._path, self._turns, self._owner = path, FairSemaphore(size), this_process()
         self._idle: list[sqlite3.Connection] = []
         self._lent: dict[sqlite3.Connection, bool] = {}
-        """Whether each may be used again."""
+        """The connections in use, and whether each may be reused."""
         _pools.get()[id(self)] = self
 
     @contextmanager
@@ -73,7 +73,7 @@ class SqlitePool:
 
 
 def _open_files() -> dict[int, os.stat_result]:
-    """By descriptor. In a child that has just begun, they are the ones that it inherited."""
+    """The open files by descriptor. In a child that has just begun, they are all inherited."""
     files = {}
     with suppress(OSError):
         for entry in Path("/dev/fd").iterdir() if this_process() != _FIRST_PROCESS else ():

@@ -1,4 +1,4 @@
-"""How all that is stored or sent states its version. docs/reference/formats.md lists them."""
+"""Version checks for everything that is stored or sent. See docs/reference/formats.md."""
 
 from typing import TypeVar
 
@@ -21,7 +21,11 @@ def check(what: str, found: int, newest: int) -> None:
         )
 
 
+def encode(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
 def decode(what: str, text: str | bytes, kind: type[T], newest: int) -> T:
-    """A JSON object with the field `format`, which is read first: the rest may have any shape."""
+    """Decodes a JSON object. Its `format` is checked first, as a newer one may have any shape."""
     check(what, msgspec.json.decode(text, type=_Header).format, newest)
     return msgspec.json.decode(text, type=kind)

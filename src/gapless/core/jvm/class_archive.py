@@ -1,4 +1,4 @@
-"""Lets a JVM start from an archive of the classes that an earlier one loaded, in half the time."""
+"""Class data sharing: a JVM starts in half the time from the classes that an earlier one loaded."""
 
 import os
 import shutil
@@ -11,7 +11,7 @@ from gapless.core.jvm import jars, java
 
 
 class ClassArchive:
-    """Only a cache: a JVM that finds it missing or unfit loads its classes from the jars."""
+    """The archive is only a cache: a JVM that cannot use it loads its classes from the jars."""
 
     def __init__(self, name: str, class_path: Iterable[Path]) -> None:
         files = (java.find().resolve(), *class_path)
@@ -20,7 +20,7 @@ class ClassArchive:
         self._name = name
 
     def options(self, draft: Path) -> list[str]:
-        """Without an archive, the JVM writes one to `draft` as it exits."""
+        """The JVM's options. Without an archive, the JVM writes one to `draft` as it exits."""
         draft.unlink(missing_ok=True)
         # A JVM whose parent was killed still writes its draft, which nobody then keeps.
         for orphan in self._file.parent.glob(f"{self._name}-*.draft"):
@@ -30,7 +30,7 @@ class ClassArchive:
         return [use if self._file.exists() else make, "-Xlog:cds*=off"]
 
     def keep(self, draft: Path) -> None:
-        """Call it once the JVM has ended by itself, so that the draft is whole."""
+        """Makes the draft the archive. Call it after a clean exit, when the draft is complete."""
         with suppress(OSError):
             whole = Path(shutil.move(draft, self._file.with_suffix(f".{os.getpid()}")))
             older = sorted(self._file.parent.glob(f"{self._name}-*.jsa"), key=os.path.getmtime)

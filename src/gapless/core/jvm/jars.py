@@ -39,7 +39,7 @@ class Jar:
 
     @property
     def path(self) -> str:
-        """Its place in a Maven repository."""
+        """Its path in a Maven repository."""
         group, artifact, version = self.coordinates.split(":")
         return f"{group.replace('.', '/')}/{artifact}/{version}/{self.name}"
 
@@ -85,10 +85,10 @@ def provide(jars: Sequence[Jar], cache: Path, title: str) -> list[Path]:
 
 def _copy(jar: Jar, cache: Path) -> bool:
     offline = os.environ.get(OFFLINE)
-    places = [Path(offline, jar.name), Path(offline, jar.path)] if offline else []
-    for place in [*places, maven.local() / jar.path]:
-        if jar.matches(place):
-            shutil.copyfile(place, cache / ".part")
+    copies = [Path(offline, jar.name), Path(offline, jar.path)] if offline else []
+    for copy in [*copies, maven.local() / jar.path]:
+        if jar.matches(copy):
+            shutil.copyfile(copy, cache / ".part")
             (cache / ".part").replace(cache / jar.name)
             return True
     if offline:
@@ -118,16 +118,16 @@ def _download(
                 with urlopen(repository.request(jar.path), timeout=30) as response:
                     while file.tell() <= jar.size and (chunk := response.read(1 << 16)):
                         advance(file.write(chunk))
-                cause, passing = "its checksum is not the pinned one", file.tell() < jar.size
+                cause, transient = "its checksum is not the pinned one", file.tell() < jar.size
             except HTTPError as error:
-                cause, passing = f"HTTP {error.code}", error.code == 429 or error.code >= 500
+                cause, transient = f"HTTP {error.code}", error.code == 429 or error.code >= 500
             except (OSError, HTTPException) as error:
-                cause, passing = str(getattr(error, "reason", error)), True
+                cause, transient = str(getattr(error, "reason", error)), True
         if jar.matches(target):
             return
         advance(-target.stat().st_size)
         target.unlink()
-        if not passing or attempt == _ATTEMPTS:
+        if not transient or attempt == _ATTEMPTS:
             raise GaplessError(
                 f"Could not fetch {jar.name} from {repository.url}: {cause}. Check the network "
                 f"and the mirror (~/.m2/settings.xml or {maven.OVERRIDE}), or set {OFFLINE} to a "

@@ -19,7 +19,7 @@ OVERRIDE = "GAPLESS_MAVEN_URL"
 @dataclass(frozen=True)
 class Repository:
     url: str
-    """Holds no credentials, so it may be shown."""
+    """The URL holds no credentials, so it may be shown."""
     login: str | None = field(default=None, repr=False)
 
     @classmethod

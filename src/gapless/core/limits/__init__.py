@@ -13,26 +13,26 @@ APPEND_BYTES = 128_000_000
 
 # Columns
 DEPTH = 40
-"""Objects and arrays within one column."""
+"""How deep objects and arrays may nest within one column."""
 COLUMNS = 1500
-"""Of a log, or of one object. PostgreSQL's tables have 1,600."""
+"""The columns of a log, or the fields of one object. A PostgreSQL table allows 1,600."""
 FIELDS = 10_000
-"""At all depths of a log together."""
+"""The fields of a log, at all depths together."""
 
 # Imported files
 LINE_CHARACTERS = EVENT_BYTES
 ROW_VALUES = 1_000_000
 HEADER_CELLS = 20_000
-"""Empty ones too, of which a spreadsheet may save 16,384."""
+"""Empty cells count too, and a spreadsheet may save 16,384 of them."""
 FILE_FIELDS = 100_000
-"""More than `FIELDS`, since an object with too many keys becomes one column of text."""
+"""This exceeds `FIELDS`, since an object with too many keys becomes one column of text."""
 UNPACKED_BYTES = 256_000_000
 UNPACKED_RATIO = 200
 FILES = 100_000
 
 # Foreign records
 RECORD_DEPTH = 100
-"""As Protobuf's own library has it."""
+"""This is the limit of Protobuf's own library."""
 EMPTY_VALUES = 100_000
 INFERRED_DEPTH = 20
 INFERRED_FIELDS = 1000
@@ -58,7 +58,7 @@ def unpacked_bytes(packed: int) -> int:
 
 
 def is_deeper(root: Any, depth: int, children: Callable[[Any], Iterable[Any]]) -> bool:
-    """Whether anything lies more steps below the root. It needs no stack, however deep that is."""
+    """Whether a tree is deeper than `depth`. It does not recurse, so any depth is safe."""
     level = [root]
     for _ in range(depth + 1):
         if not (level := [child for node in level for child in children(node)]):

@@ -1,4 +1,4 @@
-"""Queries that are too large, for projections and `gapless query` alike."""
+"""Refuses queries that are too large, for projections and `gapless query` alike."""
 
 from collections.abc import Iterable
 from itertools import accumulate
@@ -23,7 +23,7 @@ def check_text(text: str) -> None:
 
 
 def check_tokens(tokens: Iterable[Token]) -> None:
-    """Before parsing, which runs out of stack and calls that a syntax error."""
+    """Limits nesting before the parser runs out of stack and reports that as a syntax error."""
     depths = accumulate(_STEPS.get(token.token_type, 0) for token in tokens)
     if max(depths, default=0) > limits.QUERY_BRACKETS:
         raise InvalidInput(
@@ -32,7 +32,7 @@ def check_tokens(tokens: Iterable[Token]) -> None:
 
 
 def check_tree(tree: exp.Expr) -> None:
-    """Each operator of a chain is one level."""
+    """Limits the depth of the syntax tree, in which each operator of a chain is one level."""
     if limits.is_deeper(tree, limits.QUERY_DEPTH, lambda node: node.iter_expressions()):
         raise InvalidInput(
             f"The query chains more than {limits.QUERY_DEPTH} operators. Write IN (...) for many "

@@ -28,7 +28,7 @@ _PATH = re.compile(r"ssl\.(ca|certificate|key|keystore|crl)\.location")
 class DatabaseSettings(Section, frozen=True):
     url: str | None = None
     max_connections: Annotated[int, Meta(ge=1, le=10_000)] = MAX_CONNECTIONS
-    """For each process."""
+    """The size of each process's connection pool."""
 
     def __repr__(self) -> str:
         return "DatabaseSettings(...)"  # the URL may hold a password
@@ -36,7 +36,7 @@ class DatabaseSettings(Section, frozen=True):
 
 class LogSettings(Section, frozen=True):
     partitions: Annotated[int, Meta(ge=1, le=limits.PARTITIONS)] = 4
-    """Used when the log is made, and fixed from then on."""
+    """It is used when the log is created, and fixed from then on."""
     topic: TopicName | None = None
     max_event_bytes: Annotated[int, Meta(ge=1024, le=limits.EVENT_BYTES)] = (
         limits.DEFAULT_EVENT_BYTES
@@ -117,7 +117,7 @@ def is_local(master: str | None) -> bool:
 
 
 def check_name(kind: str, name: str) -> str:
-    """Logs and projections have names that are the same word in Kafka, Spark and SQL."""
+    """Refuses a log's or projection's name that is not valid in Kafka, Spark and SQL alike."""
     if not re.fullmatch(NAME, name):
         raise InvalidInput(
             f"{name!r} cannot name a {kind}. Use up to 63 lower-case letters, digits and "
@@ -159,7 +159,7 @@ def _variable(match: re.Match[str]) -> str:
 
 
 def _check_servers(kafka: dict[str, str]) -> None:
-    """Without `bootstrap.servers` the local Kafka starts, so a slip must not pass for that."""
+    """Refuses a mistake in `bootstrap.servers`, which would silently start the local Kafka."""
     if "metadata.broker.list" in kafka:
         raise InvalidInput(f'{FILE_NAME}: write "bootstrap.servers" for "metadata.broker.list".')
     if not kafka.get("bootstrap.servers", "unset").strip(", "):
@@ -167,7 +167,7 @@ def _check_servers(kafka: dict[str, str]) -> None:
 
 
 def _anchored(properties: dict[str, str], root: Path) -> dict[str, str]:
-    """Paths of certificates and keys count from the project's folder, wherever a process runs."""
+    """Resolves the paths of certificates and keys against the project's folder."""
     return {
         key: str(root / text) if _PATH.fullmatch(key) and text not in ("", "probe") else text
         for key, text in properties.items()

@@ -9,9 +9,9 @@ class TopicSettings(Section, frozen=True):
     topic: TopicName | None = None
     format: Literal["json", "avro", "protobuf"] = "json"
     writer_schema: str | None = None
-    """For records that name no schema in a registry: an .avsc file, or a descriptor set."""
+    """An .avsc file or a descriptor set, for records that name no schema in a registry."""
     message: str | None = None
-    """Which message of that descriptor set."""
+    """The name of the message in that descriptor set."""
     tombstones: Literal["refuse", "skip", "delete"] = "refuse"
     dedupe_by: str | None = None
     dedupe_window: Duration = Duration.parse("7d")

@@ -24,7 +24,7 @@ class MonitoringSettings(Section, frozen=True):
 
 
 def parse_address(listen: int | str) -> tuple[str, int]:
-    """A port alone is on loopback. Every interface has to be asked for by its address."""
+    """The host and port. A port alone means loopback; other interfaces need their address."""
     match = re.fullmatch(r"(?:([\w.-]+):|\[([\da-fA-F:.]+)\]:)?(\d{1,5})", str(listen), re.ASCII)
     if not match or int(match[3]) > 65535:
         raise InvalidInput(

@@ -1,4 +1,4 @@
-"""What every section of gapless.toml is made of."""
+"""The base class and the value types of the sections of gapless.toml."""
 
 import re
 from typing import Annotated, Literal, TypeAlias
@@ -32,4 +32,4 @@ class Duration(float):
 
 
 class Section(Struct, frozen=True, forbid_unknown_fields=True):
-    """A misspelt setting is an error."""
+    """A section of gapless.toml, in which an unknown setting is an error."""

@@ -17,13 +17,13 @@ class SinkSettings(Section, frozen=True):
     url: str
     dedupe_by: str | None = None
     skip: tuple[Annotated[str, Meta(pattern=r"^[0-9]+:[0-9]+$")], ...] = ()
-    """The places of bad events that are left out."""
+    """The bad events that are skipped, each as `PARTITION:POSITION`."""
     commit_every: Duration = Duration.parse("1m")
     start: Start = "beginning"
     batch_events: BatchEvents = 250_000
     batch_bytes: BatchBytes = 128_000_000
     emulator: Annotated[str, Meta(pattern=r"^https?://[^@]+$")] | None = None
-    """A stand-in for BigQuery, which gets no credentials."""
+    """The URL of a BigQuery emulator, which gets no credentials."""
 
     def __post_init__(self) -> None:
         if not (self.bigquery_table or _DELTA.fullmatch(self.url)):

@@ -12,7 +12,7 @@ class SourceSettings(Section, frozen=True):
     url: str
     table: str
     log: LogName | None = None
-    """The source's own name, unless the rows go to a topic."""
+    """It defaults to the source's name, unless the rows go to a topic."""
     topic: TopicName | None = None
 
     columns: tuple[str, ...] = ()

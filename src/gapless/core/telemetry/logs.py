@@ -1,4 +1,4 @@
-"""Logs as one JSON object a line."""
+"""Structured logging, with one JSON object on each line."""
 
 import io
 import json
@@ -21,7 +21,7 @@ class JsonFormatter(logging.Formatter):
 
 
 class LoggedStream(io.StringIO):
-    """Takes the place of a stream of progress, and makes a log record of each write."""
+    """A stream for progress output, which turns each write into a log record."""
 
     def __init__(self, logger: logging.Logger) -> None:
         super().__init__()

@@ -14,7 +14,7 @@ def is_on() -> bool:
 
 
 def catch_up() -> None:
-    """Show the series that were begun while metrics were off."""
+    """Export the series that were initialized while metrics were off."""
     for meter, labels in _begun_early.copy():
         _begun_early.discard((meter, labels))
         meter.begin(*labels)
@@ -40,7 +40,7 @@ class Meter:
         self._series(labels).observe(seconds)
 
     def begin(self, *labels: str) -> None:
-        """Show a series at zero. Prometheus sees no increase in one that begins at 1."""
+        """Initialize a series to zero. Prometheus sees no increase in one that begins at 1."""
         if isinstance(self._series(labels), _Off):
             _begun_early.add((self, labels))
 

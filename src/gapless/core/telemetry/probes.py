@@ -1,6 +1,6 @@
-"""What the running parts of a process tell when they are asked: readings and signs of life.
+"""Probes, through which the running parts of a process report measurements and liveness.
 
-A scrape does the asking, so the parts pay nothing for it, and one that hangs still shows.
+A scrape polls the probes, so the parts pay nothing for them, and a part that hangs still shows.
 """
 
 import threading
@@ -32,21 +32,21 @@ class Series:
 
 
 class Liveness(NamedTuple):
-    """How one loop is doing."""
+    """The health of one loop."""
 
     name: str
     is_alive: bool = True
     busy_seconds: float = 0.0
     """How long it has been in its current step."""
     obstacle: str | None = None
-    """Why it is not ready, in fixed words: whoever reaches the port may read them."""
+    """Why it is not ready. The words are fixed, as anyone who reaches the port can read them."""
 
 
 STARTING, WAITING, FAILING = "is starting", "waits for a server", "fails"
 
 
 class Probe(Protocol):
-    """Any thread may ask it."""
+    """A source of measurements and liveness checks. Any thread may call it."""
 
     def readings(self) -> Iterable[Measurement]: ...
 
@@ -69,7 +69,7 @@ def attached(probe: Probe) -> Iterator[None]:
 
 
 def register() -> None:
-    """Show the probes' readings in prometheus_client's default registry."""
+    """Export the probes' measurements in prometheus_client's default registry."""
     with _registering:
         _register_once()
     meter.catch_up()
@@ -80,7 +80,7 @@ def liveness_checks() -> list[Liveness]:
 
 
 def families(readings: Iterable[Measurement]) -> Iterator["Metric"]:
-    """Readings with the same labels, as of two consumers of one group, are added up."""
+    """Metric families. Values with the same labels, as of two consumers of a group, add up."""
     from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
     found: dict[Series, dict[tuple[str, ...], float]] = {}

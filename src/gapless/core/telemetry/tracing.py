@@ -41,7 +41,7 @@ def appending(log: str) -> AbstractContextManager[object]:
 def processing(
     carrier: Mapping[str, str], topic: str, group: str, partition: int, offset: int
 ) -> AbstractContextManager[object]:
-    """A child of the span that the carrier names. With a malformed one, a trace of its own."""
+    """A consumer span under the carrier's span. A malformed carrier starts a new trace."""
     from opentelemetry.trace import SpanKind
 
     attributes: dict[str, str | int] = {

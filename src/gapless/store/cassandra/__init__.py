@@ -1,4 +1,4 @@
-"""The event store on Apache Cassandra. `writer.py` tells how an append commits."""
+"""The event store on Apache Cassandra. `writer.py` explains how an append commits."""
 
 from gapless.errors import not_installed
 

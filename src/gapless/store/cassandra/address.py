@@ -1,4 +1,4 @@
-"""A `cassandra://` URL, read. No error quotes it, since any part might be a stray password."""
+"""Parses a `cassandra://` URL. No error quotes it, since any part might be a password."""
 
 import re
 from dataclasses import dataclass, field
@@ -45,12 +45,12 @@ class CassandraAddress:
 
     @property
     def sslmode(self) -> str:
-        """A certificate's file is never ignored for want of a mode."""
+        """The TLS mode. It defaults to verify-full if the URL names a certificate or a key."""
         has_files = any(name.startswith("ssl") for name in self.options)
         return self.options.get("sslmode", "verify-full" if has_files else "disable")
 
     def replication(self, datacenter: str, nodes: int) -> dict[str, int]:
-        """For a new keyspace, seen from a datacenter with so many nodes."""
+        """A new keyspace's replication factors, seen from a datacenter with so many nodes."""
         wanted = self.options.get("replication", str(min(3, nodes)))
         parts = (part.rpartition(":") for part in wanted.split(","))
         return {name or datacenter: int(copies) for name, _, copies in parts}
@@ -66,10 +66,8 @@ def parse(url: str) -> CassandraAddress:
             "and percent-encode special characters in the password."
         )
     user = match["user"] and unquote(match["user"])
-    options = _options(match["options"] or "")
-    return CassandraAddress(
-        nodes, match["keyspace"], user, unquote(match["password"] or ""), options
-    )
+    password, options = unquote(match["password"] or ""), _options(match["options"] or "")
+    return CassandraAddress(nodes, match["keyspace"], user, password, options)
 
 
 def _options(query: str) -> dict[str, str]:

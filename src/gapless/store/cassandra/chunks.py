@@ -5,15 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec.structs import astuple
 
 from gapless.core.events import StoredEvent
-from gapless.store.cassandra.packing import (
-    BUCKET,
-    CHUNK_EVENTS,
-    Chunk,
-    HeadCommit,
-    Packed,
-    bucket,
-    unpack,
-)
+from gapless.store.cassandra import packing
+from gapless.store.cassandra.packing import CHUNK_EVENTS, Chunk, HeadCommit, Packed, bucket
 from gapless.store.cassandra.session import CassandraSession, Request
 from gapless.store.store import LogInfo, damaged
 
@@ -34,15 +27,15 @@ class Chunks:
         self._session, self._log = session, log
 
     def within(self, partition: int, after: int, until: int) -> Iterator[Chunk]:
-        """Those that hold any position of the range, in order."""
+        """The chunks that hold any position of the range, in order."""
         for number in range(bucket(after + 1), bucket(until) + 1) if after < until else ():
-            place = (self._log.id, partition, number)
-            most = min(until - after, BUCKET)
-            rows = self._session.rows(_SELECT, *place, after + 1, until + CHUNK_EVENTS, most)
+            key = (self._log.id, partition, number)
+            most = min(until - after, packing.BUCKET)
+            rows = self._session.rows(_SELECT, *key, after + 1, until + CHUNK_EVENTS, most)
             yield from (chunk for row in rows if (chunk := Chunk(*row)).first <= until)
 
     def events(self, partition: int, chunks: Sequence[Chunk]) -> Iterator[list[StoredEvent]]:
-        """Of each chunk."""
+        """Yields the events of each chunk."""
         select = f"SELECT data FROM {_PIECES} {_PIECE}"
         for start in range(0, len(chunks), _AT_ONCE):
             some = chunks[start : start + _AT_ONCE]
@@ -50,7 +43,7 @@ class Chunks:
             answers = iter(self._session.each((select, key) for key in keys))
             for chunk in some:
                 pieces = [row[0] for _ in range(chunk.pieces) for row in next(answers)]
-                if not (events := unpack(chunk.data or b"".join(pieces))):
+                if not (events := packing.unpack(chunk.data or b"".join(pieces))):
                     raise damaged(self._log.name, partition, chunk.first)
                 yield events
 
@@ -82,17 +75,17 @@ class Chunks:
             yield update, (commit.stamp, data, commit.chunks[0].commit_id, *key)
 
     def dropping_pieces(self, packed: Packed) -> Iterator[Request]:
-        """Only for a commit that can no longer happen."""
+        """The requests that delete a commit's pieces. That commit must be unable to succeed."""
         delete = f"DELETE FROM {_PIECES} USING TIMESTAMP ? {_PIECE}"
         commit = packed.commit
         for key in packed.pieces:
             yield delete, (commit.stamp + 1, commit.chunks[0].commit_id, *key)
 
     def copying(self, partition: int, commit: HeadCommit) -> Iterator[Request]:
-        place, first = (self._log.id, partition), commit.chunks[0].first
+        key, first = (self._log.id, partition), commit.chunks[0].first
         if commit.replaces:
             delete = f"DELETE FROM {_CHUNKS} USING TIMESTAMP ? {_FROM}"
             for number in range(bucket(first), bucket(commit.replaces) + 1):
-                yield delete, (commit.stamp - 1, *place, number, first)
+                yield delete, (commit.stamp - 1, *key, number, first)
         for chunk in commit.chunks:
-            yield _INSERT, (*place, bucket(chunk.last), *astuple(chunk), commit.stamp)
+            yield _INSERT, (*key, bucket(chunk.last), *astuple(chunk), commit.stamp)

@@ -24,7 +24,7 @@ _QUICKEST_HEARTBEAT = 2.0
 
 
 def cluster(address: CassandraAddress, balancing: Any, consistency: int) -> Any:
-    """It reads neither schema nor token map, since every Spark task connects anew."""
+    """The driver's cluster. It loads no schema or token map, as every Spark task connects anew."""
     log = logging.getLogger("cassandra")  # it logs a traceback for each failure that it also raises
     log.setLevel(log.level or logging.CRITICAL)
     profile = ExecutionProfile(
@@ -72,7 +72,7 @@ def _tls(address: CassandraAddress) -> ssl.SSLContext | None:
 
 
 def _leave_the_parents_reactor() -> None:
-    """The driver would shut it down in a child, at the first connection and again at exit.
+    """Detaches a forked child's reactor, which the driver would shut down at connect and exit.
 
     That takes locks whose holders are gone, and changes the epoll set that the parent still uses.
     """

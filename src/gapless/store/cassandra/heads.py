@@ -1,4 +1,4 @@
-"""The head row of each partition. A compare-and-set on it is the commit, and the only one."""
+"""The head row of each partition. A compare-and-set on it is the only commit point."""
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
@@ -26,7 +26,7 @@ class HeadRow(Struct, frozen=True):
     revision: UUID | None = None
     commit: HeadCommit = HeadCommit()
     turn: int | None = None
-    """Since when a writer has been trying, if one has asked the others to wait."""
+    """When a writer began to try, if one has asked the others to wait."""
 
 
 class Heads:
@@ -36,7 +36,7 @@ class Heads:
         self._session, self._log, self._chunks, self._streams = session, log, chunks, streams
 
     def read(self, partitions: Sequence[int]) -> dict[int, HeadRow]:
-        """On return, all that these heads cover is in the chunks and the streams' index.
+        """Reads head rows. All that they cover is then in the chunks and the streams' index.
 
         Whoever finds a commit not yet copied copies it, since its writer may be dead. No writer
         commits on a head that it has not read, so only the last commit can be in that state.
@@ -45,11 +45,11 @@ class Heads:
         rows = self._session.among(select, self._log, keys=partitions)
         return dict.fromkeys(partitions, HeadRow()) | {row[0]: self._settled(row) for row in rows}
 
-    def commit(self, tips: Mapping[int, HeadRow], commits: Mapping[int, HeadCommit]) -> set[int]:
-        """The partitions whose commit happened. That of the others never will."""
+    def commit(self, seen: Mapping[int, HeadRow], commits: Mapping[int, HeadCommit]) -> set[int]:
+        """Returns the partitions whose commit succeeded. The other commits never will."""
         update = f"UPDATE {_HEADS} SET revision = ?, last_commit = ? {_ONE} IF revision = ?"
         answers = self._session.each(
-            (update, (uuid4(), msgspec.msgpack.encode(commit), self._log, p, tips[p].revision))
+            (update, (uuid4(), msgspec.msgpack.encode(commit), self._log, p, seen[p].revision))
             for p, commit in commits.items()
         )
         return {
@@ -71,21 +71,21 @@ class Heads:
         done = f"UPDATE {_HEADS} USING TIMESTAMP ? SET copied = ? {_ONE}"
         self._session.each((done, (c.stamp, c.stamp, self._log, p)) for p, c in commits.items())
 
-    def interrupt(self, partition: int, tip: HeadRow) -> HeadRow | None:
-        """Make every commit fail that builds on this tip. None if the head has left it already."""
+    def interrupt(self, partition: int, row: HeadRow) -> HeadRow | None:
+        """Make every commit fail that builds on this row. None if the head has left it already."""
         revision = uuid4()
         [(applied, *_)] = self._session.rows(
             f"UPDATE {_HEADS} SET revision = ? {_ONE} IF revision = ?",
-            *(revision, self._log, partition, tip.revision),
+            *(revision, self._log, partition, row.revision),
         )
-        return replace(tip, revision=revision) if applied else None
+        return replace(row, revision=revision) if applied else None
 
     def set_turn(self, partitions: Sequence[int], since: int | None, seconds: int = 0) -> None:
         update = f"UPDATE {_HEADS} USING TTL ? SET turn = ? WHERE log = ? AND partition IN ?"
         self._session.among(update, seconds, since, self._log, keys=partitions)
 
     def _has(self, partition: int, commit: HeadCommit) -> bool:
-        """A refused commit may have been refused by itself: sent twice, for a lost answer."""
+        """Whether a refused commit is stored: a retry after a lost response refuses itself."""
         for row in self._session.rows(f"{_SELECT} {_ONE}", self._log, partition, serial=True):
             self._settled(row)
         ours = commit.chunks[0]

@@ -1,6 +1,6 @@
-"""Which chunks hold a stream's events, and which holds an id.
+"""The indexes that find the chunks with a stream's events, and the chunk with an event id.
 
-An entry only says where to look: the chunk decides. So none ever has to be taken back, neither
+An entry is only a hint, and the chunk is the truth. So no entry ever has to be deleted, neither
 after a commit that failed nor after events have moved.
 """
 
@@ -23,7 +23,7 @@ _ADVANCE = (
 
 
 class Streams:
-    """Written after the commit, as part of its copy."""
+    """The index by stream, which is written after the commit, as part of its copy."""
 
     def __init__(self, session: CassandraSession, log: int) -> None:
         self._session, self._log = session, log
@@ -62,13 +62,13 @@ class Streams:
 
 
 class Ids:
-    """Written before the commit, as claims that writers to other partitions can see."""
+    """The index by id, written before the commit as claims that other writers can see."""
 
     def __init__(self, session: CassandraSession, log: int) -> None:
         self._session, self._log = session, log
 
     def claims(self, ids: Sequence[str]) -> list[tuple[str, int, int]]:
-        """Each is an id, a partition and a chunk."""
+        """The claims on these ids, each as an id, a partition and a chunk."""
         select = f"SELECT id, partition, chunk FROM {_IDS} WHERE log = ? AND id IN ?"
         return self._session.among(select, self._log, keys=ids)
 
@@ -78,5 +78,5 @@ class Ids:
             "WHERE log = ? AND partition = ? AND chunk = ? AND id IN ?"
         )
         for group in groups:
-            place = (self._log, group[-1].partition, group[-1].position)
-            yield from spread(update, *place, keys=[event.id for event in group])
+            key = (self._log, group[-1].partition, group[-1].position)
+            yield from spread(update, *key, keys=[event.id for event in group])

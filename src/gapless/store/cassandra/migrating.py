@@ -1,4 +1,4 @@
-"""Brings a keyspace to the format of this release, which is the number of its `.cql` files.
+"""Migrates a keyspace to the format of this release, which is the number of its `.cql` files.
 
 Two nodes that make one table at once would each give it an id of their own, and disagree for good.
 So the ids come from a seed that a compare-and-set has chosen.

@@ -11,7 +11,7 @@ _SELECT = (
     f"SELECT key, text, revision, toUnixTimestamp(written_at), toUnixTimestamp(now()) FROM {_NOTES}"
 )
 _WRITERS = 16
-"""A note remembers who made its last revisions, for a writer that never got its answer."""
+"""A note records its last writers, so that one whose response was lost can see if it won."""
 
 
 class CassandraNotes(Notes):
@@ -27,8 +27,7 @@ class CassandraNotes(Notes):
         return {row[0]: _note(row) for page in pages for row in page}
 
     def put(self, kind: str, key: str, text: str) -> None:
-        while not self.swap(kind, key, self.get(kind, key), text):
-            pass
+        self.update(kind, key, lambda _: text)
 
     def swap(self, kind: str, key: str, before: Note | None, text: str) -> bool:
         expected = before.revision if before else None

@@ -1,4 +1,4 @@
-"""Packs a partition's new events into the chunks of one commit. Pure."""
+"""Packs a partition's new events into the chunks of one commit. It does no I/O."""
 
 import zlib
 from collections.abc import Iterator, Sequence
@@ -21,12 +21,12 @@ _EVENTS = msgspec.msgpack.Decoder(list[StoredEvent])
 
 
 class Chunk(Struct, frozen=True, array_like=True):
-    """Neighbouring events of one commit and one bucket. Its last position is its name."""
+    """Consecutive events of one commit and one bucket. Its last position is its key."""
 
     last: int
     first: int
     size: int
-    """Of its payloads."""
+    """The bytes of its payloads."""
     stored_at: int
     commit_id: UUID
     pieces: int
@@ -39,7 +39,7 @@ class HeadCommit(Struct, frozen=True, array_like=True):
 
     head: Head = Head()
     stamp: int = 0
-    """The write time of its copies. It rises with each commit, so a late copy undoes nothing."""
+    """The write timestamp of its copies. It rises with each commit, so a late copy is harmless."""
     chunks: tuple[Chunk, ...] = ()
     replaces: int = 0
     """The former head's position, if the chunks start at or before it."""
@@ -50,7 +50,7 @@ class Packed(Struct, frozen=True):
     groups: list[list[StoredEvent]]
     """The events of each chunk."""
     pieces: dict[tuple[int, int], bytes]
-    """By chunk and number. They must be stored before the commit."""
+    """The data by chunk and number, which must be stored before the commit."""
 
 
 def pack(before: HeadCommit, events: Sequence[StoredEvent], id: UUID, now: int) -> Packed:
@@ -70,7 +70,7 @@ def pack(before: HeadCommit, events: Sequence[StoredEvent], id: UUID, now: int) 
 
 
 def unpack(data: bytes) -> list[StoredEvent] | None:
-    """None if the data is damaged."""
+    """The events of a chunk's data, or None if that is corrupt."""
     try:
         return _EVENTS.decode(zlib.decompress(data))
     except (zlib.error, msgspec.DecodeError):
@@ -78,7 +78,7 @@ def unpack(data: bytes) -> list[StoredEvent] | None:
 
 
 def bucket(number: int) -> int:
-    """Of a position or a version."""
+    """The bucket of a position or a version."""
     return (number - 1) // BUCKET
 
 

@@ -4,7 +4,7 @@ import ssl
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -26,7 +26,7 @@ Request: TypeAlias = tuple[str, Sequence[object]]
 _IN_FLIGHT = 32
 _KEYS_PER_REQUEST = 250
 _AGAIN = Backoff(first=0.02, longest=1)
-_PASSING = (
+_TRANSIENT = (
     *(cassandra.Timeout, cassandra.Unavailable, cassandra.OperationTimedOut, NoHostAvailable),
     *(cassandra.CoordinationFailure, cassandra.UnresolvableContactPoints, OSError),
     *(protocol.OverloadedErrorMessage, protocol.IsBootstrappingErrorMessage, protocol.ServerError),
@@ -36,10 +36,10 @@ _WRONG_SETTINGS = (cassandra.AuthenticationFailed, cassandra.Unauthorized, ssl.S
 
 
 class CassandraSession:
-    """Threads may share it, and a forked child connects for itself.
+    """A thread-safe session. A forked child opens connections of its own.
 
-    A request that gets no answer is sent again until the URL's timeout, so each must be harmless
-    to repeat. A repeated compare-and-set may fail against its own first sending.
+    A request that gets no answer is sent again until the URL's timeout, so each must be
+    idempotent. A repeated compare-and-set may fail against its own first attempt.
     """
 
     def __init__(self, address: CassandraAddress, foreign: bool = False) -> None:
@@ -61,19 +61,19 @@ class CassandraSession:
         return list(self._cluster.metadata.all_hosts())
 
     def rows(self, cql: str, *parameters: object, serial: bool = False) -> list[Row]:
-        """A `serial` read first settles any compare-and-set that is under way."""
+        """Runs a request. A `serial` read first completes any compare-and-set in progress."""
         level = ConsistencyLevel.SERIAL if serial else None
         return list(self._answer((cql, parameters), level).current_rows)
 
     def each(self, requests: Iterable[Request]) -> list[list[Row]]:
-        """The rows of each request. They run side by side, in no order."""
+        """The rows of each request. They run concurrently, in no particular order."""
         answers: list[list[Row]] = []
-        flying: deque[tuple[Request, Any]] = deque()
+        pending: deque[tuple[Request, Any]] = deque()
         for request in requests:
-            flying.append((request, self._try_sending(request)))
-            if len(flying) == _IN_FLIGHT:
-                answers.append(self._landed(*flying.popleft()))
-        return answers + [self._landed(*flight) for flight in flying]
+            pending.append((request, self._try_sending(request)))
+            if len(pending) == _IN_FLIGHT:
+                answers.append(self._awaited(*pending.popleft()))
+        return answers + [self._awaited(*each) for each in pending]
 
     def among(self, cql: str, *parameters: object, keys: Sequence[object]) -> list[Row]:
         """The rows for any number of keys, of a query whose last parameter is `IN ?`."""
@@ -89,39 +89,39 @@ class CassandraSession:
 
     def types(self, cql: str) -> list[Any]:
         """The driver's class for each column of a query."""
-        with self._translating():
+        with _translating(self.address):
             return [of for *_, of in self._prepare(cql).result_metadata]
 
     def ask_node(self, node: Any, cql: str) -> list[Row]:
-        with self._translating():
+        with _translating(self.address):
             return list(self._session.execute(cql, host=node))
 
     def define(self, cql: str) -> None:
         """Change the schema, and wait until all nodes that are up agree on it."""
-        with self._translating():
+        with _translating(self.address):
             self._session.execute(self._named(cql))
             agreed = self._cluster.control_connection.wait_for_schema_agreement()
         if not agreed:
             raise Unavailable(f"{self.address}: its nodes disagree on the schema. Try again.")
 
-    def _landed(self, request: Request, future: Any) -> list[Row]:
-        with self._translating(), suppress(*_PASSING):
+    def _awaited(self, request: Request, future: Any) -> list[Row]:
+        with _translating(self.address), suppress(*_TRANSIENT):
             if future:
                 return list(future.result().current_rows)
         return list(self._answer(request).current_rows)
 
     def _try_sending(self, request: Request) -> Any:
-        with self._translating(), suppress(*_PASSING):
+        with _translating(self.address), suppress(*_TRANSIENT):
             return self._send(request)
         return None
 
     def _answer(self, request: Request, level: int | None = None, **paging: Any) -> Any:
         deadline, failures = time.monotonic() + self.address.timeout, 0
-        with self._translating():
+        with _translating(self.address):
             while True:
                 try:
                     return self._send(request, level, **paging).result()
-                except _PASSING:
+                except _TRANSIENT:
                     if time.monotonic() > deadline or self._cluster.is_shutdown:
                         raise
                 time.sleep(_AGAIN.delay(failures := failures + 1))
@@ -150,9 +150,6 @@ class CassandraSession:
     @property
     def _session(self) -> Any:
         return self._link.get().session
-
-    def _translating(self) -> AbstractContextManager[None]:
-        return _translating(self.address)
 
 
 class _Link:
@@ -187,14 +184,14 @@ class _Link:
 def _translating(address: CassandraAddress) -> Iterator[None]:
     try:
         yield
-    except (*_PASSING, *_WRONG_SETTINGS, cassandra.DriverException) as error:
+    except (*_TRANSIENT, *_WRONG_SETTINGS, cassandra.DriverException) as error:
         raise _translate(address, error) from None
     except protocol.ErrorMessage as error:
         raise GaplessError(f"{address}: {error.message}.") from None
 
 
 def spread(cql: str, *parameters: object, keys: Sequence[object]) -> Iterator[Request]:
-    """One request for each handful of keys, which are its last parameter."""
+    """One request for each batch of keys, which is its last parameter."""
     for start in range(0, len(keys), _KEYS_PER_REQUEST):
         yield cql, (*parameters, keys[start : start + _KEYS_PER_REQUEST])
 
@@ -205,7 +202,7 @@ def _translate(address: CassandraAddress, error: Exception) -> GaplessError:
     text = (str(error) or type(error).__name__).partition("\n")[0].rstrip(".")
     if isinstance(error, _WRONG_SETTINGS) or "CERTIFICATE_VERIFY_FAILED" in text:
         return InvalidInput(f"{address}: {text}. Check its URL in gapless.toml.")
-    if isinstance(error, (*_PASSING, str)):
+    if isinstance(error, (*_TRANSIENT, str)):
         return Unavailable(
             f"{address} cannot be used now: {text}. Check that most of its nodes are running."
         )

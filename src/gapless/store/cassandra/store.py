@@ -1,7 +1,7 @@
 """Logs and their events in a Cassandra keyspace."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 
 from gapless.core.events import Append, Head, Receipt, StoredEvent
@@ -14,7 +14,7 @@ from gapless.store.cassandra.notes import CassandraNotes
 from gapless.store.cassandra.session import CassandraSession
 from gapless.store.cassandra.tables import Tables
 from gapless.store.cassandra.writer import Writer
-from gapless.store.store import LogInfo, Store
+from gapless.store.store import Branches, LogInfo, Store
 
 _LOGS = "{keyspace}.gapless_logs"
 _SELECT = f"SELECT {', '.join(LogInfo.__struct_fields__)} FROM {_LOGS} WHERE shelf = 0"
@@ -69,24 +69,21 @@ class CassandraStore(Store):
             for event in append.events:
                 admission.check(append.stream, event, log.max_event_bytes)
         writer = Writer(Tables(self._session, log), appends, lambda: self._fence(log))
+        locks = self._queues.get()
         with ExitStack() as queues:  # only saves this process's threads from racing each other
             for partition in writer.partitions:
-                queues.enter_context(
-                    self._queues.get().setdefault((name, partition), threading.Lock())
-                )
+                queues.enter_context(locks.setdefault((name, partition), threading.Lock()))
             return writer.write()
 
-    def restore_events(
-        self, name: str, epoch: int, chains: Mapping[int, Sequence[StoredEvent]]
-    ) -> list[StoredEvent]:
-        moved = restore.restore_events(self._tables(name), chains)
+    def restore_events(self, name: str, epoch: int, branches: Branches) -> list[StoredEvent]:
+        moved = restore.restore_events(self._tables(name), branches)
         self.reopen(name, epoch)
         return moved
 
     def heads(self, name: str) -> dict[int, Head]:
         tables = self._tables(name)
-        tips = tables.heads.read(list(range(tables.partitions)))
-        return {partition: tip.commit.head for partition, tip in tips.items()}
+        seen = tables.heads.read(list(range(tables.partitions)))
+        return {partition: row.commit.head for partition, row in seen.items()}
 
     def find(self, name: str, ids: Sequence[str]) -> dict[str, StoredEvent]:
         return self._tables(name).find(ids)
@@ -134,7 +131,7 @@ class CassandraStore(Store):
         self._session.rows(update, value, name)
 
     def _tables(self, name: str) -> Tables:
-        """It looks the log up each time. After a restore, its id may have gone to another."""
+        """The log's tables, never cached: after a restore, another log may have its id."""
         return Tables(self._session, self.log(name))
 
     def _fence(self, known: LogInfo) -> str | None:

@@ -37,8 +37,8 @@ class Tables:
         for _, partition, chunk in self.ids.claims(list(wanted)):
             claimed[partition].add(chunk)
         found: dict[str, StoredEvent] = {}
-        for partition, tip in self.heads.read(list(claimed)).items():
-            stored = (chunk for chunk in claimed[partition] if chunk <= tip.commit.head.position)
+        for partition, row in self.heads.read(list(claimed)).items():
+            stored = (chunk for chunk in claimed[partition] if chunk <= row.commit.head.position)
             found |= {e.id: e for e in self.chunks.around(partition, stored) if e.id in wanted}
         return found
 

@@ -28,7 +28,7 @@ _FEWEST_ATTEMPTS = 5
 
 
 class Writer:
-    """For one call. `fence` gives the reason why the log refuses appends now, if it does."""
+    """Writes one call's appends. `fence` returns why the log refuses appends now, if it does."""
 
     def __init__(
         self, tables: Tables, appends: Sequence[Append], fence: Callable[[], str | None]
@@ -41,7 +41,7 @@ class Writer:
 
     @property
     def partitions(self) -> list[int]:
-        """Those that still have appends to take, in order."""
+        """The partitions that still have appends to write, in order."""
         return sorted(set(self._left.values()))
 
     def write(self) -> list[Receipt]:
@@ -49,8 +49,8 @@ class Writer:
             self._persist()
         finally:
             with suppress(Unavailable):
-                tips = self._tables.heads.read(sorted(self._turns))
-                ours = [partition for partition, tip in tips.items() if tip.turn == self._since]
+                seen = self._tables.heads.read(sorted(self._turns))
+                ours = [partition for partition, row in seen.items() if row.turn == self._since]
                 self._tables.heads.set_turn(ours, None)
         return [self._receipts[index] for index in range(len(self._appends))]
 
@@ -58,12 +58,12 @@ class Writer:
         address = self._tables.session.address
         deadline = time.monotonic() + address.timeout
         for attempt in count(1):
-            began, tips = time.monotonic(), self._tables.heads.read(self.partitions)
-            # After the heads: an append that misses the fence then loses to the graft's commit.
+            began, seen = time.monotonic(), self._tables.heads.read(self.partitions)
+            # After the heads: an append that misses the fence then loses to the restore's commit.
             if reason := self._fence():
                 raise StoreRewound(reason)
-            if not any(map(self._must_wait, tips.values())):
-                self._attempt(tips)
+            if not any(map(self._must_wait, seen.values())):
+                self._attempt(seen)
                 if not self._left:
                     return
                 self._ask_for_turn(time.monotonic() - began)
@@ -75,51 +75,51 @@ class Writer:
             time.sleep(random.uniform(0, _AFTER_LOSS.delay(attempt)))
 
     def _ask_for_turn(self, needed: float) -> None:
-        """Else a large call would lose to small ones forever.
+        """Asks newer writers to wait, or else small appends could starve a large one.
 
-        Writers wait only for an older one, so never in a circle. Nothing but speed depends on it.
+        Writers wait only for an older one, so they cannot deadlock. Only speed depends on it.
         """
-        tips = self._tables.heads.read(self.partitions)
-        free = [partition for partition, tip in tips.items() if not self._must_wait(tip)]
+        seen = self._tables.heads.read(self.partitions)
+        free = [partition for partition, row in seen.items() if not self._must_wait(row)]
         self._turns.update(free)
         self._tables.heads.set_turn(free, self._since, seconds=2 + int(3 * needed))
 
-    def _must_wait(self, tip: HeadRow) -> bool:
-        return tip.turn is not None and tip.turn < self._since
+    def _must_wait(self, row: HeadRow) -> bool:
+        return row.turn is not None and row.turn < self._since
 
-    def _attempt(self, tips: dict[int, HeadRow]) -> None:
+    def _attempt(self, seen: dict[int, HeadRow]) -> None:
         tables, appends = self._tables, [self._appends[index] for index in self._left]
         versions = tables.streams.versions(list({append.stream for append in appends}))
         known = tables.find([event.id for append in appends for event in append.events])
-        heads = {partition: tip.commit.head for partition, tip in tips.items()}
+        heads = {partition: row.commit.head for partition, row in seen.items()}
         sequencer = Sequencer(tables.name, heads, versions, known, now())
         try:
             receipts = {n: sequencer.take(self._appends[n], p) for n, p in self._left.items()}
         except (VersionConflict, IdReused):
-            fresh = tables.heads.read(list(tips))
-            if any(fresh[p].commit.stamp != tip.commit.stamp for p, tip in tips.items()):
+            fresh = tables.heads.read(list(seen))
+            if any(fresh[p].commit.stamp != row.commit.stamp for p, row in seen.items()):
                 return  # the versions and the ids may be of different moments
             raise
         added: dict[int, list[StoredEvent]] = defaultdict(list)
         for event in sequencer.added:
             added[event.partition].append(event)
-        lost = commit(tables, tips, added)
+        lost = commit(tables, seen, added)
         self._receipts |= receipts
         self._left = {n: partition for n, partition in self._left.items() if partition in lost}
 
 
 def commit(
-    tables: Tables, tips: dict[int, HeadRow], events: Mapping[int, Sequence[StoredEvent]]
+    tables: Tables, seen: dict[int, HeadRow], events: Mapping[int, Sequence[StoredEvent]]
 ) -> set[int]:
     """Steps 2 to 5. Returns the partitions that took none of their events."""
-    packed = {p: pack(tips[p].commit, some, uuid4(), now()) for p, some in events.items()}
+    packed = {p: pack(seen[p].commit, some, uuid4(), now()) for p, some in events.items()}
     ahead = (
         chain(tables.ids.claiming(each.groups), tables.chunks.storing_pieces(each))
         for each in packed.values()
     )
     tables.session.each(chain.from_iterable(ahead))
     commits = {partition: each.commit for partition, each in packed.items()}
-    won = tables.heads.commit(tips, commits) if _stop_rivals(tables, tips, packed) else set()
+    won = tables.heads.commit(seen, commits) if _stop_rivals(tables, seen, packed) else set()
     with suppress(Unavailable):  # the outcome stands, and the next reader makes the copy
         tables.heads.copy({p: commits[p] for p in won}, {p: packed[p].groups for p in won})
         for partition in packed.keys() - won:
@@ -127,7 +127,7 @@ def commit(
     return packed.keys() - won
 
 
-def _stop_rivals(tables: Tables, tips: dict[int, HeadRow], packed: Mapping[int, Packed]) -> bool:
+def _stop_rivals(tables: Tables, seen: dict[int, HeadRow], packed: Mapping[int, Packed]) -> bool:
     """Whether no other partition has, or can still get, one of these ids.
 
     Each writer claims before it looks, so of two rivals at least one sees the other. It changes
@@ -138,14 +138,14 @@ def _stop_rivals(tables: Tables, tips: dict[int, HeadRow], packed: Mapping[int, 
     ours = {e.id: p for p, each in packed.items() for group in each.groups for e in group}
     rivals = {(id, p) for id, p, _ in tables.ids.claims(list(ours)) if p != ours[id]}
     partitions = sorted({partition for _, partition in rivals})
-    theirs = tables.heads.read([p for p in partitions if p not in tips])
+    theirs = tables.heads.read([p for p in partitions if p not in seen])
     if any(e.partition != ours[e.id] for e in tables.find([id for id, _ in rivals]).values()):
         return False
     for partition in partitions:
-        if not (tip := tables.heads.interrupt(partition, (theirs | tips)[partition])):
+        if not (row := tables.heads.interrupt(partition, (theirs | seen)[partition])):
             return False
-        if partition in tips:
-            tips[partition] = tip
+        if partition in seen:
+            seen[partition] = row
     return True
 
 

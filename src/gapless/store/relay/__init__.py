@@ -1,1 +1,1 @@
-"""From the store to Kafka, until Kafka is seen to hold every event."""
+"""The relay, which publishes a log from the store to Kafka and verifies that Kafka holds it."""

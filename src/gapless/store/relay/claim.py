@@ -1,7 +1,7 @@
 """Decides whether a topic is a log's own, before the relay publishes to it or recovers from it.
 
 A topic belongs to the log whose events came first. Once a log has claimed its topic, whatever else
-arrives there is a stray record, which is passed over. Two relays that begin on an empty topic at
+arrives there is a stray record, which is skipped. Two relays that begin on an empty topic at
 once each publish before they look again, so at least one of them is refused.
 """
 
@@ -22,11 +22,8 @@ def claim(store: Store, log: str, topic: LogTopic) -> str:
     if known.topic == address:
         return known.id
     topic_id = topic.extent().topic_id
-    offset_histories = ProgressStore(store, log).load().offset_histories.values()
-    is_verified = any(
-        offset_history.topic_id == topic_id and offset_history.last.position
-        for offset_history in offset_histories
-    )
+    histories = ProgressStore(store, log).load().offset_histories.values()
+    is_verified = any(each.topic_id == topic_id and each.last.position for each in histories)
     if not known.id:
         seed = identity.of_store(store.notes)
         if is_verified:  # in format 1. A backup from before the upgrade then has the same seed.
@@ -54,11 +51,9 @@ def check(store: Store, log: str, topic: LogTopic) -> bool:
 
 
 def adopt(store: Store, log: str, topic: LogTopic) -> None:
-    """Take the log on the topic for this one, as after the loss of a whole store."""
+    """Adopt the identity of the log on the topic, as after the loss of a whole store."""
     own = identity.load(store.notes, log).id
-    found = Counter(
-        header.identity for header in topic.first_record_headers().values() if header.identity
-    )
+    found = Counter(h.identity for h in topic.first_record_headers().values() if h.identity)
     if own not in found:
         own = max(found, key=found.__getitem__, default=own)
     own = own or identity.create(store.notes, log, identity.of_store(store.notes)).id

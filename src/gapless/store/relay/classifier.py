@@ -1,4 +1,4 @@
-"""Sorts the records of a log's topic into the store's events, lost events and stray records."""
+"""Classifies the records of a log's topic as the store's events, lost events or stray records."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,11 +15,11 @@ from gapless.store.relay.progress import RelayProgress
 
 @dataclass
 class Classified:
-    """Records of an earlier epoch, of a damaged row or of moved events are in no list."""
+    """Record headers by class. Old epochs, damaged rows and moved events are in no list."""
 
     known: list[RecordHeader] = field(default_factory=list)
     lost: list[RecordHeader] = field(default_factory=list)
-    """Of this log, and not of the store's history. They are in the order of their positions."""
+    """Events of this log that are not in the store's history, in the order of their positions."""
     strays: list[RecordHeader] = field(default_factory=list)
 
 
@@ -30,16 +30,12 @@ class Classifier:
     topic: LogTopic
     progress: RelayProgress
 
-    def sort(
-        self, partition: int, window: Window, record_headers: Sequence[RecordHeader]
+    def classify(
+        self, partition: int, window: Window, headers: Sequence[RecordHeader]
     ) -> Classified:
         own, epoch = self.topic.identity, self.log.epoch
-        found = Classified(
-            strays=[header for header in record_headers if not header.may_be_of(own)]
-        )
-        current = [
-            header for header in record_headers if header.may_be_of(own) and header.epoch >= epoch
-        ]
+        found = Classified(strays=[header for header in headers if not header.may_be_of(own)])
+        current = [header for header in headers if header.may_be_of(own) and header.epoch >= epoch]
         checksums: dict[int, int] = {}
         for run in runs(sorted({header.position for header in current})):
             checksums |= self.store.checksums(self.log.name, partition, run.start - 1, run[-1])
@@ -58,14 +54,14 @@ class Classifier:
         return found
 
     def _recovered(self, partition: int, window: Window) -> int:
-        """The offset below which `gapless recover` has taken back whatever was lost."""
+        """The offset below which `gapless recover` has restored all lost events."""
         last = self.progress.recoveries.get(partition)
-        is_current = last and last.topic_id == window.offset_history.topic_id
-        is_done = last and is_current and self.store.has(self.log.name, partition, last.head)
-        return last.offset if last and is_done else 0
+        if not last or last.topic_id != window.offset_history.topic_id:
+            return 0
+        return last.offset if self.store.has(self.log.name, partition, last.head) else 0
 
     def _is_damaged(self, partition: int, header: RecordHeader) -> bool:
-        """Whether the store's row is what is wrong. A restore leaves no hole or broken chain."""
+        """Whether the store's row is corrupt. A restore leaves no gap and no bad checksum."""
         try:
             self.store.has_lost(self.log.name, partition, Head(header.position, header.checksum))
         except PartitionHeld:
@@ -73,27 +69,23 @@ class Classifier:
         return False
 
     def _strays_among(
-        self, partition: int, window: Window, record_headers: list[RecordHeader]
+        self, partition: int, window: Window, headers: list[RecordHeader]
     ) -> set[RecordHeader]:
-        """Records of format 1 name neither log nor partition, so their keys and checksums tell.
+        """Finds the strays among records of format 1, which name neither log nor partition.
 
-        They are this log's if one of them continues its history, beyond what Kafka was seen to
-        hold, or if the one that would have shown that has expired.
+        By their keys and checksums, they are this log's if one of them continues its history past
+        the verified position, or if the one that would have shown that has expired.
         """
-        events = self.topic.events(partition, [header.offset for header in record_headers])
-        placed = {
+        events = self.topic.events(partition, [header.offset for header in headers])
+        in_partition = {
             header: event
-            for header in record_headers
+            for header in headers
             if (event := events.get(header.offset))
             and partition_of(event.stream, self.log.partitions) == partition
         }
-        is_linked = window.skips_expired or any(
-            event.position > window.offset_history.last.position
-            and self.store.has(
-                self.log.name,
-                partition,
-                Head.before(event.position, event_hash(event), event.checksum),
-            )
-            for event in placed.values()
-        )
-        return set(record_headers) - placed.keys() if is_linked else set(record_headers)
+        verified = window.offset_history.last.position
+        unverified = (event for event in in_partition.values() if event.position > verified)
+        parents = (Head.before(e.position, event_hash(e), e.checksum) for e in unverified)
+        is_stored = partial(self.store.has, self.log.name, partition)
+        is_linked = window.skips_expired or any(map(is_stored, parents))
+        return set(headers) - in_partition.keys() if is_linked else set(headers)

@@ -1,6 +1,6 @@
-"""How far Kafka is verified to hold a log: the note that its relays share."""
+"""The note in which a log's relays share how far Kafka is verified to hold the log."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import msgspec
 from msgspec.structs import replace
@@ -39,7 +39,7 @@ class Recovery(msgspec.Struct, frozen=True):
 class RelayProgress(msgspec.Struct, frozen=True, rename={"offset_histories": "trails"}):
     offset_histories: dict[int, OffsetHistory] = {}
     resets: int = 0
-    """How often an operator has moved the trails."""
+    """How often an operator has reset the offset histories."""
     holds: dict[int, Hold] = {}
     """By partition, the event that cannot be published."""
     strays: dict[int, Strays] = {}
@@ -49,10 +49,7 @@ class RelayProgress(msgspec.Struct, frozen=True, rename={"offset_histories": "tr
     @property
     def verified(self) -> dict[int, int]:
         """By partition, the position up to which Kafka was seen to hold every event, in order."""
-        return {
-            partition: offset_history.last.position
-            for partition, offset_history in self.offset_histories.items()
-        }
+        return {p: history.last.position for p, history in self.offset_histories.items()}
 
 
 class ProgressStore:
@@ -65,49 +62,38 @@ class ProgressStore:
         return self._read(self._notes.get(_KIND, self._log.name))
 
     def save(
-        self,
-        before: RelayProgress,
-        offset_histories: Mapping[int, OffsetHistory],
-        strays: Mapping[int, Strays],
+        self, before: RelayProgress, histories: dict[int, OffsetHistory], strays: dict[int, Strays]
     ) -> None:
-        """Move these partitions, if they are still as in `before`. Others may have moved."""
+        """Advance these partitions, if they are still as in `before`. Others may have moved."""
 
-        def moved(now: RelayProgress) -> RelayProgress:
-            if now.resets != before.resets or any(
-                now.offset_histories[p] != before.offset_histories[p] for p in offset_histories
-            ):
+        def advanced(now: RelayProgress) -> RelayProgress:
+            is_moved = any(now.offset_histories[p] != before.offset_histories[p] for p in histories)
+            if is_moved or now.resets != before.resets:
                 raise Superseded(f"Another process has moved the relay of {self._log.name}.")
-            after = now.offset_histories | dict(offset_histories)
+            after = now.offset_histories | histories
             holds = {p: h for p, h in now.holds.items() if after[p].last.position < h.position}
-            return replace(
-                now, offset_histories=after, holds=holds, strays=now.strays | dict(strays)
-            )
+            return replace(now, offset_histories=after, holds=holds, strays=now.strays | strays)
 
-        self._change(moved)
+        self._change(advanced)
 
     def hold(self, partition: int, hold: Hold) -> None:
-        """It ends when the partition's trail reaches the event."""
+        """Records a hold, which ends when the partition is verified up to the event."""
         self._change(lambda now: replace(now, holds=now.holds | {partition: hold}))
 
     def note_recovery(self, recoveries: dict[int, Recovery]) -> None:
         self._change(lambda now: replace(now, recoveries=now.recoveries | recoveries))
 
     def reset(self, change: Callable[[int, OffsetHistory], OffsetHistory]) -> None:
-        """Change every partition's trail. This wins over any relay's step in flight."""
-        self._change(
-            lambda now: replace(
-                now,
-                offset_histories={p: change(p, t) for p, t in now.offset_histories.items()},
-                resets=now.resets + 1,
-            )
-        )
+        """Change every partition's offset history. This supersedes any relay's step in flight."""
+
+        def changed(now: RelayProgress) -> RelayProgress:
+            histories = {p: change(p, history) for p, history in now.offset_histories.items()}
+            return replace(now, offset_histories=histories, resets=now.resets + 1)
+
+        self._change(changed)
 
     def _change(self, change: Callable[[RelayProgress], RelayProgress]) -> None:
-        while True:
-            note = self._notes.get(_KIND, self._log.name)
-            text = msgspec.json.encode(change(self._read(note))).decode()
-            if self._notes.swap(_KIND, self._log.name, note, text):
-                return
+        self._notes.update(_KIND, self._log.name, lambda n: formats.encode(change(self._read(n))))
 
     def _read(self, note: Note | None) -> RelayProgress:
         what = f"The progress of the relay of {self._log.name}"

@@ -1,6 +1,6 @@
 """`gapless recover`: how a log goes on after its store was restored from an older backup.
 
-`report` has the project's tables leave their witnesses in the store.
+The callback `report` saves the cursors of tables that are ahead of the store, in `lost_cursors`.
 """
 
 from collections.abc import Callable, Sequence
@@ -27,9 +27,9 @@ class Recovered(msgspec.Struct, frozen=True):
     given_up: int = 0
 
 
-class _Survey(msgspec.Struct, frozen=True):
+class _Scan(msgspec.Struct, frozen=True):
     epoch: int
-    """The newest, in the store or on Kafka."""
+    """The newest epoch, in the store or on Kafka."""
     lost: dict[int, list[StoredEvent]]
     """That epoch's events that are on Kafka and not in the store, in the order of positions."""
     windows: dict[int, Window]
@@ -37,12 +37,12 @@ class _Survey(msgspec.Struct, frozen=True):
 
 def take_back(store: Store, name: str, topic: LogTopic, report: Callable[[], None]) -> Recovered:
     """Restore from Kafka the events that the store has lost, and lift its fence."""
-    found = _survey(store, name, topic)
+    found = _scan(store, name, topic)
     report()
     if found.lost and not store.log(name).fence:
         store.fence(name, f"A recovery is unfinished. Run `gapless recover {name}`.")
-        found = _survey(store, name, topic)  # a relay may have published more until now
-    chains = {p: chain for p, lost in found.lost.items() if (chain := _chain(store, name, lost))}
+        found = _scan(store, name, topic)  # a relay may have published more until now
+    branches = {p: each for p, lost in found.lost.items() if (each := _branch(store, name, lost))}
     on_kafka = {(e.partition, Head(e.position, e.checksum)) for x in found.lost.values() for e in x}
     # A table can be ahead of Kafka too. One that only has events which will move has lost none.
     beyond = {
@@ -52,16 +52,15 @@ def take_back(store: Store, name: str, topic: LogTopic, report: Callable[[], Non
         and not store.has(name, cursor.partition, cursor.head)
     }
     # Events that move may have been published at their old positions, and must not fence again.
-    ends = {p: Head(chain[-1].position, chain[-1].checksum) for p, chain in chains.items()}
-    ProgressStore(store, name).note_recovery(
-        {
-            p: Recovery(window.offset_history.topic_id, window.offsets.stop, ends.get(p, Head()))
-            for p, window in found.windows.items()
-            if p in found.lost
-        }
-    )
-    taken = sum(map(len, chains.values()))
-    moved = store.restore_events(name, found.epoch, chains) if chains or not beyond else []
+    ends = {p: Head(branch[-1].position, branch[-1].checksum) for p, branch in branches.items()}
+    recoveries = {
+        p: Recovery(window.offset_history.topic_id, window.offsets.stop, ends.get(p, Head()))
+        for p, window in found.windows.items()
+        if p in found.lost
+    }
+    ProgressStore(store, name).note_recovery(recoveries)
+    taken = sum(map(len, branches.values()))
+    moved = store.restore_events(name, found.epoch, branches) if branches or not beyond else []
     report()
     lost_cursors.settle(store, name, set(lost_cursors.unsettled(store, name)) - beyond)
     for cursor in sorted(beyond, key=lambda cursor: (cursor.table, cursor.partition)):
@@ -79,7 +78,7 @@ def accept_loss(
     store: Store, name: str, topic: LogTopic, report: Callable[[], None], lost_file: Path
 ) -> Recovered:
     """Give up what the store lacks, and start the topic over with the store's history alone."""
-    found = _survey(store, name, topic)
+    found = _scan(store, name, topic)
     if others := topic.count_of_other_logs():
         raise GaplessError(
             f"Topic {topic.name} also holds {counted(others, 'event')} of another log, which this "
@@ -99,26 +98,24 @@ def accept_loss(
     return Recovered(given_up=len(lost))
 
 
-def _survey(store: Store, name: str, topic: LogTopic) -> _Survey:
+def _scan(store: Store, name: str, topic: LogTopic) -> _Scan:
     log = store.log(name)
     topic.create(log.partitions, log.max_event_bytes)
     topic.identity = claim(store, name, topic)
-    # The relay never moves past a lost event, so all of them lie beyond its trail.
+    # The relay never moves past a lost event, so all of them lie beyond its offset history.
     progress = ProgressStore(store, name).load()
     windows = open_windows(topic, progress.offset_histories, _EVERYTHING)
-    record_headers = topic.record_headers(
-        {partition: window.offsets for partition, window in windows.items()}
-    )
-    sorter = Classifier(store, log, topic, progress)
-    lost = {p: sorter.sort(p, window, record_headers[p]).lost for p, window in windows.items()}
+    headers = topic.record_headers({p: window.offsets for p, window in windows.items()})
+    classifier = Classifier(store, log, topic, progress)
+    lost = {p: classifier.classify(p, window, headers[p]).lost for p, window in windows.items()}
     epoch = max([log.epoch, *(header.epoch for each in lost.values() for header in each)])
     found = {}
     for partition, each in lost.items():
         newest = [header for header in each if header.epoch == epoch]
-        events = dict.fromkeys(topic.events(partition, [m.offset for m in newest]).values())
+        events = dict.fromkeys(topic.events(partition, [h.offset for h in newest]).values())
         if unknown := _not_stored(store, name, list(events)) if epoch > log.epoch else events:
             found[partition] = sorted(unknown, key=lambda event: event.position)
-    return _Survey(epoch, found, windows)
+    return _Scan(epoch, found, windows)
 
 
 def _not_stored(store: Store, log: str, events: Sequence[StoredEvent]) -> list[StoredEvent]:
@@ -126,7 +123,7 @@ def _not_stored(store: Store, log: str, events: Sequence[StoredEvent]) -> list[S
     return [event for event in events if stored.get(event.id) != event]
 
 
-def _chain(store: Store, log: str, events: Sequence[StoredEvent]) -> list[StoredEvent]:
+def _branch(store: Store, log: str, events: Sequence[StoredEvent]) -> list[StoredEvent]:
     """The longest history that these events add to the store's.
 
     After two restores Kafka can hold several. Each event that is left over must then be in this
@@ -140,17 +137,17 @@ def _chain(store: Store, log: str, events: Sequence[StoredEvent]) -> list[Stored
         if before in reached or (before not in named and store.has(log, partition, before)):
             reached[Head(event.position, event.checksum)] = event, before
     ends = (head for head, (event, _) in reached.items() if event.ends_append)
-    head, chain = max(ends, key=lambda head: head.position, default=Head()), []
+    head, branch = max(ends, key=lambda head: head.position, default=Head()), []
     while head in reached:
         event, head = reached[head]
-        chain.append(event)
-    chain.reverse()
-    left = {event.id for event in events} - {event.id for event in chain}
+        branch.append(event)
+    branch.reverse()
+    left = {event.id for event in events} - {event.id for event in branch}
     if left - store.find(log, list(left)).keys():
-        position = chain[-1].position if chain else store.heads(log)[partition].position
+        position = branch[-1].position if branch else store.heads(log)[partition].position
         raise GaplessError(
             f"Kafka lacks some of the lost events too, from {log} {partition}:"
             f"{min(position + 1, events[-1].position)} on. Restore a newer backup, or run "
             f"`gapless recover {log} --accept-loss`."
         )
-    return chain
+    return branch

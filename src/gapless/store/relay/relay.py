@@ -1,7 +1,7 @@
 """The relay: it sends what is new, and then checks that Kafka holds it.
 
 Only reading back moves it forward. A delivery report is no proof, since a leader can lose what it
-acknowledged. So a failed send, a cut log, a deleted topic and a crash are all the same case.
+acknowledged. So a failed send, a truncated log, a deleted topic and a crash are all one case.
 """
 
 import logging
@@ -47,22 +47,12 @@ class _Sent(Struct, frozen=True):
 
 
 class Relay:
-    """`batch` is how far it sends ahead of its checks, in each partition."""
+    """Publishes one log. `batch` is how far it sends ahead of its checks, in each partition."""
 
     def __init__(
-        self,
-        log: str,
-        store: Store,
-        progress_store: ProgressStore,
-        topic: LogTopic,
-        batch: int = 100_000,
+        self, log: str, store: Store, progress: ProgressStore, topic: LogTopic, batch: int = 100_000
     ) -> None:
-        self._log, self._store, self._progress_store, self._topic = (
-            log,
-            store,
-            progress_store,
-            topic,
-        )
+        self._log, self._store, self._progress, self._topic = log, store, progress, topic
         self._batch = batch
         self._sent: dict[int, _Sent] = {}
         self._newest: dict[int, Head] = {}
@@ -78,44 +68,37 @@ class Relay:
     def check(self, partitions: Collection[int]) -> Checked:
         """Read back what Kafka holds. Sending then goes on from the first missing position."""
         sent, self._sent = self._sent, {}
-        before = self._progress_store.load()
+        before = self._progress.load()
         mine = {partition: before.offset_histories[partition] for partition in partitions}
         windows = open_windows(self._topic, mine, self._batch)
         edges = self._edges(windows, sent)
-        record_headers = self._topic.record_headers(
-            {p: w.offsets for p, w in windows.items() if p not in edges}
-        )
+        unread = {p: window.offsets for p, window in windows.items() if p not in edges}
+        headers = self._topic.record_headers(unread) | edges
         # The store is read after Kafka, so it has whatever any relay has published.
         log = self._open_log()
-        self._epoch, sorter = log.epoch, Classifier(self._store, log, self._topic, before)
-        offset_histories, strays = {}, {}
+        self._epoch, classifier = log.epoch, Classifier(self._store, log, self._topic, before)
+        histories, strays = {}, {}
         for partition, window in windows.items():
-            found, kept = (
-                edges.get(partition) or record_headers[partition],
-                window.offset_history.last.position,
-            )
-            sorted_ = sorter.sort(partition, window, found)
-            if sorted_.lost:
-                self._fence(partition, sorted_.lost[0])
-            is_whole = partition in edges and sorted_.known == found
-            position = found[-1].position if is_whole else verify(kept, sorted_.known)
-            offset_histories[partition] = window.read_to(position)
-            self._remember(partition, position, sorted_.known)
-            if sorted_.strays:
-                strays[partition] = self._note_strays(partition, sorted_.strays, before)
+            read, kept = headers[partition], window.offset_history.last.position
+            found = classifier.classify(partition, window, read)
+            if found.lost:
+                self._fence(partition, found.lost[0])
+            is_whole = partition in edges and found.known == read
+            position = read[-1].position if is_whole else verify(kept, found.known)
+            histories[partition] = window.read_to(position)
+            self._remember(partition, position, found.known)
+            if found.strays:
+                strays[partition] = self._note_strays(partition, found.strays, before)
             if kept < before.verified[partition]:
                 self._note_loss(partition, kept, before.verified[partition])
-        if offset_histories != mine:
-            self._progress_store.save(before, offset_histories, strays)
-        verified = before.verified | {
-            p: offset_history.last.position for p, offset_history in offset_histories.items()
-        }
+        if histories != mine:
+            self._progress.save(before, histories, strays)
+        verified = before.verified | {p: each.last.position for p, each in histories.items()}
         self._holds = {p: hold for p, hold in before.holds.items() if verified[p] < hold.position}
-        self._sent = {
-            p: _Sent(verified[p], verified[p]) for p, w in windows.items() if w.reaches_end
-        }
+        caught_up = (partition for partition, window in windows.items() if window.reaches_end)
+        self._sent = {p: _Sent(verified[p], verified[p]) for p in caught_up}
         stuck = {p: hold for p, hold in self._holds.items() if self._is_stuck(p, verified[p])}
-        return Checked(verified, offset_histories != mine, len(self._sent) == len(windows), stuck)
+        return Checked(verified, histories != mine, len(self._sent) == len(windows), stuck)
 
     def send(self) -> int:
         """Publish what follows, in the partitions that the last check read to their end."""
@@ -137,7 +120,7 @@ class Relay:
         return sum(end.position - sent[p].until for p, end in ends.items())
 
     def _end(self, partition: int, sent: _Sent, head: Head) -> Head:
-        """The last event to send now. It stops at once where the store has gone back."""
+        """The last event to send now. If the store was rewound, it raises `MustCheck` at once."""
         newest, position = self._newest[partition], min(head.position, sent.after + self._batch)
         if (hold := self._holds.get(partition)) and not self._is_retry_due(partition, sent):
             position = min(position, hold.position - 1)
@@ -148,7 +131,7 @@ class Relay:
                 del self._newest[partition]
                 raise MustCheck
         except PartitionHeld:
-            pass  # reading on from there names the damage
+            pass  # the read from there reports the damaged row
         if position == head.position:
             return head
         return Head(position, self._store.head_at(self._log, partition, position).checksum)
@@ -160,7 +143,7 @@ class Relay:
         except PartitionHeld as held:
             position = max(held.position, spans[held.partition][0] + 1)
             self._retry_at[held.partition] = time.monotonic() + _RETRY_HELD_SECONDS
-            self._progress_store.hold(held.partition, Hold(position, held.reason))
+            self._progress.hold(held.partition, Hold(position, held.reason))
             raise MustCheck from held
 
     def _is_retry_due(self, partition: int, sent: _Sent) -> bool:
@@ -171,12 +154,8 @@ class Relay:
         """Whether this relay has tried the held event, and Kafka has all that comes before it."""
         return partition in self._retry_at and verified == self._holds[partition].position - 1
 
-    def _remember(
-        self, partition: int, position: int, record_headers: Sequence[RecordHeader]
-    ) -> None:
-        if header := next(
-            (header for header in reversed(record_headers) if header.position == position), None
-        ):
+    def _remember(self, partition: int, position: int, headers: Sequence[RecordHeader]) -> None:
+        if header := next((h for h in reversed(headers) if h.position == position), None):
             self._newest[partition] = Head(position, header.checksum)
         elif partition not in self._newest or self._newest[partition].position != position:
             self._newest[partition] = self._store.head_at(self._log, partition, position)
@@ -184,7 +163,7 @@ class Relay:
     def _edges(
         self, windows: Mapping[int, Window], sent: Mapping[int, _Sent]
     ) -> dict[int, list[RecordHeader]]:
-        """The first and last mark of each window that provably holds what was sent, and no more.
+        """The first and last header of each window that provably holds just what was sent.
 
         If one leader took both of them, it took all that was sent between, and lost none. So where
         the window is just as long, the records between need not be read.
@@ -198,10 +177,9 @@ class Relay:
             and len(windows[p].offsets) == each.until - each.after
         }
         return {
-            p: record_headers
-            for p, record_headers in self._topic.edges(candidates).items()
-            if (record_headers[0].position, record_headers[-1].position)
-            == (sent[p].after + 1, sent[p].until)
+            p: headers
+            for p, headers in self._topic.edges(candidates).items()
+            if (headers[0].position, headers[-1].position) == (sent[p].after + 1, sent[p].until)
         }
 
     def _open_log(self) -> LogInfo:
@@ -213,18 +191,18 @@ class Relay:
     def _note_loss(self, partition: int, kept: int, verified: int) -> None:
         text = f"Kafka lost records of partition {partition}; checking it from position {kept + 1}."
         _log.warning("%s: %s", self._log, text)
-        journal.record_heal(self._store.notes, self._progress_store.job, verified - kept, text)
+        journal.record_heal(self._store.notes, self._progress.job, verified - kept, text)
 
     def _note_strays(
-        self, partition: int, record_headers: Sequence[RecordHeader], before: RelayProgress
+        self, partition: int, found: list[RecordHeader], before: RelayProgress
     ) -> Strays:
         if partition not in before.strays:
             _log.warning(
-                "%s: passing over %s in partition %d that no relay of this log put there.",
-                *(self._log, counted(len(record_headers), "stray record"), partition),
+                "%s: skipping %s in partition %d that no relay of this log put there.",
+                *(self._log, counted(len(found), "stray record"), partition),
             )
-        count = before.strays.get(partition, Strays()).count + len(record_headers)
-        return Strays(count, max(header.offset for header in record_headers))
+        count = before.strays.get(partition, Strays()).count + len(found)
+        return Strays(count, max(header.offset for header in found))
 
     def _fence(self, partition: int, lost: RecordHeader) -> None:
         reason = (
@@ -236,9 +214,9 @@ class Relay:
         raise StoreRewound(reason)
 
 
-def verify(position: int, record_headers: Sequence[RecordHeader]) -> int:
+def verify(position: int, headers: Sequence[RecordHeader]) -> int:
     """How far these records continue from a position, in order. Others may lie between them."""
-    for header in record_headers:
+    for header in headers:
         if header.position == position + 1:
             position += 1
     return position

@@ -1,4 +1,4 @@
-"""Has the relay publish a log again."""
+"""Makes the relay publish a log again, by rewinding its progress."""
 
 from collections.abc import Mapping
 
@@ -11,15 +11,12 @@ from gapless.store.relay.progress import ProgressStore
 
 def republish(store: Store, log: str, first: Mapping[int, int]) -> None:
     """Have the relay publish each of these partitions again, from a position on."""
-    ProgressStore(store, log).reset(
-        lambda p, offset_history: (
-            _forget(offset_history, first[p]) if p in first else offset_history
-        )
-    )
 
+    def rewound(partition: int, history: OffsetHistory) -> OffsetHistory:
+        if partition not in first:
+            return history
+        last = first[partition] - 1
+        lowered = (replace(each, position=min(each.position, last)) for each in history.checkpoints)
+        return OffsetHistory(history.topic_id, tuple(lowered))
 
-def _forget(offset_history: OffsetHistory, first: int) -> OffsetHistory:
-    lowered = (
-        replace(mark, position=min(mark.position, first - 1)) for mark in offset_history.checkpoints
-    )
-    return OffsetHistory(offset_history.topic_id, tuple(lowered))
+    ProgressStore(store, log).reset(rewound)

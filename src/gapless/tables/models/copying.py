@@ -1,4 +1,4 @@
-"""Arrow rows as the CSV that PostgreSQL's COPY reads, with no Python object for any value."""
+"""Encodes Arrow rows as CSV for PostgreSQL's COPY, with no Python object for any value."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -20,7 +20,7 @@ def can_copy(rows: pa.Table) -> bool:
 
 
 def as_csv(rows: pa.Table) -> Iterator[memoryview]:
-    """Text is always quoted, so that only null is empty."""
+    """Yields blocks of CSV. Text is always quoted, so that only null is empty."""
     for batch in rows.to_batches(20_000):
         sink = pa.BufferOutputStream()
         try:

@@ -17,7 +17,7 @@ def applied_discards(models: Models, copy: Generation, live: Generation) -> list
 
 
 def carry_discards(models: Models, shadow: Generation, live: Generation) -> bool:
-    """Whether any was new to the shadow. It must have no `applied_discards`."""
+    """Copies discards to a shadow with no `applied_discards`. Returns whether any was new."""
     known = {
         id for id, state, *_ in models.quarantine(shadow).summary() if state is State.DISCARDED
     }

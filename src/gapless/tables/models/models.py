@@ -32,7 +32,7 @@ class Role(StrEnum):
 
 
 class Generation(msgspec.Struct, frozen=True):
-    """One filling of a read model, as one moment saw it."""
+    """One build of a read model, as it was when it was read."""
 
     id: str
     name: str
@@ -53,7 +53,7 @@ class Generation(msgspec.Struct, frozen=True):
 
     @property
     def events(self) -> int:
-        """How many its cursors have passed."""
+        """How many events its cursors have passed."""
         return sum(c.head.position for log in self.cursors.values() for c in log.values())
 
     @property
@@ -136,7 +136,7 @@ class Models:
         self.require_undamaged(generation)
 
     def is_current(self, generation: Generation, *, lock: bool = False) -> bool:
-        """Whether no other generation has taken its place. With `lock`, none can meanwhile."""
+        """Whether no other generation has replaced it. With `lock`, none can meanwhile."""
         select = "SELECT 1 FROM _gapless_generations WHERE id = $1 AND role = $2 "
         select += self.database.for_update * lock
         return bool(self.database.rows(select, generation.id, generation.role.value))
@@ -162,13 +162,11 @@ class Models:
             "UPDATE _gapless_generations SET revision = $2, failure = NULL, "
             f"committed_at = {self.database.now} WHERE id = $1"
         )
-        execute, token = self.database.execute, uuid4().hex
+        execute, new = self.database.execute, uuid4().hex
         with self.database.transaction(commit=commit):
             now: Generation | None = generation
-            if not execute(
-                f"{update} AND revision = $3", generation.id, token, generation.revision
-            ):
-                execute(update, generation.id, token)
+            if not execute(f"{update} AND revision = $3", generation.id, new, generation.revision):
+                execute(update, generation.id, new)
                 now = self.find(generation.name, generation.role)
             if now is None or now.id != generation.id or not (now is generation or unless(now)):
                 raise Superseded(f"Another process has changed {generation.name} meanwhile.")
@@ -177,7 +175,7 @@ class Models:
 
     @contextmanager
     def changing(self, name: str) -> Iterator[Generation]:
-        """A transaction on the live generation that wins over any projector's round in flight."""
+        """A transaction on the live generation that supersedes any projector's batch in flight."""
         with self.database.transaction():
             self._interrupt(name)
             yield self.get(name)

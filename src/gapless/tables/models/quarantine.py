@@ -1,4 +1,4 @@
-"""Events that a read model lacks on purpose, each with its bytes, its place and the reason."""
+"""Events that a read model lacks on purpose, each with its bytes, its position and the reason."""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -7,9 +7,9 @@ from enum import StrEnum
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from gapless import errors
 from gapless.core.database import Database
 from gapless.core.events import StoredEvent
-from gapless.errors import InvalidInput
 
 _FIELDS = ("state", "reason", *StoredEvent.__struct_fields__)
 _MAX_REASON = 1000
@@ -19,13 +19,13 @@ class State(StrEnum):
     HELD = "held"
     """Its partition waits at it."""
     BAD = "bad"
-    """Set aside; its partition goes on."""
+    """It was set aside, and its partition goes on."""
     PARKED = "parked"
-    """Waits behind a bad event of its stream."""
+    """It waits behind a bad event of its stream."""
     RELEASED = "released"
     """The projector will try it again."""
     DISCARDED = "discarded"
-    """Left out for good, by rebuilds too."""
+    """It is left out for good, by rebuilds too."""
 
 
 class Entry(Struct, frozen=True):
@@ -40,12 +40,12 @@ class Entry(Struct, frozen=True):
 
 def printable(reason: str) -> str:
     """An error's text, which may quote any bytes, as one line that every database can keep."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in reason[:_MAX_REASON])
+    return errors.printable(reason[:_MAX_REASON])
 
 
 @dataclass(frozen=True)
 class Quarantine:
-    """Everything that writes runs inside `Models.changing`."""
+    """One generation's quarantine. Everything that writes runs inside `Models.changing`."""
 
     database: Database
     generation: str
@@ -72,14 +72,10 @@ class Quarantine:
         return [(id, State(state), stream, position) for id, state, stream, position in rows]
 
     def states(self, partitions: Collection[int]) -> dict[str, str]:
-        """By id, of the entries of these partitions."""
-        return dict(
-            self.database.rows(
-                "SELECT id, state FROM _gapless_quarantine WHERE generation = $1 "
-                f"AND partition IN ({', '.join(map(str, partitions))})",
-                self.generation,
-            )
-        )
+        """The state of each entry of these partitions, by event id."""
+        select = "SELECT id, state FROM _gapless_quarantine WHERE generation = $1 AND partition IN"
+        listed = ", ".join(map(str, partitions))
+        return dict(self.database.rows(f"{select} ({listed})", self.generation))
 
     def counts(self) -> dict[State, int]:
         rows = self.database.rows(
@@ -95,11 +91,11 @@ class Quarantine:
             open_ |= {State.RELEASED, State.PARKED} if are_named else {State.RELEASED}
         chosen = [entry for entry in entries if entry.state in open_]
         if are_named and (closed := [entry for entry in entries if entry.state not in open_]):
-            raise InvalidInput(
+            raise errors.InvalidInput(
                 f"Event {closed[0].place} is {closed[0].state}, so it cannot be {state}. "
                 "A parked event follows once the bad one ahead of it is released or discarded."
             )
-        # A held event is still ahead of the cursor, where the next round tries it again.
+        # A held event is still ahead of the cursor, where the next batch tries it again.
         moved = [e for e in chosen if e.state is not State.HELD or state is State.DISCARDED]
         self.put([Entry(state, entry.reason, entry.event) for entry in moved])
         return len(chosen)

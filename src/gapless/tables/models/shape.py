@@ -15,7 +15,7 @@ from gapless.tables.models.dialects.postgres import clipped as clipped
 class Column(Struct, frozen=True, array_like=True):
     name: str
     type: str
-    """As Spark spells it."""
+    """The type as Spark spells it."""
 
     @property
     def kind(self) -> str:
@@ -40,7 +40,7 @@ class Shape(Struct, frozen=True):
         return [column.name for column in self.columns]
 
     def check(self, dialect: str, indexes: Sequence[Sequence[str]]) -> None:
-        """Refuse what the database could not keep, or could not keep apart."""
+        """Refuse unsupported types, colliding column names and indexes on unknown columns."""
         kept: dict[str, str] = {}
         for column in self.columns:
             if column.kind not in DIALECTS[dialect].types:

@@ -23,7 +23,7 @@ _INDEX_PREFIX = "_gapless_index_"
 
 @dataclass(frozen=True)
 class ModelTable:
-    """Everything that writes runs inside the caller's transaction."""
+    """A generation's table. Everything that writes runs inside the caller's transaction."""
 
     database: Database
     name: str
@@ -48,7 +48,7 @@ class ModelTable:
         self.database.execute(f"DROP TABLE IF EXISTS {self}")
 
     def flaws(self) -> list[str]:
-        """How the table's definition differs from its shape. Columns that users add are none."""
+        """How the table's definition differs from its shape. Columns that users add are fine."""
         if not (found := self.dialect.stored_types()):
             return [f"the table {self.name} is gone"]
         flaws = []
@@ -61,7 +61,7 @@ class ModelTable:
         return flaws
 
     def index(self, declared: Sequence[Sequence[str]] = (), *, primary: bool = True) -> None:
-        """Have exactly these indexes and the key's, besides any that users made."""
+        """Create and drop indexes to have these and the key's, besides any that users made."""
         if primary and self.shape.key:  # for ORMs and for logical replication
             # The table works without: its rows may repeat a key, or another role may own it.
             with self.database.savepoint(Denied, Rejected):
@@ -79,7 +79,7 @@ class ModelTable:
             self.database.execute(f"CREATE INDEX {name} ON {self} ({wanted[name]})")
 
     def admit(self, source: str) -> None:
-        """Make ready for the rows of another table, or of a query in parentheses."""
+        """Prepare for null keys in the rows of another table, or of a query in parentheses."""
         if self.shape.key and self.dialect.has_null_key(source):
             self._admit_null_keys()
 
@@ -106,7 +106,7 @@ class ModelTable:
         return None
 
     def delete_selected(self, select: str) -> None:
-        """As `delete`, for the keys that a query on PostgreSQL gives."""
+        """The same as `delete`, for the keys that a query on PostgreSQL returns."""
         if not self.shape.key:
             return self.clear()
         names = list(map(identifier, self.shape.key))

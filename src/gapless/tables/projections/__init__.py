@@ -1,1 +1,1 @@
-"""What a projection is: how its table follows from a log, all at once and step by step."""
+"""Projections and their plans, which compute a table from a log in full or incrementally."""

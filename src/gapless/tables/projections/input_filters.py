@@ -1,4 +1,4 @@
-"""Methods over foreign topics whose records do not all count: repeats, and replaced values."""
+"""Chooses the input filters of a plan over foreign topics, from the topics' settings."""
 
 from collections.abc import Mapping
 
@@ -13,7 +13,7 @@ from gapless.tables.projections.topic_decoder import ForeignColumns
 
 
 def narrowed(plan: Plan, decoders: Mapping[str, Decoder], settings: ProjectionSettings) -> Plan:
-    """The method over those records that its topics' settings let count."""
+    """The plan, wrapped in the input filters that its topics' settings ask for."""
     for topic in (each for each in decoders.values() if isinstance(each, ForeignColumns)):
         if by := topic.settings.dedupe_by:
             window = int(topic.settings.dedupe_window * 1_000_000)

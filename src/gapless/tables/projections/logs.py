@@ -22,7 +22,7 @@ def decoder(
     types: frozenset[str] | None = None,
     uses: Callable[[str], bool] = lambda _: True,
 ) -> Decoder:
-    """For a projection that reads these event types and uses these columns."""
+    """The log's decoder, for a projection that reads these event types and uses these columns."""
     columns, declared = log_schema.load(root, log), _with_topics(root)
     if topic := declared.topics.get(log):
         if columns is None:
@@ -50,12 +50,10 @@ def decoder(
 
 
 def former_fingerprint(found: Decoder, uses: Callable[[str], bool], style: Style) -> str:
-    """As release 0.1 computed it. Only event classes bring Python code into it."""
-    return (
-        found.former_fingerprint(uses, style)
-        if isinstance(found, TypedColumns)
-        else found.fingerprint
-    )
+    """The decoder's fingerprint in release 0.1. Only event classes bring Python code into it."""
+    if isinstance(found, TypedColumns):
+        return found.former_fingerprint(uses, style)
+    return found.fingerprint
 
 
 def check_topic(root: Path, name: str) -> None:
@@ -68,7 +66,7 @@ def check_topic(root: Path, name: str) -> None:
 
 
 def _with_topics(root: Path) -> settings.Settings:
-    """The settings, if they declare a topic or source. Else tests need not set their `${VAR}`s."""
+    """The settings, only if they declare a topic or source: tests need not set their `${VAR}`s."""
     try:
         document = tomllib.loads((root / settings.FILE_NAME).read_text("utf-8-sig"))
     except (OSError, ValueError):

@@ -31,7 +31,7 @@ class Changes:
     replaced: pa.Table | None = None
     """Keys whose rows are deleted first. Under an empty key, any table here deletes the one row."""
     state: Mapping[str, str] = field(default_factory=dict)
-    """What later steps may recall. Keys are ASCII and at most 64 characters long."""
+    """State for later steps to look up. Keys are ASCII and at most 64 characters long."""
     again: Callable[[StateLookup], Changes] | None = None
     """Gives the same events' changes on top of other saved state, without reading them again."""
 
@@ -43,24 +43,24 @@ class DistributedChanges:
     rows: DataFrame
     replaced: DataFrame | None = None
     state: DataFrame | None = None
-    """With the columns `key` and `state`."""
+    """The new saved state, with the columns `key` and `state`."""
 
 
 @runtime_checkable
 class Distributable(Protocol):
-    """A method that reads its events in exactly one action, and can do without the driver."""
+    """A plan that reads its events in exactly one action, and can bypass the driver."""
 
     def spread(
         self, events: DataFrame, look_up_state: StateLookup
     ) -> AbstractContextManager[DistributedChanges]:
-        """As `step`. `look_up_state` is called on executors."""
+        """The same as `step`, but `look_up_state` is called on executors."""
 
 
 class Plan(Protocol):
     """How one read model is computed.
 
     A log's DataFrame has its payload's columns, then `META_COLUMNS`, in no particular order of
-    rows. Each caller has a SparkSession of its own, so a method may name temporary views freely.
+    rows. Each caller has a SparkSession of its own, so a plan may name temporary views freely.
     """
 
     @property
@@ -80,7 +80,7 @@ class Plan(Protocol):
         """Changes when the same events could give other rows, or saved state another meaning."""
 
     def explain(self) -> str:
-        """How the table is kept, for people."""
+        """A description of the plan, as `gapless explain` prints it."""
 
     def answer(self, logs: Mapping[str, DataFrame]) -> DataFrame:
         """The whole table as one plain batch computation, sharing no logic with `step`."""

@@ -26,7 +26,7 @@ _SCHEMA_ID = f"cast(conv(hex(substring(payload, 2, {FRAME_BYTES - 1})), 16, 10) 
 
 @dataclass(frozen=True)
 class ForeignColumns:
-    """A tombstone that deletes is a row of nulls, with the `_type` `tombstone`."""
+    """A foreign topic's decoder. A deleting tombstone is a row of nulls of `_type` `tombstone`."""
 
     name: str
     columns: Columns
@@ -45,7 +45,7 @@ class ForeignColumns:
         if settings.tombstones in fates:
             text += f" A tombstone {fates[settings.tombstones]}."
         if settings.max_age is not None:
-            text += f" Records over {settings.max_age:,g} s old when a filling begins are skipped."
+            text += f" Records over {settings.max_age:,g} s old when a build begins are skipped."
         return text
 
     def decode(self, events: DataFrame) -> DataFrame:

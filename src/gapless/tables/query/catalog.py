@@ -42,7 +42,7 @@ _DECLARED = {
 class QueryTable:
     name: str
     columns: dict[str, str]
-    """Each column's declared type."""
+    """The declared type of each column."""
 
 
 def find_table(database: Database, name: str) -> QueryTable:

@@ -64,7 +64,7 @@ def require_carried(tree: exp.Query) -> None:
 
 
 def require_no_pipes(tokens: Iterable[Token]) -> None:
-    """The parser folds their steps into one SELECT, whatever their order."""
+    """Refuses pipe syntax, whose steps the parser merges into one SELECT in any order."""
     if any(token.token_type == TokenType.PIPE_GT for token in tokens):
         raise _unsupported("The pipe operator |>")
 

@@ -22,7 +22,7 @@ _TESTS = (exp.Predicate, exp.Connector, exp.Not, exp.Boolean, exp.LogicalAnd, ex
 
 
 def make_exact(statement: Statement) -> list[ValueKind]:
-    """Rewrites the statement's tree in place, and returns the kinds of its result's columns."""
+    """Rewrites the statement's tree in slot, and returns the kinds of its result's columns."""
     for scope in traverse_scope(statement.tree):  # inner queries come first
         query = scope.expression
         if isinstance(query, exp.SetOperation):
@@ -31,10 +31,8 @@ def make_exact(statement: Statement) -> list[ValueKind]:
         elif isinstance(query, exp.Select):
             rewriter = _Rewriter(statement, scope)
             # The SELECT list is first, since ORDER BY may use its aliases.
-            for clause in sorted(
-                query.iter_expressions(), key=lambda c: c.arg_key != "expressions"
-            ):
-                rewriter.visit(clause)
+            for part in sorted(query.iter_expressions(), key=lambda c: c.arg_key != "expressions"):
+                rewriter.visit(part)
     return [kind_of(output) for output in statement.tree.selects]
 
 
@@ -63,9 +61,9 @@ class _Rewriter:
             marked(node, self._column(node))
             return
         is_decorated = isinstance(node.parent, exp.Window | exp.Filter) and node.arg_key == "this"
-        place = node.replace(exp.Null())
-        new = _rewritten(node, place.parent if is_decorated else None)
-        place.replace(new if is_decorated else collated(new))
+        slot = node.replace(exp.Null())
+        new = _rewritten(node, slot.parent if is_decorated else None)
+        slot.replace(new if is_decorated else collated(new))
 
     def _column(self, column: exp.Column) -> ValueKind:
         scope: Scope | None = self.scope
@@ -102,9 +100,8 @@ def _rewritten(node: exp.Expr, decoration: exp.Expr | None) -> exp.Expr:
         unit = exp.Literal.string(node.text("unit").lower())
         return call("date_trunc", ValueKind.TIMESTAMP, unit, node.this)
     if isinstance(node, exp.Extract):
-        return call(
-            "extract", ValueKind.DECIMAL, exp.Literal.string(node.name.lower()), node.expression
-        )
+        unit = exp.Literal.string(node.name.lower())
+        return call("extract", ValueKind.DECIMAL, unit, node.expression)
     if isinstance(node, exp.Window) and (finish := node.meta.get("finish")):
         return call(finish, ValueKind.DECIMAL, node)
     return marked(node, _aligned(node))
@@ -156,7 +153,7 @@ def _sum_or_average(node: exp.Sum | exp.Avg, decoration: exp.Expr | None) -> exp
 
 
 def _may_start_empty(window: exp.Window) -> bool:
-    """Python's sqlite3 crashes when a window function is asked for a value before any row."""
+    """Whether the frame can be empty at first, on which Python's sqlite3 would crash."""
     frame = window.args.get("spec")
     without_current = frame and (
         "CURRENT ROW" not in frame.sql().upper() or frame.args.get("exclude")
@@ -173,10 +170,8 @@ def _cast(node: exp.Cast) -> exp.Expr:
         return call("round", ValueKind.DECIMAL, value, exp.Literal.number(scale))
     if to.is_type(*exp.DataType.INTEGER_TYPES):
         if kind_of(value) is ValueKind.DECIMAL:
-            whole = call("round", ValueKind.DECIMAL, value)
-            return call(
-                "bigint", ValueKind.BIGINT, exp.Add(this=whole, expression=exp.Literal.number(0))
-            )
+            whole, zero = call("round", ValueKind.DECIMAL, value), exp.Literal.number(0)
+            return call("bigint", ValueKind.BIGINT, exp.Add(this=whole, expression=zero))
         return marked(node, ValueKind.BIGINT if to.is_type("bigint") else ValueKind.INTEGER)
     if to.is_type("varchar") and to.expressions:
         length = exp.Literal.number(to.expressions[0].name)

@@ -52,7 +52,7 @@ def _nonzero(value: Number) -> Number:
 
 
 def _divide(dividend: Number, divisor: Number) -> str:
-    """At least 16 significant digits, counted as PostgreSQL counts them: in base 10,000."""
+    """Divides to at least 16 significant digits, counted in base 10,000 as PostgreSQL does."""
 
     def leading(value: Decimal) -> tuple[int, int]:
         weight = value.adjusted() // 4 if value else 0
@@ -67,7 +67,7 @@ def _divide(dividend: Number, divisor: Number) -> str:
 
 
 def _bigint(value: Number) -> Number:
-    """SQLite turns integer arithmetic that overflows into floating point."""
+    """Raises on integer overflow, which SQLite would turn into floating point."""
     if isinstance(value, float):
         raise ValueError("bigint out of range")
     return value

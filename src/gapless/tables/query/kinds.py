@@ -40,33 +40,27 @@ def converted(node: exp.Expr, kind: ValueKind) -> exp.Expr:
 
 
 def collated(node: exp.Expr) -> exp.Expr:
-    """SQLite hands a collation up through any expression, so text has to shed `decimal` again."""
+    """Sets a node's collation. SQLite propagates one upwards, so text must reset `decimal`."""
     kind = kind_of(node)
     if not isinstance(node, exp.Func | exp.Window | exp.Filter | exp.DPipe):
         return node
-    if kind is ValueKind.DECIMAL:
-        collation = "decimal"
-    elif (
-        kind is ValueKind.OTHER
-        and _holds_decimal(node)
-        and not isinstance(node, exp.If | exp.Collate)
-    ):
-        collation = "binary"
-    else:
+    may_inherit = kind is ValueKind.OTHER and not isinstance(node, exp.If | exp.Collate)
+    if kind is not ValueKind.DECIMAL and not (may_inherit and _holds_decimal(node)):
         return node
+    collation = "decimal" if kind is ValueKind.DECIMAL else "binary"
     return marked(exp.Collate(this=exp.Paren(this=node), expression=exp.var(collation)), kind)
 
 
 def align(nodes: Iterable[exp.Expr | None]) -> ValueKind:
-    """Converts these expressions, in place, to the widest of their kinds, and returns it."""
+    """Converts these expressions, in slot, to the widest of their kinds, and returns it."""
     values = [_value_of(node) for node in nodes if node]
     kinds = {kind_of(value) for value in values} - {ValueKind.OTHER}
     widest = next((kind for kind in (*_WIDEST_FIRST, *kinds) if kind in kinds), ValueKind.OTHER)
     for value in values:
         differs = kind_of(value) is not widest and not isinstance(value, exp.Null)
         if widest in _CONVERTIBLE and differs:
-            place = value.replace(exp.Null())
-            place.replace(collated(converted(value, widest)))
+            slot = value.replace(exp.Null())
+            slot.replace(collated(converted(value, widest)))
     return widest
 
 

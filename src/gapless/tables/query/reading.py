@@ -47,20 +47,14 @@ def read(url: str, sql: str, parameters: Sequence[object] = ()) -> Iterator[Resu
         run = _on_sqlite
         if not database.path.exists():
             database = Sqlite(Path(":memory:"))  # just as empty, and reading creates no file
-    with closing(database), database.snapshot(), _within_the_stack():
-        statement = resolve(tree, partial(find_table, database))
-        with database.translating(), run(database, statement, values) as result:
-            first = list(islice(result.rows, 1))  # most errors come before any output
-            columns = [statement.headings.get(name, name) for name in result.columns]
-            yield Result(columns, chain(first, result.rows))
-
-
-@contextmanager
-def _within_the_stack() -> Iterator[None]:
-    """Exact arithmetic on SQLite makes each operator a call within the one before."""
     try:
-        yield
-    except RecursionError:
+        with closing(database), database.snapshot():
+            statement = resolve(tree, partial(find_table, database))
+            with database.translating(), run(database, statement, values) as result:
+                first = list(islice(result.rows, 1))  # most errors come before any output
+                columns = [statement.headings.get(name, name) for name in result.columns]
+                yield Result(columns, chain(first, result.rows))
+    except RecursionError:  # exact arithmetic on SQLite nests a call for each operator
         raise _refused("an expression nests too deep") from None
 
 
@@ -116,9 +110,7 @@ def _on_postgres(
         first = fetch()
         rows = chain(first.fetchall(), chain.from_iterable(iter(lambda: fetch().fetchall(), [])))
         nested = (types["json"].oid, types["jsonb"].oid)
-        decoders = [
-            JsonText if column.type_code in nested else None for column in first.description
-        ]
+        decoders = [JsonText if each.type_code in nested else None for each in first.description]
         yield Result([column.name for column in first.description], _decoded(rows, decoders))
     except Error as error:
         if (error.sqlstate or "").startswith(_QUERY_MISTAKES):
@@ -141,7 +133,7 @@ def _refused(reason: str) -> InvalidInput:
 
 
 def _or_as_stored(decode: Callable[[Any], object]) -> Callable[[Any], object]:
-    """SQLite lets a CASE or a UNION mix kinds, so a column's kind may not fit every value."""
+    """Makes a decoder lenient, since SQLite lets a CASE or a UNION mix kinds in one column."""
 
     def lenient(value: object) -> object:
         try:
@@ -154,9 +146,7 @@ def _or_as_stored(decode: Callable[[Any], object]) -> Callable[[Any], object]:
 
 _FROM_SQLITE: dict[ValueKind, Callable[[Any], object]] = {
     ValueKind.DECIMAL: _or_as_stored(lambda text: Decimal(str(text))),
-    ValueKind.TIMESTAMP: _or_as_stored(
-        lambda text: datetime.fromisoformat(text).replace(tzinfo=UTC)
-    ),
+    ValueKind.TIMESTAMP: _or_as_stored(lambda t: datetime.fromisoformat(t).replace(tzinfo=UTC)),
     ValueKind.DATE: _or_as_stored(date.fromisoformat),
     ValueKind.FLOAT: _or_as_stored(float),
     ValueKind.BOOLEAN: lambda value: bool(value) if value in (0, 1) else value,

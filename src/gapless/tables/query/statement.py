@@ -60,9 +60,9 @@ def parse(text: str) -> exp.Query:
         trees = postgres.parser().parse(tokens, text)
     except SqlglotError as error:
         found = error.errors if isinstance(error, ParseError) else []
-        place = f"near {found[0]['highlight']!r}" if found else "where a quote is never closed"
+        where = f"near {found[0]['highlight']!r}" if found else "where a quote is never closed"
         raise InvalidInput(
-            f"The query is not valid SQL {place}. A name with spaces or punctuation, or one that "
+            f"The query is not valid SQL {where}. A name with spaces or punctuation, or one that "
             'is a keyword, goes in "double quotes".'
         ) from error
     trees = [tree for tree in trees if tree and not isinstance(tree, exp.Semicolon)]
@@ -79,7 +79,7 @@ def parse(text: str) -> exp.Query:
 
 
 def resolve(tree: exp.Query, find_table: Callable[[str], QueryTable]) -> Statement:
-    """Takes the tree over. `find_table` raises for a name that is no table."""
+    """Resolves the tree's names in place. `find_table` raises for an unknown table."""
     typed = {name.name.lower(): name.name for name in tree.find_all(exp.Identifier)}
     aliases = _name_outputs(tree)
     for name in tree.find_all(exp.Identifier):

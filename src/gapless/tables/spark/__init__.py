@@ -1,1 +1,1 @@
-"""Logs as Spark sees them: the session, and DataFrames over Kafka and the store."""
+"""The Spark session, and DataFrames over Kafka and the store."""

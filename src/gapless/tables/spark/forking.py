@@ -17,7 +17,7 @@ def install() -> None:
 
 
 def _close_this_copy(connection: ClientServerConnection) -> None:
-    """Py4J's own destructor shuts the socket down, for the parent too.
+    """Closes a connection. Py4J's own destructor shuts the socket down for the parent too.
 
     A child destroys the connections of the parent's other threads before any hook can run.
     """

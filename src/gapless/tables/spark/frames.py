@@ -33,7 +33,7 @@ _EVENT_HASH = partial(EVENT_HASH_SQL.format, xor="^", position="position", versi
 EVENT_HASH = _EVENT_HASH(
     digest=_digest("concat_ws(' ', int(ends_append), time, schema_version)", *_DIGESTED)
 )
-"""`events.term`, from the columns of `StoredEvent`."""
+"""The function `events.event_hash` in Spark SQL, over the columns of `StoredEvent`."""
 READ_EVENT_HASH = _EVENT_HASH(digest="digest")
 """The same for a frame from Kafka, which has hashed its records' own bytes."""
 
@@ -41,7 +41,7 @@ READ_EVENT_HASH = _EVENT_HASH(digest="digest")
 def from_kafka(
     spark: SparkSession, kafka: Mapping[str, str], topic: str, spans: Mapping[int, range]
 ) -> DataFrame:
-    """Also has `offset`, `identity`, `epoch` and `digest`. A stray record's position is null."""
+    """Adds `offset`, `identity`, `epoch` and `digest`. A stray record's position is null."""
     spans = {partition: span for partition, span in spans.items() if span}
     if not spans:
         extras = ("0L AS offset", "'' AS identity", "0L AS epoch", "0L AS digest")
@@ -60,25 +60,23 @@ def from_kafka(
     if len(spans) < (cores := spark.sparkContext.defaultParallelism):
         options["minPartitions"] = str(cores)
     records = spark.read.format("kafka").options(**options).load()
-    is_old = "substring(place, 1, 2) = cast('1 ' AS binary)"
+    is_old = "substring(header, 1, 2) = cast('1 ' AS binary)"
+    start = f"IF({is_old}, {record_format.BODY[1]}, {record_format.BODY[2]})"
     rest = f"substring(body, {record_format.HASHED})"
-    cut = records.selectExpr(
+    parts = records.selectExpr(
         "cast(partition AS bigint) AS partition",
         "offset",
-        f"{_header(record_format.PLACE)} AS place",
+        f"{_header(record_format.PLACE)} AS header",
         "cast(key AS string) AS stream",
         f"cast({_header('ce_id')} AS string) AS id",
         f"cast({_header('ce_type')} AS string) AS type",
         f"cast({_header('content-type')} AS string) AS content_type",
         f"coalesce(cast({_header(record_format.METADATA)} AS string), '') AS metadata",
         "coalesce(value, X'') AS payload",
-    ).selectExpr(
-        "*",
-        f"substring(place, IF({is_old}, {record_format.BODY[1]}, {record_format.BODY[2]})) AS body",
-    )
-    address = {name: _text("place", *span) for name, span in record_format.ADDRESS.items()}
+    ).selectExpr("*", f"substring(header, {start}) AS body")
+    address = {name: _text("header", *span) for name, span in record_format.ADDRESS.items()}
     is_addressed = (
-        f"substring(place, 1, 2) = cast('{record_format.FORMAT} ' AS binary) "
+        f"substring(header, 1, 2) = cast('{record_format.FORMAT} ' AS binary) "
         f"AND try_cast({address['partition']} AS bigint) = partition "
         f"AND {address['erasure']} = '{record_format.NOT_ERASED}'"
     )
@@ -95,13 +93,13 @@ def from_kafka(
         "digest": _digest(rest, *_DIGESTED),
     }
     names = (*FIELDS, "offset", "identity", "epoch", "digest")
-    return cut.selectExpr(*(f"{made.get(name, name)} AS {name}" for name in names))
+    return parts.selectExpr(*(f"{made.get(name, name)} AS {name}" for name in names))
 
 
 def from_store(
     spark: SparkSession, url: str, log: str, spans: Iterable[tuple[int, range]]
 ) -> DataFrame:
-    """These positions of these partitions. The executors read them, and check their checksums."""
+    """Reads these ranges from the store on the executors, which verify their checksums."""
     pieces = [
         (partition, start - 1, min(start + _EVENTS_PER_TASK, span.stop) - 1)
         for partition, span in spans
@@ -167,7 +165,7 @@ def _read_store(
 
 
 def _batches(events: Iterable[StoredEvent]) -> Iterator[pa.RecordBatch]:
-    """Cut by size too, since a column of an Arrow batch holds at most 2 GiB."""
+    """Arrow batches of events, limited by size too, since a column holds at most 2 GiB."""
     some, size = [], 0
     for event in events:
         some.append(event)
@@ -185,7 +183,7 @@ def _batch(events: Sequence[StoredEvent]) -> pa.RecordBatch:
 
 
 def _header(name: str) -> str:
-    """By index alone: the checksum shows whether it was the right one."""
+    """A header's value, found by index alone. The checksum shows whether it was the right one."""
     return f"get(headers, {(*record_format.HEADERS, record_format.METADATA).index(name)}).value"
 
 

@@ -10,7 +10,7 @@ _UNITS = "kmgt"
 
 
 def options(settings: Mapping[str, str]) -> list[str]:
-    """A small heap grows only by slow full collections, and a whole one fills with old buffers."""
+    """The heap's options. A small one grows by slow full GCs, and a full one hoards buffers."""
     memory = settings["spark.driver.memory"]
     if not (size := re.fullmatch(rf"([1-9][0-9]*)([{_UNITS}])", memory.lower())):
         raise InvalidInput(

@@ -14,7 +14,7 @@ class Jvm:
 
 
 own = PerProcess(Jvm)
-"""A forked child may use its parent's JVM, and can neither watch it nor stop it."""
+"""This process's JVM. A forked child may use its parent's, but cannot watch or stop it."""
 
 
 def has_died() -> bool:

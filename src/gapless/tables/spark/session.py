@@ -63,7 +63,7 @@ _DEFAULTS = {
     "spark.sql.autoBroadcastJoinThreshold": "-1",
     "spark.sql.execution.arrow.localRelationThreshold": "2m",  # which the planner evaluates itself
     "spark.sql.inMemoryColumnarStorage.compressed": "false",
-    # Less Kafka, whose older reader turns every record and header into objects and back.
+    # Without Kafka, whose V1 reader turns every record and header into objects and back.
     "spark.sql.sources.useV1SourceList": "avro,csv,json,orc,parquet,text",
     "spark.sql.ui.retainedExecutions": "10",
     "spark.ui.enabled": "false",
@@ -76,6 +76,7 @@ _LOCAL = {
     "spark.driver.host": "127.0.0.1",
     "spark.sql.shuffle.partitions": str(os.cpu_count() or 2),
 }
+_NEEDED_EARLY = ("spark.driver.extra", "spark.driver.memory", "spark.jars")
 _CLUSTER = {"spark.sql.adaptive.enabled": "true"}  # which fits a shuffle to its size
 
 
@@ -122,7 +123,7 @@ def configuration(properties: Mapping[str, str]) -> dict[str, str]:
 
 @contextmanager
 def translating() -> Iterator[None]:
-    """Tells an error that the values caused from any other, and drops the Java stack trace."""
+    """Translates Spark's errors, without the Java stack trace. Bad values raise `Rejected`."""
     try:
         yield
     except GaplessError:
@@ -135,7 +136,7 @@ def translating() -> Iterator[None]:
 
 
 def _raise_interruption(error: BaseException | None) -> None:
-    """PySpark's clean-up after Ctrl-C can fail, and its error then hides the interruption."""
+    """Raises a Ctrl-C that a failure in PySpark's clean-up has hidden."""
     while error := error and error.__context__:
         if isinstance(error, KeyboardInterrupt):
             raise error
@@ -227,17 +228,13 @@ def _start_jvm(settings: dict[str, str], verbose: bool) -> Any:
     options = [*heap.options(settings), *(f'"{option}"' for option in archive.options(draft))]
     _extend(settings, "spark.driver.extraJavaOptions", " ", options)
     # Only what the JVM needs in order to start goes on its command line, which anyone can read.
-    early = {key: text for key, text in settings.items() if _is_needed_early(key)}
+    early = {key: text for key, text in settings.items() if key.startswith(_NEEDED_EARLY)}
     output = sys.__stderr__ if verbose else subprocess.DEVNULL
     return launch_gateway(  # type: ignore[no-untyped-call]
         SparkConf(loadDefaults=False).setAll(list(early.items())),
         # In a session of its own, no signal reaches it before we have stopped using it.
         {"stdout": output, "stderr": output, "start_new_session": True},
     )
-
-
-def _is_needed_early(key: str) -> bool:
-    return key.startswith(("spark.driver.extra", "spark.driver.memory", "spark.jars"))
 
 
 def _extend(settings: dict[str, str], key: str, separator: str, items: list[Any]) -> None:

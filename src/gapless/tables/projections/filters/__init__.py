@@ -1,1 +1,1 @@
-"""What the settings of a foreign topic add to a projection over it."""
+"""Input filters, which apply a foreign topic's `dedupe_by` and `tombstones` before a plan."""

@@ -1,4 +1,4 @@
-"""A method over some of a topic's records."""
+"""The base of a plan that passes only some of a topic's records to an inner plan."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from gapless.tables.projections.plan import Plan
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-PLACE = ("_partition", "_position")
+POSITION = ("_partition", "_position")
 
 
 @dataclass(frozen=True)
@@ -34,15 +34,15 @@ class InputFilter:
 
     @property
     def fingerprint(self) -> str:
-        """The topic's settings are in its decoder's."""
+        """The inner plan's. The topic's settings are in the decoder's fingerprint."""
         return self.inner.fingerprint
 
 
-def only(events: DataFrame, places: Sequence[Sequence[Any]], how: str = "semi") -> DataFrame:
-    """The events at these places, each of which begins with `PLACE`; with "anti", the others."""
+def only(events: DataFrame, positions: Sequence[Sequence[Any]], how: str = "semi") -> DataFrame:
+    """The events at these positions, which begin with `POSITION`; with "anti", the others."""
     import pyarrow as pa
 
     from gapless.tables.spark import frames
 
-    table = pa.table({name: [place[index] for place in places] for index, name in enumerate(PLACE)})
+    table = pa.table({name: [each[n] for each in positions] for n, name in enumerate(POSITION)})
     return frames.matching(events, table, how).select(*map(quote, events.columns))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from gapless.schema.types import quote
 from gapless.tables.projections.filters import repeats
-from gapless.tables.projections.filters.base import PLACE, InputFilter, only
+from gapless.tables.projections.filters.base import POSITION, InputFilter, only
 from gapless.tables.projections.plan import Changes, StateLookup
 from gapless.tables.projections.sql.aggregates import digest
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Deduplicated(InputFilter):
-    """The values seen are saved state, so they commit with the rows that they guard."""
+    """Drops duplicates. The values seen are saved state, which commits with the rows."""
 
     field: tuple[str, ...]
     window: int
@@ -42,10 +42,10 @@ class Deduplicated(InputFilter):
     def step(self, events: DataFrame, look_up_state: StateLookup) -> Changes:
         hashed = f"concat('{repeats.SEEN}', {digest([self.value])})"
         named = events.where(f"{self.value} IS NOT NULL")
-        found = named.selectExpr(*PLACE, hashed, "unix_micros(_time)").toArrow()
+        found = named.selectExpr(*POSITION, hashed, "unix_micros(_time)").toArrow()
         copies = list(map(repeats.Copy, *(column.to_pylist() for column in found.columns)))
-        recalled = look_up_state([repeats.COUNT, *{copy.value for copy in copies}])
-        saved = {key: int(number) for key, number in recalled.items()}
+        entries = look_up_state([repeats.COUNT, *{copy.value for copy in copies}])
+        saved = {key: int(number) for key, number in entries.items()}
         count = saved.pop(repeats.COUNT, 0)
         removed, seen = repeats.find(copies, saved, self.window)
         changes = self.inner.step(only(events, removed, "anti"), look_up_state)
@@ -55,6 +55,6 @@ class Deduplicated(InputFilter):
 
     @property
     def value(self) -> str:
-        """In Spark SQL. It is null where a record has none, and such a record is no repeat."""
+        """The field in Spark SQL. A record in which it is null is never a duplicate."""
         path = ".".join(map(quote, self.field))
         return "nullif(_stream, '')" if self.field == ("_stream",) else path

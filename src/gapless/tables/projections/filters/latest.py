@@ -11,7 +11,7 @@ from sqlglot import exp
 from gapless.core.settings import ProjectionSettings
 from gapless.errors import InvalidInput
 from gapless.schema.records.transcoder import TOMBSTONE
-from gapless.tables.projections.filters.base import PLACE, InputFilter, only
+from gapless.tables.projections.filters.base import POSITION, InputFilter, only
 from gapless.tables.projections.plan import Changes, Plan, StateLookup
 from gapless.tables.projections.sql.aggregates import digest
 from gapless.tables.projections.sql.batch import RowByRow
@@ -68,7 +68,7 @@ class Latest(InputFilter):
     def step(self, events: DataFrame, look_up_state: StateLookup) -> Changes:
         import pyarrow as pa
 
-        described = (*PLACE, digest(["_stream"]), "unix_micros(_time)", "_stream")
+        described = (*POSITION, digest(["_stream"]), "unix_micros(_time)", "_stream")
         columns = (each.to_pylist() for each in events.selectExpr(*described).toArrow().columns)
         records = list(map(KeyedRecord, *columns))
         won, state = winners(records, look_up_state(list({record.key for record in records})))
@@ -112,10 +112,7 @@ def key_column(plan: Plan, topic: ForeignColumns, settings: ProjectionSettings) 
         is_named = isinstance(node, exp.Column) and node.table.lower() not in fields
         if is_named and node.name.lower() == "_stream":
             return output.alias_or_name
-        if (
-            (is_named or star is node)
-            and isinstance(star, exp.Star)
-            and "_stream" not in star.sql().lower()
-        ):
+        is_star = (is_named or star is node) and isinstance(star, exp.Star)
+        if is_star and "_stream" not in star.sql().lower():
             return "_stream"
     raise InvalidInput(f"{cause} Add the key, _stream, to the SELECT list, or set {recompute}.")

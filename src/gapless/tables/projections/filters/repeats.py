@@ -1,4 +1,4 @@
-"""Decides which records repeat an earlier one. Pure."""
+"""Decides which records are duplicates of an earlier one. It does no I/O."""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -32,14 +32,14 @@ def find(
     return repeats, seen
 
 
-def horizon(places: Iterable[ForeignOffset], window: int, now: int) -> int:
-    """Values last seen before this can be forgotten: every partition is a window beyond them."""
-    every = list(places)
+def horizon(offsets: Iterable[ForeignOffset], window: int, now: int) -> int:
+    """The watermark for expiry: every partition is a window beyond values seen before it."""
+    every = list(offsets)
     # A held partition's clock is that of a record which it has read and not applied.
     behind = [0 if p.offset < p.read_to else p.clock for p in every if p.offset < p.end]
-    return min([now, max((place.clock for place in every), default=0), *behind]) - window
+    return min([now, max((p.clock for p in every), default=0), *behind]) - window
 
 
 def spelled(time: int) -> str:
-    """Text that sorts as the numbers do."""
+    """A time as text that sorts as the numbers do."""
     return f"{max(0, time):019d}"

@@ -38,7 +38,7 @@ def fold(log: str, *, key: Names = "_stream") -> Callable[[F], F]:
     """
     if not _names(key):
         raise InvalidInput("A fold needs a key. Name at least one column.")
-    return _marking(FoldDeclaration(log, _names(key)))
+    return _declaring(FoldDeclaration(log, _names(key)))
 
 
 def projection(
@@ -54,7 +54,7 @@ def projection(
 
     `merge` says what becomes of its rows: `"append"` keeps all; `"latest"` keeps for each `key` the
     greatest `by`, unless its column `deleted` is true; `{"column": "sum"}` totals them by `key`.
-    `events` is a class or a union of classes, and other types are passed over.
+    `events` is a class or a union of classes, and other types are skipped.
     """
     totals = merge.values() if isinstance(merge, Mapping) else ()
     if merge not in ("append", "latest") and not (totals and set(totals) <= set(get_args(Total))):
@@ -66,19 +66,19 @@ def projection(
         raise InvalidInput('merge="latest" needs key=, and merge="append" takes none.')
     if merge != "latest" and (deleted or by != "_version"):
         raise InvalidInput('by= and deleted= go with merge="latest" only. Remove them.')
-    return _marking(FrameDeclaration(log, events, merge, _names(key), _names(by), deleted))
+    return _declaring(FrameDeclaration(log, events, merge, _names(key), _names(by), deleted))
 
 
 def _names(names: Names) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
 
 
-def _marking(mark: FoldDeclaration | FrameDeclaration) -> Callable[[F], F]:
-    if not isinstance(mark.log, str):
+def _declaring(spec: FoldDeclaration | FrameDeclaration) -> Callable[[F], F]:
+    if not isinstance(spec.log, str):
         raise InvalidInput('Name the log first, as in @gapless.fold("orders").')
 
     def decorate(function: F) -> F:
-        setattr(function, MARK, mark)
+        setattr(function, MARK, spec)
         return function
 
     return decorate

@@ -35,7 +35,7 @@ class FoldPlan:
     address: FunctionAddress
     key: tuple[str, ...]
     columns: Columns
-    """The table's: the key, then the state's fields."""
+    """The table's columns: the key, then the state's fields."""
     types: frozenset[str] | None
     fingerprint: str
     ordered = True
@@ -61,12 +61,14 @@ class FoldPlan:
         )
 
     def answer(self, logs: Mapping[str, DataFrame]) -> DataFrame:
+        from pyspark.sql.functions import expr
+
         events = of_types(logs[self.address.log], self.types)
         keys = ", ".join(map(quote, self.key))
         time = f"max(_time) OVER (PARTITION BY {keys}, _stream ORDER BY _version)"
         ranked = events.selectExpr(f"struct({keys}) AS key", f"{time} AS time", "struct(*) AS row")
         history = "collect_list(struct(unix_micros(time) AS time, row))"
-        histories = ranked.groupBy("key").agg(_expression(history).alias("history"))
+        histories = ranked.groupBy("key").agg(expr(history).alias("history"))
         return mapped(histories, partial(_replay, self.address), self.columns)
 
     def hashed(self, events: DataFrame) -> DataFrame:
@@ -83,9 +85,8 @@ class FoldPlan:
         rows = self._with_saved(self.hashed(events), look_up_state)
         if self.spans_streams:
             rows = rows.selectExpr("*", f"to_json(row, {EXACT_JSON}) AS json")
-        ordered = rows.repartition("hash").sortWithinPartitions(
-            "hash", "row._partition", "row._position"
-        )
+        order = ("hash", "row._partition", "row._position")
+        ordered = rows.repartition("hash").sortWithinPartitions(*order)
         extra: Columns = {_KEPT: Scalar.BOOLEAN, _SAVED: Scalar.STRING, PROBLEM: Scalar.STRING}
         work = partial(_advance, self.address, self.key, self.spans_streams)
         found = storable(mapped(ordered, work, self.columns | extra)).toArrow()
@@ -98,8 +99,9 @@ class FoldPlan:
     def _with_saved(self, rows: DataFrame, look_up_state: StateLookup) -> DataFrame:
         """Adds for each known key a row with only `start`, and the events to fold again."""
         import pyarrow as pa
+        from pyspark.sql.functions import expr
 
-        first = _expression("min(struct(time, row._partition, row._position))").alias("first")
+        first = expr("min(struct(time, row._partition, row._position))").alias("first")
         touched = rows.groupBy("hash").agg(first).toArrow().to_pylist()
         earliest = {each["hash"]: tuple(each["first"].values()) for each in touched}
         starts, again = timeline.rewind(earliest, look_up_state)
@@ -114,14 +116,8 @@ class FoldPlan:
         return rows.unionByName(earlier, allowMissingColumns=True)
 
 
-def _expression(sql: str) -> Any:
-    from pyspark.sql.functions import expr
-
-    return expr(sql)
-
-
 def mapped(frame: DataFrame, work: Any, columns: Columns) -> DataFrame:
-    """`work` turns an iterator of rows into another, as dicts."""
+    """Maps each Spark partition with `work`, which takes and yields rows as dicts."""
     from pyspark.sql import types
     from pyspark.sql.pandas.types import to_arrow_schema
 
@@ -142,57 +138,57 @@ def _in_batches(
 
 
 def _replay(address: FunctionAddress, keys: Iterable[Row]) -> Iterator[Row]:
-    """Each key from nothing, over all its events."""
-    folder = address.open()
+    """Folds each key from an empty state, over all its events."""
+    runner = address.open()
     for each in keys:
         history = sorted(
             each["history"],
             key=lambda e: (e["time"], e["row"]["_partition"], e["row"]["_position"]),
         )
-        state = reduce(folder.apply, (event["row"] for event in history), None)
+        state = reduce(runner.apply, (event["row"] for event in history), None)
         if state is not None:
-            yield each["key"] | folder.row(state)
+            yield each["key"] | runner.row(state)
 
 
 def _advance(
     address: FunctionAddress, key: tuple[str, ...], spans_streams: bool, rows: Iterable[Row]
 ) -> Iterator[Row]:
-    """Each key from what it had saved. Its `start`, which has no position, is sorted first."""
-    folder = address.open()
+    """Folds each key from its saved state. The `start` row has no position, so it sorts first."""
+    runner = address.open()
     for hash, group in groupby(rows, itemgetter("hash")):
         events, saved = list(group), SavedTimeline()
         if events[0]["start"] is not None:
             saved = msgspec.json.decode(events.pop(0)["start"], type=SavedTimeline)
         names = {name: events[0]["row"][name] for name in key}
         try:
-            go_on = _across_streams if spans_streams else _within_stream
-            state, entries = go_on(folder, hash, saved, events)
-            values = {} if state is None else folder.row(state)
+            fold = _across_streams if spans_streams else _within_stream
+            state, entries = fold(runner, hash, saved, events)
+            values = {} if state is None else runner.row(state)
             yield names | values | {_KEPT: state is not None, _SAVED: json.dumps(entries)}
         except Rejected as error:
             yield {PROBLEM: str(error).encode(errors="replace").decode()}
 
 
 def _within_stream(
-    folder: FoldRunner, hash: str, saved: SavedTimeline, events: list[Row]
+    runner: FoldRunner, hash: str, saved: SavedTimeline, events: list[Row]
 ) -> tuple[Any, dict[str, str]]:
-    state = reduce(folder.apply, (each["row"] for each in events), folder.reducer.load(saved.state))
-    return state, {hash: timeline.encode(SavedTimeline(folder.dump(state)))}
+    state = reduce(runner.apply, (each["row"] for each in events), runner.reducer.load(saved.state))
+    return state, {hash: timeline.encode(SavedTimeline(runner.dump(state)))}
 
 
 def _across_streams(
-    folder: FoldRunner, hash: str, saved: SavedTimeline, events: list[Row]
+    runner: FoldRunner, hash: str, saved: SavedTimeline, events: list[Row]
 ) -> tuple[Any, dict[str, str]]:
     ranks = timeline.ranks(
         (e["row"]["_stream"], (e["time"], e["row"]["_partition"], e["row"]["_position"]))
         for e in events
     )
     ranked = sorted(zip(ranks, events, strict=True), key=itemgetter(0))
-    state, entries = folder.reducer.load(saved.state), {}
+    state, entries = runner.reducer.load(saved.state), {}
     for start in range(0, len(ranked), timeline.CHUNK_EVENTS):
         part = ranked[start : start + timeline.CHUNK_EVENTS]
-        state = reduce(folder.apply, (event["row"] for _, event in part), state)
+        state = reduce(runner.apply, (event["row"] for _, event in part), state)
         chunk = TimelineChunk(saved, [(rank[0], event["json"]) for rank, event in part])
-        saved = SavedTimeline(folder.dump(state), part[-1][0], saved.chunks + 1)
+        saved = SavedTimeline(runner.dump(state), part[-1][0], saved.chunks + 1)
         entries[timeline.chunk_key(hash, saved.chunks)] = timeline.encode(chunk)
     return state, entries | {hash: timeline.encode(saved)}

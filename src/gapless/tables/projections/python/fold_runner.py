@@ -30,7 +30,7 @@ class FunctionAddress:
 
 
 class FoldRunner:
-    """Whatever goes wrong in the user's code is raised as `Rejected`."""
+    """Runs a fold. Any exception in the user's code is raised as `Rejected`."""
 
     def __init__(self, function: Callable[..., Any], events: catalog.Catalog) -> None:
         self.reducer, self._kinds = Reducer(function), events.newest

@@ -35,7 +35,7 @@ _NOT_ABOUT_VALUES = ("ImportError", "ModuleNotFoundError", "MemoryError", "OSErr
 class FramePlan:
     root: Path
     function: Callable[[DataFrame], Any]
-    mark: FrameDeclaration
+    spec: FrameDeclaration
     types: frozenset[str] | None
     columns: Sequence[str]
     """The payload's columns that the function gets, which are those in the fingerprint."""
@@ -43,33 +43,33 @@ class FramePlan:
 
     @property
     def logs(self) -> tuple[str, ...]:
-        return (self.mark.log,)
+        return (self.spec.log,)
 
     @property
     def key(self) -> tuple[str, ...] | None:
-        return None if self.mark.merge == "append" else self.mark.key
+        return None if self.spec.merge == "append" else self.spec.key
 
     @property
     def ordered(self) -> bool:
-        return self.mark.merge == "latest"
+        return self.spec.merge == "latest"
 
     def explain(self) -> str:
-        mark, per = self.mark, ", ".join(self.mark.key) or "table"
-        if mark.merge == "append":
+        spec, per = self.spec, ", ".join(self.spec.key) or "table"
+        if spec.merge == "append":
             kept = "Each is added, and no state is kept."
-        elif isinstance(mark.merge, Mapping):
-            totals = ", ".join(f"{total}({name})" for name, total in mark.merge.items())
+        elif isinstance(spec.merge, Mapping):
+            totals = ", ".join(f"{total}({name})" for name, total in spec.merge.items())
             kept = f"They are merged into one row per {per}: {totals}."
         else:
-            kept = f"Per {per}, the one with the greatest {', '.join(mark.by)} is kept"
-            kept += f", unless it is {mark.deleted}." if mark.deleted else "."
-        return f"{self.function.__name__}() turns events of log {mark.log!r} into rows. {kept}"
+            kept = f"Per {per}, the one with the greatest {', '.join(spec.by)} is kept"
+            kept += f", unless it is {spec.deleted}." if spec.deleted else "."
+        return f"{self.function.__name__}() turns events of log {spec.log!r} into rows. {kept}"
 
     def answer(self, logs: Mapping[str, DataFrame]) -> DataFrame:
-        events = logs[self.mark.log]
+        events = logs[self.spec.log]
         self._require_row_by_row(events)
         rows = self._rows(events)
-        if self.mark.merge == "append":
+        if self.spec.merge == "append":
             return rows
         plan, rows = self._merging(rows)
         return plan.answer({ROWS: rows})
@@ -77,7 +77,7 @@ class FramePlan:
     def step(self, events: DataFrame, look_up_state: StateLookup) -> Changes:
         with _blaming_values():
             rows = self._rows(events)
-            if self.mark.merge == "append":
+            if self.spec.merge == "append":
                 return Changes(storable(rows).toArrow())
             plan, rows = self._merging(rows)
             return plan.step(rows, look_up_state)
@@ -100,7 +100,7 @@ class FramePlan:
         return rows
 
     def _require_row_by_row(self, events: DataFrame) -> None:
-        """Only then are the rows of two batches those of one batch with the events of both."""
+        """Refuses a function whose rows would depend on how events are split into batches."""
         nothing = events.sparkSession.createDataFrame([], events.schema)
         plan = self._rows(nothing)._jdf.queryExecution().analyzed()
         name, tree = self.function.__name__, plan.treeString()
@@ -116,11 +116,9 @@ class FramePlan:
             )
 
     def _merging(self, rows: DataFrame) -> tuple[Plan, DataFrame]:
-        """The columns get plain names here, since the function may have used any."""
-        mark, plain = (
-            self.mark,
-            {name: f"_gapless_column_{i}" for i, name in enumerate(rows.columns)},
-        )
+        """The SQL plan that merges the rows, and the rows with safe column names for it."""
+        spec = self.spec
+        plain = {name: f"_gapless_column_{i}" for i, name in enumerate(rows.columns)}
 
         def column(name: str) -> str:
             if name not in plain:
@@ -131,18 +129,18 @@ class FramePlan:
             return plain[name]
 
         having = ""
-        if isinstance(mark.merge, Mapping):
-            values = {name: f"{total}({column(name)})" for name, total in mark.merge.items()}
+        if isinstance(spec.merge, Mapping):
+            values = {name: f"{total}({column(name)})" for name, total in spec.merge.items()}
         else:
-            rank = f"struct({', '.join(map(column, mark.by))})"
-            others = (name for name in plain if name not in (*mark.key, mark.deleted))
+            rank = f"struct({', '.join(map(column, spec.by))})"
+            others = (name for name in plain if name not in (*spec.key, spec.deleted))
             values = {name: f"max_by({plain[name]}, {rank})" for name in others}
-            if mark.deleted:
-                having = f"HAVING max_by({column(mark.deleted)}, {rank}) IS NOT TRUE"
-        selected = {name: column(name) for name in mark.key} | values
+            if spec.deleted:
+                having = f"HAVING max_by({column(spec.deleted)}, {rank}) IS NOT TRUE"
+        selected = {name: column(name) for name in spec.key} | values
         query = (
             f"SELECT {', '.join(f'{value} AS {quote(name)}' for name, value in selected.items())} "
-            f"FROM {ROWS} {'GROUP BY ' * bool(mark.key)}{', '.join(map(column, mark.key))} {having}"
+            f"FROM {ROWS} {'GROUP BY ' * bool(spec.key)}{', '.join(map(column, spec.key))} {having}"
         )
         # The plan breaks ties by these two. Rows may not have them, so their content decides.
         content = f"xxhash64(to_json(struct(*), {EXACT_JSON}))" if self.ordered else "0L"
@@ -159,17 +157,15 @@ def of_types(events: DataFrame, types: frozenset[str] | None) -> DataFrame:
 
 @contextmanager
 def _blaming_values() -> Iterator[None]:
-    """An exception in a UDF is about the event that it was given."""
+    """Raises an exception in a UDF as `Rejected`, since its input event is the cause."""
     from gapless.tables.spark.session import translating
 
     try:
         with translating():
             yield
     except GaplessError as error:
-        in_python = "Traceback (most recent call last)" in str(error.__cause__)
-        is_unknown = type(error) is GaplessError
-        if not (in_python and is_unknown) or any(
-            kind in str(error.__cause__) for kind in _NOT_ABOUT_VALUES
-        ):
+        cause = str(error.__cause__)
+        is_from_udf = type(error) is GaplessError and "Traceback (most recent call last)" in cause
+        if not is_from_udf or any(kind in cause for kind in _NOT_ABOUT_VALUES):
             raise
         raise Rejected(f"A Python function failed: {error}") from error

@@ -1,4 +1,4 @@
-"""From a marked function to the method that keeps its table. It needs no Spark."""
+"""Makes the plan of a decorated function. It needs no Spark."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -40,79 +40,78 @@ class PlannedProjection:
     decoder: Decoder
     reads: catalog.Reads
     former: set[tuple[str, str]]
-    """The fingerprints that release 0.1 gave the method and the decoder."""
+    """The fingerprints that release 0.1 gave the plan and the decoder."""
 
 
 @dataclass(frozen=True)
 class _Usage:
-    """Tells the columns that a function may read, by the words of its code."""
+    """Finds the columns that a function may read, by the words of its code."""
 
-    mark: FoldDeclaration | FrameDeclaration
+    spec: FoldDeclaration | FrameDeclaration
     text: str
     names_columns: bool
 
     @property
     def takes_all(self) -> bool:
-        return isinstance(self.mark, FrameDeclaration) and not self.names_columns
+        return isinstance(self.spec, FrameDeclaration) and not self.names_columns
 
     def __call__(self, column: str) -> bool:
         is_named = re.search(rf"(?<!\w){re.escape(column)}(?!\w)", self.text, re.IGNORECASE)
-        return self.takes_all or bool(is_named) or column in self.mark.key
+        return self.takes_all or bool(is_named) or column in self.spec.key
 
     def of(self, columns: Columns) -> Columns:
-        return {
-            c: columns[c] for c in (columns if self.takes_all else sorted(filter(self, columns)))
-        }
+        used = columns if self.takes_all else sorted(filter(self, columns))
+        return {name: columns[name] for name in used}
 
 
 def make_plan(root: Path, module: str, name: str) -> PlannedProjection:
     function = getattr(code.module(root, module), name)
-    mark: FoldDeclaration | FrameDeclaration = getattr(function, MARK)
-    events, texts = catalog.reader(root, mark.log), former.texts(function)
-    takes = Reducer(function).takes if isinstance(mark, FoldDeclaration) else mark.events
+    spec: FoldDeclaration | FrameDeclaration = getattr(function, MARK)
+    events, texts = catalog.reader(root, spec.log), former.texts(function)
+    takes = Reducer(function).takes if isinstance(spec, FoldDeclaration) else spec.events
     types = events.types_of(takes)
     given: list[Any] = [k.cls for k in events.newest.values() if types is None or k.name in types]
-    reached = as_imported((function,), tuple(given) if isinstance(mark, FoldDeclaration) else ())
+    reached = as_imported((function,), tuple(given) if isinstance(spec, FoldDeclaration) else ())
     code.track(root)
     words = reached.words
-    uses = _Usage(mark, words, bool(_SELECTS.search(words)) and not _TAKES_ALL.search(words))
-    found = decoder(root, mark.log, types, uses)
+    uses = _Usage(spec, words, bool(_SELECTS.search(words)) and not _TAKES_ALL.search(words))
+    found = decoder(root, spec.log, types, uses)
     if events.kinds and not isinstance(found, TypedColumns):
         raise InvalidInput(
-            f"The log {mark.log!r} has both event classes and schemas/{mark.log}.toml. Remove one."
+            f"The log {spec.log!r} has both event classes and schemas/{spec.log}.toml. Remove one."
         )
     before: object
     after: list[object]
-    if isinstance(mark, FoldDeclaration):
-        columns = _table(function, mark, found.columns | META_COLUMNS)
+    if isinstance(spec, FoldDeclaration):
+        columns = _table(function, spec, found.columns | META_COLUMNS)
         before, after = timeline.FORMAT, [StructType(columns)]
     else:
         # This changes with the format in which SQL plans save their state.
         before = sql.make_plan(f"SELECT count(*) FROM {ROWS}", lambda _: {}).fingerprint
-        after = [mark.merge, mark.by, mark.deleted]
+        after = [spec.merge, spec.by, spec.deleted]
 
     def parts(text: str, usage: _Usage) -> list[str]:
         used = StructType(usage.of(found.columns))
-        return list(map(str, (before, text, mark.key, sorted(types or ()), used, *after)))
+        return list(map(str, (before, text, spec.key, sorted(types or ()), used, *after)))
 
     fingerprint = digest(*map(in_ascii, parts(reached.digest, uses)))
     plan: Plan
-    if isinstance(mark, FoldDeclaration):
-        address = FunctionAddress(code.Shipment.of(root), module, name, mark.log)
-        plan = FoldPlan(address, mark.key, columns, types, fingerprint)
+    if isinstance(spec, FoldDeclaration):
+        address = FunctionAddress(code.Shipment.of(root), module, name, spec.log)
+        plan = FoldPlan(address, spec.key, columns, types, fingerprint)
     else:
-        plan = FramePlan(root, function, mark, types, list(uses.of(found.columns)), fingerprint)
+        plan = FramePlan(root, function, spec, types, list(uses.of(found.columns)), fingerprint)
     earlier = set()
     for style, text in texts.items():
-        usage = _Usage(mark, text, former.names_columns(text))
+        usage = _Usage(spec, text, former.names_columns(text))
         earlier.add((digest(*parts(text, usage)), former_fingerprint(found, usage, style)))
     return PlannedProjection(plan, found, events.reads(types), earlier)
 
 
-def _table(function: Callable[..., Any], mark: FoldDeclaration, available: Columns) -> Columns:
+def _table(function: Callable[..., Any], spec: FoldDeclaration, available: Columns) -> Columns:
     state_class = Reducer(function).state_class
     state = fields.columns_of(fields.fields_of(state_class))
-    for name in mark.key:
+    for name in spec.key:
         if name not in available:
             raise InvalidInput(
                 f"Its events have no field {name!r}. {did_you_mean(name, available)}"
@@ -123,4 +122,4 @@ def _table(function: Callable[..., Any], mark: FoldDeclaration, available: Colum
             raise InvalidInput(
                 f"The table has the key {name!r} already. Remove it from {state_class.__name__}."
             )
-    return {name: available[name] for name in mark.key} | state
+    return {name: available[name] for name in spec.key} | state

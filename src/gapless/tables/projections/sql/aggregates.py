@@ -72,8 +72,18 @@ def split(call: Call, name: str, kind: DataType) -> Split:
     return Split((partial,), partial.merged)
 
 
+def describe(call: Call) -> str:
+    """The state that is saved for a call, as `gapless explain` prints it."""
+    if call.distinct:
+        return "a count, and one entry per value seen"
+    if call.name in ("min_by", "max_by"):
+        return "the chosen value and its rank; ties go by _partition and _position"
+    kept = {"avg": "a sum and a count", "min": "the least value", "max": "the greatest value"}
+    return kept.get(call.name, "a running total")
+
+
 def tie_broken(ordering: str, ties: Sequence[str]) -> str:
-    """A total order for min_by and max_by, which still pass over rows where `ordering` is null."""
+    """A total order for min_by and max_by, which still skip rows where `ordering` is null."""
     return f"CASE WHEN ({ordering}) IS NOT NULL THEN {_struct([ordering, *ties])} END"
 
 
@@ -93,7 +103,7 @@ def _total(name: str, of_events: str, kind: str) -> Partial:
 
 
 def _sum(name: str, value: str, where: str, kind: DataType) -> tuple[Partial, ...]:
-    """A batch's own sum may be too large for `kind`. Only the merged one has to fit."""
+    """The partials of a sum. A batch's sum may overflow `kind`; only the merged one must fit."""
     from pyspark.sql.types import DecimalType, LongType
 
     spelled, has_terms = kind.simpleString(), f"count({name}) > 0"
@@ -117,8 +127,8 @@ def _extreme_by(call: Call, name: str) -> Split:
     chosen = Partial(
         name, f"{call.name}({value}, {ordering}) {call.filter}", f"{call.name}({name}, {at})"
     )
-    place = Partial(at, f"{extreme}({ordering}) {call.filter}", f"{extreme}({at})")
-    return Split((chosen, place), chosen.merged)
+    rank = Partial(at, f"{extreme}({ordering}) {call.filter}", f"{extreme}({at})")
+    return Split((chosen, rank), chosen.merged)
 
 
 def _count_distinct(call: Call, name: str, kind: DataType) -> Split:
@@ -131,7 +141,7 @@ def _count_distinct(call: Call, name: str, kind: DataType) -> Split:
 
 
 def _without_negative_zero(value: str, kind: DataType) -> str:
-    """To DISTINCT, -0.0 and 0.0 are one value, though their JSON differs."""
+    """Normalizes -0.0 to 0.0, which are one value to DISTINCT though their JSON differs."""
     from pyspark.sql.types import ArrayType, DoubleType, FloatType, StructType
 
     if isinstance(kind, DoubleType | FloatType):

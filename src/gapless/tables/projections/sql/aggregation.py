@@ -1,6 +1,6 @@
 """GROUP BY, kept incrementally. Spark does all arithmetic; the database only stores.
 
-A group's state is its partial aggregates and a witness: the values, from any one of its events, of
+A group's state is its partial aggregates and a sample: the values, from any one of its events, of
 the columns that GROUP BY reads. Over rows of state, the user's own SELECT, GROUP BY and HAVING
 therefore find the same groups again, and only the aggregate calls have to be replaced.
 """
@@ -13,17 +13,11 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
+from gapless.schema.decoding import text
 from gapless.schema.types import quote
 from gapless.tables.projections.plan import Changes, DistributedChanges, StateLookup, storable
-from gapless.tables.projections.sql.aggregates import (
-    GROUP,
-    STATE_JSON,
-    Partial,
-    Split,
-    digest,
-    split,
-    typed_by,
-)
+from gapless.tables.projections.sql import aggregates
+from gapless.tables.projections.sql.aggregates import GROUP, STATE_JSON, Partial, Split, digest
 from gapless.tables.projections.sql.batch import BatchQuery
 from gapless.tables.projections.sql.grouping import GroupKey
 from gapless.tables.projections.sql.refusals import nested_key
@@ -36,7 +30,7 @@ if TYPE_CHECKING:
 
 _STATES = "_gapless_states"
 TIE = "_tie"
-"""Ends the name of a decoded column with the place that breaks a tie in min_by or max_by."""
+"""The suffix of a decoded column with the position that breaks a tie in min_by or max_by."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +57,7 @@ class Aggregation(BatchQuery):
             f"Aggregation over log {self.logs[0]!r}: {rows}. A batch is merged into the saved "
             "state of the groups that it touches, and their rows are replaced."
         ]
-        lines += [f"  {call.span}: keeps {_kept_for(call)}" for call in self._calls.values()]
+        lines += [f"  {c.span}: keeps {aggregates.describe(c)}" for c in self._calls.values()]
         return "\n".join(lines)
 
     def step(self, events: DataFrame, look_up_state: StateLookup) -> Changes:
@@ -71,22 +65,19 @@ class Aggregation(BatchQuery):
 
         from gapless.tables.projections.sql.state_lookup import ENTRY, IS_SAVED, with_saved
 
-        spark = self._session_with({self.logs[0]: events})
-        splits = self._split(spark)
-        groups, state_type = self._summarize(spark, splits)
+        splits, groups, state_type = self._summarize(events)
         touched = groups.toArrow()
 
         def merged(look_up_state: StateLookup) -> Changes:
             found = with_saved(touched, _distinct(splits), look_up_state)
             states = found.select([GROUP, "state", *_distinct(splits)])
-            frame = spark.createDataFrame(states.filter(pc.is_valid(states[GROUP])))
+            frame = events.sparkSession.createDataFrame(states.filter(pc.is_valid(states[GROUP])))
             # One partition needs no shuffle, and a group has two rows at most.
             rows, state = _fetch(*self._merge(frame.coalesce(1), state_type, splits))
             replaced = found.filter(found[IS_SAVED]).select(self._key_columns)
             first_seen = dict.fromkeys(pc.drop_null(found[ENTRY]).to_pylist(), "")
-            return Changes(
-                rows, replaced.rename_columns(list(self.key)), state | first_seen, merged
-            )
+            keys = replaced.rename_columns(list(self.key))
+            return Changes(rows, keys, state | first_seen, merged)
 
         return merged(look_up_state)
 
@@ -95,36 +86,25 @@ class Aggregation(BatchQuery):
         from gapless.tables.projections.sql.state_lookup import ENTRY, IS_SAVED, in_batches
         from gapless.tables.spark.frames import pinned
 
-        spark = self._session_with({self.logs[0]: events})
-        splits = self._split(spark)
-        groups, state_type = self._summarize(spark, splits)
+        splits, groups, state_type = self._summarize(events)
         distinct = _distinct(splits)
-        schema = (
-            groups.drop(*distinct)
-            .selectExpr(
-                "*",
-                *(f"bigint(NULL) AS {name}" for name in distinct),
-                f"boolean(NULL) AS {IS_SAVED}",
-                f"string(NULL) AS {ENTRY}",
-            )
-            .schema.toNullable()
-        )
-        with pinned(
-            groups.mapInArrow(partial(in_batches, distinct, look_up_state), schema), eager=True
-        ) as found:
+        added = [f"bigint(NULL) AS {name}" for name in distinct]
+        added += [f"boolean(NULL) AS {IS_SAVED}", f"string(NULL) AS {ENTRY}"]
+        schema = groups.drop(*distinct).selectExpr("*", *added).schema.toNullable()
+        looked_up = groups.mapInArrow(partial(in_batches, distinct, look_up_state), schema)
+        with pinned(looked_up, eager=True) as found:
             rows, state = self._merge(found.where(f"{ENTRY} IS NULL"), state_type, splits)
             first_seen = found.where(f"{ENTRY} IS NOT NULL").selectExpr(ENTRY, "''")
             replaced = found.where(IS_SAVED).select(*self._key_columns)
             yield DistributedChanges(rows, replaced, state.union(first_seen))
 
     def decoded(self, events: DataFrame, states: DataFrame) -> DataFrame:
-        """What groups' entries mean: `key`, the GROUP BY values of the witness, and the partials.
+        """Decodes saved state into `key`, the GROUP BY values of the sample, and the partials.
 
         `events` only gives the types. An entry that cannot be read is left out.
         """
-        spark = self._session_with({self.logs[0]: events})
-        splits = self._split(spark)
-        schema = _literal(self._summarize(spark, splits)[1].add("_corrupt_record", "string"))
+        splits, _, state_type = self._summarize(events)
+        schema = text(state_type.add("_corrupt_record", "string").json())
         parsed = f"from_json(state, {schema}, {STATE_JSON.replace('FAILFAST', 'PERMISSIVE')})"
         rows = states.toDF(GROUP, "state").selectExpr(GROUP, f"{parsed} AS state")
         rows = rows.where("state IS NOT NULL AND state._corrupt_record IS NULL")
@@ -134,9 +114,8 @@ class Aggregation(BatchQuery):
         for name in (part.name for each in splits for part in each.partials):
             rank = [f"{name}.v0 AS {name}", f"struct({name}.v1, {name}.v2) AS {name}{TIE}"]
             selected += rank if name.endswith("_at") else [name]
-        return storable(
-            spark.sql(f"SELECT {', '.join(selected)} FROM {_STATES} {quote(self.alias)}")
-        )
+        query = f"SELECT {', '.join(selected)} FROM {_STATES} {quote(self.alias)}"
+        return storable(events.sparkSession.sql(query))
 
     @property
     def _key_columns(self) -> list[str]:
@@ -148,33 +127,33 @@ class Aggregation(BatchQuery):
         return {tuple(call.span.words): call for call in self.aggregates}
 
     @cached_property
-    def _cursor(self) -> list[Partial]:
+    def _sample(self) -> list[Partial]:
         # Aggregates of one group see its rows in one order, so every `first` is of the same event.
         grouped = {key.reads[0] for key in self.keys if key.is_column}
-        cursor = []
+        sample = []
         for name in sorted({name for key in self.keys for name in key.reads}):
             first = f"first({quote(name)})"
-            cursor.append(Partial(name, quote(name) if name in grouped else first, first))
-        return cursor
+            sample.append(Partial(name, quote(name) if name in grouped else first, first))
+        return sample
 
     def _partials(self, splits: Sequence[Split]) -> list[Partial]:
-        partials = [*self._cursor, *(part for each in splits for part in each.partials)]
+        partials = [*self._sample, *(part for each in splits for part in each.partials)]
         return partials or [Partial("_gapless_none", "max(0)", "max(0)")]
 
     def _split(self, spark: SparkSession) -> list[Split]:
         calls = list(self._calls.values())
         if not calls:
             return []
-        types = spark.sql(f"SELECT {', '.join(map(typed_by, calls))} {self.source}").schema
-        return [split(call, f"_gapless_{i}", types[i].dataType) for i, call in enumerate(calls)]
+        probe = f"SELECT {', '.join(map(aggregates.typed_by, calls))} {self.source}"
+        types = (field.dataType for field in spark.sql(probe).schema)
+        return [aggregates.split(c, f"_gapless_{i}", next(types)) for i, c in enumerate(calls)]
 
-    def _summarize(
-        self, spark: SparkSession, splits: Sequence[Split]
-    ) -> tuple[DataFrame, StructType]:
+    def _summarize(self, events: DataFrame) -> tuple[list[Split], DataFrame, StructType]:
         """A row per group of the batch: its hash, its partials as JSON, its key and its values."""
         from pyspark.sql.types import StructType
 
-        keys = self._key_columns
+        spark = self._session_with({self.logs[0]: events})
+        splits, keys = self._split(spark), self._key_columns
         values = {each.partials[0].name: each.values for each in splits if each.values}
         partials = self._partials(splits)
         selected = [
@@ -193,7 +172,7 @@ class Aggregation(BatchQuery):
         assert isinstance(state_type, StructType)
         hashed = f"{digest(keys or ['0'])} AS {GROUP}"
         encoded = f"to_json(state, {STATE_JSON}) AS state"
-        return groups.selectExpr(hashed, encoded, *keys, *values), state_type
+        return splits, groups.selectExpr(hashed, encoded, *keys, *values), state_type
 
     def _merge(
         self, states: DataFrame, state_type: StructType, splits: Sequence[Split]
@@ -201,7 +180,7 @@ class Aggregation(BatchQuery):
         """The new rows and the new state of the groups."""
         spark, partials, distinct = states.sparkSession, self._partials(splits), _distinct(splits)
         decoded = states.selectExpr(
-            GROUP, f"from_json(state, {_literal(state_type)}, {STATE_JSON}) AS state", *distinct
+            GROUP, f"from_json(state, {text(state_type.json())}, {STATE_JSON}) AS state", *distinct
         )
         columns = [f"state.{quote(p.name)}" for p in partials if p.name not in distinct]
         columns += [f"state.{name} + coalesce({name}, 0) AS {name}" for name in distinct]
@@ -219,12 +198,8 @@ class Aggregation(BatchQuery):
         return rows, state
 
 
-def _literal(schema: StructType) -> str:
-    return "'{}'".format(schema.json().replace("\\", "\\\\").replace("'", "\\'"))
-
-
 def _fetch(rows: DataFrame, state: DataFrame) -> tuple[pa.Table, dict[str, str]]:
-    """Both in one Spark action."""
+    """Collects the rows and the state in one Spark action."""
     import pyarrow.compute as pc
 
     numbered = [f"column{index}" for index in range(len(rows.columns))]
@@ -238,13 +213,3 @@ def _fetch(rows: DataFrame, state: DataFrame) -> tuple[pa.Table, dict[str, str]]
 
 def _distinct(splits: Sequence[Split]) -> list[str]:
     return [each.partials[0].name for each in splits if each.values]
-
-
-def _kept_for(call: Call) -> str:
-    if call.distinct:
-        return "a count, and one entry per value seen"
-    if call.name in ("min_by", "max_by"):
-        return "the chosen value and its rank; ties go by _partition and _position"
-    return {"avg": "a sum and a count", "min": "the least value", "max": "the greatest value"}.get(
-        call.name, "a running total"
-    )

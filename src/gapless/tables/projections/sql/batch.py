@@ -1,4 +1,4 @@
-"""The methods that need nothing but the query itself."""
+"""The plans that need nothing but the query itself."""
 
 from __future__ import annotations
 

@@ -62,9 +62,8 @@ def _window_key(
         *owner, edge = _comparable(output.expression, scope)
         is_window = owner[:-1] in (["window"], _comparable(window, scope))
         if is_window and edge in ("start", "end"):
-            return GroupKey(
-                output.name, f"{window}.{edge}", _reads(window, tree, scope), is_column=False
-            )
+            reads = _reads(window, tree, scope)
+            return GroupKey(output.name, f"{window}.{edge}", reads, is_column=False)
     raise InvalidInput(
         f"GROUP BY {window} is a struct, which cannot identify a row in a database. "
         "Add window.start to the SELECT list."
@@ -81,9 +80,7 @@ def _key(output: Output, expression: TextSpan, tree: exp.Select, scope: Scope) -
         field = scope.resolve(output.node)
         if isinstance(field.type, ArrayType | StructType):
             raise nested_key(str(expression))
-        return GroupKey(
-            output.name, str(expression), field.path[:1], is_column=len(field.path) == 1
-        )
+        return GroupKey(output.name, str(expression), field.path[:1], len(field.path) == 1)
     return GroupKey(output.name, str(expression), _reads(expression, tree, scope), is_column=False)
 
 
@@ -101,7 +98,7 @@ def _aggregates(span: TextSpan) -> bool:
 
 
 def _comparable(span: TextSpan, scope: Scope) -> list[str]:
-    """Equal for two spellings of an expression that differ in case, quoting or qualifier."""
+    """An expression's tokens, normalized for letter case, quoting and qualifier."""
     span, words = span.bare(), list[str]()
     for token, word in zip(span.tokens, span.words, strict=True):
         name = word if word[-1] in "'\"" else token.text.lower()

@@ -1,6 +1,6 @@
 """Resolves the names in a query: its logs, the columns that it reads and those that it gives."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from sqlglot import exp
@@ -38,16 +38,6 @@ def is_log(source: exp.Expr) -> bool:
             return False
         child = parent
     return isinstance(source, exp.Table)
-
-
-def refuse_quoted_columns(query: TextSpan, logs: Mapping[str, Columns]) -> None:
-    """To Spark, "Unit Price" is a string: the query would run, and give a constant."""
-    for word in query.words:
-        if word.startswith('"') and any(word[1:-1] in columns for columns in logs.values()):
-            raise InvalidInput(
-                f"In Spark SQL {word} is a string, not a column. Write `{word[1:-1]}` for the "
-                f"column, or '{word[1:-1]}' for the string."
-            )
 
 
 @dataclass(frozen=True)
@@ -90,10 +80,8 @@ class Scope:
             owner = f"{dotted!r} has no field" if dotted else f"Log {self.log!r} has no column"
             hint = did_you_mean(name, fields) if fields else f"It is of type {parent.type}."
             raise InvalidInput(f"{owner} {name!r}. {hint}")
-        found = fields[spelled]
-        return QueryField(
-            (*parent.path, spelled), found if holder is parent.type else ArrayType(found)
-        )
+        found = fields[spelled] if holder is parent.type else ArrayType(fields[spelled])
+        return QueryField((*parent.path, spelled), found)
 
 
 @dataclass(frozen=True)
@@ -101,7 +89,7 @@ class Output:
     """One item of the SELECT list."""
 
     expression: TextSpan
-    """Without its alias."""
+    """The expression without its alias."""
     node: exp.Expr
     name: str
     named: bool

@@ -14,29 +14,22 @@ from gapless.tables.projections.sql.aggregates import EVENT_ORDER, tie_broken
 from gapless.tables.projections.sql.aggregation import Aggregation
 from gapless.tables.projections.sql.batch import Recomputed, RowByRow
 from gapless.tables.projections.sql.grouping import keys_of
-from gapless.tables.projections.sql.names import (
-    Output,
-    Scope,
-    is_log,
-    logs_of,
-    outputs_of,
-    refuse_quoted_columns,
-)
+from gapless.tables.projections.sql.names import Output, Scope, is_log, logs_of, outputs_of
 from gapless.tables.projections.sql.source import Edit, TextSpan, calls, offset_of, parse
 
 _STATE_FORMAT = 1
-"""Part of every fingerprint. It goes up when saved state changes its layout or its meaning."""
+"""This is in every fingerprint. It rises when saved state changes its layout or meaning."""
 
 
 def make_plan(text: str, columns_of: Callable[[str], Columns], *, recomputed: bool = False) -> Plan:
-    """The method that keeps this query's table, or `InvalidInput` with the cause and the cure.
+    """The plan for this query's table. Raises `InvalidInput` with the cause and the fix.
 
     `columns_of` gives the payload columns of a log.
     """
     query, tree = parse(text)
     refusals.require_repeatable(query, tree)
     logs = logs_of(tree, columns_of)
-    refuse_quoted_columns(query, logs)
+    refusals.refuse_quoted_columns(query, logs)
     if recomputed:
         return _recomputed(query, tree, logs)
     return _incremental(query, refusals.require_incremental(query, tree), logs)
@@ -48,10 +41,8 @@ def _incremental(query: TextSpan, select: exp.Select, logs: Mapping[str, Columns
     outputs = outputs_of(query, select)
     refusals.require_distinct_names(columns.column_names(outputs, scope))
     aggregates = [call for call in calls(query) if call.name in functions.INCREMENTAL]
-    fingerprint = _fingerprint(
-        query, columns.used_fields(query, select, scope, outputs, aggregates)
-    )
-    naming = _naming(outputs)
+    used = columns.used_fields(query, select, scope, outputs, aggregates)
+    fingerprint, naming = _fingerprint(query, used), _naming(outputs)
     whole = query.edited([*naming, *_tie_breaks(query, select)])
     if not (aggregates or select.args.get("group") or select.args.get("having")):
         return RowByRow((log,), fingerprint, whole)

@@ -1,10 +1,11 @@
 """What a projection's query may not contain, and what to do instead."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from sqlglot import exp
 
 from gapless.errors import InvalidInput
+from gapless.schema.types import Columns
 from gapless.tables.projections.sql import functions
 from gapless.tables.projections.sql.source import Call, TextSpan, calls
 
@@ -52,6 +53,16 @@ def require_distinct_names(names: Iterable[str]) -> None:
                 "database. Rename one of them with AS."
             )
         seen[name.lower()] = name
+
+
+def refuse_quoted_columns(query: TextSpan, logs: Mapping[str, Columns]) -> None:
+    """Refuses "Unit Price", which is a string to Spark, and would silently give a constant."""
+    for word in query.words:
+        if word.startswith('"') and any(word[1:-1] in columns for columns in logs.values()):
+            raise InvalidInput(
+                f"In Spark SQL {word} is a string, not a column. Write `{word[1:-1]}` for the "
+                f"column, or '{word[1:-1]}' for the string."
+            )
 
 
 def require_repeatable(query: TextSpan, tree: exp.Query) -> None:

@@ -167,7 +167,7 @@ def parse(text: str) -> tuple[TextSpan, exp.Query]:
 
 
 def tokenized(text: str) -> TextSpan:
-    """Text that was made from a query that `parse` has accepted."""
+    """Tokenizes text that was made from a query that `parse` has accepted."""
     return TextSpan(text, tuple(Dialect.get_or_raise("spark").tokenize(text)))
 
 
@@ -175,10 +175,8 @@ def _name_windows(tokens: list[Token]) -> None:
     """To Spark `window` is a function and a column, except in `WINDOW name AS (...)`."""
     for index, token in enumerate(tokens):
         following = [each.token_type for each in tokens[index + 2 : index + 4]]
-        if token.token_type == TokenType.WINDOW and following != [
-            TokenType.ALIAS,
-            TokenType.L_PAREN,
-        ]:
+        is_clause = following == [TokenType.ALIAS, TokenType.L_PAREN]
+        if token.token_type == TokenType.WINDOW and not is_clause:
             token.token_type = TokenType.VAR
 
 

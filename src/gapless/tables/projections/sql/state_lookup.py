@@ -1,4 +1,4 @@
-"""Puts the saved states of a batch's groups beside the batch's own, on the driver or executors."""
+"""Joins a batch's groups with their saved state, on the driver or on executors."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -11,7 +11,7 @@ ENTRY, IS_SAVED = "_gapless_entry", "_gapless_is_saved"
 
 
 def with_saved(touched: pa.Table, distinct: Sequence[str], look_up_state: StateLookup) -> pa.Table:
-    """The batch's groups; again those that are saved, with that state; and each new `ENTRY`.
+    """A row for each of the batch's groups, each group's saved state, and each new `ENTRY`.
 
     A value's entry is its group's hash and its own, so a batch looks up only what it holds. Each
     `distinct` column changes from a list of values to how many of them are new.
@@ -29,10 +29,10 @@ def with_saved(touched: pa.Table, distinct: Sequence[str], look_up_state: StateL
     known = [index for index, group in enumerate(groups) if group in saved]
     own = touched.drop_columns(list(distinct))
     earlier = own.take(pa.array(known, pa.int64())).drop_columns("state")
-    earlier = earlier.append_column(
-        "state", pa.array([saved[groups[i]] for i in known], pa.string())
+    states = pa.array([saved[groups[i]] for i in known], pa.string())
+    earlier = earlier.append_column("state", states).append_column(
+        IS_SAVED, pa.repeat(True, len(known))
     )
-    earlier = earlier.append_column(IS_SAVED, pa.repeat(True, len(known)))
     for name, per_group in entries.items():
         unseen = [sum(entry not in saved for entry in each) for each in per_group]
         own = own.append_column(name, pa.array(unseen, pa.int64()))

@@ -2,7 +2,7 @@
 
 Spark keeps a running sum in the result's type, so it fails on the largest bigint, 5 and -10, and
 not on the same terms in reverse. Here integers are added as decimals. A decimal with no wider type
-is cut into a high and a low part, which are added apart.
+is split into a high and a low part, which are added apart.
 """
 
 from __future__ import annotations
@@ -80,7 +80,7 @@ def quotient(total: str, count: str, scale: int, wanted_scale: int) -> str:
 
 
 def order_independent(spark: SparkSession, sql: str) -> str:
-    """The query, in which Spark's own sum or average counts unless it overflows on the way."""
+    """The query, with a fallback for each sum or average that overflows only on the way."""
     query, found = _sums(sql)
     if not found:
         return sql
@@ -105,7 +105,7 @@ def _sums(sql: str) -> tuple[TextSpan, list[Call]]:
 
 
 def _argument_types(spark: SparkSession, query: TextSpan, found: list[Call]) -> dict[int, str]:
-    """By where each call starts. Spark's plan shows the type to which it casts a NULL beside it."""
+    """Each argument's type by its call's start, read from how Spark casts a NULL beside it."""
     edits: list[Edit] = []
     for call in found:
         start, end = call.arguments[0].start, call.arguments[0].end
@@ -127,7 +127,7 @@ def _clauses(query: TextSpan, call: Call) -> TextSpan:
 
 
 def _exact(call: Call, value: str, clauses: str, kinds: Mapping[int, str]) -> str | None:
-    """None where the order of the terms cannot matter."""
+    """The overflow-safe form of a call, or None where the order of the terms cannot matter."""
     kind, distinct = kinds[call.span.start], "DISTINCT " * call.distinct
     is_sum = call.name.endswith("sum")
 
