@@ -89,7 +89,7 @@ def type_text(_: Path, content: str) -> None:
 
 
 def projection(_: Path, content: str) -> None:
-    sql.plan(content, lambda _: {"a": Scalar.BIGINT})
+    sql.make_plan(content, lambda _: {"a": Scalar.BIGINT})
 
 
 def select(root: Path, content: str) -> None:

@@ -265,7 +265,7 @@ def test_a_calls_arguments_are_cut_from_the_text_as_written(arguments):
 def test_any_sql_is_a_query_or_refused(outputs, keys):
     for text in (f"SELECT {outputs} FROM l", f"SELECT a, sum(a) AS s FROM l GROUP BY {keys}"):
         with suppress(InvalidInput):
-            assert sql.plan(text, lambda _: {"a": Scalar.BIGINT}).logs == ("l",)
+            assert sql.make_plan(text, lambda _: {"a": Scalar.BIGINT}).logs == ("l",)
         with suppress(InvalidInput):
             assert statement.parse(text).key in ("select", "subquery")
 

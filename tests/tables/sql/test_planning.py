@@ -173,7 +173,7 @@ def test_the_fingerprint_follows_tokens_and_the_types_that_are_read(recomputed):
 
 def test_planning_imports_no_spark():
     program = (
-        "import sys; from gapless.tables.projections.sql import plan;"
+        "import sys; from gapless.tables.projections.sql import make_plan;"
         "make_plan('SELECT avg(_version) FROM log', lambda log: {}).explain();"
         "assert 'pyspark' not in sys.modules"
     )
