@@ -170,7 +170,7 @@ def assert_same_rows(actual, expected):
 
 
 @pytest.mark.parametrize("name", QUERIES)
-def test_any_cut_into_batches_gives_the_batch_answer(spark, name):
+def test_any_split_into_batches_gives_the_batch_answer(spark, name):
     rng = random.Random(name)
     events = [random_event(rng, position) for position in range(1, 121)]
     model = ReadModel(spark, QUERIES[name])
@@ -231,7 +231,7 @@ def test_an_average_rounds_exact_halves_away_from_zero_in_both_paths(spark):
     assert {row["n"]: row["mean"] for row in model.answer(events).to_pylist()} == exact
 
 
-def test_a_distinct_count_recalls_only_the_values_in_the_batch(spark):
+def test_a_distinct_count_looks_up_only_the_values_in_the_batch(spark):
     model = ReadModel(spark, "SELECT count(DISTINCT n) AS different FROM sales")
     model.apply(events_with(n=range(500)))
     changes = model.apply(events_with(n=[499, 500]))
