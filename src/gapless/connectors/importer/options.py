@@ -3,10 +3,9 @@
 import io
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, tzinfo
 from typing import Literal
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
+from gapless.connectors.importer.times import zone_named
 from gapless.core.settings import check_name
 from gapless.errors import InvalidInput
 from gapless.schema.types import Type
@@ -47,7 +46,7 @@ class ImportOptions:
 
     def __post_init__(self) -> None:
         check_name("log", self.log)
-        _ = self.zone
+        zone_named(self.timezone)
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
             raise InvalidInput("--delimiter takes one character, such as ';', or the word tab.")
         if (self.header_line is not None and self.header_line < 1) or (self.footer_rows or 0) < 0:
@@ -59,13 +58,4 @@ class ImportOptions:
         except LookupError:
             raise InvalidInput(
                 f"{self.encoding!r} is not an encoding. Give one such as utf-8 or windows-1250."
-            ) from None
-
-    @property
-    def zone(self) -> tzinfo:
-        try:
-            return UTC if self.timezone.upper() == "UTC" else ZoneInfo(self.timezone)
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise InvalidInput(
-                f"{self.timezone!r} is not a time zone. Give one such as Europe/London."
             ) from None

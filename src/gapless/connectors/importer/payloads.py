@@ -66,7 +66,7 @@ class Converters:
         return of_value
 
     def instants(self, column: Profile, path: ColumnPath) -> Callable[[Any], datetime]:
-        options, zone, name = self.options, self.options.zone, ".".join(path)
+        options, zone, name = self.options, times.zone_named(self.options.timezone), ".".join(path)
         order = self.styles.of(column, ShapeKind.TIME, name)
         mark = self.styles.of(column, ShapeKind.NUMBER, name)
 

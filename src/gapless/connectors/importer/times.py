@@ -1,26 +1,26 @@
-"""Dates and times as people write them, and the instants that they mean."""
+"""Parses dates and times as people write them, and turns them into instants.
+
+The patterns only recognise a spelling; `datetime.fromisoformat` reads it. A lenient parser such as
+dateutil's would guess: it swaps day and month to make a date valid, and reads GMT+02 as -02:00.
+"""
 
 import re
+from calendar import month_name
 from contextlib import suppress
-from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
+from datetime import UTC, date, datetime, timedelta, tzinfo
 from decimal import Decimal
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from gapless.core.events import from_micros
+from gapless.errors import InvalidInput
 
 ORDERS = ("dmy", "mdy")
 
-_MONTH_NAMES = (
-    "january february march april may june july august september october november december"
-)
-_MONTHS = {
-    name[:length]: number
-    for number, name in enumerate(_MONTH_NAMES.split(), 1)
-    for length in (3, 4, None)
-}
+_MONTHS = {month_name[n].lower()[:length]: n for n in range(1, 13) for length in (3, 4, None)}
 _CLOCK = (
-    r"(?:(?:t|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<part>\d+))?)?"
+    r"(?:(?:t|,? +)(?P<hour>[01]?\d|2[0-3])(?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?)"
     r"(?:[ \u202f]?(?P<half>[ap])\.?m\.?)?"
-    r" ?(?P<utc>z|utc|gmt)?(?:(?P<sign>[-+])(?P<hours>\d\d)(?::?(?P<minutes>[0-5]\d))?)?)?"
+    r" ?(?P<utc>z|utc|gmt)?(?P<offset>[-+]\d\d(?::?[0-5]\d)?)?)?"
 )
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _PATTERNS = [
@@ -74,6 +74,14 @@ def has_short_year(text: str) -> bool:
     return bool(_SHORT_YEAR.match(text))
 
 
+def zone_named(name: str) -> tzinfo:
+    try:
+        return UTC if name.upper() == "UTC" else ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        problem = f"{name!r} is not a time zone. Give one such as Europe/London."
+        raise InvalidInput(problem) from None
+
+
 def instant(moment: date, zone: tzinfo, repeated_hour: str | None) -> datetime:
     """In UTC. A date means its start, and a time with no zone of its own is in `zone`."""
     if not isinstance(moment, datetime):
@@ -125,12 +133,5 @@ def _moment(parts: dict[str, str], order: str) -> date:
         if not 1 <= hour <= 12:
             raise ValueError(hour)
         hour = hour % 12 + (12 if parts["half"] in "pP" else 0)
-    clock = hour, int(parts["minute"]), int(parts["second"] or 0), int(f"{parts['part']:0<6.6}")
-    return datetime(on.year, on.month, on.day, *clock, tzinfo=_offset(parts))
-
-
-def _offset(parts: dict[str, str]) -> tzinfo | None:
-    if not parts["sign"]:
-        return UTC if parts["utc"] else None
-    offset = timedelta(hours=int(parts["hours"]), minutes=int(parts["minutes"] or 0))
-    return timezone(-offset if parts["sign"] == "-" else offset)
+    offset = parts["offset"] or ("Z" if parts["utc"] else "")
+    return datetime.fromisoformat(f"{on}T{hour:02}{parts['rest']}{offset}")

@@ -1,9 +1,7 @@
 """A table's rows, encoded: each with its key, its payload and what its event is to be called."""
 
 from collections.abc import Sequence
-from datetime import UTC, tzinfo
 from typing import Any
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import msgspec
 from msgspec import Struct
@@ -30,20 +28,11 @@ class Row(Struct, frozen=True, gc=False):
     payload: bytes
 
 
-def zone_of(settings: SourceSettings) -> tzinfo:
-    try:
-        return UTC if settings.timezone.upper() == "UTC" else ZoneInfo(settings.timezone)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise InvalidInput(
-            f"{settings.timezone!r} is not a time zone. Give one such as Europe/London."
-        ) from None
-
-
 class Encoder:
     """Works on columns, so that a value which recurs is converted once. Executors get a copy."""
 
     def __init__(self, layout: TableLayout, settings: SourceSettings) -> None:
-        self.layout, self._zone = layout, zone_of(settings)
+        self.layout, self._zone = layout, times.zone_named(settings.timezone)
         roles = {"stream": settings.stream, "type": settings.type, "time": settings.time}
         self._roles = {role: layout.find(name, role) for role, name in roles.items() if name}
         time = self._roles.get("time")

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import TYPE_CHECKING, Any
 
+from gapless.connectors.importer.times import zone_named
 from gapless.connectors.sources.progress import TableScan
-from gapless.connectors.sources.rows import zone_of
 from gapless.connectors.sources.table import SourceChunk, SourceTable, TableLayout
 from gapless.core.settings.sources import SourceSettings
 from gapless.errors import InvalidInput
@@ -123,7 +123,8 @@ class SqlTable(SourceTable):
         """The highest polling value above `after`. A time counts only once it has come."""
         poll = self._poll[0]
         if until is None and poll.type == Scalar.TIMESTAMP:
-            until = earliest_to_come(now, UTC if poll.has_zone else zone_of(self._settings))
+            zone = UTC if poll.has_zone else zone_named(self._settings.timezone)
+            until = earliest_to_come(now, zone)
         select = self._select(self._poll, self._between(after, until), self._poll)
         found = self.query(f"{select} DESC LIMIT 1")
         return str(found[0][0]) if found else None
