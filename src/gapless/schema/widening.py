@@ -1,7 +1,7 @@
-"""How a column's type may change once events are stored under it: they must all still fit."""
+"""Type widening: which type holds several others, and every event that is stored under them."""
 
 from gapless.schema.log_schema import MAX_PRECISION
-from gapless.schema.types import ArrayType, DecimalType, Scalar, StructType, Type
+from gapless.schema.types import ArrayType, Columns, DecimalType, Scalar, StructType, Type
 
 _BIGINT_DIGITS = 19
 _USUAL_PRECISION = 18
@@ -25,8 +25,26 @@ def widened(saved: Type, types: set[Type]) -> Type:
     """The saved numeric type, grown to hold these too. Unchanged if no exact type can."""
     if Scalar.DOUBLE in {saved, *types} or saved == narrowest({saved, *types}):
         return saved
-    before, after = _joint_size({saved, *types})
-    return DecimalType(before + after, after) if before + after <= MAX_PRECISION else saved
+    return _covering({saved, *types}) or saved
+
+
+def joined_columns(one: Columns, other: Columns) -> Columns:
+    """The columns that read the records of two versions of a schema."""
+    return {name: _joined(one.get(name, of), of) for name, of in (one | other).items()}
+
+
+def _joined(one: Type, other: Type) -> Type:
+    """The type that reads values of both types. Spark reads any JSON value as a string."""
+    match one, other:
+        case StructType(), StructType():
+            return StructType(joined_columns(one.fields, other.fields))
+        case ArrayType(), ArrayType():
+            return ArrayType(_joined(one.element, other.element))
+        case DecimalType(), DecimalType():
+            return _covering({one, other}) or Scalar.STRING
+        case (Scalar.BIGINT, Scalar.DOUBLE) | (Scalar.DOUBLE, Scalar.BIGINT):
+            return Scalar.DOUBLE
+    return one if one == other else Scalar.STRING
 
 
 def holds(new: Type, old: Type) -> bool:
@@ -37,10 +55,16 @@ def holds(new: Type, old: Type) -> bool:
         case ArrayType(), ArrayType():
             return holds(new.element, old.element)
         case DecimalType(), DecimalType() | Scalar.BIGINT:
-            return _joint_size({new, old}) == _size(new)
+            return _covering({new, old}) == new
         case Scalar.STRING, Scalar.BIGINT:
             return True  # Spark reads a JSON integer into a string column as its digits
     return new == old
+
+
+def _covering(types: set[Type]) -> DecimalType | None:
+    """The smallest decimal that holds these exact types, or None if Spark has none so wide."""
+    before, after = _joint_size(types)
+    return DecimalType(before + after, after) if before + after <= MAX_PRECISION else None
 
 
 def _joint_size(types: set[Type]) -> tuple[int, int]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from gapless.errors import Rejected
 from gapless.kafka import record_format
 from gapless.kafka.foreign_offsets import TopicLayout
 from gapless.kafka.foreign_topic import ForeignTopic, key_text, micros
+from gapless.schema import widening
 from gapless.schema.records import inference
 from gapless.schema.records.registry import Registry
 from gapless.schema.records.transcoder import Transcoder, schema_id, unframed
@@ -171,7 +173,7 @@ def _columns(values: list[_Value]) -> Columns:
     chosen = [value for value in values if [value.format] == [f for f, _ in formats.most_common(1)]]
     if chosen and chosen[0].format == "json":
         return inference.of_json(_OBJECT.decode(value.json or b"") for value in chosen)
-    return inference.joined(value.columns or {} for value in chosen)
+    return reduce(widening.joined_columns, (value.columns or {} for value in chosen), {})
 
 
 def _partition(described: Any, layout: TopicLayout) -> Partition:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Iterator, Sized
 from datetime import date, datetime
 from decimal import Decimal
-from functools import reduce
 from typing import Any
 
 from gapless.core import limits
@@ -28,11 +27,6 @@ _INSTANT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[-+]\d\d:\d
 def of_json(objects: Iterable[dict[str, Any]]) -> Columns:
     """Fractions must have been parsed as `Decimal`."""
     return _fields(list(objects), 0)
-
-
-def joined(versions: Iterable[Columns]) -> Columns:
-    """The columns of several versions of a schema."""
-    return reduce(_joined_fields, versions, {})
 
 
 def has_room(within: Sized, objects: Iterator[int]) -> bool:
@@ -111,23 +105,3 @@ def _is_time(text: str, pattern: re.Pattern[str], kind: type[date]) -> bool:
         return bool(pattern.fullmatch(text) and kind.fromisoformat(text))
     except ValueError:
         return False
-
-
-def _joined_fields(one: Columns, other: Columns) -> Columns:
-    both = one | other
-    return {name: _joined(one.get(name, of), of) for name, of in both.items()}
-
-
-def _joined(one: Type, other: Type) -> Type:
-    match one, other:
-        case StructType(), StructType():
-            return StructType(_joined_fields(one.fields, other.fields))
-        case ArrayType(), ArrayType():
-            return ArrayType(_joined(one.element, other.element))
-        case DecimalType(), DecimalType():
-            scale = max(one.scale, other.scale)
-            digits = scale + max(one.precision - one.scale, other.precision - other.scale)
-            return DecimalType(digits, scale) if digits <= MAX_PRECISION else Scalar.STRING
-        case (Scalar.BIGINT, Scalar.DOUBLE) | (Scalar.DOUBLE, Scalar.BIGINT):
-            return Scalar.DOUBLE
-    return one if one == other else Scalar.STRING
