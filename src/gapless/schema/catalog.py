@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from types import UnionType
-from typing import Any, Union, get_args, get_origin
+from typing import Any
 
 import msgspec
 
@@ -14,6 +13,7 @@ from gapless.schema import code, versions
 from gapless.schema.encodings.json import Json
 from gapless.schema.event import Event, Version
 from gapless.schema.event_type import EventType
+from gapless.schema.fields import union_members
 from gapless.schema.versions import Schema
 
 ADD_CLASS = "Deploy this reader with its class in events.py."
@@ -111,9 +111,8 @@ class Catalog:
         """The event types that a parameter takes, or None if it takes any."""
         if not self.kinds or annotation in (Any, object, Event):
             return None
-        is_union = get_origin(annotation) in (Union, UnionType)
         types: set[str] = set()
-        for cls in get_args(annotation) if is_union else (annotation,):
+        for cls in union_members(annotation):
             is_class = isinstance(cls, type)
             found = {n for n, k in self.newest.items() if is_class and issubclass(k.cls, cls)}
             if not found:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Protocol
 
 from gapless.schema.types import Columns
@@ -41,3 +42,8 @@ class Decoder(Protocol):
 def text(value: str) -> str:
     """A string as a Spark SQL literal."""
     return "'" + value.replace("\\", "\\\\").replace("'", "\\'") + "'"
+
+
+def case_when(cases: Iterable[tuple[str, object]]) -> str:
+    """A SQL expression for the value of the first condition that is true, or else null."""
+    return f"CASE {' '.join(f'WHEN {test} THEN {value}' for test, value in cases)} END"

@@ -8,7 +8,8 @@ import math
 from collections.abc import Iterator, Sequence
 from datetime import date, datetime
 from decimal import Context, Decimal
-from typing import Any, TypeAlias, TypeVar
+from types import UnionType
+from typing import Any, TypeAlias, TypeVar, Union, get_args, get_origin
 
 import msgspec
 from msgspec import Struct, inspect
@@ -85,6 +86,10 @@ def fields_of(cls: type) -> tuple[Field, ...]:
     if described.type != STRUCT or described.repeated:
         raise InvalidInput(f"{cls.__name__} has no fields. Use a dataclass or a msgspec.Struct.")
     return described.fields
+
+
+def union_members(annotation: Any) -> tuple[Any, ...]:
+    return get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
 
 
 def columns_of(fields: Fields) -> Columns:

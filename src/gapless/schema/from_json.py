@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from gapless.schema.decoding import META, PROBLEM, text
+from gapless.schema import types
+from gapless.schema.decoding import META, PROBLEM, case_when, text
 from gapless.schema.log_schema import MAX_PRECISION
 from gapless.schema.types import ArrayType, Columns, DecimalType, Scalar, StructType, Type, quote
 
@@ -92,11 +93,11 @@ def json_problem(columns: Columns, payload: str, name: str) -> str:
     for column, of in columns.items():
         if test := _anywhere(f"{finer}.value.{quote(column)}", of, _is_rounded):
             cases.append((test, text(f"{column} has more digits than its type, {of}.")))
-    leaves = list(_leaves(StructType(columns)))
-    if signs := [each.sign for each in _MISREADINGS if any(map(each.concerns, leaves))]:
+    nested = list(types.walk(StructType(columns)))
+    if signs := [each.sign for each in _MISREADINGS if any(map(each.concerns, nested))]:
         is_suspect = f"cast({payload} AS string) RLIKE {text('|'.join(signs))}"
         cases.append((is_suspect, _by_texts(columns, payload, _misread(columns, "texts"))))
-    return _first(cases)
+    return case_when(cases)
 
 
 def _parsed(of: Type, payload: str) -> str:
@@ -111,11 +112,7 @@ def _by_texts(columns: Columns, payload: str, cases: Iterable[Case]) -> str:
     if not (cases := list(cases)):
         return "NULL"
     texts = _parsed(_mapped(StructType(columns), lambda _: Scalar.STRING), payload)
-    return f"transform(array({texts}.value), texts -> {_first(cases)})[0]"
-
-
-def _first(cases: Iterable[Case]) -> str:
-    return f"CASE {' '.join(f'WHEN {test} THEN {problem}' for test, problem in cases)} END"
+    return f"transform(array({texts}.value), texts -> {case_when(cases)})[0]"
 
 
 def _misfits(columns: Columns, values: str, texts: str, path: str) -> Iterator[Case]:
@@ -174,18 +171,7 @@ def _has_wide_decimal(columns: Columns) -> bool:
 
 
 def _decimals(of: Type) -> Iterator[DecimalType]:
-    return (leaf for leaf in _leaves(of) if isinstance(leaf, DecimalType))
-
-
-def _leaves(of: Type) -> Iterator[Type]:
-    match of:
-        case ArrayType(element):
-            yield from _leaves(element)
-        case StructType(fields):
-            for field in fields.values():
-                yield from _leaves(field)
-        case _:
-            yield of
+    return (each for each in types.walk(of) if isinstance(each, DecimalType))
 
 
 def _mapped(of: Type, change: Callable[[Type], Type]) -> Type:

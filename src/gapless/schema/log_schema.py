@@ -10,15 +10,8 @@ from gapless.core import formats, limits
 from gapless.core.formats import files
 from gapless.core.limits import toml
 from gapless.errors import InvalidInput
-from gapless.schema.types import (
-    META_COLUMNS,
-    ArrayType,
-    Columns,
-    DecimalType,
-    Scalar,
-    StructType,
-    Type,
-)
+from gapless.schema import types
+from gapless.schema.types import ArrayType, Columns, DecimalType, Scalar, StructType, Type
 
 FOLDER = "schemas"
 FORMAT = 1
@@ -63,11 +56,26 @@ def save(root: Path, log: str, columns: Columns) -> None:
 
 def check_names(columns: Columns) -> None:
     """Refuses names that Spark, which ignores letter case, could not tell apart, and too many."""
-    _check_size(StructType(columns))
+    row = StructType(columns)
+    if limits.is_deeper(row, limits.DEPTH + 1, types.members):
+        raise InvalidInput(_TOO_DEEP)
+    structs = [of.fields for of in types.walk(row) if isinstance(of, StructType)]
+    if max(map(len, structs)) > limits.COLUMNS or sum(map(len, structs)) > limits.FIELDS:
+        raise InvalidInput(
+            f"A log has at most {limits.COLUMNS:,} columns, as many fields in one object, and "
+            f"{limits.FIELDS:,} in all. Leave some out, or give an object the type string."
+        )
+    check_reserved(columns, "Rename yours.")
+    for fields in structs:
+        _check_distinct(fields)
+
+
+def check_reserved(columns: Columns, fix: str) -> None:
+    """Refuses the names of the metadata columns. `fix` may mention the column as `{name}`."""
     for name in columns:
-        if name.lower() in META_COLUMNS:
-            raise InvalidInput(f"Every log has a column {name.lower()!r} of its own. Rename yours.")
-    _check_distinct(StructType(columns))
+        if name.lower() in types.META_COLUMNS:
+            problem = f"Every log has a column {name.lower()!r} of its own."
+            raise InvalidInput(f"{problem} {fix.format(name=name)}")
 
 
 def parse_type(text: str) -> Type:
@@ -148,41 +156,13 @@ def _lines(columns: Columns, prefix: str = "") -> Iterator[str]:
             yield prefix + tomli_w.dumps({name: str(of)})
 
 
-def _check_size(row: StructType) -> None:
-    if limits.is_deeper(row, limits.DEPTH + 1, _members):
-        raise InvalidInput(_TOO_DEEP)
-    widths = list(_widths(row))
-    if max(widths) > limits.COLUMNS or sum(widths) > limits.FIELDS:
-        raise InvalidInput(
-            f"A log has at most {limits.COLUMNS:,} columns, as many fields in one object, and "
-            f"{limits.FIELDS:,} in all. Leave some out, or give an object the type string."
-        )
-
-
-def _members(of: Type) -> Iterable[Type]:
-    if isinstance(of, StructType):
-        return of.fields.values()
-    return [of.element] if isinstance(of, ArrayType) else []
-
-
-def _widths(of: Type) -> Iterator[int]:
-    if isinstance(of, StructType):
-        yield len(of.fields)
-    for member in _members(of):
-        yield from _widths(member)
-
-
-def _check_distinct(of: Type) -> None:
-    if isinstance(of, ArrayType):
-        _check_distinct(of.element)
-    elif isinstance(of, StructType):
-        seen: dict[str, str] = {}
-        for name, field in of.fields.items():
-            if not name or re.search(r"[\0\ud800-\udfff]", name):
-                raise InvalidInput(f"{name!r} cannot name a column. Rename it.")
-            if (other := seen.setdefault(name.lower(), name)) != name:
-                raise InvalidInput(
-                    f"Columns {other!r} and {name!r} differ only in letter case, which SQL "
-                    "ignores. Rename one."
-                )
-            _check_distinct(field)
+def _check_distinct(names: Iterable[str]) -> None:
+    seen: dict[str, str] = {}
+    for name in names:
+        if not name or re.search(r"[\0\ud800-\udfff]", name):
+            raise InvalidInput(f"{name!r} cannot name a column. Rename it.")
+        if (other := seen.setdefault(name.lower(), name)) != name:
+            raise InvalidInput(
+                f"Columns {other!r} and {name!r} differ only in letter case, which SQL ignores. "
+                "Rename one."
+            )

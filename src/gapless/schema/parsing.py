@@ -10,7 +10,7 @@ import msgspec
 
 from gapless.schema.decoding import text
 from gapless.schema.event_type import EventType
-from gapless.schema.fields import UUID, Field, Fields, columns_of
+from gapless.schema.fields import UUID, Field, columns_of
 from gapless.schema.from_json import json_field, json_problem, parse_json
 from gapless.schema.types import quote
 from gapless.schema.versions import Schema
@@ -100,7 +100,8 @@ class Parser:
 
     def _fits(self, field: Field, raw: str, depth: int) -> str:
         if field.fields:
-            return f"NOT ({self._any_fault(field.fields, raw, depth)})"
+            faults = (self._fault(f, f"{raw}.{quote(f.name)}", depth) for f in field.fields)
+            return f"NOT ({' OR '.join(faults)})"
         if field.choices:
             return f"{raw} IN ({', '.join(map(text, field.choices))})"
         if field.is_decimal and self.writer.encoding == "protobuf":
@@ -114,9 +115,6 @@ class Parser:
             UUID: f"{raw} RLIKE '^(?i)[0-9a-f]{{8}}(-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}}$'",
         }.get(field.type, "true")
 
-    def _any_fault(self, fields: Fields, raw: str, depth: int) -> str:
-        return " OR ".join(self._fault(f, f"{raw}.{quote(f.name)}", depth) for f in fields)
-
 
 def struct(values: dict[str, str]) -> str:
     return f"named_struct({', '.join(f'{text(name)}, {sql}' for name, sql in values.items())})"
@@ -126,9 +124,8 @@ def _default(field: Field) -> str:
     if field.default is None:
         return "NULL"
     literal = text(str(field.default))
-    return (
-        f"unbase64({literal})" if field.type == "binary" else f"cast({literal} AS {field.element})"
-    )
+    is_binary = field.type == "binary"
+    return f"unbase64({literal})" if is_binary else f"cast({literal} AS {field.element})"
 
 
 def _from_avro(payload: Column, writer: Schema) -> Column:

@@ -3,12 +3,13 @@
 import inspect
 from collections.abc import Callable
 from functools import cached_property
-from types import NoneType, UnionType
-from typing import Any, Union, get_args, get_origin, get_type_hints
+from types import NoneType
+from typing import Any, get_type_hints
 
 import msgspec
 
 from gapless.errors import InvalidInput
+from gapless.schema.fields import union_members
 
 PLACE = ("stream", "version", "time", "id")
 """What a reducer may ask for after the event, by naming a parameter so."""
@@ -31,9 +32,7 @@ class Reducer:
 
     @cached_property
     def state_class(self) -> type:
-        returned = self._hints.get("return")
-        is_union = get_origin(returned) in (Union, UnionType)
-        options = [c for c in (get_args(returned) if is_union else [returned]) if c is not NoneType]
+        options = [cls for cls in union_members(self._hints.get("return")) if cls is not NoneType]
         if len(options) != 1 or not isinstance(options[0], type):
             raise InvalidInput(
                 f"{self.name} must say which class its state has, so that it can be saved. "

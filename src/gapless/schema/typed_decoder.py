@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from gapless.errors import InvalidInput, Rejected
 from gapless.schema import catalog, code, fields, fingerprints
 from gapless.schema.code import Shipment
-from gapless.schema.decoding import META, PROBLEM, text
+from gapless.schema.decoding import META, PROBLEM, case_when, text
 from gapless.schema.event import VERSION_PATTERN
 from gapless.schema.event_type import EventType
 from gapless.schema.fingerprints import former
@@ -67,8 +67,8 @@ class TypedColumns:
 
     def decode(self, events: DataFrame) -> DataFrame:
         numbers = (f"try_cast({_part(n)} AS int) AS {part}" for n, part in enumerate(_PARTS, 1))
-        routes = {index: test for index, (test, _) in enumerate(self._routes)}
-        routed = events.selectExpr("*", *numbers).selectExpr("*", f"{_first(routes)} AS route")
+        route = case_when((test, index) for index, (test, _) in enumerate(self._routes))
+        routed = events.selectExpr("*", *numbers).selectExpr("*", f"{route} AS route")
         parsers = {index: parser for index, (_, parser) in enumerate(self._routes)}
         old = {index: p for index, p in parsers.items() if p.kind not in self._newest}
         if not old:
@@ -132,8 +132,8 @@ class TypedColumns:
         reasons |= {f"type = {text(k.name)}": self._catalog.unknown(k.name) for k in self._newest}
         if self._types is None:
             reasons["true"] = self._catalog.unknown("")
-        reason = " ".join(f"WHEN {test} THEN {text(words)}" for test, words in reasons.items())
-        return f"concat(type, ' ', schema_version, ' ', CASE {reason} END)"
+        reason = case_when((test, text(words)) for test, words in reasons.items())
+        return f"concat(type, ' ', schema_version, ' ', {reason})"
 
     def _fingerprinted(self, uses: Callable[[str], bool]) -> list[Any]:
         """What could give other values to events that were applied before it was deployed.
@@ -144,12 +144,10 @@ class TypedColumns:
         parts: list[Any] = []
         for newest in self._newest:
             older = [k for k in self._kinds if k.name == newest.name and k is not newest]
-            parts += [
-                f"({newest.name!r}, {spelled_field(f)})" for f in newest.added if uses(f.name)
-            ]
-            if self._types is not None or any(
-                uses(f.name) for k in (*older, newest) for f in k.fields
-            ):
+            added = (field for field in newest.added if uses(field.name))
+            parts += [f"({newest.name!r}, {spelled_field(field)})" for field in added]
+            names = (field.name for kind in (*older, newest) for field in kind.fields)
+            if self._types is not None or any(map(uses, names)):
                 parts += [kind.cls for kind in older]
         return parts
 
@@ -160,10 +158,6 @@ def _part(group: int) -> str:
 
 def _is_of(kind: EventType) -> str:
     return f"type = {text(kind.name)} AND major = {kind.version.major}"
-
-
-def _first(tests: dict[int, str]) -> str:
-    return f"CASE {' '.join(f'WHEN {test} THEN {index}' for index, test in tests.items())} END"
 
 
 def _by_route(values: dict[int, str], otherwise: str = "NULL") -> str:

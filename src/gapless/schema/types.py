@@ -1,5 +1,6 @@
 """The types that a log's columns can have. Each spells itself as Spark SQL does."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import TypeAlias
@@ -58,6 +59,19 @@ META_COLUMNS: Columns = {
     "_position": Scalar.BIGINT,
 }
 """What every log has after its payload's fields."""
+
+
+def members(of: Type) -> Iterable[Type]:
+    if isinstance(of, StructType):
+        return of.fields.values()
+    return [of.element] if isinstance(of, ArrayType) else []
+
+
+def walk(of: Type) -> Iterator[Type]:
+    """Yields the type and every type that is nested in it."""
+    yield of
+    for member in members(of):
+        yield from walk(member)
 
 
 def quote(name: str) -> str:

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from gapless.connectors.sources import mariadb, postgres
+from gapless.connectors.sources import table as tables
 from gapless.core.database import silence
 from gapless.errors import Unavailable
 from gapless.tables.spark.session import translating
@@ -22,8 +22,7 @@ def proxy(origin):
 def open_table(origin, proxy):
     origin.sql("CREATE TABLE t (id int PRIMARY KEY)", "INSERT INTO t VALUES (1)")
     origin.source(url=proxy.before(origin.url))
-    module = postgres if origin.url.startswith("postgres") else mariadb
-    return lambda: closing(module.open_table(origin.rig.project.settings.sources["rows"]))
+    return lambda: closing(tables.open_table(origin.rig.project.settings.sources["rows"]))
 
 
 def test_a_poll_tells_a_silence_from_a_long_statement(origin, proxy, open_table, monkeypatch):

@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -37,6 +38,7 @@ _Texts = list[str] | None
 
 @app.command("import", rich_help_panel=BUILD, epilog=_EXAMPLE)
 def import_(
+    context: typer.Context,
     paths: Annotated[list[Path], typer.Argument(help=_PATHS, metavar="PATH...")],
     log: Annotated[str, _event("The log to append to. It is made if it is new.", "NAME")],
     stream: Annotated[str, _event("The column, or dotted path, that names the stream.", "COL")],
@@ -75,31 +77,13 @@ def import_(
     from gapless.connectors.importer import ImportOptions, import_file, listing
     from gapless.schema.log_schema import parse_type
 
+    given = context.params | {"delimiter": "\t" if delimiter in ("tab", r"\t") else delimiter}
     options = ImportOptions(
-        log=log,
-        stream=stream,
-        type=type,
-        time=time,
-        id=id,
+        **{each.name: given[each.name] for each in fields(ImportOptions) if each.name in given},
         columns={name: parse_type(of) for name, of in _pairs(column, "--column", "COL=TYPE")},
         renames=dict(_pairs(rename, "--rename", "OLD=NEW")),
         nulls=frozenset(null or ()),
-        trim=trim,
-        decimal=decimal,
-        date_order=date_order,
-        date_format=date_format,
-        timezone=timezone,
-        repeated_hour=repeated_hour,
-        time_unit=time_unit,
-        format=format,
-        encoding=encoding,
-        delimiter="\t" if delimiter in ("tab", r"\t") else delimiter,
         quotes=not no_quotes,
-        header_line=header_line,
-        footer_rows=footer_rows,
-        file_id=file_id,
-        skip_changed=skip_changed,
-        dry_run=dry_run,
     )
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     with open_project() as project, _progress() as progress:

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from gapless.core.settings import Settings
     from gapless.tables.context import ProjectContext
 
+_Sections = dict[tuple[str, ...], dict[str, Any]]
 _SERVERS = "bootstrap.servers"
+_PARTITION = ("partition", "start", "end", "leader", "replicas", "in sync")
 _RECORD = ("partition", "offset", "time", "key", "value")
 
 
@@ -59,9 +61,8 @@ def inspect(
             )
         _print(found, as_json)
         if save and project:
-            is_own = project.uses_local_kafka and bootstrap == stack.address(
-                project.state_directory
-            )
+            directory = project.state_directory
+            is_own = project.uses_local_kafka and bootstrap == stack.address(directory)
             sections = _servers(known, None if is_own else bootstrap, registry)
             _save(project, found, name, bare, sections)
 
@@ -88,11 +89,9 @@ def _at(properties: dict[str, str], key: str, address: str | None) -> dict[str, 
     return (properties if properties.get(key, address) == address else {}) | {key: address}
 
 
-def _servers(
-    known: Settings, bootstrap: str | None, registry: str | None
-) -> dict[tuple[str, ...], dict[str, Any]]:
+def _servers(known: Settings, bootstrap: str | None, registry: str | None) -> _Sections:
     """The sections that a project needs in order to reach what the options named."""
-    sections: dict[tuple[str, ...], dict[str, Any]] = {}
+    sections: _Sections = {}
     for title, table, key, address in (
         ("kafka", known.kafka, _SERVERS, bootstrap),
         ("schema_registry", known.schema_registry, "url", registry),
@@ -108,15 +107,10 @@ def _servers(
 
 
 def _save(
-    project: ProjectContext,
-    found: Inspection,
-    name: str,
-    bare: dict[str, Any],
-    sections: dict[tuple[str, ...], dict[str, Any]],
+    project: ProjectContext, found: Inspection, name: str, bare: dict[str, Any], sections: _Sections
 ) -> None:
     from gapless.connectors.topics import declaring
-    from gapless.schema import catalog
-    from gapless.schema import log_schema as schema
+    from gapless.schema import catalog, log_schema
 
     root, known = project.root, project.settings
     section = declaring.section_for(found, name) | bare
@@ -128,12 +122,12 @@ def _save(
                 raise InvalidInput(f'Set {key} = "{value}" in [topics.{name}], then save again.')
     else:
         sections["topics", name] = section
-        is_taken = name in (*known.logs, *schema.logs(root), *catalog.logs(root))
+        is_taken = name in (*known.logs, *log_schema.logs(root), *catalog.logs(root))
         is_taken = is_taken or (project.has_store and project.store.find_log(name) is not None)
     if is_taken:
         raise InvalidInput(f"The project has another log named {name!r}. Choose one with --name.")
     if sections:
-        declaring.save_settings(root, declaring.with_sections(root, sections))
+        declaring.add_sections(root, sections)
     added = declaring.save_columns(root, name, found)
     for path in sections:
         err.print(f"Added [{'.'.join(path)}] to gapless.toml.")
@@ -152,10 +146,7 @@ def _print(found: Inspection, as_json: bool) -> None:
         return print_json(asdict(found) | {"columns": columns})
     out.print(f"Topic {found.topic}, id {found.id}")
     for header, rows in (
-        (
-            ("partition", "start", "end", "leader", "replicas", "in sync"),
-            list(map(astuple, found.partitions)),
-        ),
+        (_PARTITION, list(map(astuple, found.partitions))),
         (("setting", "value"), list(found.settings.items())),
         (("format", "records sampled"), list(found.formats.items())),
         (("column", "type"), list(columns.items())),

@@ -46,9 +46,8 @@ def check() -> None:
         )
         problems += [f"{log}: {each}" for each in review.problems(root, log) or unsaved]
     _fail_on(problems)
-    out.print(
-        f"Saved versions: {sum(len(versions.load(root, log)) for log in logs)}. All can be read."
-    )
+    saved = sum(len(versions.load(root, log)) for log in logs)
+    out.print(f"Saved versions: {saved}. All can be read.")
 
 
 @schema.command("can-deploy", epilog="Example: gapless schema can-deploy")

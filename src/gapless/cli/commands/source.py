@@ -32,7 +32,6 @@ def reconcile(
         worker.run()
         if worker.trouble:  # the worker has told of it
             raise typer.Exit(2 if isinstance(worker.trouble, InvalidInput) else 1)
-        events = (
-            SourceCheckpoint(notes_of(project), source).progress.events - checkpoint.progress.events
-        )
-    out.print(f"Reconciled {source}: {counted(max(events, 0), 'new event')}.")
+        after = SourceCheckpoint(notes_of(project), source).progress
+    events = max(after.events - checkpoint.progress.events, 0)
+    out.print(f"Reconciled {source}: {counted(events, 'new event')}.")

@@ -104,9 +104,8 @@ class Drafter:
         for name in path:
             value = value.get(name) if isinstance(value, dict) else None
         if value is None or (type(value) is str and value.strip() in self._nulls):
-            raise BadRow(
-                line, ".".join(path), f"It has no value, and gives the {role}. Fill it in."
-            )
+            problem = f"It has no value, and gives the {role}. Fill it in."
+            raise BadRow(line, ".".join(path), problem)
         return value
 
 

@@ -43,10 +43,8 @@ class GridDrafter:
             return memo(path[0], lambda text: read(0, {path[0]: text}, path))
 
         name = partial(drafter.name, role="")
-        self._stream, self._type = (
-            role(roles.stream, name, ""),
-            role(roles.type, name, DEFAULT_TYPE),
-        )
+        self._stream = role(roles.stream, name, "")
+        self._type = role(roles.type, name, DEFAULT_TYPE)
         self._time, self._id = role(roles.time, drafter.time, None), role(roles.id, name, "")
         self._members = [
             memo(key, partial(_member, b"," + encode(name) + b":", convert))

@@ -13,9 +13,10 @@ A file is recognised in two ways, so that no single change disguises it:
 
 import json
 import sqlite3
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, islice, pairwise
 from typing import TypeAlias
 
@@ -43,9 +44,8 @@ class Sifter:
     """None if the log is empty."""
     place: Callable[[int], str] = str
     """How a message speaks of a draft's line."""
-    known: int = 0
-    changed: int = 0
-    repeated: int = 0
+    skipped: Counter[str] = field(default_factory=Counter)
+    """How many drafts were `known`, `changed` or `repeated`, as `ImportReport` counts them."""
 
     @property
     def spells(self) -> bool:
@@ -63,9 +63,9 @@ class Sifter:
                 if (event := stored.get(draft.id)) is None:
                     yield draft
                 elif _same(draft, event):
-                    self.known += 1
+                    self.skipped["known"] += 1
                 elif self.options.skip_changed:
-                    self.changed += 1
+                    self.skipped["changed"] += 1
                 else:
                     raise self._changed(draft)
 
@@ -82,7 +82,7 @@ class Sifter:
                 if first_line == draft.line:
                     yield draft
                 elif first_content == content:
-                    self.repeated += 1
+                    self.skipped["repeated"] += 1
                 else:
                     raise BadRow(
                         draft.line,

@@ -22,6 +22,7 @@ _TYPED = (
     ShapeKind.OBJECT,
     ShapeKind.ARRAY,
 )
+_SCALARS = {ShapeKind.BOOLEAN: Scalar.BOOLEAN, ShapeKind.BINARY: Scalar.BINARY}
 _OVERRIDE = "--column gives it another type"
 
 
@@ -89,9 +90,7 @@ class Inference:
             return ArrayType(self._fresh(column.elements or Profile(), path))
         if kind is ShapeKind.OBJECT and 0 < len(column.fields) <= limits.COLUMNS:
             return self._struct(column, None, path)
-        return {ShapeKind.BOOLEAN: Scalar.BOOLEAN, ShapeKind.BINARY: Scalar.BINARY}.get(
-            kind, Scalar.STRING
-        )
+        return _SCALARS.get(kind, Scalar.STRING)
 
     def _kind(self, column: Profile, path: ColumnPath) -> ShapeKind:
         """A type cannot be narrowed later, so a few strays are reported, not taken for text."""

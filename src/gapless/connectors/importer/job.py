@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby, islice
-from operator import attrgetter
+from operator import itemgetter
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import TypeAlias
@@ -14,9 +14,9 @@ from gapless.connectors.importer.drafts import Draft, Roles
 from gapless.connectors.importer.identity import Find, Sifter
 from gapless.connectors.importer.options import ImportOptions
 from gapless.connectors.importer.passes import first_pass, second_pass
-from gapless.connectors.importer.readers import open_reader
-from gapless.connectors.importer.rows import BadRow, RowReader
-from gapless.core.events import Append
+from gapless.connectors.importer.readers import opened
+from gapless.connectors.importer.rows import BadRow
+from gapless.core.events import Append, NewEvent
 from gapless.errors import InvalidInput, Superseded
 from gapless.schema import log_schema
 from gapless.schema.types import Columns
@@ -64,13 +64,19 @@ def import_file(
     """
 
     def check(saved: Columns | None, find: Find | None, keep: Keep) -> ImportReport:
-        unit = "line"
-        try:
-            reader = open_reader(path, options)
-            unit = reader.unit
-            return _check(reader, options, saved, find, keep, progress)
-        except InvalidInput as error:
-            raise located(error, path.name, unit) from error
+        with opened(path, path.name, options) as reader:
+            root, count = first_pass(reader, options, lambda done: progress("Reading", done, None))
+            if not count:
+                Roles.find(root, options)
+                return ImportReport(saved or {}, saved, notes=reader.notes)
+            plan = planning.plan(root, reader.delimiter, options, saved, is_empty=find is None)
+            sifter = Sifter(options, find)
+            drafts = second_pass(
+                reader, count, plan, lambda n: progress("Checking", n, count), spelled=sifter.spells
+            )
+            added = keep(sifter.new(drafts))
+        columns, notes = plan.row_type.fields, (*reader.notes, *plan.notes)
+        return ImportReport(columns, saved, count, added, notes=notes, **sifter.skipped)
 
     return run(project, options, check, progress)
 
@@ -84,44 +90,22 @@ def run(
     with TemporaryFile(dir=project.state_directory) as waiting:
 
         def keep(drafts: Iterable[Draft]) -> int:
-            return spool.write(
-                waiting, _admitted(drafts, project.settings.log(log).max_event_bytes)
-            )
+            max_event_bytes = project.settings.log(log).max_event_bytes
+            return spool.write(waiting, _admitted(drafts, max_event_bytes))
 
         find = partial(store.find, log) if has_events else None
         report = check(log_schema.load(project.root, log), find, keep)
         if options.dry_run or not report.rows:
             return report
         _save_schema(project.root, log, report)
-        raced = report.added - _store(project, log, spool.read(waiting), report, progress)
-    return replace(report, added=report.added - raced, known=report.known + raced)
-
-
-def located(error: InvalidInput, file: str, unit: str) -> InvalidInput:
-    if isinstance(error, BadRow):
-        return InvalidInput(f"{file}, {error.describe(unit)}")
-    return InvalidInput(f"{file}: {error}")
-
-
-def _check(
-    reader: RowReader,
-    options: ImportOptions,
-    saved: Columns | None,
-    find: Find | None,
-    keep: Keep,
-    progress: Progress,
-) -> ImportReport:
-    root, count = first_pass(reader, options, lambda done: progress("Reading", done, None))
-    if not count:
-        Roles.find(root, options)
-        return ImportReport(saved or {}, saved, notes=reader.notes)
-    plan = planning.plan(root, reader.delimiter, options, saved, is_empty=find is None)
-    sifter = Sifter(options, find)
-    drafts = second_pass(
-        reader, count, plan, lambda done: progress("Checking", done, count), spelled=sifter.spells
-    )
-    counts = count, keep(sifter.new(drafts)), sifter.known, sifter.changed, sifter.repeated
-    return ImportReport(plan.row_type.fields, saved, *counts, notes=(*reader.notes, *plan.notes))
+        store.create_log(log, project.settings.log(log))
+        done = added = 0
+        for batch in spool.read(waiting):
+            events = ((draft.stream, draft.event()) for draft in batch)
+            added += sum(receipt.added for receipt in store.append(log, appends(events)))
+            progress("Storing", done := done + len(batch), report.added)
+    # Fewer are new than expected if the same import runs elsewhere too.
+    return replace(report, added=added, known=report.known + report.added - added)
 
 
 def _admitted(drafts: Iterable[Draft], max_event_bytes: int) -> Iterator[Draft]:
@@ -141,27 +125,11 @@ def _save_schema(root: Path, log: str, report: ImportReport) -> None:
         log_schema.save(root, log, report.columns)
 
 
-def _store(
-    project: ProjectContext,
-    log: str,
-    batches: Iterable[list[Draft]],
-    report: ImportReport,
-    progress: Progress,
-) -> int:
-    """Returns how many were new: fewer than expected if the same import runs elsewhere too."""
-    project.store.create_log(log, project.settings.log(log))
-    done = added = 0
-    for batch in batches:
-        added += sum(receipt.added for receipt in project.store.append(log, _appends(batch)))
-        done += len(batch)
-        progress("Storing", done, report.added)
-    return added
-
-
-def _appends(batch: list[Draft]) -> list[Append]:
-    appends = []
-    for stream, run in groupby(batch, attrgetter("stream")):
-        events = (draft.event() for draft in run)
-        while some := list(islice(events, _APPEND_EVENTS)):
-            appends.append(Append(stream, some))
-    return appends
+def appends(events: Iterable[tuple[str, NewEvent]]) -> list[Append]:
+    """Groups consecutive events of one stream into appends of bounded size."""
+    grouped = []
+    for stream, pairs in groupby(events, itemgetter(0)):
+        waiting = map(itemgetter(1), pairs)
+        while some := list(islice(waiting, _APPEND_EVENTS)):
+            grouped.append(Append(stream, some))
+    return grouped

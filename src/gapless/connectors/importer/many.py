@@ -5,6 +5,7 @@ Their columns are settled together, so one file can show the date order of anoth
 """
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -19,7 +20,7 @@ from gapless.connectors.importer.job import ImportReport, Keep, Progress
 from gapless.connectors.importer.options import ImportOptions
 from gapless.connectors.importer.rows import BadRow
 from gapless.connectors.importer.survey import Profile
-from gapless.connectors.importer.tasks import LINES, File, Surveyed
+from gapless.connectors.importer.tasks import LINES, File
 from gapless.errors import InvalidInput, counted
 from gapless.schema.types import Columns
 from gapless.tables.context import ProjectContext
@@ -50,22 +51,23 @@ class _Import:
     progress: Progress
     notes: list[str]
     units: dict[int, str] = field(default_factory=dict)
-    sifters: list[Sifter] = field(default_factory=list)
+    skipped: Counter[str] = field(default_factory=Counter)
 
     def check(self, saved: Columns | None, find: Find | None, keep: Keep) -> ImportReport:
         try:
             return self._check(saved, find, keep)
         except BadRow as error:
             number, line = divmod(error.line, LINES)
-            own = BadRow(line, error.column, error.problem)
-            raise job.located(own, self.files[number].name, self.units[number]) from error
+            own = BadRow(line, error.column, error.problem).describe(self.units[number])
+            raise InvalidInput(f"{self.files[number].name}, {own}") from error
 
     def _check(self, saved: Columns | None, find: Find | None, keep: Keep) -> ImportReport:
         spark = self.project.spark().sparkContext
         root, delimiters, wanted, rows = Profile(), set(), [], 0
         first_with: dict[str, File] = {}
         for file, surveyed in distributed.surveyed(spark, self.options, self.files):
-            self._note(file, surveyed)
+            self.units[file.number] = surveyed.unit
+            self.notes += [f"{file.name}: {note}" for note in surveyed.notes]
             root.absorb(surveyed.root, file.number * LINES)
             delimiters.add(surveyed.delimiter)
             self.progress("Reading", rows := rows + surveyed.rows, None)
@@ -82,21 +84,13 @@ class _Import:
         total = sum(count for _, count in wanted)
         with closing(distributed.drafted(spark, plan, wanted)) as batches:
             added = keep(self._sifted(chain.from_iterable(self._reporting(batches, total)), find))
-        return ImportReport(
-            plan.row_type.fields,
-            saved,
-            rows,
-            added,
-            known=sum(sifter.known for sifter in self.sifters),
-            changed=sum(sifter.changed for sifter in self.sifters),
-            repeated=sum(sifter.repeated for sifter in self.sifters) + rows - total,
-            notes=(*self.notes, *plan.notes),
-        )
+        self.skipped["repeated"] += rows - total
+        notes = (*self.notes, *plan.notes)
+        return ImportReport(plan.row_type.fields, saved, rows, added, notes=notes, **self.skipped)
 
     def _sifted(self, drafts: Iterator[Draft], find: Find | None) -> Iterator[Draft]:
         if self.options.id:
-            self.sifters.append(Sifter(self.options, find, self._place))
-            yield from self.sifters[0].new(drafts)
+            yield from Sifter(self.options, find, self._place, self.skipped).new(drafts)
             return
         openings: dict[str, File] = {}
         for number, of_file in groupby(drafts, lambda draft: draft.line // LINES):
@@ -107,12 +101,7 @@ class _Import:
                 options = replace(options, file_id=f"{options.file_id}/{path}")
             else:
                 of_file = _apart_from(openings, file, of_file)
-            self.sifters.append(Sifter(options, find))
-            yield from self.sifters[-1].new(of_file)
-
-    def _note(self, file: File, surveyed: Surveyed) -> None:
-        self.units[file.number] = surveyed.unit
-        self.notes += [f"{file.name}: {note}" for note in surveyed.notes]
+            yield from Sifter(options, find, skipped=self.skipped).new(of_file)
 
     def _place(self, line: int) -> str:
         number, line = divmod(line, LINES)

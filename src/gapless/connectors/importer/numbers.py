@@ -3,8 +3,13 @@
 import re
 from decimal import Decimal
 
+import msgspec
+
+from gapless.schema.types import DecimalType, Type
+
 MARKS = (".", ",")
 BIGINT = range(-(2**63), 2**63)
+NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}  # as Spark reads them
 
 
 def _pattern(mark: str, other: str) -> re.Pattern[str]:
@@ -41,6 +46,18 @@ def plain(text: str) -> tuple[str, int, int] | None:
     fraction = fraction.rstrip("0")
     before = 0 if whole == "0" else len(whole)
     return f"{sign}{whole}.{fraction}" if fraction else sign + whole, before, len(fraction)
+
+
+def exact(number: Decimal, of: Type) -> msgspec.Raw:
+    """The number as JSON. Raises `ValueError` unless the decimal or bigint type holds it."""
+    before, after = size(number := trimmed(number))
+    if isinstance(of, DecimalType):
+        fits = before <= of.precision - of.scale and after <= of.scale
+    else:
+        fits = not after and before <= 19 and int(number) in BIGINT
+    if not fits:
+        raise ValueError(f"does not fit {of}. Give the column a wider type with --column")
+    return msgspec.Raw(f"{number:f}")
 
 
 def size(number: Decimal) -> tuple[int, int]:

@@ -57,10 +57,8 @@ def second_pass(
         rows = _reporting(islice(reader.rows(), count), report)
         opening = drafter.drafts(islice(rows, OPENING_ROWS), spelled=True)
         return chain(opening, drafter.drafts(rows, spelled=spelled))
-    records, by_column = (
-        _reporting(islice(grid.records(), count), report),
-        GridDrafter(drafter, grid),
-    )
+    records = _reporting(islice(grid.records(), count), report)
+    by_column = GridDrafter(drafter, grid)
     opening = drafter.drafts(grid.rows(islice(records, OPENING_ROWS)), spelled=True)
     rest = (by_column.drafts(block, spelled=spelled) for block in grid.blocks(records))
     return chain(opening, chain.from_iterable(rest))

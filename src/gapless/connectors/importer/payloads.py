@@ -131,21 +131,16 @@ class Converters:
         if of == Scalar.TIMESTAMP:
             return self.instants(column, path)
         if of == Scalar.DATE:
-            return partial(
-                scalars.to_date,
-                self.styles.of(column, ShapeKind.TIME, name),
-                self.options.date_format,
-            )
+            order = self.styles.of(column, ShapeKind.TIME, name)
+            return partial(scalars.to_date, order, self.options.date_format)
         if of == Scalar.BOOLEAN:
             return scalars.to_boolean
         if of == Scalar.BINARY:
             return scalars.to_binary
         mark = self.styles.of(column, ShapeKind.NUMBER, name)
-        return (
-            partial(scalars.to_double, mark)
-            if of == Scalar.DOUBLE
-            else partial(scalars.to_exact, of, mark)
-        )
+        if of == Scalar.DOUBLE:
+            return partial(scalars.to_double, mark)
+        return partial(scalars.to_exact, of, mark)
 
 
 def as_text(value: Any) -> str:

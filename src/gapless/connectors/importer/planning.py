@@ -8,7 +8,7 @@ from gapless.connectors.importer.styles import Styles
 from gapless.connectors.importer.survey import Profile
 from gapless.errors import InvalidInput
 from gapless.schema import log_schema, widening
-from gapless.schema.types import META_COLUMNS, Columns, StructType
+from gapless.schema.types import Columns, StructType
 
 
 def plan(
@@ -24,20 +24,12 @@ def plan(
     overrides = {root.find(name, "--column"): of for name, of in options.columns.items()}
     inference = Inference(styles, overrides, roles.names)
     row_type = inference.row_type(root, None if saved is None else StructType(saved))
-    _check_columns(row_type.fields)
+    fix = "Give yours another name, with --rename {name}=source{name}."
+    log_schema.check_reserved(row_type.fields, fix)
+    log_schema.check_names(row_type.fields)
     if not is_empty:
         _check_stored_events_fit(row_type.fields, saved or {})
     return ImportPlan(options, root, row_type, roles, styles, tuple(inference.notes))
-
-
-def _check_columns(columns: Columns) -> None:
-    for name in columns:
-        if name.lower() in META_COLUMNS:
-            raise InvalidInput(
-                f"Every log has a column {name.lower()!r} of its own. Give yours another name, "
-                f"with --rename {name}=source{name}."
-            )
-    log_schema.check_names(columns)
 
 
 def _check_stored_events_fit(columns: Columns, saved: Columns) -> None:

@@ -12,7 +12,6 @@ from gapless.connectors.importer.shapes import BOOLEANS
 from gapless.schema.types import DecimalType, Type
 
 FIX = "Correct it, or see --null and --column"
-_NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}  # as Spark reads them
 
 
 def to_boolean(value: Any) -> bool:
@@ -45,19 +44,11 @@ def to_exact(of: Type, mark: str, value: Any) -> msgspec.Raw:
             return msgspec.Raw(plain[0])
     if (number := to_number(value, mark)) is None:
         raise ValueError(f"is not a number with the decimal mark {mark!r}. {FIX}")
-    number = numbers.trimmed(number)
-    before, after = numbers.size(number)
-    if isinstance(of, DecimalType):
-        fits = before <= of.precision - of.scale and after <= of.scale
-    else:
-        fits = not after and before <= 19 and int(number) in numbers.BIGINT
-    if not fits:
-        raise ValueError(f"does not fit {of}. Give the column a wider type with --column")
-    return msgspec.Raw(f"{number:f}")
+    return numbers.exact(number, of)
 
 
 def to_double(mark: str, value: Any) -> float | str:
-    if spelled := _NOT_FINITE.get(str(value).lower().removesuffix("inity")):
+    if spelled := numbers.NOT_FINITE.get(str(value).lower().removesuffix("inity")):
         return spelled
     if (number := to_number(value, mark)) is None or math.isinf(float(number)):
         raise ValueError(f"is not a number that a double can hold. {FIX}")

@@ -64,11 +64,11 @@ def classifier(options: ImportOptions, *, all_text: bool) -> Callable[[object], 
 
     # Which digits are zeros decides the shape of a short number; what the others are does not.
     of_outline = lru_cache(maxsize=4096)(partial(_number_shape, marks=marks))
-    timestamp = ValueShape(ShapeKind.TIME, tuple((order, Scalar.TIMESTAMP) for order in orders))
+    timestamp = ValueShape(ShapeKind.TIME, _everywhere(orders, Scalar.TIMESTAMP))
 
     @lru_cache(maxsize=4096)
     def of_number(text: str) -> ValueShape:
-        readings = tuple((mark, _number_type(Decimal(text))) for mark in marks)
+        readings = _everywhere(marks, _number_type(Decimal(text)))
         return ValueShape(ShapeKind.NUMBER, readings, zeros=_zeros(Decimal(text)))
 
     def plain(text: str, raw: str) -> ValueShape:
@@ -91,28 +91,23 @@ def classifier(options: ImportOptions, *, all_text: bool) -> Callable[[object], 
             return shape
         moments = {order: times.parse(text, order, options.date_format) for order in orders}
         if shape := _shape(ShapeKind.TIME, moments, _time_type):
-            unsure = len(orders) > 1 and times.has_short_year(text)
-            return ValueShape(ShapeKind.TIME, _everywhere(orders, shape), True) if unsure else shape
+            if len(orders) > 1 and times.has_short_year(text):
+                return ValueShape(ShapeKind.TIME, _everywhere(orders, shape.readings[0][1]), True)
+            return shape
         return plain(text, raw)
 
     def of_value(value: object) -> ValueShape:
         match value:
-            case str():
-                return (
-                    of_text(value)
-                    if len(value) <= _LONGEST_SPELLING
-                    else ValueShape(ShapeKind.TEXT)
-                )
+            case str() if len(value) <= _LONGEST_SPELLING:
+                return of_text(value)
             case bool():
                 return ValueShape(ShapeKind.BOOLEAN)
             case int() | Decimal():
                 return of_number(_outline(str(Decimal(value))))
             case float():
-                return ValueShape(ShapeKind.NUMBER, tuple((mark, Scalar.DOUBLE) for mark in marks))
+                return ValueShape(ShapeKind.NUMBER, _everywhere(marks, Scalar.DOUBLE))
             case date():
-                return ValueShape(
-                    ShapeKind.TIME, tuple((order, _time_type(value)) for order in orders)
-                )
+                return ValueShape(ShapeKind.TIME, _everywhere(orders, _time_type(value)))
             case bytes():
                 return ValueShape(ShapeKind.BINARY)
             case dict() | tuple():
@@ -151,8 +146,8 @@ def _shape(
     return ValueShape(kind, readings, len(set(read.values())) > 1) if read else None
 
 
-def _everywhere(styles: tuple[str, ...], shape: ValueShape) -> tuple[tuple[str, Type], ...]:
-    return tuple((style, shape.readings[0][1]) for style in styles)
+def _everywhere(styles: tuple[str, ...], of: Type) -> tuple[tuple[str, Type], ...]:
+    return tuple((style, of) for style in styles)
 
 
 def _number_type(number: Decimal) -> Type:

@@ -7,10 +7,9 @@ from pathlib import Path
 
 import msgspec
 
-from gapless.connectors.importer.job import located
 from gapless.connectors.importer.options import ImportOptions
 from gapless.connectors.importer.passes import ImportPlan, first_pass, second_pass
-from gapless.connectors.importer.readers import open_reader
+from gapless.connectors.importer.readers import opened
 from gapless.connectors.importer.spool import batches
 from gapless.connectors.importer.survey import Profile
 from gapless.errors import InvalidInput
@@ -38,38 +37,36 @@ class Surveyed:
 
 
 def survey(options: ImportOptions, file: File) -> Surveyed | InvalidInput:
-    unit = "line"
     try:
-        reader = open_reader(file.path, options)
-        unit = reader.unit
-        root, rows = first_pass(reader, options)
+        with opened(file.path, file.name, options) as reader:
+            root, rows = first_pass(reader, options)
         with file.path.open("rb") as raw:
             digest = hashlib.file_digest(raw, "sha256").hexdigest()
     except (InvalidInput, OSError) as error:
-        return _fault(error, file, unit)
+        return _fault(error, file)
     for column in root.walk():
         column.recent.clear()
-    return Surveyed(root, rows, digest, reader.delimiter, unit, reader.notes)
+    return Surveyed(root, rows, digest, reader.delimiter, reader.unit, reader.notes)
 
 
 def draft(
     plan: ImportPlan, counted: tuple[File, int]
 ) -> Iterator[tuple[tuple[int, int], bytes | InvalidInput]]:
     """Encoded batches of drafts, each under its file's number and its own."""
-    (file, rows), unit, number = counted, "line", 0
+    (file, rows), number = counted, 0
     spelled = not (plan.options.id or plan.options.file_id)
     try:
-        reader = open_reader(file.path, plan.options)
-        unit = reader.unit
-        for number, batch in enumerate(batches(second_pass(reader, rows, plan, spelled=spelled))):
-            for each in batch:
-                each.line += file.number * LINES
-            yield (file.number, number), msgspec.msgpack.encode(batch)
+        with opened(file.path, file.name, plan.options) as reader:
+            drafts = second_pass(reader, rows, plan, spelled=spelled)
+            for number, batch in enumerate(batches(drafts)):
+                for each in batch:
+                    each.line += file.number * LINES
+                yield (file.number, number), msgspec.msgpack.encode(batch)
     except (InvalidInput, OSError) as error:
-        yield (file.number, number + 1), _fault(error, file, unit)
+        yield (file.number, number + 1), _fault(error, file)
 
 
-def _fault(error: InvalidInput | OSError, file: File, unit: str) -> InvalidInput:
-    if isinstance(error, OSError):
-        error = InvalidInput(f"It cannot be read: {error.strerror}. Check its permissions.")
-    return located(error, file.name, unit)
+def _fault(error: InvalidInput | OSError, file: File) -> InvalidInput:
+    if isinstance(error, InvalidInput):
+        return error
+    return InvalidInput(f"{file.name}: It cannot be read: {error.strerror}. Check its permissions.")

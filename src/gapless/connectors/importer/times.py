@@ -5,7 +5,6 @@ dateutil's would guess: it swaps day and month to make a date valid, and reads G
 """
 
 import re
-from calendar import month_name
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from decimal import Decimal
@@ -16,7 +15,8 @@ from gapless.errors import InvalidInput
 
 ORDERS = ("dmy", "mdy")
 
-_MONTHS = {month_name[n].lower()[:length]: n for n in range(1, 13) for length in (3, 4, None)}
+_NAMES = "january february march april may june july august september october november december"
+_MONTHS = {name[:size]: n for n, name in enumerate(_NAMES.split(), 1) for size in (3, 4, None)}
 _CLOCK = (
     r"(?:(?:t|,? +)(?P<hour>[01]?\d|2[0-3])(?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?)"
     r"(?:[ \u202f]?(?P<half>[ap])\.?m\.?)?"

@@ -69,9 +69,8 @@ class Loader:
         chunks = joined(list(self.table.chunks(None)), self.settings.connections)
         with self._translating():
             rows = _union(self.table.read(self.spark, chunk) for chunk in chunks)
-            present = rows.select(*map(quote, key)).mapInArrow(
-                partial(_keys, self.encoder), "key string"
-            )
+            encode = partial(_keys, self.encoder)
+            present = rows.select(*map(quote, key)).mapInArrow(encode, "key string")
             gone = self.destination.vanished(present)
             while keys := list(islice(gone, _BATCH_ROWS)):
                 events += self.destination.delete(keys, key, checkpoint.confirm)

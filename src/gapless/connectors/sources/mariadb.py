@@ -20,7 +20,7 @@ from gapless.errors import (
     did_you_mean,
     not_installed,
 )
-from gapless.schema.types import DecimalType, Scalar, Type
+from gapless.schema.types import DecimalType, Scalar, Type, quote
 
 try:
     import pymysql
@@ -70,7 +70,7 @@ class MariadbTable(SqlTable):
             if not (rows := self.query(_COLUMNS.format(_string(settings.table)))):
                 known = did_you_mean(settings.table, (row[0] for row in self.query("SHOW TABLES")))
                 raise InvalidInput(f"{address} has no table {settings.table!r}. {known}")
-            name = _quoted(settings.table)
+            name = quote(settings.table)
             key = [row[4] for row in self.query(f"SHOW KEYS FROM {name}") if row[2] == "PRIMARY"]
             super().__init__(settings, name, {row[0]: _column(*row) for row in rows}, key)
             on_failure.pop_all()
@@ -146,14 +146,10 @@ class MariadbTable(SqlTable):
             raise GaplessError(text) from None
 
 
-def open_table(settings: SourceSettings) -> MariadbTable:
-    return MariadbTable(settings)
-
-
 def _column(
     name: str, kind: str, whole: str, precision: int, scale: int, digits: int
 ) -> SourceColumn:
-    quoted, of = _quoted(name), _TYPES.get(kind, Scalar.STRING)
+    quoted, of = quote(name), _TYPES.get(kind, Scalar.STRING)
     ordered = shown = quoted
     # These take no cast, which gives null for more than max_allowed_packet.
     if kind.endswith(("binary", "blob")):
@@ -175,10 +171,6 @@ def _column(
         shown = f"st_astext({quoted})"
     tick = 10.0**-digits if of == Scalar.TIMESTAMP else 0.0
     return SourceColumn(of, ordered, f"cast({shown} AS char)", kind == "timestamp", tick)
-
-
-def _quoted(name: str) -> str:
-    return "`" + name.replace("`", "``") + "`"
 
 
 def _string(text: str) -> str:

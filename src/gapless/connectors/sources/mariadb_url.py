@@ -30,9 +30,8 @@ class MariadbAddress:
             user, password = unquote(parts.username or ""), unquote(parts.password or "")
             if "sslrootcert" in options:
                 options.setdefault("sslmode", "verify-full")
-            address = cls(
-                parts.hostname or "", parts.port or 3306, database, user, password, **options
-            )
+            host, port = parts.hostname or "", parts.port or 3306
+            address = cls(host, port, database, user, password, **options)
             # An unescaped / ? or # in a password moves part of it to where errors would show it.
             is_whole = user and "@" not in parts.path + parts.fragment
             if is_whole and address.host and database and address.sslmode in _JDBC_MODES:

@@ -126,10 +126,6 @@ class PostgresTable(SqlTable):
         return tables[wanted]
 
 
-def open_table(settings: SourceSettings) -> PostgresTable:
-    return PostgresTable(settings)
-
-
 def _column(name: str, type_name: str, is_array: bool, modifier: int) -> SourceColumn:
     quoted, of = identifier(name), _TYPES.get(type_name, Scalar.STRING)
     if type_name in ("numeric", "money"):

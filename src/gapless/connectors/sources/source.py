@@ -45,9 +45,8 @@ class Source:
                 "would be stored again. Restore the key, or name a new log."
             )
         if (progress.key, progress.setup) != (key, setup):
-            checkpoint.save(
-                SourceProgress(key=key, setup=setup, load=None if self.polled else Load())
-            )
+            load = None if self.polled else Load()
+            checkpoint.save(SourceProgress(key=key, setup=setup, load=load))
 
     def look(self, checkpoint: SourceCheckpoint, *, for_new_rows: bool) -> bool:
         """Decide what to read next. Returns whether a span is still within its grace."""

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from gapless.core.settings.sources import SourceSettings
@@ -13,12 +13,10 @@ from gapless.schema.types import Columns
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
-_MODULES = {
-    "postgresql": "postgres",
-    "postgres": "postgres",
-    "mariadb": "mariadb",
-    "mysql": "mariadb",
-    "cassandra": "cassandra",
+_OPENERS = {
+    **dict.fromkeys(("postgresql", "postgres"), "postgres:PostgresTable"),
+    **dict.fromkeys(("mariadb", "mysql"), "mariadb:MariadbTable"),
+    "cassandra": "cassandra:open_table",
 }
 
 
@@ -81,12 +79,10 @@ class SourceTable(ABC):
 
 def open_table(settings: SourceSettings) -> SourceTable:
     scheme = settings.url.partition("://")[0].partition("+")[0]
-    if scheme not in _MODULES:
+    if scheme not in _OPENERS:
         raise InvalidInput(
             "A source's url must begin with postgresql://, mariadb:// or cassandra://. Check it "
             "in gapless.toml."
         )
-    table: SourceTable = import_module(f"gapless.connectors.sources.{_MODULES[scheme]}").open_table(
-        settings
-    )
+    table: SourceTable = resolve_name(f"{__package__}.{_OPENERS[scheme]}")(settings)
     return table

@@ -7,25 +7,23 @@ the next state the store takes one.
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import groupby, islice
-from operator import itemgetter
 from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
+from gapless.connectors.importer.job import appends
 from gapless.connectors.sources.destination import SourceOutput
 from gapless.connectors.sources.rows import Row
-from gapless.core.events import Append, NewEvent, StoredEvent
-from gapless.errors import IdReused, InvalidInput, Superseded
+from gapless.core.events import NewEvent, StoredEvent
+from gapless.errors import IdReused, Superseded
 from gapless.schema import log_schema, widening
-from gapless.schema.types import META_COLUMNS, Columns, DecimalType, StructType
+from gapless.schema.types import Columns, DecimalType, StructType
 from gapless.tables.context import ProjectContext
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 _DELETED = '{"deleted":"true"}'
-_APPEND_EVENTS = 1000
 
 
 class RowState(NamedTuple):
@@ -41,12 +39,8 @@ class ToLog(SourceOutput):
 
     def prepare(self, columns: Columns) -> Columns:
         """A saved type may be its owner's choice, so it stands unless the table's is wider."""
-        for name in columns:
-            if name.lower() in META_COLUMNS:
-                raise InvalidInput(
-                    f"Every log has a column {name.lower()!r} of its own. Leave the table's out "
-                    "of `columns`, or read a view that renames it."
-                )
+        fix = "Leave the table's out of `columns`, or read a view that renames it."
+        log_schema.check_reserved(columns, fix)
         saved = log_schema.load(self._project.root, self._log)
         merged = dict(saved or {})
         for name, of in columns.items():
@@ -63,9 +57,9 @@ class ToLog(SourceOutput):
         events = []
         for row in rows:
             number, last = states.get(row.key, (0, None))
-            exists = last is not None and last.metadata != _DELETED
-            if not (exists and last and last.payload == row.payload):
-                type = row.type or ("updated" if exists else "inserted")
+            stored = None if last is None or last.metadata == _DELETED else last.payload
+            if stored != row.payload:
+                type = row.type or ("inserted" if stored is None else "updated")
                 event = NewEvent(self._id(row.key, number + 1), type, row.payload, row.time)
                 events.append((row.stream, event))
         return self._append(events, confirm)
@@ -115,15 +109,11 @@ class ToLog(SourceOutput):
     def _append(self, events: list[tuple[str, NewEvent]], confirm: Callable[[], None]) -> int:
         if not events:
             return 0
-        appends = []
-        for stream, run in groupby(events, itemgetter(0)):
-            waiting = (event for _, event in run)
-            while some := list(islice(waiting, _APPEND_EVENTS)):
-                appends.append(Append(stream, some))
+        grouped = appends(events)
         # The states were looked up before this, so a writer that comes after it takes the same ids.
         confirm()
         try:
-            return sum(receipt.added for receipt in self._store.append(self._log, appends))
+            return sum(receipt.added for receipt in self._store.append(self._log, grouped))
         except IdReused as error:
             raise Superseded(f"Another process has stored {error.id}.") from None
 

@@ -22,7 +22,6 @@ Converter: TypeAlias = Callable[[Any], Any]
 
 _NO_DATE = re.compile(r"-?infinity|(0000-\d\d-\d\d|\d{4}-00-\d\d|\d{4}-\d\d-00)( .*)?")
 _TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
-_NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}  # as Spark reads them
 
 
 def converter(of: Type, zone: tzinfo) -> Converter:
@@ -42,7 +41,7 @@ def converter(of: Type, zone: tzinfo) -> Converter:
 
 def text(value: Any) -> str:
     """A payload's value as a name."""
-    return value if type(value) is str else msgspec.json.encode(value).decode().strip('"')
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode().strip('"')
 
 
 def _struct(fields: dict[str, Converter], value: Any) -> dict[str, Any]:
@@ -59,11 +58,7 @@ def _array(element: Converter, value: Any) -> list[Any]:
 def _decimal(of: DecimalType, value: Any) -> msgspec.Raw:
     if not (number := Decimal(value)).is_finite():
         raise ValueError(value)
-    number = numbers.trimmed(number)
-    before, after = numbers.size(number)
-    if before > of.precision - of.scale or after > of.scale:
-        raise ValueError(value)
-    return msgspec.Raw(f"{number:f}")
+    return numbers.exact(number, of)
 
 
 def _bigint(value: Any) -> int:
@@ -75,7 +70,7 @@ def _bigint(value: Any) -> int:
 
 def _double(value: Any) -> float | str:
     number = float(value)
-    return number if math.isfinite(number) else _NOT_FINITE[str(number)]
+    return number if math.isfinite(number) else numbers.NOT_FINITE[str(number)]
 
 
 def _boolean(value: Any) -> bool:
@@ -86,10 +81,6 @@ def _boolean(value: Any) -> bool:
 
 def _binary(value: Any) -> bytes:
     return bytes.fromhex(value.removeprefix("\\x")) if isinstance(value, str) else bytes(value)
-
-
-def _string(value: Any) -> str:
-    return value if isinstance(value, str) else text(value)
 
 
 def _date(value: Any) -> date | None:
@@ -110,7 +101,7 @@ def _instant(zone: tzinfo, value: Any) -> datetime | None:
 
 
 _SCALARS: dict[Type, Converter] = {
-    Scalar.STRING: _string,
+    Scalar.STRING: text,
     Scalar.BOOLEAN: _boolean,
     Scalar.BIGINT: _bigint,
     Scalar.DOUBLE: _double,

@@ -32,8 +32,8 @@ def section_for(found: Inspection, name: str) -> dict[str, Any]:
     return section
 
 
-def with_sections(root: Path, sections: dict[tuple[str, ...], dict[str, Any]]) -> str:
-    """gapless.toml with these tables appended, so that all else in it stays as it was typed."""
+def add_sections(root: Path, sections: dict[tuple[str, ...], dict[str, Any]]) -> None:
+    """Appends these tables to gapless.toml, so that all else in it stays as it was typed."""
     text = (root / FILE_NAME).read_bytes().decode()
     newline = "\r\n" if "\r\n" in text else "\n"
     for path, table in sections.items():
@@ -46,20 +46,14 @@ def with_sections(root: Path, sections: dict[tuple[str, ...], dict[str, Any]]) -
         raise InvalidInput(
             f"{FILE_NAME} cannot take another section ({error}). Write its tables as [sections]."
         ) from None
-    return text
-
-
-def save_settings(root: Path, text: str) -> None:
-    """A running project sees the old file or the new one, whole, and no more readable than was."""
     files.save((root / FILE_NAME).resolve(), text.encode())
 
 
 def save_columns(root: Path, name: str, found: Inspection) -> list[str]:
     """Adds the columns that the saved schema lacks, and returns their names."""
     saved = log_schema.load(root, name) or {}
-    columns, _ = inference.usable(
-        saved | {n: of for n, of in found.columns.items() if n not in saved}
-    )
+    added = {column: of for column, of in found.columns.items() if column not in saved}
+    columns, _ = inference.usable(saved | added)
     if columns != saved:
         log_schema.save(root, name, columns)
     return [column for column in columns if column not in saved]

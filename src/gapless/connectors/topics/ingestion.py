@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from decimal import Decimal
 from hashlib import sha256
 from typing import Any
 
@@ -17,13 +16,13 @@ from gapless.core.notes import Note, Notes
 from gapless.errors import Rejected, Superseded
 from gapless.kafka.foreign_offsets import ForeignOffset
 from gapless.kafka.foreign_topic import key_text, micros, record_hash
+from gapless.schema.encodings.json import Json
 from gapless.schema.records.transcoder import RECORD, TOMBSTONE, unframed
 from gapless.store import admission
 
 FORMAT = 1
 _KIND = "ingest"
 _BYTES = "application/octet-stream"
-_OBJECT = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal)
 _YEAR_10000 = 253_402_300_800_000_000
 
 
@@ -43,9 +42,8 @@ class Bookkeeping:
     def load(self) -> tuple[Note | None, IngestProgress]:
         if (note := self.notes.get(_KIND, f"{self.topic} {self.log}")) is None:
             return None, IngestProgress()
-        return note, formats.decode(
-            f"The progress of {self.topic}", note.text, IngestProgress, FORMAT
-        )
+        what = f"The progress of {self.topic}"
+        return note, formats.decode(what, note.text, IngestProgress, FORMAT)
 
     def save(self, before: Note | None, places: dict[int, ForeignOffset]) -> None:
         text = msgspec.json.encode(IngestProgress(places=places)).decode()
@@ -77,7 +75,7 @@ class RecordDrafter:
         payload, content_type, fields = b"{}" * self.deletes if value is None else value, _BYTES, {}
         with suppress(Rejected, ValueError, ArithmeticError, RecursionError):
             payload = payload if value is None else self.as_json(value)
-            fields = _OBJECT.decode(payload)
+            fields = Json().decode(payload)
             # The store refuses U+0000 in what is labelled JSON. A projection can set it aside.
             content_type = _BYTES if b"\\u0000" in payload else JSON
         key, time = key_text(record.key()), micros(record)

@@ -4,12 +4,10 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from decimal import Decimal
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -20,6 +18,7 @@ from gapless.kafka import record_format
 from gapless.kafka.foreign_offsets import TopicLayout
 from gapless.kafka.foreign_topic import ForeignTopic, key_text, micros
 from gapless.schema import widening
+from gapless.schema.encodings.json import Json
 from gapless.schema.records import inference
 from gapless.schema.records.registry import Registry
 from gapless.schema.records.transcoder import Transcoder, schema_id, unframed
@@ -33,7 +32,6 @@ _SETTINGS = (
     *("cleanup.policy", "retention.ms", "retention.bytes", "delete.retention.ms"),
     *("min.insync.replicas", "max.message.bytes", "compression.type", "message.timestamp.type"),
 )
-_OBJECT = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal)
 
 
 class Partition(Struct, frozen=True):
@@ -102,14 +100,11 @@ def inspect(
     )
     ids = {schema_id(r.value()) for r, value in pairs if value.format in (*FORMATS, UNREGISTERED)}
     columns, left_out = inference.usable(_columns(values))
+    described = topic.describe().partitions
     found = Inspection(
         layout.name,
         layout.id,
-        [
-            _partition(each, layout)
-            for each in topic.describe().partitions
-            if each.id in layout.offsets
-        ],
+        [_partition(each, layout) for each in described if each.id in layout.offsets],
         {name: config[name] for name in _SETTINGS if name in config},
         dict(formats.most_common()),
         [] if settings.writer_schema else sorted(id for id in ids if id is not None),
@@ -118,9 +113,7 @@ def inspect(
         [_shown(record, value) for record, value in pairs[max(0, len(pairs) - shown) :]],
     )
     strays = [pair for pair in pairs if pair[1].format not in (found.format, TOMBSTONES)]
-    if found.format is None:
-        return found
-    return replace(found, strays=[_shown(*pair) for pair in strays[:shown]])
+    return replace(found, strays=[_shown(*pair) for pair in strays[:shown] if found.format])
 
 
 def _sample(topic: ForeignTopic, layout: TopicLayout, count: int) -> list[Any]:
@@ -151,7 +144,7 @@ class _Reader:
         with suppress(Rejected, ValueError, ArithmeticError, RecursionError):
             if transcoder:
                 return _Value(format, transcoder.json(value), transcoder.columns(value))
-            _OBJECT.decode(unframed(value))
+            Json().decode(unframed(value))
             return _Value("json", unframed(value))
         if format == UNREGISTERED:
             return _Value(format)
@@ -172,7 +165,7 @@ def _columns(values: list[_Value]) -> Columns:
     formats = Counter(value.format for value in values if value.format in FORMATS)
     chosen = [value for value in values if [value.format] == [f for f, _ in formats.most_common(1)]]
     if chosen and chosen[0].format == "json":
-        return inference.of_json(_OBJECT.decode(value.json or b"") for value in chosen)
+        return inference.of_json(Json().decode(value.json or b"") for value in chosen)
     return reduce(widening.joined_columns, (value.columns or {} for value in chosen), {})
 
 

@@ -86,10 +86,8 @@ def _message(name: str, fields: Fields) -> Iterator[str]:
 
 def _describe(message: DescriptorProto, path: str, fields: Fields) -> None:
     for number, field in enumerate(fields, 1):
-        label = FieldDescriptorProto.Label.Value(
-            "LABEL_REPEATED" if field.repeated else "LABEL_OPTIONAL"
-        )
-        member = message.field.add(name=field.name, number=number, label=label)
+        member = message.field.add(name=field.name, number=number)
+        member.label = member.LABEL_REPEATED if field.repeated else member.LABEL_OPTIONAL
         if field.fields or field.type == "timestamp":
             member.type = FieldDescriptorProto.TYPE_MESSAGE
             member.type_name = f"{path}.{_type(field)}" if field.fields else f".{_TIMESTAMP}"

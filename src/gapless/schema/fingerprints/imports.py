@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator
 from gapless.schema.fingerprints import syntax
 from gapless.schema.fingerprints.project import Namespace, ProjectCode, source_of
 
+Targets = dict[str, list[tuple[Namespace, syntax.Path]]]
 
-def within(
-    node: ast.AST, namespace: Namespace, project: ProjectCode
-) -> dict[str, list[tuple[Namespace, syntax.Path]]]:
+
+def within(node: ast.AST, namespace: Namespace, project: ProjectCode) -> Targets:
     """Where in the project each name leads that a piece of code imports for itself."""
-    found: dict[str, list[tuple[Namespace, syntax.Path]]] = {}
+    found: Targets = {}
     for statement, alias in _aliases(ast.walk(node)):
         source, bound = source_of(statement, alias, namespace), _bound(alias)
         if (module := project.imported(source)) is None:
@@ -21,11 +21,9 @@ def within(
             if alias.name not in vars(module):
                 project.imported(f"{source}.{alias.name}")
             path = (alias.name,) if alias.name in vars(module) else ()
-            found.setdefault(bound, []).append((vars(module), path))
         else:
-            found.setdefault(bound, []).append(
-                (vars(module if alias.asname else sys.modules[bound]), ())
-            )
+            module, path = module if alias.asname else sys.modules[bound], ()
+        found.setdefault(bound, []).append((vars(module), path))
     return found
 
 

@@ -128,11 +128,8 @@ class _Reach:
             return False
         member = inspect.getattr_static(kind, name, None)
         is_computed = hasattr(member, "__get__") and not inspect.ismemberdescriptor(member)
-        is_hooked = any(
-            "__getattribute__" in vars(base)
-            for base in kind.__mro__
-            if self._project.definitions(base)
-        )
+        own_bases = filter(self._project.definitions, kind.__mro__)
+        is_hooked = any("__getattribute__" in vars(base) for base in own_bases)
         return name in self._values.state(value) and not (is_computed or is_hooked)
 
     def _describe(self, name: str, value: object) -> bool:

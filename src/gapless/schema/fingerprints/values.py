@@ -91,10 +91,8 @@ class Values:
 
     def state(self, value: object) -> dict[str, object]:
         """An instance's attributes, less those that only cache what its class computes."""
-        kind, found = type(value), {}
-        with suppress(AttributeError):
-            found = dict(object.__getattribute__(value, "__dict__"))
-        for base in kind.__mro__:
+        found = self._attributes(value)
+        for base in type(value).__mro__:
             for name, member in vars(base).items():
                 if type(member) is cached_property:
                     found.pop(name, None)
@@ -146,9 +144,8 @@ class Values:
         if kind is SimpleNamespace:
             return self._named(vars(value))
         if kind is partial:
-            return (
-                f"partial({self._listed([value.func, value.args])} {self._named(value.keywords)})"
-            )
+            positional = self._listed([value.func, value.args])
+            return f"partial({positional} {self._named(value.keywords)})"
         if kind is MethodType:
             return f"method({self._listed([value.__func__, value.__self__])})"
         if kind is BuiltinFunctionType and not inspect.ismodule(value.__self__):

@@ -70,10 +70,8 @@ class AvroWriter:
             return _SCALARS.get(schema, Scalar.STRING)
         kind, logical = schema["type"], schema.get("logicalType")
         if logical == "decimal":
-            fits = schema["precision"] <= MAX_PRECISION
-            return (
-                DecimalType(schema["precision"], schema.get("scale", 0)) if fits else Scalar.STRING
-            )
+            precision, scale = schema["precision"], schema.get("scale", 0)
+            return DecimalType(precision, scale) if precision <= MAX_PRECISION else Scalar.STRING
         if logical in _LOGICAL:
             return _LOGICAL[logical]
         if kind == "array":

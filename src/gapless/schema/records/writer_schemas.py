@@ -11,6 +11,8 @@ from gapless.errors import InvalidInput
 from gapless.schema.records.registry import Registry
 from gapless.schema.records.transcoder import BadSchema, Transcoder, WriterSchema
 
+_AVRO, _PROTOBUF = "an Avro schema in JSON", "what `protoc --include_imports -o` writes"
+
 
 class Writers:
     """For Avro and Protobuf. A schema is fetched once, since its id never changes its meaning."""
@@ -54,14 +56,10 @@ class Writers:
         except InvalidInput:
             raise
         except Exception as error:
-            kind = (
-                "an Avro schema in JSON" if is_avro else "what `protoc --include_imports -o` writes"
-            )
             cause = error if isinstance(error, BadSchema) else type(error).__name__
-            raise InvalidInput(
-                f"The schema {self._settings.writer_schema} is not valid ({cause}). It must be "
-                f"{kind}."
-            ) from error
+            name, kind = self._settings.writer_schema, _AVRO if is_avro else _PROTOBUF
+            problem = f"The schema {name} is not valid ({cause}). It must be {kind}."
+            raise InvalidInput(problem) from error
         return make
 
 

@@ -27,6 +27,7 @@ from gapless.tables.projections.sql.source import parse
 __all__ = ["FOLDER", "Definition", "Definitions", "decoder", "load", "mentioned_in", "version"]
 
 FOLDER = "projections"
+_WATCHED = (f"{FOLDER}/[!.]*.sql", f"{FOLDER}/[!.]*.py", "schemas/[!.]*", "schemas/*/*.json")
 
 
 @dataclass(frozen=True)
@@ -99,12 +100,7 @@ def load(root: Path, settings: Settings) -> Definitions:
 def version(root: Path) -> list[tuple[Path, int]]:
     """Differs whenever `load` could give something else."""
     files = {root / name for name in (FILE_NAME, f"{code.EVENTS}.py", *code.files(root))}
-    for pattern in (
-        f"{FOLDER}/[!.]*.sql",
-        f"{FOLDER}/[!.]*.py",
-        "schemas/[!.]*",
-        "schemas/*/*.json",
-    ):
+    for pattern in _WATCHED:
         files.update(root.glob(pattern))
     return [(file, file.stat().st_mtime_ns) for file in sorted(files) if file.exists()]
 
@@ -123,14 +119,11 @@ def _candidates(
         except GaplessError as error:
             found.bad[file.name] = error
             continue
-        for name, function in functions:
+        for attribute, function in functions:
             if function not in seen:  # one file may import another's
                 seen.add(function)
-                yield (
-                    function.__name__,
-                    file,
-                    partial(_from_python, root, module, name, function.__name__),
-                )
+                name = function.__name__
+                yield name, file, partial(_from_python, root, module, attribute, name)
 
 
 def _checked(name: str, settings: ProjectionSettings) -> ProjectionSettings:
@@ -180,6 +173,5 @@ def _from_python(
     [log] = planned.plan.logs
     decoders, reads = {log: planned.decoder}, {log: planned.reads} if planned.reads.majors else {}
     former = frozenset(_combined(plan, settings, {log: each}) for plan, each in planned.former)
-    return Definition(
-        name, narrowed(planned.plan, decoders, settings), decoders, settings, reads, former
-    )
+    plan = narrowed(planned.plan, decoders, settings)
+    return Definition(name, plan, decoders, settings, reads, former)

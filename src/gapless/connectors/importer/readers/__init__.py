@@ -1,6 +1,7 @@
 """One reader per kind of file, chosen by the file's content and then by its name."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -24,6 +25,20 @@ _ARCHIVES = {
 def open_reader(path: Path, options: ImportOptions) -> RowReader:
     reader = _open(path, options)
     return _renamed(reader, options.renames) if options.renames else reader
+
+
+@contextmanager
+def opened(path: Path, name: str, options: ImportOptions) -> Iterator[RowReader]:
+    """Opens a reader, and adds the file's `name` to any error about its content."""
+    unit = "line"
+    try:
+        reader = open_reader(path, options)
+        unit = reader.unit
+        yield reader
+    except BadRow as error:
+        raise InvalidInput(f"{name}, {error.describe(unit)}") from error
+    except InvalidInput as error:
+        raise InvalidInput(f"{name}: {error}") from error
 
 
 def _open(path: Path, options: ImportOptions) -> RowReader:

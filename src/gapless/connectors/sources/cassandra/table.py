@@ -59,12 +59,11 @@ class CassandraTable(SourceTable):
         keyspace, _, name = settings.table.rpartition(".")
         self._address = replace(address, keyspace=keyspace or address.keyspace)
         self._chunk_rows = settings.chunk_rows
-        with ExitStack() as resources:
-            self._session = resources.enter_context(
-                closing(CassandraSession(self._address, foreign=True))
-            )
+        self._session = CassandraSession(self._address, foreign=True)
+        with ExitStack() as on_failure:
+            on_failure.callback(self.close)
             self._describe(self._find(name), settings)
-            resources.pop_all()
+            on_failure.pop_all()
 
     def close(self) -> None:
         self._session.close()
@@ -96,9 +95,8 @@ class CassandraTable(SourceTable):
         )
         names = sorted({table for (table,) in rows})
         if name not in names and name.lower() not in names:
-            raise InvalidInput(
-                f"{self._address} has no table {name!r}. {did_you_mean(name, names)}"
-            )
+            known = did_you_mean(name, names)
+            raise InvalidInput(f"{self._address} has no table {name!r}. {known}")
         return name if name in names else name.lower()
 
     def _describe(self, table: str, settings: SourceSettings) -> None:
@@ -118,9 +116,8 @@ class CassandraTable(SourceTable):
         names = list(dict.fromkeys((*key, *(name for _, _, name, _ in rows))))
         types = self._scan.types(self._session, map(identifier, names))
         carriers = dict(zip(names, map(carrier, types), strict=True))
-        self.layout = TableLayout({n: each.declared for n, each in carriers.items()}, key).chosen(
-            settings
-        )
+        columns = {name: each.declared for name, each in carriers.items()}
+        self.layout = TableLayout(columns, key).chosen(settings)
         self._arrow = pa.schema({name: carriers[name].arrow for name in self.layout.columns})
 
 
