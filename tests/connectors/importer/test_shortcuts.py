@@ -8,8 +8,8 @@ from unittest.mock import patch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gapless.connectors.importer import ImportOptions, numbers, planning, shapes, times
-from gapless.connectors.importer.passes import first_pass, second_pass
+from gapless.connectors.importer import ImportOptions, numbers, shapes, times
+from gapless.connectors.importer.passes import first_pass, make_plan, second_pass
 from gapless.connectors.importer.rows import Grid, RowReader
 from gapless.errors import InvalidInput
 
@@ -41,7 +41,7 @@ def outcome(source, options):
     root, count = first_pass(source, options)
     seen = [(name, list(column.shapes.items())) for name, column in root.fields.items()]
     try:
-        plan = planning.plan(root, ",", options, None, is_empty=True)
+        plan = make_plan(root, ",", options, None, is_empty=True)
         return seen, list(second_pass(source, count, plan, spelled=True))
     except InvalidInput as error:
         return seen, str(error)

@@ -9,11 +9,11 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import TypeAlias
 
-from gapless.connectors.importer import planning, spool
+from gapless.connectors.importer import spool
 from gapless.connectors.importer.drafts import Draft, Roles
 from gapless.connectors.importer.identity import Find, Sifter
 from gapless.connectors.importer.options import ImportOptions
-from gapless.connectors.importer.passes import first_pass, second_pass
+from gapless.connectors.importer.passes import first_pass, make_plan, second_pass
 from gapless.connectors.importer.readers import opened
 from gapless.connectors.importer.rows import BadRow
 from gapless.core.events import Append, NewEvent
@@ -69,7 +69,7 @@ def import_file(
             if not count:
                 Roles.find(root, options)
                 return ImportReport(saved or {}, saved, notes=reader.notes)
-            plan = planning.plan(root, reader.delimiter, options, saved, is_empty=find is None)
+            plan = make_plan(root, reader.delimiter, options, saved, is_empty=find is None)
             sifter = Sifter(options, find)
             drafts = second_pass(
                 reader, count, plan, lambda n: progress("Checking", n, count), spelled=sifter.spells

@@ -13,7 +13,7 @@ from functools import partial
 from itertools import chain, groupby, islice
 from pathlib import Path
 
-from gapless.connectors.importer import distributed, job, listing, planning
+from gapless.connectors.importer import distributed, job, listing, passes
 from gapless.connectors.importer.drafts import Draft
 from gapless.connectors.importer.identity import OPENING_ROWS, Find, Sifter, marks, without_overlap
 from gapless.connectors.importer.job import ImportReport, Keep, Progress
@@ -80,7 +80,7 @@ class _Import:
             return ImportReport(saved or {}, saved, notes=tuple(self.notes))
 
         delimiter = ";" if ";" in delimiters else None  # the only one that bears on numbers
-        plan = planning.plan(root, delimiter, self.options, saved, is_empty=find is None)
+        plan = passes.make_plan(root, delimiter, self.options, saved, is_empty=find is None)
         total = sum(count for _, count in wanted)
         with closing(distributed.drafted(spark, plan, wanted)) as batches:
             added = keep(self._sifted(chain.from_iterable(self._reporting(batches, total)), find))

@@ -8,13 +8,16 @@ from typing import TypeVar
 from gapless.connectors.importer.drafts import Draft, Drafter, Roles
 from gapless.connectors.importer.grid_drafts import GridDrafter
 from gapless.connectors.importer.identity import OPENING_ROWS
+from gapless.connectors.importer.inference import Inference
 from gapless.connectors.importer.options import ImportOptions
 from gapless.connectors.importer.payloads import Converters
 from gapless.connectors.importer.rows import RowReader
 from gapless.connectors.importer.shapes import classifier
 from gapless.connectors.importer.styles import Styles
 from gapless.connectors.importer.survey import Profile, survey, survey_grid
-from gapless.schema.types import StructType
+from gapless.errors import InvalidInput
+from gapless.schema import log_schema, widening
+from gapless.schema.types import Columns, StructType
 
 T = TypeVar("T")
 
@@ -43,6 +46,27 @@ def first_pass(
     return survey(reader.declared, _reporting(reader.rows(), report), classify)
 
 
+def make_plan(
+    root: Profile,
+    delimiter: str | None,
+    options: ImportOptions,
+    saved: Columns | None,
+    *,
+    is_empty: bool,
+) -> ImportPlan:
+    """`is_empty` tells whether the log is without events."""
+    roles, styles = Roles.find(root, options), Styles(root, delimiter)
+    overrides = {root.find(name, "--column"): of for name, of in options.columns.items()}
+    inference = Inference(styles, overrides, roles.names)
+    row_type = inference.row_type(root, None if saved is None else StructType(saved))
+    fix = "Give yours another name, with --rename {name}=source{name}."
+    log_schema.check_reserved(row_type.fields, fix)
+    log_schema.check_names(row_type.fields)
+    if not is_empty:
+        _check_stored_events_fit(row_type.fields, saved or {})
+    return ImportPlan(options, root, row_type, roles, styles, tuple(inference.notes))
+
+
 def second_pass(
     reader: RowReader,
     count: int,
@@ -62,6 +86,15 @@ def second_pass(
     opening = drafter.drafts(grid.rows(islice(records, OPENING_ROWS)), spelled=True)
     rest = (by_column.drafts(block, spelled=spelled) for block in grid.blocks(records))
     return chain(opening, chain.from_iterable(rest))
+
+
+def _check_stored_events_fit(columns: Columns, saved: Columns) -> None:
+    for name, old in saved.items():
+        if not widening.holds(columns[name], old):
+            raise InvalidInput(
+                f"Column {name!r} is stored as {old}, and those events may not fit "
+                f"{columns[name]}. Leave out its --column, or import into a new log."
+            )
 
 
 def _reporting(rows: Iterable[T], report: Callable[[int], None]) -> Iterator[T]:
