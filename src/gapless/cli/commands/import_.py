@@ -77,7 +77,8 @@ def import_(
     from gapless.connectors.importer import ImportOptions, import_file, listing
     from gapless.schema.log_schema import parse_type
 
-    given = context.params | {"delimiter": "\t" if delimiter in ("tab", r"\t") else delimiter}
+    given: dict[str, Any] = dict(context.params)
+    given["delimiter"] = "\t" if delimiter in ("tab", r"\t") else delimiter
     options = ImportOptions(
         **{each.name: given[each.name] for each in fields(ImportOptions) if each.name in given},
         columns={name: parse_type(of) for name, of in _pairs(column, "--column", "COL=TYPE")},

@@ -1,12 +1,12 @@
 """Parses dates and times as people write them, and turns them into instants.
 
-The patterns only recognise a spelling; `datetime.fromisoformat` reads it. A lenient parser such as
+The patterns only recognise a spelling; `datetime` reads and checks it. A lenient parser such as
 dateutil's would guess: it swaps day and month to make a date valid, and reads GMT+02 as -02:00.
 """
 
 import re
 from contextlib import suppress
-from datetime import UTC, date, datetime, timedelta, tzinfo
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from decimal import Decimal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -134,4 +134,4 @@ def _moment(parts: dict[str, str], order: str) -> date:
             raise ValueError(hour)
         hour = hour % 12 + (12 if parts["half"] in "pP" else 0)
     offset = parts["offset"] or ("Z" if parts["utc"] else "")
-    return datetime.fromisoformat(f"{on}T{hour:02}{parts['rest']}{offset}")
+    return datetime.combine(on, time.fromisoformat(f"{hour:02}{parts['rest']}{offset}"))
