@@ -1,4 +1,4 @@
-"""What events look like: event classes, column types, encodings and the files under schemas/.
+"""This package describes events: their classes, column types and encodings, and schemas/.
 
 It imports only `core`.
 """

@@ -1,4 +1,4 @@
-"""The event classes of one log: how each is written, and how any stored version is read."""
+"""A catalog holds one log's event classes, and encodes and decodes their stored versions."""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -20,10 +20,10 @@ ADD_CLASS = "Deploy this reader with its class in events.py."
 
 
 class Reads(msgspec.Struct, frozen=True):
-    """What a projection or a consumer can read."""
+    """The schema versions that a projection or a consumer can read."""
 
     majors: dict[str, list[int]]
-    """By event type."""
+    """The major versions, by event type."""
     needs_all: bool
     """Whether a type that is not listed stops it. Otherwise it passes over that type."""
 
@@ -32,7 +32,7 @@ class Catalog:
     def __init__(self, log: str, classes: Iterable[type[Event]], saved: Sequence[Schema]) -> None:
         self.log = log
         self.kinds: dict[tuple[str, int], EventType] = {}
-        """By type and major version, oldest first."""
+        """The event types, by name and major version, oldest first."""
         for kind in sorted((EventType(cls, saved) for cls in classes), key=lambda kind: kind.key):
             if (other := self.kinds.setdefault(kind.key, kind)) is not kind:
                 raise InvalidInput(
@@ -58,7 +58,7 @@ class Catalog:
         return NewEvent(id, kind.name, payload, time, version, kind.content_type, metadata)
 
     def decode(self, event: StoredEvent) -> object:
-        """The newest class of its type, or a dict if the log has no classes."""
+        """Returns the event upcast to its newest class, or a dict if the log has no classes."""
         if self.kinds:
             return self.read(event.type, event.schema_version, event.content_type, event.payload)
         try:
@@ -75,7 +75,7 @@ class Catalog:
         return self.upcast(kind.decode(version, payload))
 
     def unknown(self, type: str) -> str:
-        """What to say after the type and version of an event that has no class."""
+        """Returns the error text that follows the type and version of an event without a class."""
         if known := [f"{major}.x" for name, major in self.kinds if name == type]:
             return f"is unknown to this reader, which reads {' and '.join(known)}. {ADD_CLASS}"
         return f"is of a type unknown to this reader. {ADD_CLASS}"
@@ -108,7 +108,7 @@ class Catalog:
         )
 
     def types_of(self, annotation: Any) -> frozenset[str] | None:
-        """The event types that a parameter takes, or None if it takes any."""
+        """Returns the event types that a parameter takes, or None if it takes any."""
         if not self.kinds or annotation in (Any, object, Event):
             return None
         types: set[str] = set()
@@ -136,12 +136,12 @@ def reader(root: Path, log: str) -> Catalog:
 
 
 def logs(root: Path) -> list[str]:
-    """The logs that have event classes."""
+    """Returns the logs that have event classes."""
     return sorted(_classes(root))
 
 
 def described(error: Exception) -> str:
-    """An error in users' code, on one line."""
+    """Formats an error in users' code on one line."""
     text = " ".join(str(error).split()).rstrip(".")[:500]
     return f"{type(error).__name__}: {text}." if text else f"{type(error).__name__}."
 

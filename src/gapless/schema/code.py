@@ -26,12 +26,12 @@ _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _lock = threading.RLock()
 _imported: dict[Path, dict[str, ModuleType]] = {}
 _sources: dict[Path, dict[str, bytes]] = {}
-"""By project and path, each file as it was when it was imported."""
+"""Each file's content when it was imported, by project and path."""
 _current: list[Path] = []
 
 
 def events(root: Path) -> ModuleType | None:
-    """The project's events.py or events/ package, if it has one."""
+    """Returns the project's events.py or events/ package, if it has one."""
     files = (root / f"{EVENTS}.py", root / EVENTS / "__init__.py")
     return module(root, EVENTS) if any(file.is_file() for file in files) else None
 
@@ -52,7 +52,7 @@ def module(root: Path, name: str) -> ModuleType:
 
 
 def track(root: Path) -> None:
-    """Notes what has been imported from the project, so that it is watched and shipped."""
+    """Records what has been imported from the project, so that it is watched and shipped."""
     root = root.resolve()
     with _lock:
         _imported[root] = _imported.get(root, {}) | modules(root)
@@ -69,7 +69,7 @@ def is_library(file: str) -> bool:
 
 
 def enter(root: Path) -> None:
-    """From now on, `import events` means this project's."""
+    """Makes `import events` resolve to this project's module from now on."""
     with _lock:
         if _current and _current != [root]:
             _imported.setdefault(_current[0], {}).update(modules(_current[0]))
@@ -85,7 +85,7 @@ def enter(root: Path) -> None:
 
 
 def refresh(root: Path) -> None:
-    """If a file was edited since it was imported, import all afresh when next asked."""
+    """Unloads the project's modules if any file was edited, so that they are imported again."""
     root = root.resolve()
     with _lock:
         files = _sources.get(root, {}).items()
@@ -99,19 +99,19 @@ def refresh(root: Path) -> None:
 
 
 def files(root: Path) -> list[str]:
-    """The project's imported files, as paths within its folder."""
+    """Returns the project's imported files, as paths within its folder."""
     with _lock:
         return list(_sources.get(root.resolve(), ()))
 
 
 def modules(root: Path) -> dict[str, ModuleType]:
-    """What this process has imported from the project's folder."""
+    """Returns the modules that this process has imported from the project's folder."""
     return {n: m for n, m in list(sys.modules.items()) if n != "__main__" and _file(root, m)}
 
 
 @dataclass(frozen=True)
 class Shipment:
-    """A project's imported files, for a worker that may not share its disk."""
+    """A copy of a project's imported files, for a Spark executor that may not share its disk."""
 
     files: tuple[tuple[str, bytes], ...]
 
@@ -121,7 +121,7 @@ class Shipment:
             return cls(tuple(sorted(_sources.get(root.resolve(), {}).items())))
 
     def unpack(self) -> Path:
-        """Call it on a worker. The folder that it gives serves as the project's."""
+        """Writes the files on an executor, and returns the folder that serves as the project's."""
         root = _unpacked(self)
         enter(root)
         return root
@@ -154,7 +154,7 @@ def _within(root: Path, file: str) -> str | None:
 
 
 def _already(root: Path, name: str) -> ModuleType | None:
-    """The application may have imported the file under another name, as part of its package."""
+    """Finds the file's module, which the application may have imported under another name."""
     stem = name.replace(".", "/")
     files = (f"{stem}.py", f"{stem}/__init__.py")
     return next((each for each in modules(root).values() if _file(root, each) in files), None)
@@ -168,9 +168,9 @@ def _evict(root: Path) -> None:
 def _explained(root: Path, name: str, error: Exception) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     own = [f for f in frames if Path(f.filename).is_relative_to(root) and not is_library(f[0])]
-    place = f"{name.replace('.', '/')}.py"
+    location = f"{name.replace('.', '/')}.py"
     if own:
-        place = f"{Path(own[-1].filename).relative_to(root).as_posix()}, line {own[-1].lineno}"
+        location = f"{Path(own[-1].filename).relative_to(root).as_posix()}, line {own[-1].lineno}"
     if isinstance(error, GaplessError):
-        return f"{place}: {error}"
-    return f"{place}: {type(error).__name__}: {error}. Correct it, so that it can be imported."
+        return f"{location}: {error}"
+    return f"{location}: {type(error).__name__}: {error}. Correct it, so that it can be imported."

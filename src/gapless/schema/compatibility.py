@@ -1,4 +1,4 @@
-"""What a minor version may change, and who can read what a producer writes. Pure."""
+"""Checks schema compatibility: what a minor version may change, and who can read a version."""
 
 from collections.abc import Iterator, Mapping
 
@@ -8,14 +8,14 @@ from gapless.schema.versions import Schema
 
 
 def breaks(old: Schema, new: Schema) -> list[str]:
-    """Why a reader of either could not read the other. Nothing, for a minor change."""
+    """Returns the breaking changes between two versions. A minor change has none."""
     if old.encoding != new.encoding:
         return [f"the encoding went from {old.encoding} to {new.encoding}"]
     return list(_breaks(old.fields, new.fields, new.encoding, ""))
 
 
 def blockers(writes: Mapping[str, int], readers: Mapping[str, Reads]) -> dict[str, list[str]]:
-    """By reader, the major versions among these that it would stop at."""
+    """Returns, for each reader, the major versions in `writes` that it cannot read."""
     found = {
         reader: [
             f"{name} {major}.x"

@@ -1,4 +1,4 @@
-"""How a log's payloads become columns inside Spark's JVM. Importing it imports no Spark."""
+"""A decoder turns payloads into columns inside Spark's JVM. This module imports no Spark."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ META = (
     "partition AS _partition",
     "position AS _position",
 )
-"""`META_COLUMNS`, from the columns of `StoredEvent`."""
+"""The SQL that selects `META_COLUMNS` from the columns of `StoredEvent`."""
 
 
 class Decoder(Protocol):
@@ -30,20 +30,20 @@ class Decoder(Protocol):
 
     @property
     def fingerprint(self) -> str:
-        """Changes when a stored event could decode to other values of the same types."""
+        """A hash that changes when a stored event could decode to other values of equal types."""
 
     def decode(self, events: DataFrame) -> DataFrame:
-        """From the columns of `StoredEvent` to the payload's, then `META`, then `PROBLEM`.
+        """Maps the columns of `StoredEvent` to the payload's, then `META`, then `PROBLEM`.
 
-        It raises for no payload. `PROBLEM` says why an event cannot be read, or is null.
+        A bad payload raises no error. `PROBLEM` says why an event cannot be read, or is null.
         """
 
 
 def text(value: str) -> str:
-    """A string as a Spark SQL literal."""
+    """Quotes a string as a Spark SQL literal."""
     return "'" + value.replace("\\", "\\\\").replace("'", "\\'") + "'"
 
 
 def case_when(cases: Iterable[tuple[str, object]]) -> str:
-    """A SQL expression for the value of the first condition that is true, or else null."""
+    """Returns SQL for the value of the first condition that is true, or else null."""
     return f"CASE {' '.join(f'WHEN {test} THEN {value}' for test, value in cases)} END"

@@ -1,4 +1,4 @@
-"""The base class of typed events, and an event together with its place in a stream."""
+"""Defines the base class of typed events, and an event together with its stream and version."""
 
 import re
 from datetime import datetime
@@ -22,7 +22,7 @@ VERSION_PATTERN = r"(0|[1-9][0-9]{0,8})\.(0|[1-9][0-9]{0,8})"
 
 
 class Version(NamedTuple):
-    """Two numbers, so that 2.10 comes after 2.9 and is not 2.1."""
+    """A schema version. It is two numbers, so that 2.10 comes after 2.9 and is not 2.1."""
 
     major: int
     minor: int
@@ -111,7 +111,7 @@ class Recorded(Struct, frozen=True):
 
     @property
     def correlation_id(self) -> str:
-        """Shared by everything that followed from one request."""
+        """The id that is shared by everything that followed from one request."""
         return self.metadata.get(CORRELATION_ID, self.id)
 
     @property

@@ -1,4 +1,4 @@
-"""One event class: the major version of one type, with the minor versions that came before it."""
+"""An `EventType` is one event class: a major version, with its earlier minor versions."""
 
 import re
 from collections.abc import Sequence
@@ -13,6 +13,8 @@ from gapless.schema.event import CONTENT_TYPES, Event, Version
 from gapless.schema.fields import Field
 from gapless.schema.log_schema import check_names
 from gapless.schema.versions import Schema
+
+UNSAVED = "was written with an Avro schema that schemas/ lacks. Copy its file from the writer."
 
 
 class EventType:
@@ -45,7 +47,7 @@ class EventType:
         # Only Avro needs the writer's schema. A later one merely has more fields at its end.
         writer = min(version, self.version) if self.schema.encoding == "avro" else self.version
         if writer not in self._codecs:
-            raise Rejected(f"{self.name} {version} {self.unsaved}")
+            raise Rejected(f"{self.name} {version} {UNSAVED}")
         try:
             if self.schema.encoding == "json":
                 return self.checked(msgspec.json.decode(payload, type=self.cls))
@@ -54,23 +56,19 @@ class EventType:
             raise Rejected(f"The payload is not a valid {self.name} {version}: {error}.") from None
 
     def build(self, row: fields.Plain) -> Event:
-        """From Spark's columns, which may be more than this type has."""
+        """Builds an event from a Spark row, which may have more columns than this type has."""
         try:
             return fields.from_plain(fields.present(row, self.fields), self.cls)
         except (ValueError, TypeError) as error:
             raise Rejected(f"The payload is not a valid {self.schema}: {error}.") from None
 
     def checked(self, event: Event) -> Event:
-        """The event with its annotated types, if its columns can keep it."""
+        """Returns the event with its annotated types. Raises unless its columns can hold it."""
         return fields.from_plain(fields.to_plain(event, self.fields), self.cls)
 
     @property
-    def unsaved(self) -> str:
-        return "was written with an Avro schema that schemas/ lacks. Copy its file from the writer."
-
-    @property
     def added(self) -> list[Field]:
-        """The fields that minor versions have brought or extended."""
+        """The fields that minor versions have added or extended."""
         return [f for f in self.fields if self.earlier and f not in self.earlier[0].fields]
 
     @cached_property
@@ -78,18 +76,18 @@ class EventType:
         return {each.number: codec(each) for each in (*self.earlier, self.schema)}
 
     def _check(self, field: Field) -> None:
-        """In Spark and in Protobuf, null, absent and empty cannot always be told apart."""
-        place = f"{self.cls.__name__}: the field {field.name!r}"
+        """Checks a field's default: Spark and Protobuf can confuse null, absent and empty."""
+        subject = f"{self.cls.__name__}: the field {field.name!r}"
         if self.schema.encoding != "json" and not re.fullmatch(r"[A-Za-z]\w*", field.name, re.A):
-            raise InvalidInput(f"{place} needs a name of ASCII letters, digits and underscores.")
+            raise InvalidInput(f"{subject} needs a name of ASCII letters, digits and underscores.")
         if field.required:
             return
         if field.nullable and field.default is not None:
-            raise InvalidInput(f"{place} may be None, so None must be its default.")
+            raise InvalidInput(f"{subject} may be None, so None must be its default.")
         if field.repeated and field.default != []:
-            raise InvalidInput(f"{place} is a list, so its default must be empty.")
+            raise InvalidInput(f"{subject} is a list, so its default must be empty.")
         if not (field.nullable or field.repeated) and (field.default is None or field.fields):
             raise InvalidInput(
-                f"{place} needs a constant default, which every reader fills in alike. Give it "
+                f"{subject} needs a constant default, which every reader fills in alike. Give it "
                 "one, or make it `| None = None`."
             )

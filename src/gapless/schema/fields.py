@@ -1,4 +1,4 @@
-"""A class's fields, in the terms that JSON, Protobuf, Avro and Spark have in common.
+"""Describes a class's fields in the terms that JSON, Protobuf, Avro and Spark have in common.
 
 A *plain* value is a dict by field name that holds Decimals, dates, datetimes and bytes as they
 are, and UUIDs and enums as strings. Every encoding goes through it.
@@ -46,7 +46,7 @@ class Field(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     nullable: bool = False
     required: bool = True
     default: Any = None
-    """As JSON has it."""
+    """The default as a JSON value."""
     choices: tuple[str, ...] = ()
     fields: tuple["Field", ...] = ()
 
@@ -66,7 +66,7 @@ class Field(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
         return int(precision), int(scale)
 
     def rounded(self, value: Decimal) -> Decimal:
-        """To this decimal field's scale."""
+        """Rounds a value to this decimal field's scale."""
         return value.quantize(Decimal(1).scaleb(-self.digits[1]), context=_WIDE)
 
 
@@ -116,7 +116,7 @@ def from_plain(plain: Plain, cls: type[T]) -> T:
 
 
 def present(row: Plain, fields: Fields) -> Plain:
-    """These fields of a row, less the nulls that stand for a default."""
+    """Returns these fields of a row, without the nulls that stand for a default."""
     plain = {}
     for field in fields:
         if (value := row[field.name]) is None and not field.nullable:

@@ -1,4 +1,4 @@
-"""JSON payloads as columns. Spark's `from_json` reads them, and is kept from guessing."""
+"""Decodes JSON payloads with Spark's `from_json`, and reports the values that it would misread."""
 
 from __future__ import annotations
 
@@ -24,11 +24,11 @@ _NO_OBJECT = "The payload is not one JSON object whose fields have the schema's 
 
 @dataclass(frozen=True)
 class _Misreading:
-    """Values of which Spark would make other values, with no error."""
+    """A kind of value that Spark would silently read as another value."""
 
     concerns: Callable[[Type], bool]
     sign: str
-    """A pattern that such a payload has. It spares most others from a second reading."""
+    """A pattern that such a payload matches. Most others then need no second parse."""
     value: str
     reason: str
 
@@ -51,7 +51,7 @@ _MISREADINGS = (
 
 @dataclass(frozen=True)
 class JsonColumns:
-    """A log whose events are all JSON objects with these columns."""
+    """The decoder of a log whose events are all JSON objects with these columns."""
 
     columns: Columns
     fingerprint = ""
@@ -64,7 +64,7 @@ class JsonColumns:
 
 
 def parse_json(columns: Columns, payload: str, name: str) -> list[str]:
-    """Select these, then use `json_field` and `json_problem` with the same name.
+    """Returns SQL to select before using `json_field` and `json_problem` with the same name.
 
     Spark rounds a number to its decimal type unasked, so decimals are read with spare digits,
     which must all be zeros. A type too wide to have spare digits is read twice.
@@ -101,14 +101,14 @@ def json_problem(columns: Columns, payload: str, name: str) -> str:
 
 
 def _parsed(of: Type, payload: str) -> str:
-    """Spark ignores whatever follows a document, so the payload is read inside another."""
+    """Parses the payload inside another document, since Spark ignores whatever follows one."""
     schema = text(f"struct<value:{of},ends:int,{PROBLEM}:string>")
     wrapped = f"""concat('{{"value":', cast({payload} AS string), ',"ends":0}}')"""
     return f"from_json({wrapped}, {schema}, {_OPTIONS})"
 
 
 def _by_texts(columns: Columns, payload: str, cases: Iterable[Case]) -> str:
-    """These cases may use `texts`: the payload read again, with each value as it is written."""
+    """Evaluates cases that use `texts`: the payload parsed again, with every value as a string."""
     if not (cases := list(cases)):
         return "NULL"
     texts = _parsed(_mapped(StructType(columns), lambda _: Scalar.STRING), payload)
@@ -116,7 +116,7 @@ def _by_texts(columns: Columns, payload: str, cases: Iterable[Case]) -> str:
 
 
 def _misfits(columns: Columns, values: str, texts: str, path: str) -> Iterator[Case]:
-    """A value that does not fit is read as null."""
+    """Finds the values that do not fit their types, which Spark reads as null."""
     for column, of in columns.items():
         value, written = f"{values}.{quote(column)}", f"{texts}.{quote(column)}"
         if isinstance(of, StructType):
@@ -146,7 +146,7 @@ def _is_rounded(value: str, of: Type) -> str | None:
 def _anywhere(
     value: str, of: Type, test: Callable[[str, Type], str | None], depth: int = 0
 ) -> str | None:
-    """Whether a value has a leaf that passes the test. None if the test is for none of them."""
+    """Returns SQL for whether any leaf of a value passes the test, or None if it fits no leaf."""
     match of:
         case ArrayType(element):
             inner = _anywhere(f"item{depth}", element, test, depth + 1)
@@ -175,7 +175,7 @@ def _decimals(of: Type) -> Iterator[DecimalType]:
 
 
 def _mapped(of: Type, change: Callable[[Type], Type]) -> Type:
-    """With each leaf changed."""
+    """Returns the type with `change` applied to each leaf."""
     match of:
         case ArrayType(element):
             return ArrayType(_mapped(element, change))

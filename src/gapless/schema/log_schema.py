@@ -1,4 +1,4 @@
-"""A log's columns, saved as schemas/LOG.toml for people to read, edit and keep in git."""
+"""Saves a log's columns as schemas/LOG.toml, for people to read, edit and keep in git."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -28,7 +28,7 @@ def path(root: Path, log: str) -> Path:
 
 
 def logs(root: Path) -> list[str]:
-    """The logs that have a saved schema."""
+    """Returns the logs that have a saved schema."""
     return sorted(file.stem for file in (root / FOLDER).glob("[!.]*.toml"))
 
 
@@ -55,7 +55,7 @@ def save(root: Path, log: str, columns: Columns) -> None:
 
 
 def check_names(columns: Columns) -> None:
-    """Refuses names that Spark, which ignores letter case, could not tell apart, and too many."""
+    """Refuses too many columns, and names that Spark, which ignores case, could not tell apart."""
     row = StructType(columns)
     if limits.is_deeper(row, limits.DEPTH + 1, types.members):
         raise InvalidInput(_TOO_DEEP)
@@ -79,7 +79,7 @@ def check_reserved(columns: Columns, fix: str) -> None:
 
 
 def parse_type(text: str) -> Type:
-    """The type that `str` spells this way. Letter case and spaces are free."""
+    """Parses a type as `str` spells it, in any letter case and with any spaces."""
     tokens = _TOKEN.findall(text)[::-1]
     try:
         parsed = _take_type(tokens, 0)

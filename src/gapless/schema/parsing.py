@@ -1,4 +1,4 @@
-"""Spark expressions that read one version of one event type inside the JVM."""
+"""Builds the Spark expressions that read one version of one event type inside the JVM."""
 
 from __future__ import annotations
 
@@ -30,17 +30,17 @@ _IN_YEARS_1_TO_9999 = {
 
 @dataclass(frozen=True)
 class Parser:
-    """Payloads that `writer` wrote, as the fields of `kind`."""
+    """Reads payloads that have the writer schema `writer` as the fields of `kind`."""
 
     kind: EventType
     writer: Schema
     name: str
-    """Of the column that `parsed` adds."""
+    """The name of the column that `parsed` adds."""
     payload: str
     """An expression that is null for all other events."""
 
     def parsed(self) -> Sequence[Column]:
-        """Select these, then use `value` and `problem`."""
+        """Returns the columns to select before using `value` and `problem`."""
         from pyspark.sql.functions import expr
 
         if self.writer.encoding == "json":
@@ -90,7 +90,7 @@ class Parser:
         return raw
 
     def _fault(self, field: Field, raw: str, depth: int) -> str:
-        """True where Python would refuse the value too."""
+        """Returns SQL that is true where Python would refuse the value too."""
         tests = [f"{raw} IS NULL"] if field.required and not field.nullable else []
         item = f"item{depth}" if field.repeated else raw
         unfit = f"({item} IS NOT NULL AND NOT ({self._fits(field, item, depth + 1)}))"

@@ -1,4 +1,4 @@
-"""A function from a state and an event to the next state. Commands and folds both use one."""
+"""A reducer maps a state and an event to the next state. Commands and folds both use one."""
 
 import inspect
 from collections.abc import Callable
@@ -11,8 +11,8 @@ import msgspec
 from gapless.errors import InvalidInput
 from gapless.schema.fields import union_members
 
-PLACE = ("stream", "version", "time", "id")
-"""What a reducer may ask for after the event, by naming a parameter so."""
+METADATA = ("stream", "version", "time", "id")
+"""The event's metadata that a reducer may ask for, by naming a parameter after it."""
 
 
 class Reducer:
@@ -20,9 +20,9 @@ class Reducer:
         self.function, self.name = function, function.__name__
         parameters = list(inspect.signature(function).parameters)
         self.wants = parameters[2:]
-        if len(parameters) < 2 or not set(self.wants) <= set(PLACE):
+        if len(parameters) < 2 or not set(self.wants) <= set(METADATA):
             raise InvalidInput(
-                f"{self.name} must take a state and an event, then any of {', '.join(PLACE)}."
+                f"{self.name} must take a state and an event, then any of {', '.join(METADATA)}."
             )
         try:
             self._hints = get_type_hints(function)
@@ -40,8 +40,8 @@ class Reducer:
             )
         return options[0]
 
-    def __call__(self, state: Any, event: object, place: Callable[[str], object]) -> Any:
-        return self.function(state, event, **{name: place(name) for name in self.wants})
+    def __call__(self, state: Any, event: object, metadata: Callable[[str], object]) -> Any:
+        return self.function(state, event, **{name: metadata(name) for name in self.wants})
 
     def dump(self, state: Any) -> bytes:
         """Raises `ValueError` or `TypeError` unless `load` gives the same state again."""

@@ -1,4 +1,4 @@
-"""Holds a log's event classes against schemas/, and saves the versions that are new."""
+"""Compares a log's event classes with schemas/, and saves the versions that are new."""
 
 from base64 import b64decode, b64encode
 from collections.abc import Iterator, Sequence
@@ -36,7 +36,7 @@ def logs(root: Path) -> list[str]:
 
 
 def problems(root: Path, log: str) -> list[str]:
-    """Everything but versions that are merely `unsaved`."""
+    """Returns every incompatibility. A version that is merely `unsaved` is not one."""
     events, saved = catalog.reader(root, log), versions.load(root, log)
     found = [problem for kind in events.kinds.values() for problem in _of_class(kind, saved)]
     found += [problem for schema in saved for problem in _of_saved(events, schema)]
@@ -53,7 +53,7 @@ def unsaved(root: Path, log: str) -> list[EventType]:
 
 
 def save(root: Path, log: str, kind: EventType) -> Path:
-    """With samples, and for readers in other languages with a .proto or an .avsc file."""
+    """Saves a version with samples, and a .proto or .avsc file for readers in other languages."""
     payloads = [kind.encode(event) for event in _samples(kind)]
     is_text = kind.schema.encoding == "json"
     samples = dict.fromkeys((each if is_text else b64encode(each)).decode() for each in payloads)
@@ -103,7 +103,7 @@ def _of_saved(events: Catalog, schema: Schema) -> Iterator[str]:
 
 
 def _samples(kind: EventType) -> list[Any]:
-    """The class's own, or else one with every field filled and one with as few as may be."""
+    """Returns the class's own samples, or else one full event and one minimal event."""
     if own := getattr(kind.cls, "samples", None):
         return list(own())
     try:

@@ -1,4 +1,4 @@
-"""The decoder of a log that has event classes. Importing it imports no Spark.
+"""Decodes the payloads of a log that has event classes. This module imports no Spark.
 
 Every payload is parsed in the JVM. Only events of an older major version then visit Python, to
 pass through their `upcast` methods.
@@ -16,7 +16,7 @@ from gapless.schema import catalog, code, fields, fingerprints
 from gapless.schema.code import Shipment
 from gapless.schema.decoding import META, PROBLEM, case_when, text
 from gapless.schema.event import VERSION_PATTERN
-from gapless.schema.event_type import EventType
+from gapless.schema.event_type import UNSAVED, EventType
 from gapless.schema.fingerprints import former
 from gapless.schema.fingerprints.fingerprint import in_ascii, spelled_field
 from gapless.schema.fingerprints.fstrings import Style
@@ -28,11 +28,12 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from pyspark.sql import DataFrame
 
-_PARTS = ("major", "minor")
+_PART = f"try_cast(regexp_extract(schema_version, {text(f'^{VERSION_PATTERN}$')}, %d) AS int)"
+_NUMBERS = (f"{_PART % 1} AS major", f"{_PART % 2} AS minor")
 
 
 class TypedColumns:
-    """The columns are the fields of each type's newest class, and null in the other types.
+    """A decoder with a column for each field of the newest classes. It is null in other types.
 
     Events that are not of `types` are left unread. `uses` tells the columns that matter.
     """
@@ -59,16 +60,15 @@ class TypedColumns:
         self._shipment = Shipment.of(root)  # now, so that it is the code in the fingerprint
 
     def former_fingerprint(self, uses: Callable[[str], bool], style: Style) -> str:
-        """As release 0.1 computed it."""
+        """Returns the fingerprint as release 0.1 computed it."""
         parts = self._fingerprinted(uses)
         return fingerprints.digest(
             *(part if isinstance(part, str) else former.texts(part.upcast)[style] for part in parts)
         )
 
     def decode(self, events: DataFrame) -> DataFrame:
-        numbers = (f"try_cast({_part(n)} AS int) AS {part}" for n, part in enumerate(_PARTS, 1))
         route = case_when((test, index) for index, (test, _) in enumerate(self._routes))
-        routed = events.selectExpr("*", *numbers).selectExpr("*", f"{route} AS route")
+        routed = events.selectExpr("*", *_NUMBERS).selectExpr("*", f"{route} AS route")
         parsers = {index: parser for index, (_, parser) in enumerate(self._routes)}
         old = {index: p for index, p in parsers.items() if p.kind not in self._newest}
         if not old:
@@ -123,12 +123,12 @@ class TypedColumns:
         return parsed.selectExpr("route", *olds, *META, PROBLEM).mapInArrow(work, schema)
 
     def _unrouted(self) -> str:
-        """Why no parser takes an event, in the words of `Catalog.read`."""
+        """Returns SQL that says why no parser takes an event, in the words of `Catalog.read`."""
         reasons = {}
         for kind in self._kinds:
             is_mislabelled = f"{_is_of(kind)} AND content_type != {text(kind.content_type)}"
             reasons[is_mislabelled] = f"is not {kind.content_type}."
-            reasons[_is_of(kind)] = kind.unsaved
+            reasons[_is_of(kind)] = UNSAVED
         reasons |= {f"type = {text(k.name)}": self._catalog.unknown(k.name) for k in self._newest}
         if self._types is None:
             reasons["true"] = self._catalog.unknown("")
@@ -136,7 +136,7 @@ class TypedColumns:
         return f"concat(type, ' ', schema_version, ' ', {reason})"
 
     def _fingerprinted(self, uses: Callable[[str], bool]) -> list[Any]:
-        """What could give other values to events that were applied before it was deployed.
+        """Returns what could change the values of events that were applied before its deployment.
 
         That is added fields, as text, and the classes that upcast. A new type is neither, since its
         events have waited for its class.
@@ -150,10 +150,6 @@ class TypedColumns:
             if self._types is not None or any(map(uses, names)):
                 parts += [kind.cls for kind in older]
         return parts
-
-
-def _part(group: int) -> str:
-    return f"regexp_extract(schema_version, {text(f'^{VERSION_PATTERN}$')}, {group})"
 
 
 def _is_of(kind: EventType) -> str:
@@ -170,7 +166,7 @@ def _parsed(routed: DataFrame, parsers: dict[int, Parser]) -> DataFrame:
 
 
 def _whole(parser: Parser) -> str:
-    """The route comes along, since Arrow has no struct without fields."""
+    """Returns all fields as a struct. It includes the route, since Arrow has no empty struct."""
     return struct({"_route": "route"} | {f.name: parser.value(f) for f in parser.kind.fields})
 
 

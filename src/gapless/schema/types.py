@@ -1,4 +1,4 @@
-"""The types that a log's columns can have. Each spells itself as Spark SQL does."""
+"""Defines the types of a log's columns. `str` spells each as Spark SQL does."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -58,7 +58,7 @@ META_COLUMNS: Columns = {
     "_partition": Scalar.BIGINT,
     "_position": Scalar.BIGINT,
 }
-"""What every log has after its payload's fields."""
+"""The metadata columns that every log has after its payload's fields."""
 
 
 def members(of: Type) -> Iterable[Type]:
@@ -75,5 +75,5 @@ def walk(of: Type) -> Iterator[Type]:
 
 
 def quote(name: str) -> str:
-    """A name as a Spark SQL identifier."""
+    """Quotes a name as a Spark SQL identifier."""
     return "`" + name.replace("`", "``") + "`"

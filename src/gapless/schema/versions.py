@@ -1,4 +1,4 @@
-"""One version of one event type, as schemas/LOG/TYPE-MAJOR.MINOR.json keeps it for good."""
+"""Saves each version of an event type permanently, as schemas/LOG/TYPE-MAJOR.MINOR.json."""
 
 import re
 from pathlib import Path
@@ -45,12 +45,12 @@ def path(root: Path, log: str, schema: Schema) -> Path:
 
 
 def logs(root: Path) -> list[str]:
-    """The logs that have saved versions."""
+    """Returns the logs that have saved versions."""
     return sorted({file.parent.name for file in (root / FOLDER).glob("[!.]*/[!.]*.json")})
 
 
 def load(root: Path, log: str) -> list[Schema]:
-    """Oldest first within each type."""
+    """Returns a log's saved versions, oldest first within each type."""
     schemas = map(_read, (root / FOLDER / log).glob("[!.]*.json"))
     return sorted(schemas, key=lambda schema: (schema.type, schema.number))
 

@@ -1,4 +1,4 @@
-"""Type widening: which type holds several others, and every event that is stored under them."""
+"""Widens types: finds the one that holds several others, and all that is stored under them."""
 
 from gapless.schema.log_schema import MAX_PRECISION
 from gapless.schema.types import ArrayType, Columns, DecimalType, Scalar, StructType, Type
@@ -9,7 +9,7 @@ _HEADROOM = 3
 
 
 def narrowest(types: set[Type]) -> Type:
-    """The type that holds numbers of all these types, with room for larger ones to come."""
+    """Returns the type that holds numbers of all these types, with room for larger ones."""
     if Scalar.DOUBLE in types:
         return Scalar.DOUBLE
     before, after = _joint_size(types)
@@ -22,19 +22,19 @@ def narrowest(types: set[Type]) -> Type:
 
 
 def widened(saved: Type, types: set[Type]) -> Type:
-    """The saved numeric type, grown to hold these too. Unchanged if no exact type can."""
+    """Widens the saved numeric type to hold these too, or keeps it if no exact type can."""
     if Scalar.DOUBLE in {saved, *types} or saved == narrowest({saved, *types}):
         return saved
     return _covering({saved, *types}) or saved
 
 
 def joined_columns(one: Columns, other: Columns) -> Columns:
-    """The columns that read the records of two versions of a schema."""
+    """Returns the columns that read the records of two versions of a schema."""
     return {name: _joined(one.get(name, of), of) for name, of in (one | other).items()}
 
 
 def _joined(one: Type, other: Type) -> Type:
-    """The type that reads values of both types. Spark reads any JSON value as a string."""
+    """Returns the type that reads both. Spark reads any JSON value as a string."""
     match one, other:
         case StructType(), StructType():
             return StructType(joined_columns(one.fields, other.fields))
@@ -62,7 +62,7 @@ def holds(new: Type, old: Type) -> bool:
 
 
 def _covering(types: set[Type]) -> DecimalType | None:
-    """The smallest decimal that holds these exact types, or None if Spark has none so wide."""
+    """Returns the smallest decimal that holds these exact types, or None if it is too wide."""
     before, after = _joint_size(types)
     return DecimalType(before + after, after) if before + after <= MAX_PRECISION else None
 
@@ -76,3 +76,7 @@ def _size(of: Type) -> tuple[int, int]:
     if isinstance(of, DecimalType):
         return of.precision - of.scale, of.scale
     return _BIGINT_DIGITS, 0
+
+
+def is_exact(of: Type) -> bool:
+    return of == Scalar.BIGINT or isinstance(of, DecimalType)

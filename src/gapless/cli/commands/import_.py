@@ -1,4 +1,4 @@
-"""`gapless import`."""
+"""Implements `gapless import`."""
 
 import gc
 from collections.abc import Callable, Iterator
@@ -110,7 +110,7 @@ def _pairs(texts: list[str] | None, option: str, form: str) -> Iterator[tuple[st
 
 @contextmanager
 def _progress() -> Iterator[Callable[[str, int, int | None], None]]:
-    """A bar on a terminal; elsewhere a line now and then."""
+    """Shows a progress bar on a terminal, and elsewhere prints a line now and then."""
     from rich.progress import MofNCompleteColumn, Progress
 
     bar = Progress(

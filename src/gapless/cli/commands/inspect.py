@@ -1,4 +1,4 @@
-"""`gapless inspect`."""
+"""Implements `gapless inspect`."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def inspect(
     from gapless.kafka.foreign_topic import ForeignTopic
     from gapless.kafka.local import stack
 
-    bare = _bare(writer_schema, message)
+    bare = _writer_settings(writer_schema, message)
     is_in_project = save or not bootstrap or Path(settings.FILE_NAME).exists()
     with open_project() if is_in_project else nullcontext() as project:
         known = project.settings if project else settings.Settings()
@@ -67,7 +67,7 @@ def inspect(
             _save(project, found, name, bare, sections)
 
 
-def _bare(schema: Path | None, message: str | None) -> dict[str, Any]:
+def _writer_settings(schema: Path | None, message: str | None) -> dict[str, Any]:
     if schema is None:
         if message:
             raise InvalidInput("--message goes with --writer-schema.")
@@ -83,14 +83,14 @@ def _bare(schema: Path | None, message: str | None) -> dict[str, Any]:
 
 
 def _at(properties: dict[str, str], key: str, address: str | None) -> dict[str, str]:
-    """The project's credentials go to the project's servers only."""
+    """Returns a server's properties. The project's credentials go to its own servers only."""
     if address is None:
         return properties
     return (properties if properties.get(key, address) == address else {}) | {key: address}
 
 
 def _servers(known: Settings, bootstrap: str | None, registry: str | None) -> _Sections:
-    """The sections that a project needs in order to reach what the options named."""
+    """Returns the sections that a project needs in order to reach the servers in the options."""
     sections: _Sections = {}
     for title, table, key, address in (
         ("kafka", known.kafka, _SERVERS, bootstrap),
@@ -167,5 +167,5 @@ def _print(found: Inspection, as_json: bool) -> None:
 
 
 def _record(each: TopicSample) -> tuple[int | str, ...]:
-    """Never as `0:4`, which other commands read as a position: the offset plus one."""
+    """Formats a record, never as `0:4`, which other commands read as a position (offset + 1)."""
     return each.partition, each.offset, each.time, each.key[:40], (each.value or "(none)")[:200]

@@ -1,4 +1,4 @@
-"""`gapless schema save`, `check`, `can-deploy` and `forget`."""
+"""Implements `gapless schema save`, `check`, `can-deploy` and `forget`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -92,7 +92,7 @@ def forget(
 
 
 def _logs() -> tuple[Path, list[str]]:
-    """The settings are not read, since CI may lack the variables in them."""
+    """Finds the project's logs without reading its settings, whose variables CI may lack."""
     from gapless.schema import review
 
     root = Path.cwd().resolve()

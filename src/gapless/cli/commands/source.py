@@ -1,4 +1,4 @@
-"""`gapless reconcile`."""
+"""Implements `gapless reconcile`."""
 
 from contextlib import suppress
 from typing import Annotated
@@ -30,7 +30,7 @@ def reconcile(
         # If `gapless run` holds the source, it does the work, and this one waits for it.
         worker = Polling(project, source, once=True)
         worker.run()
-        if worker.trouble:  # the worker has told of it
+        if worker.trouble:  # the worker has reported it
             raise typer.Exit(2 if isinstance(worker.trouble, InvalidInput) else 1)
         after = SourceCheckpoint(notes_of(project), source).progress
     events = max(after.events - checkpoint.progress.events, 0)

@@ -1,4 +1,4 @@
-"""Files become events: their rows are surveyed, then all checked, and only then stored."""
+"""Imports files as events: their rows are profiled, then all validated, and only then stored."""
 
 from gapless.connectors.importer.job import ImportReport, import_file
 from gapless.connectors.importer.options import ImportOptions

@@ -1,4 +1,4 @@
-"""The two passes over many files as Spark jobs, whose results reach the driver in file order."""
+"""Runs both passes over many files as Spark jobs, whose results reach the driver in file order."""
 
 from collections.abc import Generator, Iterator, Sequence
 from functools import partial
@@ -17,13 +17,13 @@ from gapless.errors import InvalidInput
 
 _TASKS_PER_CORE = 4
 _BATCHES_AT_ONCE = 4
-"""How many the driver holds. With their size, that bounds its memory."""
+"""How many batches the driver holds. With their size, that bounds its memory."""
 
 
 def surveyed(
     spark: SparkContext, options: ImportOptions, files: Sequence[File]
 ) -> Iterator[tuple[File, Surveyed]]:
-    """Raises the fault of the first file that has one."""
+    """Yields each file's profile, or raises the error of the first file that has one."""
     results = _spread(spark, files).map(partial(tasks.survey, options)).collect()
     for file, result in zip(files, results, strict=True):
         if isinstance(result, InvalidInput):
@@ -34,13 +34,13 @@ def surveyed(
 def drafted(
     spark: SparkContext, plan: ImportPlan, files: Sequence[tuple[File, int]]
 ) -> Generator[list[Draft], None, None]:
-    """The batches wait on the executors' disks, and are shuffled into pieces of a few each."""
+    """Yields batches in order. They wait on executors' disks, shuffled into small partitions."""
     batches = _spread(spark, files).flatMap(partial(tasks.draft, plan))
     batches.persist(StorageLevel.DISK_ONLY)
     try:
-        listed = batches.mapValues(_fault).collect()
-        if fault := next(filter(None, map(itemgetter(1), listed)), None):
-            raise fault
+        listed = batches.mapValues(_error).collect()
+        if error := next(filter(None, map(itemgetter(1), listed)), None):
+            raise error
         piece_of = {key: n // _BATCHES_AT_ONCE for n, (key, _) in enumerate(listed)}
         pieces = batches.partitionBy(max(piece_of.values(), default=0) + 1, piece_of.__getitem__)
         for piece in pieces.glom().toLocalIterator(prefetchPartitions=True):
@@ -57,5 +57,5 @@ def _spread(spark: SparkContext, items: Sequence[Any]) -> Any:
     return spark.parallelize(items, max(1, min(len(items), most)))
 
 
-def _fault(batch: bytes | InvalidInput) -> InvalidInput | None:
+def _error(batch: bytes | InvalidInput) -> InvalidInput | None:
     return batch if isinstance(batch, InvalidInput) else None

@@ -1,4 +1,4 @@
-"""Rows become drafts: events whose every value is checked, but which may still lack an id."""
+"""Turns rows into drafts: events whose every value is checked, but which may still lack an id."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -63,7 +63,7 @@ class Roles:
 
 
 class Drafter:
-    """Drafts one row at a time, and knows what to say about a bad one."""
+    """Drafts one row at a time, and reports a bad one with its line and column."""
 
     def __init__(self, root: Profile, of: StructType, roles: Roles, converters: Converters) -> None:
         self.roles, self.fields = roles, converters.fields(of, root)
@@ -94,7 +94,7 @@ class Drafter:
         return to_micros(self._instant(self._required(line, values, path, "time")))
 
     def name(self, line: int, values: dict[str, Any], path: ColumnPath, role: str) -> str:
-        """As spelled, so that 1.10 and 1.1 stay apart whatever type their column has."""
+        """Returns a name as the file spells it, so 1.10 and 1.1 differ under any column type."""
         value = self._required(line, values, path, role)
         text = value.hex() if isinstance(value, bytes) else as_text(value)
         return text.strip() if self._trim else text

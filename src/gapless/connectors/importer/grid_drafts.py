@@ -1,4 +1,4 @@
-"""Drafts of delimited text, made a column at a time, with each distinct text converted once."""
+"""Drafts delimited text a column at a time, converting each distinct text once."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -13,7 +13,7 @@ _MEMO_BYTES, _ENTRY_BYTES = 32_000_000, 200
 
 
 class _Memo(dict[str, Any]):
-    """The results for one column's texts, forgotten whenever they outgrow their room."""
+    """A cache of one column's converted texts, which is cleared when it outgrows its room."""
 
     def __init__(self, column: str, compute: Callable[[str], Any], room: int) -> None:
         self._column, self._compute, self._room, self._size = column, compute, room, 0
@@ -31,7 +31,7 @@ class _Memo(dict[str, Any]):
 
 
 class GridDrafter:
-    """Gives the very drafts that its `Drafter` would."""
+    """A faster way to the same drafts that its `Drafter` would give."""
 
     def __init__(self, drafter: Drafter, grid: Grid) -> None:
         self._drafter, self._grid, roles = drafter, grid, drafter.roles
@@ -54,7 +54,7 @@ class GridDrafter:
     def drafts(self, block: list[Record], *, spelled: bool) -> Iterable[Draft]:
         try:
             return self._by_column(block, spelled)
-        except (Misfit, BadRow):  # row by row, the first fault is found and told with its line
+        except (Misfit, BadRow):  # row by row, the first error is found, with its line
             return self._drafter.drafts(self._grid.rows(block), spelled=spelled)
 
     def _by_column(self, block: list[Record], spelled: bool) -> list[Draft]:
@@ -78,6 +78,6 @@ class GridDrafter:
 
 
 def _member(prefix: bytes, convert: Converter, text: str) -> bytes:
-    """One member of the payload's object, after a comma. A null is left out."""
+    """Encodes one member of the payload's object, after a comma. A null is left out."""
     value = convert(text) if text else None
     return b"" if value is None else prefix + encode(value)

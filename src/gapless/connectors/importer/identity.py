@@ -1,4 +1,4 @@
-"""Which rows of a file the log already has. The store is the only record of earlier imports.
+"""Finds the rows of a file that the log already has. The store is the only record of imports.
 
 A row without an id of its own is known by its file and its number: `KEY-17`. Identical rows are
 therefore distinct events, and a row that was edited meets its old self under the same id.
@@ -31,26 +31,21 @@ from gapless.core.events import StoredEvent
 Find: TypeAlias = Callable[[Sequence[str]], Mapping[str, StoredEvent]]
 
 OPENING_ROWS = 3
-"""A file is known by these, so their spelling is always needed."""
+"""How many rows identify a file. Their spelling is always needed."""
 _IF_ANOTHER_FILE = "If this is another file, pass --file-id with a name for it."
 
 
 @dataclass
-class Sifter:
-    """Lets through only the drafts that are new, each with its id, and counts the others."""
+class Deduplicator:
+    """Passes on the drafts that are new, each with its id, and counts the others."""
 
     options: ImportOptions
     find: Find | None
-    """None if the log is empty."""
-    place: Callable[[int], str] = str
-    """How a message speaks of a draft's line."""
+    """Looks up stored events by id. It is None if the log is empty."""
+    locate: Callable[[int], str] = str
+    """Describes a draft's line for an error message."""
     skipped: Counter[str] = field(default_factory=Counter)
     """How many drafts were `known`, `changed` or `repeated`, as `ImportReport` counts them."""
-
-    @property
-    def spells(self) -> bool:
-        """Whether it needs the spelling of every row, and not only of the first three."""
-        return bool(self.find) and not (self.options.id or self.options.file_id)
 
     def new(self, drafts: Iterator[Draft]) -> Iterator[Draft]:
         identified = self._distinct(drafts) if self.options.id else self._numbered(drafts)
@@ -88,7 +83,7 @@ class Sifter:
                         draft.line,
                         self.options.id,
                         f"The id {draft.id!r} belongs to another row, at "
-                        f"{self.place(first_line)}. Give each row its own, or leave out --id.",
+                        f"{self.locate(first_line)}. Give each row its own, or leave out --id.",
                     )
 
     def _numbered(self, drafts: Iterator[Draft]) -> Iterator[Draft]:
@@ -99,7 +94,7 @@ class Sifter:
         if key := self.options.file_id:
             first.id = f"{key}-1"
         else:
-            first.id, key = marks(start)
+            first.id, key = file_ids(start)
             stored = self.find([first.id, f"{key}-2"]) if self.find else {}
             if first.id in stored:
                 key = json.loads(stored[first.id].metadata)["file"]
@@ -127,8 +122,8 @@ class Sifter:
         return BadRow(draft.line, self.options.id, f"{cause} {fix}{other}")
 
 
-def marks(start: Sequence[Draft]) -> tuple[str, str]:
-    """The two ways in which a file is known by its first three rows: the first id, and the key."""
+def file_ids(start: Sequence[Draft]) -> tuple[str, str]:
+    """Returns the two ids that a file's first three rows give it: the first id, and the key."""
     first_id = xxh3_128_hexdigest(_content(start[0].payload).encode())
     return first_id, _key(start[1:] if len(start) == OPENING_ROWS else start[:1])
 
@@ -163,7 +158,7 @@ def _same(draft: Draft, event: StoredEvent) -> bool:
 
 
 def _content(payload: bytes) -> str:
-    """The same after a schema's columns are reordered, or one of integers becomes text."""
+    """Normalises a payload, so that reordered columns and integers that became text are equal."""
     try:
         return json.dumps(json.loads(payload, parse_int=str, parse_float=str), sort_keys=True)
     except ValueError:

@@ -1,4 +1,4 @@
-"""Each column's type: what the user said, or else what is saved, or else what its values need."""
+"""Infers each column's type, from --column, or else the saved schema, or else its values."""
 
 from collections import Counter
 from collections.abc import Mapping, Set
@@ -31,7 +31,7 @@ class Inference:
     styles: Styles
     overrides: Mapping[ColumnPath, Type]
     names: Set[ColumnPath]
-    """The columns that name streams, types and events. Any text is at home in them."""
+    """The columns that name streams, types and events. They accept any text."""
     notes: list[str] = field(default_factory=list)
 
     def row_type(self, root: Profile, saved: StructType | None) -> StructType:
@@ -62,7 +62,7 @@ class Inference:
         return StructType(fields)
 
     def _following(self, saved: Type, column: Profile, path: ColumnPath) -> Type:
-        """Values that fit no wider type are left for the second pass to report."""
+        """Widens a saved type. Values that fit no wider type are left for the second pass."""
         if isinstance(saved, StructType):
             return self._struct(column, saved, path)
         if isinstance(saved, ArrayType):
@@ -72,7 +72,7 @@ class Inference:
             return Scalar.STRING
         if saved == Scalar.STRING and kinds == {ShapeKind.NUMBER} and path not in self.names:
             self._note(path, "has only numbers here, but stays text as the saved schema says")
-        if saved == Scalar.BIGINT or isinstance(saved, DecimalType):
+        if widening.is_exact(saved):
             return widening.widened(saved, self._needs(column, path))
         return saved
 
@@ -93,7 +93,7 @@ class Inference:
         return _SCALARS.get(kind, Scalar.STRING)
 
     def _kind(self, column: Profile, path: ColumnPath) -> ShapeKind:
-        """A type cannot be narrowed later, so a few strays are reported, not taken for text."""
+        """Picks a column's kind. Types cannot be narrowed later, so a few outliers are refused."""
         counts: Counter[ShapeKind] = Counter()
         for shape, seen in column.values.items():
             counts[shape.kind] += seen.count
@@ -106,20 +106,20 @@ class Inference:
         if path in self.names:
             return ShapeKind.TEXT
 
-        strays = [seen for shape, seen in column.values.items() if shape.kind is not kind]
-        stray, others = strays[0], counts.total() - counts[kind] - counts[ShapeKind.GAP]
+        outliers = [seen for shape, seen in column.values.items() if shape.kind is not kind]
+        odd, others = outliers[0], counts.total() - counts[kind] - counts[ShapeKind.GAP]
         mostly = counts[kind] > 0 and counts[kind] >= 2 * others
         if mostly and not (kind is ShapeKind.NUMBER and _are_codes(column)):
             name = ".".join(path)
             raise BadRow(
-                stray.line,
+                odd.line,
                 name,
-                f"{stray.text} is unlike the column's other values, which are {kind}. Correct it, "
-                f"or pass --null {stray.text} if it means no value, or keep the column as text "
+                f"{odd.text} is unlike the column's other values, which are {kind}. Correct it, "
+                f"or pass --null {odd.text} if it means no value, or keep the column as text "
                 f"with --column {quote(f'{name}=string')}.",
             )
         if 2 * (counts[kind] + counts[ShapeKind.QUANTITY]) >= counts.total():
-            self._note(path, f"is text, because of values such as {stray.text}. {_OVERRIDE}")
+            self._note(path, f"is text, because of values such as {odd.text}. {_OVERRIDE}")
         return ShapeKind.TEXT
 
     def _readings(self, column: Profile, kind: ShapeKind, path: ColumnPath) -> set[Type]:
@@ -127,7 +127,7 @@ class Inference:
         return {of for shape in column.values for used, of in shape.readings if used == style}
 
     def _needs(self, column: Profile, path: ColumnPath) -> set[Type]:
-        """The types of its numbers without trailing zeros: 2.0 is no reason to widen a bigint."""
+        """Returns its numbers' types without trailing zeros: 2.0 is no reason to widen a bigint."""
         mark = self.styles.of(column, ShapeKind.NUMBER, ".".join(path))
         return {
             DecimalType(of.precision - shape.zeros, of.scale - shape.zeros)

@@ -1,4 +1,4 @@
-"""One import from start to end. It writes nothing until every row has been checked."""
+"""Runs one import from start to end. It writes nothing until every row has been checked."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from gapless.connectors.importer import spool
 from gapless.connectors.importer.drafts import Draft, Roles
-from gapless.connectors.importer.identity import Find, Sifter
+from gapless.connectors.importer.identity import Deduplicator, Find
 from gapless.connectors.importer.options import ImportOptions
 from gapless.connectors.importer.passes import first_pass, make_plan, second_pass
 from gapless.connectors.importer.readers import opened
@@ -24,7 +24,7 @@ from gapless.store import admission
 from gapless.tables.context import ProjectContext
 
 Progress: TypeAlias = Callable[[str, int, int | None], None]
-"""Takes a stage's name, how many rows it has done, and how many there are if that is known."""
+"""A callback that takes a stage's name, its rows done, and its total if that is known."""
 Keep: TypeAlias = Callable[[Iterable[Draft]], int]
 
 _APPEND_EVENTS = 1000
@@ -38,7 +38,7 @@ class ImportReport:
     """Its schema before."""
     rows: int = 0
     added: int = 0
-    """New events; in a dry run, those that there would be."""
+    """How many events are new, or would be in a dry run."""
     known: int = 0
     """Rows that were stored already."""
     changed: int = 0
@@ -49,7 +49,7 @@ class ImportReport:
 
 
 Check: TypeAlias = Callable[[Columns | None, Find | None, Keep], ImportReport]
-"""Takes the saved schema and a way to find stored events, and has every new draft kept."""
+"""A function that takes the saved schema and an event lookup, and spools every new draft."""
 
 
 def import_file(
@@ -70,13 +70,13 @@ def import_file(
                 Roles.find(root, options)
                 return ImportReport(saved or {}, saved, notes=reader.notes)
             plan = make_plan(root, reader.delimiter, options, saved, is_empty=find is None)
-            sifter = Sifter(options, find)
+            dedup = Deduplicator(options, find)
             drafts = second_pass(
-                reader, count, plan, lambda n: progress("Checking", n, count), spelled=sifter.spells
+                reader, count, plan, lambda n: progress("Checking", n, count), spelled=bool(find)
             )
-            added = keep(sifter.new(drafts))
+            added = keep(dedup.new(drafts))
         columns, notes = plan.row_type.fields, (*reader.notes, *plan.notes)
-        return ImportReport(columns, saved, count, added, notes=notes, **sifter.skipped)
+        return ImportReport(columns, saved, count, added, notes=notes, **dedup.skipped)
 
     return run(project, options, check, progress)
 

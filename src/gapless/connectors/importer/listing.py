@@ -1,4 +1,4 @@
-"""Which files a folder or a pattern means, and in which order."""
+"""Expands folders and glob patterns into an ordered list of files."""
 
 import glob
 import os
@@ -14,12 +14,12 @@ _SKIPPED = (".", "_")  # hidden files, and the likes of _SUCCESS and _temporary
 
 
 def is_one_file(paths: Sequence[Path]) -> bool:
-    """A path that is simply missing counts, so that it is reported as a missing file."""
+    """Returns whether the paths name one file. A missing one counts, to be reported as missing."""
     return len(paths) == 1 and not paths[0].is_dir() and not _is_pattern(paths[0])
 
 
 def files(paths: Sequence[Path]) -> list[Path]:
-    """Each once. Paths stay in their order; what one of them means is in natural order."""
+    """Lists each file once. Paths keep their order, and each one's matches are in natural order."""
     found: dict[Path, Path] = {}
     for path in paths:
         matches = map(Path, glob.iglob(str(path), recursive=True)) if _is_pattern(path) else [path]  # noqa: PTH207
@@ -34,7 +34,7 @@ def files(paths: Sequence[Path]) -> list[Path]:
 
 
 def natural(path: Path) -> tuple[list[list[str | int]], str]:
-    """Folder by folder, with runs of digits compared as numbers: day-9 comes before day-10."""
+    """Returns a sort key that compares digits as numbers, so day-9 comes before day-10."""
     pieces = [enumerate(re.split(r"([0-9]+)", part)) for part in path.parts]
     return [[int(text) if n % 2 else text for n, text in part] for part in pieces], str(path)
 
@@ -44,7 +44,7 @@ def _is_pattern(path: Path) -> bool:
 
 
 def _is_meant(match: Path, pattern: Path) -> bool:
-    """A skipped name counts only where the user spelled it out."""
+    """Returns whether to import a match. A hidden name counts only if the pattern spells it out."""
     spelled = [part for part in pattern.parts if part.startswith(_SKIPPED)]
     skipped = (part for part in match.parts if part.startswith(_SKIPPED))
     return match.exists() and all(any(map(Path(part).match, spelled)) for part in skipped)

@@ -1,4 +1,4 @@
-"""Many files as one import. Spark reads them side by side, and their rows are stored in order.
+"""Imports many files as one. Spark reads them in parallel, and their rows are stored in order.
 
 Each file is read by the code that reads a single one, and is known to the log in the same way.
 Their columns are settled together, so one file can show the date order of another.
@@ -9,13 +9,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import chain, groupby, islice
 from pathlib import Path
 
-from gapless.connectors.importer import distributed, job, listing, passes
+from gapless.connectors.importer import distributed, identity, job, listing, passes
 from gapless.connectors.importer.drafts import Draft
-from gapless.connectors.importer.identity import OPENING_ROWS, Find, Sifter, marks, without_overlap
+from gapless.connectors.importer.identity import Deduplicator, Find
 from gapless.connectors.importer.job import ImportReport, Keep, Progress
 from gapless.connectors.importer.options import ImportOptions
 from gapless.connectors.importer.rows import BadRow
@@ -83,14 +82,15 @@ class _Import:
         plan = passes.make_plan(root, delimiter, self.options, saved, is_empty=find is None)
         total = sum(count for _, count in wanted)
         with closing(distributed.drafted(spark, plan, wanted)) as batches:
-            added = keep(self._sifted(chain.from_iterable(self._reporting(batches, total)), find))
+            drafts = chain.from_iterable(self._reporting(batches, total))
+            added = keep(self._deduplicated(drafts, find))
         self.skipped["repeated"] += rows - total
         notes = (*self.notes, *plan.notes)
         return ImportReport(plan.row_type.fields, saved, rows, added, notes=notes, **self.skipped)
 
-    def _sifted(self, drafts: Iterator[Draft], find: Find | None) -> Iterator[Draft]:
+    def _deduplicated(self, drafts: Iterator[Draft], find: Find | None) -> Iterator[Draft]:
         if self.options.id:
-            yield from Sifter(self.options, find, self._place, self.skipped).new(drafts)
+            yield from Deduplicator(self.options, find, self._locate, self.skipped).new(drafts)
             return
         openings: dict[str, File] = {}
         for number, of_file in groupby(drafts, lambda draft: draft.line // LINES):
@@ -101,9 +101,9 @@ class _Import:
                 options = replace(options, file_id=f"{options.file_id}/{path}")
             else:
                 of_file = _apart_from(openings, file, of_file)
-            yield from Sifter(options, find, skipped=self.skipped).new(of_file)
+            yield from Deduplicator(options, find, skipped=self.skipped).new(of_file)
 
-    def _place(self, line: int) -> str:
+    def _locate(self, line: int) -> str:
         number, line = divmod(line, LINES)
         return f"{self.files[number].name}, {self.units[number]} {line}"
 
@@ -115,18 +115,14 @@ class _Import:
 
 
 def _apart_from(openings: dict[str, File], file: File, drafts: Iterator[Draft]) -> Iterator[Draft]:
-    """The store cannot tell of earlier files of this import, as nothing is stored yet."""
-    start = list(islice(drafts, OPENING_ROWS))
-    first_id, key = marks(start)
+    """Refuses overlap with earlier files of this import, which the store does not have yet."""
+    start = list(islice(drafts, identity.OPENING_ROWS))
+    first_id, key = identity.file_ids(start)
     ids = first_id, f"{key}-2"
     if other := next((openings[id] for id in ids if id in openings), None):
         raise InvalidInput(
             f"{file.name} starts like {other.name}, so the log would take them for one file. "
             "Leave one out, or pass --file-id with a name, which tells files apart by their paths."
         )
-    yield from without_overlap(chain(start, drafts), partial(_among, openings))
+    yield from identity.without_overlap(chain(start, drafts), lambda ids: openings.keys() & ids)
     openings |= dict.fromkeys(ids, file)
-
-
-def _among(openings: dict[str, File], ids: Sequence[str]) -> set[str]:
-    return openings.keys() & ids

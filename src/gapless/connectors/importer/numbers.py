@@ -1,4 +1,4 @@
-"""Numbers as people write them, read without rounding."""
+"""Parses numbers as people write them, without rounding."""
 
 import re
 from decimal import Decimal
@@ -30,7 +30,7 @@ _PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 
 
 def parse(text: str, mark: str) -> Decimal | None:
-    """The number that the text spells with this decimal mark, if any."""
+    """Returns the number that the text spells with this decimal mark, if any."""
     if not (match := _PATTERNS[mark].fullmatch(text)):
         return None
     sign = "" if match["sign"] in "+" else "-"
@@ -39,7 +39,7 @@ def parse(text: str, mark: str) -> Decimal | None:
 
 
 def plain(text: str) -> tuple[str, int, int] | None:
-    """A shortcut for numbers such as -12.50: the text that is `trimmed`, and its `size`."""
+    """Returns the `trimmed` text and its `size`, as a fast path for numbers such as -12.50."""
     if not (match := _PLAIN.fullmatch(text)):
         return None
     sign, whole, fraction = match.groups("")
@@ -49,7 +49,7 @@ def plain(text: str) -> tuple[str, int, int] | None:
 
 
 def exact(number: Decimal, of: Type) -> msgspec.Raw:
-    """The number as JSON. Raises `ValueError` unless the decimal or bigint type holds it."""
+    """Encodes a number as JSON. Raises `ValueError` unless the decimal or bigint type holds it."""
     before, after = size(number := trimmed(number))
     if isinstance(of, DecimalType):
         fits = before <= of.precision - of.scale and after <= of.scale
@@ -61,13 +61,13 @@ def exact(number: Decimal, of: Type) -> msgspec.Raw:
 
 
 def size(number: Decimal) -> tuple[int, int]:
-    """How many digits it has before and after the point, as it was written."""
+    """Counts a number's digits before and after the point, as it was written."""
     before = max(number.adjusted() + 1, 0) if number else 0
     return before, max(-int(number.as_tuple().exponent), 0)
 
 
 def trimmed(number: Decimal) -> Decimal:
-    """Without trailing zeros. `Decimal.normalize` would round to the context's 28 digits."""
+    """Removes trailing zeros. `Decimal.normalize` would round to the context's 28 digits."""
     sign, digits, exponent = number.as_tuple()
     kept = len(bytes(digits).rstrip(b"\0"))
     return Decimal((sign, digits[:kept], int(exponent) + len(digits) - kept) if kept else 0)

@@ -1,4 +1,4 @@
-"""What a user says about a file. Whatever is left as None is worked out from the file."""
+"""Holds what a user says about a file. Whatever is left as None is inferred from the file."""
 
 import io
 from collections.abc import Mapping

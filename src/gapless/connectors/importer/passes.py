@@ -1,4 +1,4 @@
-"""The two passes over one file. Spark's executors run them too, for the files of a folder."""
+"""Profiles a file, plans its columns, then drafts its rows. Spark's executors run this too."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ _PROGRESS_ROWS = 5000
 
 @dataclass(frozen=True)
 class ImportPlan:
-    """What the first pass has settled, and the second follows."""
+    """What the first pass has decided, and the second follows."""
 
     options: ImportOptions
     root: Profile
@@ -54,7 +54,7 @@ def make_plan(
     *,
     is_empty: bool,
 ) -> ImportPlan:
-    """`is_empty` tells whether the log is without events."""
+    """Decides the log's columns. Unless the log `is_empty`, its stored events must still fit."""
     roles, styles = Roles.find(root, options), Styles(root, delimiter)
     overrides = {root.find(name, "--column"): of for name, of in options.columns.items()}
     inference = Inference(styles, overrides, roles.names)
@@ -75,7 +75,8 @@ def second_pass(
     *,
     spelled: bool,
 ) -> Iterator[Draft]:
-    """Rows that were written to the file since its `count` was taken are left for another time."""
+    """Drafts the first `count` rows. Any that were added since the first pass are left out."""
+    spelled = spelled and not (plan.options.id or plan.options.file_id)  # ids need no row hashes
     drafter = Drafter(plan.root, plan.row_type, plan.roles, Converters(plan.options, plan.styles))
     if not (grid := reader.grid):
         rows = _reporting(islice(reader.rows(), count), report)

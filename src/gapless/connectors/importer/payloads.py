@@ -1,4 +1,4 @@
-"""Rows become payloads. A value's bytes depend on the value alone, never on its column's scale."""
+"""Encodes rows as payloads. A value's bytes never depend on its column's scale."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -82,7 +82,7 @@ class Converters:
     def fields(
         self, of: StructType, column: Profile, path: ColumnPath = ()
     ) -> list[tuple[str, str, Converter]]:
-        """Each field's name in the file, its name in the payload, and its converter."""
+        """Returns each field's name in the file, its name in the payload, and its converter."""
         return [
             (key, name, self.of(field, column.fields[key], (*path, key)))
             for name, field in of.fields.items()
@@ -144,7 +144,7 @@ class Converters:
 
 
 def as_text(value: Any) -> str:
-    """Any value as a text column holds it. Objects and arrays become JSON."""
+    """Converts any value to text. Objects and arrays become JSON."""
     if isinstance(value, str):
         return value
     if isinstance(value, bytes):

@@ -1,4 +1,4 @@
-"""Rows as every kind of file yields them, and how their columns are named."""
+"""Defines the rows that every file reader yields, and how their columns are named."""
 
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -31,7 +31,7 @@ class Grid:
             yield line, {name: cell for name, cell in zip(self.names, cells, strict=True) if cell}
 
     def blocks(self, records: Iterable[Record]) -> Iterator[list[Record]]:
-        """Bounded in cells and in characters."""
+        """Groups records into blocks with a bounded number of cells and characters."""
         block: list[Record] = []
         size, most = 0, _BLOCK_CELLS // len(self.names)
         for record in records:
@@ -56,7 +56,7 @@ class RowReader:
     declared: Mapping[str, Any] = field(default_factory=dict)
     """The columns that the file announces, each with a value of its type, or None."""
     delimiter: str | None = None
-    """Set for delimited text, where numbers and booleans can be told only by their looks."""
+    """The delimiter of delimited text, in which numbers and booleans are not marked as such."""
     unit: str = "line"
     """What the rows' numbers count."""
     notes: tuple[str, ...] = ()
@@ -87,7 +87,7 @@ def too_deep(line: int) -> BadRow:
 
 
 def fold(name: str) -> str:
-    """What is left of a column's name when spellings that mean the same are made equal."""
+    """Normalises a column's name, so that spellings which mean the same are equal."""
     return unicodedata.normalize("NFC", name).strip().lower()
 
 
@@ -96,6 +96,6 @@ def find_name(wanted: str, names: Iterable[str]) -> str | None:
 
 
 def excerpt(value: object) -> str:
-    """A value as a message quotes it."""
+    """Quotes the start of a value for an error message."""
     text = str(value)
     return repr(text if len(text) <= 40 else f"{text[:37]}...")

@@ -1,4 +1,4 @@
-"""One value of a file as a scalar of its column's type. A `ValueError` ends a sentence about it."""
+"""Converts a value to its column's scalar type. A `ValueError`'s text follows the quoted value."""
 
 import math
 from datetime import date, datetime, time

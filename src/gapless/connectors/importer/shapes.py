@@ -1,4 +1,4 @@
-"""What one value could be. A column has few shapes, however many values it has."""
+"""Classifies a value by the types it could have. A column has few such shapes, however long."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -16,7 +16,7 @@ _Value = TypeVar("_Value")
 
 
 class ShapeKind(StrEnum):
-    """Each is spelled as a message speaks of a column of them."""
+    """A kind of value. Its text is what a message calls a column of them."""
 
     BOOLEAN = "true or false"
     NUMBER = "numbers"
@@ -58,7 +58,7 @@ _ONES = str.maketrans("23456789", "1" * 8)
 
 
 def classifier(options: ImportOptions, *, all_text: bool) -> Callable[[object], ValueShape]:
-    """`all_text` is for files that cannot mark a value as a number or a boolean."""
+    """Builds the classifier. `all_text` is for files that cannot mark numbers and booleans."""
     marks = (options.decimal,) if options.decimal else numbers.MARKS
     orders = (options.date_order,) if options.date_order else times.ORDERS
 

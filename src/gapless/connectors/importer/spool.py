@@ -1,4 +1,4 @@
-"""Checked drafts wait on disk, so what is stored is what was checked, even if the file changes."""
+"""Spools drafts to disk, so what is stored is what was checked, even if the file changes."""
 
 from collections.abc import Iterable, Iterator
 from typing import IO
@@ -13,7 +13,7 @@ _LENGTH_BYTES = 8
 
 
 def batches(drafts: Iterable[Draft]) -> Iterator[list[Draft]]:
-    """Bounded in number and in bytes."""
+    """Groups drafts into batches of a bounded number and size."""
     batch: list[Draft] = []
     size = 0
     for draft in drafts:
@@ -27,7 +27,7 @@ def batches(drafts: Iterable[Draft]) -> Iterator[list[Draft]]:
 
 
 def write(file: IO[bytes], drafts: Iterable[Draft]) -> int:
-    """Returns how many there were."""
+    """Writes the drafts, and returns how many there were."""
     count = 0
     for batch in batches(drafts):
         data = msgspec.msgpack.encode(batch)

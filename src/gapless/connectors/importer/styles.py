@@ -1,4 +1,4 @@
-"""A column's decimal mark and date order. The file must prove them, or the user name them."""
+"""Decides a column's decimal mark and date order. The file must prove them, or an option say."""
 
 from gapless.connectors.importer import numbers, times
 from gapless.connectors.importer.rows import BadRow
@@ -25,7 +25,7 @@ class Styles:
                     proven.update(possible)
 
     def of(self, column: Profile, kind: ShapeKind, name: str) -> str:
-        """By the column's own values, or else by those of the file's other columns."""
+        """Picks a style by the column's own values, or else by those of the other columns."""
         possible = _possible(column, kind)
         if len(possible) == 1:
             return possible[0]
@@ -42,7 +42,7 @@ class Styles:
         return next(iter(proven)) if len(proven) == 1 and not times.has_short_year(text) else ""
 
     def _mark(self, text: str) -> str:
-        """A wrong guess is a thousandfold error, so it takes two signs that agree."""
+        """Picks a decimal mark. A wrong one is a thousandfold error, so two signs must agree."""
         proven, own = self._proven[ShapeKind.NUMBER], "," if "," in text else "."
         if len(proven) == 1:
             [mark] = proven
@@ -51,7 +51,7 @@ class Styles:
 
 
 def _possible(column: Profile, kind: ShapeKind) -> list[str]:
-    """The styles that read the most values. Those that none of them reads are reported later."""
+    """Returns the styles that read the most values. Unreadable values are reported later."""
     read = dict.fromkeys(_STYLES[kind], 0)
     for shape, seen in column.values.items():
         for style, _ in shape.readings:

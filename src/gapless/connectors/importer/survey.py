@@ -1,4 +1,4 @@
-"""The first pass over a file: which shapes each column has, and where each first appears."""
+"""Profiles a file's columns: which shapes each has, and the line where each first appears."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -31,14 +31,14 @@ class Sighting:
 
 @dataclass(slots=True)
 class Profile:
-    """The values of one column. Its size does not grow with their number."""
+    """A summary of one column's values. Its size does not grow with their number."""
 
     shapes: dict[ValueShape, Sighting] = field(default_factory=dict)
-    """In the order of their first lines."""
+    """The column's shapes, in the order of their first lines."""
     fields: "dict[str, Profile]" = field(default_factory=dict)
     elements: "Profile | None" = None
     recent: dict[str, Sighting] = field(default_factory=dict)
-    """A shortcut from texts to their shapes' sightings, since most texts recur."""
+    """A cache from texts to their shapes' sightings, since most texts recur."""
 
     @property
     def values(self) -> dict[ValueShape, Sighting]:
@@ -64,7 +64,7 @@ class Profile:
             self.elements.absorb(other.elements, offset)
 
     def find(self, dotted: str, option: str) -> ColumnPath:
-        """The column that a user means, spelled as the file spells it."""
+        """Returns the column that an option names, spelled as the file spells it."""
         paths = {fold(".".join(path)): path for path in self._paths()}
         if fold(dotted) not in paths:
             known = did_you_mean(dotted, (".".join(path) for path in paths.values()))
@@ -90,7 +90,7 @@ class Profile:
 def survey(
     declared: Mapping[str, Any], rows: Iterable[Row], classify: Callable[[object], ValueShape]
 ) -> tuple[Profile, int]:
-    """The profile of the rows as a whole, and their number."""
+    """Returns the profile of the rows as a whole, and their number."""
     fields = 0
 
     def see_fields(profile: Profile, values: Mapping[str, Any], line: int, depth: int) -> None:
@@ -141,7 +141,7 @@ def survey_grid(
     blocks: Iterable[list[Record]],
     classify: Callable[[object], ValueShape],
 ) -> tuple[Profile, int]:
-    """What `survey` gives for the same rows, with one look at each distinct text of a block."""
+    """Returns what `survey` would, but classifies each distinct text of a block only once."""
     root, count = survey(declared, (), classify)
     for block in blocks:
         columns = grid.columns(block)
@@ -169,5 +169,5 @@ def check_fields(count: int) -> None:
 
 
 def as_object(value: dict[str, Any] | tuple[Any, Any]) -> dict[str, Any]:
-    """The entries of a Parquet map arrive as pairs."""
+    """Returns an object's fields. The entries of a Parquet map arrive as pairs."""
     return value if isinstance(value, dict) else {"key": value[0], "value": value[1]}

@@ -1,4 +1,4 @@
-"""What Spark's executors do with one file of many. A fault is a result, so that it stays whole."""
+"""Runs each pass over one file on an executor. Errors are returned, so Spark cannot wrap them."""
 
 import hashlib
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ class File:
     number: int
     path: Path
     name: str
-    """As the user would write it."""
+    """The path as the user would write it."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def survey(options: ImportOptions, file: File) -> Surveyed | InvalidInput:
         with file.path.open("rb") as raw:
             digest = hashlib.file_digest(raw, "sha256").hexdigest()
     except (InvalidInput, OSError) as error:
-        return _fault(error, file)
+        return _located(error, file)
     for column in root.walk():
         column.recent.clear()
     return Surveyed(root, rows, digest, reader.delimiter, reader.unit, reader.notes)
@@ -52,21 +52,20 @@ def survey(options: ImportOptions, file: File) -> Surveyed | InvalidInput:
 def draft(
     plan: ImportPlan, counted: tuple[File, int]
 ) -> Iterator[tuple[tuple[int, int], bytes | InvalidInput]]:
-    """Encoded batches of drafts, each under its file's number and its own."""
+    """Yields encoded batches of drafts, keyed by the file's number and the batch's."""
     (file, rows), number = counted, 0
-    spelled = not (plan.options.id or plan.options.file_id)
     try:
         with opened(file.path, file.name, plan.options) as reader:
-            drafts = second_pass(reader, rows, plan, spelled=spelled)
+            drafts = second_pass(reader, rows, plan, spelled=True)
             for number, batch in enumerate(batches(drafts)):
                 for each in batch:
                     each.line += file.number * LINES
                 yield (file.number, number), msgspec.msgpack.encode(batch)
     except (InvalidInput, OSError) as error:
-        yield (file.number, number + 1), _fault(error, file)
+        yield (file.number, number + 1), _located(error, file)
 
 
-def _fault(error: InvalidInput | OSError, file: File) -> InvalidInput:
+def _located(error: InvalidInput | OSError, file: File) -> InvalidInput:
     if isinstance(error, InvalidInput):
         return error
     return InvalidInput(f"{file.name}: It cannot be read: {error.strerror}. Check its permissions.")

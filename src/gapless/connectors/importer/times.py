@@ -47,7 +47,7 @@ _SPREADSHEET_EPOCH = datetime.fromisoformat("1899-12-30")
 
 
 def parse(text: str, order: str, format: str | None = None) -> date | None:
-    """A date, or a datetime that has a zone only if the text has. None if it is neither."""
+    """Returns a date, a datetime that has a zone only if the text has, or else None."""
     if format:
         with suppress(ValueError, re.error):
             moment = datetime.strptime(text, format)  # noqa: DTZ007
@@ -62,7 +62,7 @@ def parse(text: str, order: str, format: str | None = None) -> date | None:
 
 
 def iso(text: str) -> datetime | None:
-    """A shortcut for the spelling that programs write, in which no order is in doubt."""
+    """Parses ISO 8601, as a fast path for what programs write, in which no order is in doubt."""
     try:
         return datetime.fromisoformat(text) if _ISO.fullmatch(text) else None
     except ValueError:
@@ -70,7 +70,7 @@ def iso(text: str) -> datetime | None:
 
 
 def has_short_year(text: str) -> bool:
-    """Such a date could also have its year first, so no other date can vouch for its order."""
+    """Detects a two-digit year. It could come first, so no other date proves this one's order."""
     return bool(_SHORT_YEAR.match(text))
 
 
@@ -83,7 +83,7 @@ def zone_named(name: str) -> tzinfo:
 
 
 def instant(moment: date, zone: tzinfo, repeated_hour: str | None) -> datetime:
-    """In UTC. A date means its start, and a time with no zone of its own is in `zone`."""
+    """Converts to UTC. A date means its start, and a time with no zone of its own is in `zone`."""
     if not isinstance(moment, datetime):
         moment = datetime(moment.year, moment.month, moment.day, tzinfo=zone)
     elif moment.tzinfo is None and zone is UTC:
@@ -100,7 +100,7 @@ def instant(moment: date, zone: tzinfo, repeated_hour: str | None) -> datetime:
 
 
 def from_number(number: Decimal, unit: str | None) -> datetime:
-    """A count since 1970, or a spreadsheet's days, which have no zone."""
+    """Converts a Unix time, or a spreadsheet's serial date, which has no zone."""
     if number and number.adjusted() > _MOST_DIGITS:
         raise OverflowError  # 1e900000 would take a minute to become an integer
     if unit == "spreadsheet":

@@ -1,1 +1,1 @@
-"""Tables of other databases become events: a bulk load on Spark, then polling."""
+"""Copies tables of other databases into logs or topics: a bulk load on Spark, then polling."""

@@ -1,4 +1,4 @@
-"""Where a source's rows go."""
+"""Defines the interface to a source's destination, which is a log or a topic."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -9,15 +9,15 @@ from gapless.schema.types import Columns
 
 class SourceOutput(ABC):
     drops_repeats: bool
-    """Whether a row that it has already adds nothing."""
+    """Whether it is idempotent: a row that it already has adds nothing."""
 
     @abstractmethod
     def prepare(self, columns: Columns) -> Columns:
-        """Make ready for a table with these columns. Returns the types that they are to have."""
+        """Prepares for a table with these columns, and returns the types that they are to have."""
 
     @abstractmethod
     def deliver(self, rows: Sequence[Row], confirm: Callable[[], None]) -> int:
-        """Returns how many events that made. `confirm` raises if the rows may be out of date."""
+        """Writes rows and counts the new events. `confirm` raises if the rows may be stale."""
 
     @abstractmethod
     def close(self) -> None: ...

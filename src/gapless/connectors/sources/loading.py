@@ -1,4 +1,4 @@
-"""A pass over the whole table, read by Spark: the first load, and every reconcile."""
+"""Scans the whole table with Spark, for the initial load and for every reconcile."""
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -33,7 +33,7 @@ class Loader:
     destination: SourceOutput
 
     def step(self, checkpoint: SourceCheckpoint, load: Load) -> None:
-        """Deliver one chunk for each connection, and then save how far that was."""
+        """Delivers one chunk for each connection, and then saves a checkpoint."""
         before = checkpoint.progress
         if load.only_deletes_left:
             events, rest = self._delete(checkpoint), None
@@ -83,7 +83,7 @@ class Loader:
                 yield
         except GaplessError:
             if isinstance(self.table, SqlTable):
-                self.table.now()  # an outage is told better by our own connection
+                self.table.now()  # our own connection gives a clearer error for an outage
             raise
 
 
@@ -94,7 +94,7 @@ def joined(chunks: Sequence[SourceChunk], most: int) -> list[SourceChunk]:
 
 
 def _union(frames: Iterable[DataFrame]) -> DataFrame:
-    """Its partitions, and so its collected rows, keep the order of the frames."""
+    """Unions the frames. The result's partitions, and so its collected rows, keep their order."""
     return reduce(lambda whole, frame: whole.union(frame), frames)
 
 

@@ -1,4 +1,4 @@
-"""A table or view of MariaDB."""
+"""Reads a table or view of MariaDB as a source."""
 
 import random
 import ssl
@@ -101,7 +101,7 @@ class MariadbTable(SqlTable):
         return float(self.query("SELECT unix_timestamp(now(6))")[0][0])
 
     def open_transactions(self) -> frozenset[str]:
-        """InnoDB serves a cached list until nobody has asked for a while.
+        """Lists open transactions. InnoDB serves a cached list until nobody has asked for a while.
 
         The list is fresh if it shows this very query, which takes a transaction of our own.
         """
@@ -174,5 +174,5 @@ def _column(
 
 
 def _string(text: str) -> str:
-    """The same under every sql_mode: Spark asks for a query's columns before it sets ours."""
+    """Quotes text for any sql_mode: Spark asks for a query's columns before it sets ours."""
     return f"_utf8mb4 X'{text.encode().hex()}'"

@@ -1,4 +1,4 @@
-"""A PyMySQL connection on which every wait has a deadline."""
+"""Wraps a PyMySQL connection so that every wait has a timeout."""
 
 import socket
 import threading
@@ -17,7 +17,7 @@ _UNREACHABLE = {2003, 2006, 2013}
 
 
 class WatchedConnection:
-    """PyMySQL blocks in its reads, so another thread watches each statement."""
+    """A connection with a watchdog thread for each statement, since PyMySQL blocks in its reads."""
 
     def __init__(self, address: MariadbAddress) -> None:
         self._address = address

@@ -1,4 +1,4 @@
-"""A mariadb:// URL, in the words of PyMySQL and of the JDBC driver."""
+"""Parses a mariadb:// URL into the options of PyMySQL and of the JDBC driver."""
 
 import ssl
 from dataclasses import dataclass, field
@@ -58,7 +58,7 @@ class MariadbAddress:
         return options | {"ssl": context}
 
     def jdbc_options(self) -> dict[str, str]:
-        """They name no file, since an executor may be another machine."""
+        """Returns options that name no file, since an executor may be another machine."""
         host = f"[{self.host}]" if ":" in self.host else self.host
         options = {
             "url": f"jdbc:mariadb://{host}:{self.port}/",

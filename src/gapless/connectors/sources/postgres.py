@@ -1,4 +1,4 @@
-"""A table or view of PostgreSQL."""
+"""Reads a table or view of PostgreSQL as a source."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -94,7 +94,7 @@ class PostgresTable(SqlTable):
         return frozenset(name for (name,) in self.query(_OPEN))
 
     def jdbc_options(self) -> dict[str, str]:
-        """From the live connection, so that PGPASSWORD and .pgpass work for Spark too."""
+        """Copies the live connection's login, so that PGPASSWORD and .pgpass work for Spark too."""
         with self._database.holding() as connection:
             return self._jdbc_options(connection.info)
 

@@ -1,4 +1,4 @@
-"""How far a source has come: the note that its processes share."""
+"""Saves a source's checkpoint, in a note that all its processes share."""
 
 import msgspec
 from msgspec import Struct
@@ -34,7 +34,7 @@ class SourceProgress(Struct, frozen=True):
     format: int = FORMAT
     key: tuple[str, ...] = ()
     setup: str = ""
-    """The settings under which the rest means anything."""
+    """The settings for which this checkpoint is valid."""
     events: int = 0
     load: Load | None = None
     loads: int = 0
@@ -53,7 +53,7 @@ class SourceProgress(Struct, frozen=True):
 
 
 class SourceCheckpoint:
-    """One step's hold on the note. It raises `Superseded` once another process has changed it."""
+    """A source's checkpoint during one step. Saving raises `Superseded` if another has saved."""
 
     def __init__(self, notes: Notes, source: str) -> None:
         self._notes, self._source = notes, source
@@ -68,7 +68,7 @@ class SourceCheckpoint:
             self.save(progress)
 
     def confirm(self) -> None:
-        """Prove that no other process has worked since the step began, and stop any that tries."""
+        """Proves that no other process has worked during this step, and fences any that tries."""
         self.save(self.progress)
 
     def save(self, progress: SourceProgress) -> None:

@@ -1,4 +1,4 @@
-"""A table's rows, encoded: each with its key, its payload and what its event is to be called."""
+"""Encodes a table's rows, each with its key, payload, stream, event type and time."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,7 +17,7 @@ from gapless.errors import InvalidInput
 from gapless.schema.types import Scalar
 
 _LONGEST_KEY = 200
-"""In characters, so that an id stays within the store's limit in bytes."""
+"""The longest key in characters, so that an id stays within the store's limit in bytes."""
 
 
 class Row(Struct, frozen=True, gc=False):
@@ -29,7 +29,7 @@ class Row(Struct, frozen=True, gc=False):
 
 
 class Encoder:
-    """Works on columns, so that a value which recurs is converted once. Executors get a copy."""
+    """Encodes by column, so that a value which recurs is converted once. Executors get a copy."""
 
     def __init__(self, layout: TableLayout, settings: SourceSettings) -> None:
         self.layout, self._zone = layout, times.zone_named(settings.timezone)
@@ -40,7 +40,7 @@ class Encoder:
             raise InvalidInput(f"time names {time!r}, which holds no times. Name another column.")
 
     def rows(self, columns: Sequence[Sequence[Any]]) -> list[Row]:
-        """`columns` are the layout's."""
+        """Encodes rows from the values of the layout's columns."""
         raw = dict(zip(self.layout.columns, columns, strict=True))
         keys = self.keys([raw[name] for name in self.layout.key])
         typed = {name: self._converted(name, column, keys) for name, column in raw.items()}
@@ -61,7 +61,7 @@ class Encoder:
         ]
 
     def keys(self, columns: Sequence[Sequence[Any]]) -> list[str]:
-        """`columns` are the key's."""
+        """Encodes keys from the values of the key's columns."""
         parts = []
         for name, column in zip(self.layout.key, columns, strict=True):
             if None in column:

@@ -1,4 +1,4 @@
-"""One source: its table, its destination, and the steps that keep the one in the other."""
+"""Runs the steps that copy one source's table to its destination."""
 
 import json
 import time
@@ -18,7 +18,7 @@ from gapless.tables.context import ProjectContext
 
 
 class Source:
-    """For one thread. After any failure, close it and open another."""
+    """An open source, for one thread. After any failure, close it and open another."""
 
     def __init__(self, project: ProjectContext, name: str) -> None:
         self._project, self._name = project, check_name("source", name)
@@ -35,7 +35,7 @@ class Source:
             self.close = resources.pop_all().close
 
     def adopt(self, checkpoint: SourceCheckpoint) -> None:
-        """Start over if the saved progress is of other settings."""
+        """Resets the checkpoint if it was saved under other settings."""
         settings, progress, key = self._settings, checkpoint.progress, self._table.layout.key
         log = None if settings.topic else settings.log or self._name
         setup = json.dumps([settings.table, settings.poll, log, settings.topic])
@@ -49,7 +49,7 @@ class Source:
             checkpoint.save(SourceProgress(key=key, setup=setup, load=load))
 
     def look(self, checkpoint: SourceCheckpoint, *, for_new_rows: bool) -> bool:
-        """Decide what to read next. Returns whether a span is still within its grace."""
+        """Plans what to read next, and returns whether a span is still within its grace period."""
         assert self.polled
         table, progress = self.polled, checkpoint.progress
         known, top, is_first = list(progress.spans), progress.top, not progress.loads
@@ -79,12 +79,12 @@ class Source:
     def read_page(self, checkpoint: SourceCheckpoint) -> None:
         assert self.polled
         progress = checkpoint.progress
-        reading, *later = progress.readings
-        columns, last = self.polled.page(reading)
+        scan, *later = progress.readings
+        columns, last = self.polled.page(scan)
         rows = self._encoder.rows(columns)
         check_distinct(rows, set())
         events = self._destination.deliver(rows, checkpoint.confirm)
-        unfinished = [TableScan(reading.after, reading.until, last)] if last else []
+        unfinished = [TableScan(scan.after, scan.until, last)] if last else []
         checkpoint.change(events=progress.events + events, readings=(*unfinished, *later))
 
     def load(self, checkpoint: SourceCheckpoint, load: Load) -> None:

@@ -1,4 +1,4 @@
-"""When to read which values of the polling column. Pure.
+"""Decides when to read each range of the polling column's values.
 
 A row can commit long after it took its value, so no single reading of a range is proof. But only
 a transaction that was open when the range first appeared can still add to it. A range is therefore
@@ -25,13 +25,13 @@ class Span(Struct, frozen=True):
     read: Literal["never", "early", "late"] = "never"
     """Whether its last reading began within its grace or after."""
     bulk: bool = False
-    """It is the table as it was at the start, which is too large to read often."""
+    """Whether it is the table as it was at the start, which is too large to read often."""
 
 
 def plan(
     spans: Sequence[Span], open: Set[str], now: float, *, repeats: bool
 ) -> tuple[list[Span], list[Span]]:
-    """The spans to read now, and those to remember after that.
+    """Returns the spans to read now, and those to remember after that.
 
     `open` must be observed after every span's `until`. With `repeats`, the destination drops rows
     that it has, so new rows need not wait until their span is safe to read just once.
@@ -57,7 +57,7 @@ def _is_worth_reading(span: Span, is_due: bool, has_news: bool) -> bool:
 
 
 def _keep(kept: list[Span], span: Span, now: float) -> None:
-    """Neighbours that wait for the same become one, so a long transaction costs one span."""
+    """Merges neighbours that wait for the same transactions, so a long one costs one span."""
     last = kept[-1] if kept else None
     if (
         last

@@ -1,4 +1,4 @@
-"""A table of a SQL database: the statements that PostgreSQL and MariaDB share.
+"""Builds the statements that PostgreSQL and MariaDB sources share.
 
 The database turns every value into text, under the same session settings for Spark's JDBC reader
 and for the poller. No driver's idea of dates, zones or unsigned numbers then plays any part.
@@ -18,6 +18,7 @@ from gapless.core.settings.sources import SourceSettings
 from gapless.errors import InvalidInput
 from gapless.schema.log_schema import MAX_PRECISION
 from gapless.schema.types import ArrayType, DecimalType, Scalar, Type
+from gapless.schema.widening import is_exact
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -39,7 +40,7 @@ class SourceColumn:
 
 
 def decimal(precision: int | None, scale: int | None) -> DecimalType:
-    """Where the column allows more than Spark does, each value is checked against what fits."""
+    """Maps a decimal column. If it is wider than Spark allows, each value is checked to fit."""
     if precision is None or scale is None or not 0 <= scale <= precision:
         return _WIDEST_DECIMAL
     if precision > MAX_PRECISION:
@@ -55,7 +56,7 @@ class SqlTable(SourceTable):
         columns: dict[str, SourceColumn],
         key: Sequence[str],
     ) -> None:
-        """`name` is quoted."""
+        """Takes the table's `name` as a quoted identifier."""
         types = {name: column.type for name, column in columns.items()}
         self.layout = TableLayout(types, tuple(key)).chosen(settings)
         self._settings, self._name = settings, name
@@ -65,7 +66,7 @@ class SqlTable(SourceTable):
         self._poll = [columns[self.layout.find(settings.poll, "poll")]] if settings.poll else []
         if any(c.type == Scalar.DOUBLE or isinstance(c.type, ArrayType) for c in self._key):
             raise InvalidInput("A key cannot hold floats or arrays. Name other columns as `key`.")
-        if any(not (_is_exact(c.type) or c.type == Scalar.TIMESTAMP) for c in self._poll):
+        if any(not (is_exact(c.type) or c.type == Scalar.TIMESTAMP) for c in self._poll):
             raise InvalidInput(
                 f"poll names {settings.poll!r}, which holds neither exact numbers nor times of "
                 "day. Name a column that rises with each change, such as id or updated_at."
@@ -76,27 +77,27 @@ class SqlTable(SourceTable):
 
     @abstractmethod
     def literal(self, column: SourceColumn, text: str) -> str:
-        """SQL for the value that the column gives as this text."""
+        """Returns SQL for the value that the column gives as this text."""
 
     @abstractmethod
     def compare(self, columns: Sequence[SourceColumn], sign: str, bound: Sequence[str]) -> str:
-        """SQL for "these columns are `>` or `<=` the bound", in a form that an index serves."""
+        """Returns SQL that compares the columns to the bound with `>` or `<=`, using an index."""
 
     @abstractmethod
     def jdbc_options(self) -> dict[str, str]:
-        """The password is under `password`, which Spark hides, and nowhere else."""
+        """Returns JDBC options, with the password only under `password`, which Spark redacts."""
 
     @abstractmethod
     def now(self) -> float:
-        """Seconds since 1970."""
+        """Returns the database's clock in seconds since 1970."""
 
     @abstractmethod
     def open_transactions(self) -> frozenset[str]:
-        """Names for those of other sessions, each the same until its transaction ends."""
+        """Returns an id for each other session's transaction, which is stable until it ends."""
 
     @property
     def grace(self) -> float:
-        """More rows can take a time until the column's clock has ticked."""
+        """The grace period, plus one tick of the column, during which more rows can take a time."""
         return self._settings.grace + self._poll[0].tick
 
     def chunks(self, after: str | None) -> Iterator[SourceChunk]:
@@ -114,13 +115,13 @@ class SqlTable(SourceTable):
         return self._frame(spark, self._within(chunk))
 
     def read_up_to(self, spark: "SparkSession", chunk: SourceChunk, top: str | None) -> "DataFrame":
-        """Without the rows that polling will find."""
+        """Reads a chunk without the rows that polling will find."""
         poll = self._poll[0]
         below = "" if top is None else f" OR {poll.ordered} <= {self.literal(poll, top)}"
         return self._frame(spark, [*self._within(chunk), f"({poll.ordered} IS NULL{below})"])
 
     def newest(self, after: str | None, now: float, until: str | None = None) -> str | None:
-        """The highest polling value above `after`. A time counts only once it has come."""
+        """Returns the highest polling value above `after`. Times in the future do not count."""
         poll = self._poll[0]
         if until is None and poll.type == Scalar.TIMESTAMP:
             zone = UTC if poll.has_zone else zone_named(self._settings.timezone)
@@ -129,12 +130,12 @@ class SqlTable(SourceTable):
         found = self.query(f"{select} DESC LIMIT 1")
         return str(found[0][0]) if found else None
 
-    def page(self, reading: TableScan) -> tuple[list[Sequence[Any]], tuple[str, ...] | None]:
-        """The next rows as the layout's columns, and where the page ends unless it is the last."""
+    def page(self, scan: TableScan) -> tuple[list[Sequence[Any]], tuple[str, ...] | None]:
+        """Returns the next rows by column, and the page's last key unless it is the last page."""
         order, size = self._poll + [c for c in self._key if c not in self._poll], len(self._columns)
-        where = self._between(reading.after, reading.until)
-        if reading.last:
-            where.append(self.compare(order, ">", reading.last))
+        where = self._between(scan.after, scan.until)
+        if scan.last:
+            where.append(self.compare(order, ">", scan.last))
         select = self._select(self._columns + order, where, order)
         rows = self.query(f"{select} LIMIT {self._settings.page_rows}")
         columns: list[Sequence[Any]] = [*zip(*rows, strict=True)] or [()] * size
@@ -174,11 +175,7 @@ class SqlTable(SourceTable):
 
 
 def earliest_to_come(now: float, zone: tzinfo) -> str:
-    """A time on the zone's clocks below which they will not be again, even if they go back."""
+    """Returns the earliest local time that the zone's clocks can still show, even going back."""
     local = datetime.fromtimestamp(now, zone)
     back = (local.utcoffset() or timedelta()) - (local.replace(fold=1).utcoffset() or timedelta())
     return (local.replace(tzinfo=None) - back).isoformat(" ")
-
-
-def _is_exact(of: Type) -> bool:
-    return of == Scalar.BIGINT or isinstance(of, DecimalType)

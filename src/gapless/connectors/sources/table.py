@@ -1,4 +1,4 @@
-"""What every kind of source offers: its columns, its chunks, and a chunk as a DataFrame."""
+"""Defines what every source table offers: its columns, its chunks, and a chunk as a DataFrame."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ class TableLayout:
     """The columns that tell one row from another."""
 
     def chosen(self, settings: SourceSettings) -> "TableLayout":
-        """What the settings take of the table, with names as the table spells them."""
+        """Returns the columns that the settings select, with names as the table spells them."""
         key = tuple(self.find(name, "key") for name in settings.key) or self.key
         if not key:
             raise InvalidInput(
@@ -60,18 +60,18 @@ class SourceChunk:
 
 
 class SourceTable(ABC):
-    """For one thread. Its methods raise `Unavailable` while the server is away."""
+    """A table that one thread reads. Its methods raise `Unavailable` while the server is down."""
 
     layout: TableLayout
-    """As `TableLayout.chosen` leaves it."""
+    """The selected columns, as `TableLayout.chosen` returns them."""
 
     @abstractmethod
     def chunks(self, after: str | None) -> Iterator[SourceChunk]:
-        """The rest of the table, in adjoining chunks of about `chunk_rows`. At least one."""
+        """Splits the rest of the table into one or more adjoining chunks of about `chunk_rows`."""
 
     @abstractmethod
     def read(self, spark: "SparkSession", chunk: SourceChunk) -> "DataFrame":
-        """The layout's columns in their order, each of its type or as text."""
+        """Reads the layout's columns in their order, each of its type or as text."""
 
     @abstractmethod
     def close(self) -> None: ...

@@ -1,4 +1,4 @@
-"""Rows become the events of a log. The store is the only record of what each row was.
+"""Appends a table's rows to a log as events. The store is the only record of each row's history.
 
 The states of a row have the ids `SOURCE:KEY:1`, `SOURCE:KEY:2` and so on. A row is stored only if
 it differs from its last state, so any reading can be repeated, and of two writers that race for
@@ -38,7 +38,7 @@ class ToLog(SourceOutput):
         self._project, self._store, self._source, self._log = project, project.store, source, log
 
     def prepare(self, columns: Columns) -> Columns:
-        """A saved type may be its owner's choice, so it stands unless the table's is wider."""
+        """Saves the schema. A saved type may be a user's choice, so only a wider one wins."""
         fix = "Leave the table's out of `columns`, or read a view that renames it."
         log_schema.check_reserved(columns, fix)
         saved = log_schema.load(self._project.root, self._log)
@@ -65,7 +65,7 @@ class ToLog(SourceOutput):
         return self._append(events, confirm)
 
     def vanished(self, present: "DataFrame") -> Iterator[str]:
-        """The keys that are live in the log and not among these."""
+        """Yields the keys that are live in the log and not among these."""
         from pyspark.sql import functions as f
 
         from gapless.tables.spark import frames
@@ -87,7 +87,7 @@ class ToLog(SourceOutput):
     def delete(
         self, keys: Sequence[str], columns: Iterable[str], confirm: Callable[[], None]
     ) -> int:
-        """Each event has only the key's `columns`."""
+        """Appends a `deleted` event for each key. Its payload has only the key's `columns`."""
         events = []
         for key, (number, last) in self._states(keys).items():
             if last.metadata != _DELETED:
@@ -98,7 +98,7 @@ class ToLog(SourceOutput):
         return self._append(events, confirm)
 
     def close(self) -> None:
-        """The store is the project's."""
+        """Leaves the store open, since the project owns it."""
 
     def _id(self, key: str, number: int) -> str:
         return f"{self._source}:{key}:{number}"
@@ -123,7 +123,7 @@ def last_states(
     id_of: Callable[[str, int], str],
     find: Callable[[Sequence[str]], Mapping[str, StoredEvent]],
 ) -> dict[str, RowState]:
-    """Doubles and then halves, so a row with a million states takes forty look-ups."""
+    """Finds each key's last state by exponential search: forty lookups for a million states."""
     states: dict[str, RowState] = {}
     absent: dict[str, int] = {}
     probes = dict.fromkeys(keys, 1)

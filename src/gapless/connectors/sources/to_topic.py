@@ -1,4 +1,4 @@
-"""Rows go straight to a topic, at least once. A repeat has the same `ce_id` header."""
+"""Produces a table's rows to a topic, at least once. A duplicate has the same `ce_id` header."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing

@@ -1,4 +1,4 @@
-"""A table's values become a payload's. Each may arrive as its own type or as the database's text.
+"""Converts a table's values for a payload. Each arrives in its own type or as the database's text.
 
 Spark and the poller must give one row the same bytes, or every row would seem to have changed.
 """
@@ -25,7 +25,7 @@ _TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": 
 
 
 def converter(of: Type, zone: tzinfo) -> Converter:
-    """`zone` is that of times which name none."""
+    """Builds the converter for a type. `zone` applies to times that have none."""
     match of:
         case StructType():
             fields = {name: converter(field, zone) for name, field in of.fields.items()}
@@ -40,7 +40,7 @@ def converter(of: Type, zone: tzinfo) -> Converter:
 
 
 def text(value: Any) -> str:
-    """A payload's value as a name."""
+    """Converts a payload's value to text."""
     return value if isinstance(value, str) else msgspec.json.encode(value).decode().strip('"')
 
 
@@ -90,7 +90,7 @@ def _date(value: Any) -> date | None:
 
 
 def _instant(zone: tzinfo, value: Any) -> datetime | None:
-    """Of an hour that the zone repeats, the first."""
+    """Converts a time to UTC. In an hour that the zone repeats, it takes the first occurrence."""
     if isinstance(value, datetime):  # a plain one: pandas has a subclass with nanoseconds
         moment = datetime.combine(value.date(), value.timetz())
     elif _NO_DATE.fullmatch(str(value)):

@@ -16,13 +16,13 @@ from gapless.schema.records import inference
 
 
 def name_for(topic: str) -> str:
-    """The topic's name as a word of SQL."""
+    """Converts a topic's name to a SQL identifier."""
     word = re.sub(r"[^a-z0-9]", "_", topic.lower())
     return (word if word[:1].isalpha() else f"t_{word}")[:63]
 
 
 def section_for(found: Inspection, name: str) -> dict[str, Any]:
-    """What the records show of a topic's settings."""
+    """Returns the topic's settings as far as its records show them."""
     if found.format is None or not found.columns:
         raise InvalidInput(f"No schema can be inferred for {found.topic}. {_fix(found)}")
     section: dict[str, Any] = {"topic": found.topic} if found.topic != name else {}

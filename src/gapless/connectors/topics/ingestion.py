@@ -1,4 +1,4 @@
-"""A foreign topic's records as the events of a log, and how far that has come."""
+"""Converts a foreign topic's records to the events of a log, and checkpoints their offsets."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -33,7 +33,7 @@ class IngestProgress(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Bookkeeping:
-    """Progress is noted after the append. Ids make the appends that a crash repeats harmless."""
+    """An ingestion's checkpoint. It is saved after the append, which ids make safe to repeat."""
 
     notes: Notes
     topic: str
@@ -45,13 +45,13 @@ class Bookkeeping:
         what = f"The progress of {self.topic}"
         return note, formats.decode(what, note.text, IngestProgress, FORMAT)
 
-    def save(self, before: Note | None, places: dict[int, ForeignOffset]) -> None:
-        text = msgspec.json.encode(IngestProgress(places=places)).decode()
+    def save(self, before: Note | None, offsets: dict[int, ForeignOffset]) -> None:
+        text = msgspec.json.encode(IngestProgress(places=offsets)).decode()
         if not self.notes.swap(_KIND, f"{self.topic} {self.log}", before, text):
             raise Superseded(f"Another process has ingested {self.topic} meanwhile.")
 
     def accept_losses(self) -> int:
-        """Returns how many partitions had met one."""
+        """Accepts data loss in every partition that has reported some, and returns their number."""
         note, progress = self.load()
         lost = {p: replace(at, accepts_loss=True) for p, at in progress.places.items() if at.loss}
         if lost:
@@ -64,13 +64,13 @@ class RecordDrafter:
     topic: str
     topic_id: str
     field: Sequence[str] = ()
-    """The names that lead to the value by which repeats are known."""
+    """The path of the field by which records are deduplicated."""
     as_json: Callable[[bytes], bytes] = unframed
     deletes: bool = False
     """Whether a tombstone has a meaning. If not, its empty payload makes it a bad event."""
 
     def append(self, record: Any) -> Append:
-        """A value that cannot be read is kept as it is, for projections to hold or set aside."""
+        """Converts a record. An unreadable value is kept, for projections to hold or quarantine."""
         value, partition, offset = record.value(), record.partition(), record.offset()
         payload, content_type, fields = b"{}" * self.deletes if value is None else value, _BYTES, {}
         with suppress(Rejected, ValueError, ArithmeticError, RecursionError):
@@ -83,14 +83,14 @@ class RecordDrafter:
         identity = (
             (self.topic_id, partition, offset, record_hash(record)) if named is None else (named,)
         )
-        place = {"topic": self.topic, "partition": str(partition), "offset": str(offset)}
+        origin = {"topic": self.topic, "partition": str(partition), "offset": str(offset)}
         event = NewEvent(
             sha256(repr((self.topic, *identity)).encode()).hexdigest()[:32],
             TOMBSTONE if value is None else RECORD,
             payload,
             time if time < _YEAR_10000 else None,
             content_type=content_type,
-            metadata=msgspec.json.encode(place).decode(),
+            metadata=msgspec.json.encode(origin).decode(),
         )
         return Append(_fitted(key) or f"{self.topic}-{partition}", [event])
 
@@ -101,7 +101,7 @@ class RecordDrafter:
 
 
 def _fitted(key: str) -> str:
-    """Long keys stay apart, within the length of a stream's name."""
+    """Shortens a key to the length of a stream's name, with a hash that keeps it distinct."""
     if len(key.encode()) <= admission.MAX_NAME_BYTES:
         return key
     return f"{key[:200]}...{sha256(key.encode()).hexdigest()}"

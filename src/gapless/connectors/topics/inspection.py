@@ -1,4 +1,4 @@
-"""Looks at a topic: its partitions and settings, and the formats of a sample of its records."""
+"""Describes a topic: its partitions and settings, and the formats of a sample of its records."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -58,18 +58,18 @@ class Inspection(Struct, frozen=True):
     partitions: list[Partition]
     settings: dict[str, str]
     formats: dict[str, int]
-    """How many of the sampled records have each."""
+    """How many of the sampled records have each format."""
     schema_ids: list[int]
     columns: Columns
     left_out: list[str]
     """Fields whose names SQL could not tell from another column's."""
     samples: list[TopicSample]
     strays: list[TopicSample] = []
-    """The oldest few that have a value which is not in the topic's format."""
+    """The oldest few records whose value is not in the topic's format."""
 
     @property
     def format(self) -> str | None:
-        """The commonest that can be read."""
+        """The most common format that can be read."""
         return next((format for format in self.formats if format in FORMATS), None)
 
 
@@ -78,7 +78,7 @@ class _Value:
     format: str
     json: bytes | None = None
     columns: Columns | None = None
-    """Where a schema says what they are."""
+    """The value's columns, if a writer schema gives them."""
 
 
 def inspect(
@@ -117,7 +117,7 @@ def inspect(
 
 
 def _sample(topic: ForeignTopic, layout: TopicLayout, count: int) -> list[Any]:
-    """From both ends of each partition, since old and new records may differ. Oldest first."""
+    """Samples both ends of each partition, since old and new records may differ. Oldest first."""
     share = max(1, count // (2 * len(layout.offsets)))
     newest = {p: span[-share:] for p, span in layout.offsets.items()}
     oldest = {p: span[:-share][:share] for p, span in layout.offsets.items()}

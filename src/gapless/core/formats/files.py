@@ -1,4 +1,4 @@
-"""Files that other processes, and people's editors, read and write too."""
+"""Writes and decodes files that other processes, and people's editors, use too."""
 
 import codecs
 import os
@@ -15,7 +15,7 @@ _MARKS = {
 
 
 def save(path: Path, data: bytes) -> None:
-    """Readers see the old file or the new one, whole, and no more readable than it was."""
+    """Replaces a file atomically and durably, and keeps its permissions."""
     draft = path.with_name(f".{uuid4().hex}.tmp")
     try:
         if path.exists():

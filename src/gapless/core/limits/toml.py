@@ -16,7 +16,7 @@ _LONG_KEY = re.compile(rf"(?:^|[\[{{,])(?:{_KEY}\.){{{_DEPTH}}}", re.MULTILINE)
 
 
 def read(path: Path) -> dict[str, Any]:
-    """Raises `OSError`, or `InvalidInput` with a message that does not name the file."""
+    """Parses the file. Raises `OSError`, or `InvalidInput` with a message that does not name it."""
     with path.open("rb") as file:
         data = file.read(limits.TOML_BYTES + 1)
     if len(data) > limits.TOML_BYTES:

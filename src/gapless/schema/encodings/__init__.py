@@ -1,4 +1,4 @@
-"""Plain values to payloads and back. Each library is imported when its encoding is first used."""
+"""Encodes typed events as JSON, Avro or Protobuf. Each library is imported on first use."""
 
 from typing import Protocol
 
@@ -10,7 +10,7 @@ class Codec(Protocol):
     def encode(self, plain: Plain) -> bytes: ...
 
     def decode(self, payload: bytes) -> Plain:
-        """Fields that the payload lacks are left out. Raises `ValueError` for a bad one."""
+        """Decodes the fields that the payload has. Raises `ValueError` for a bad payload."""
 
 
 def codec(schema: Schema) -> Codec:

@@ -1,4 +1,4 @@
-"""Avro's binary encoding, without a header: an event's type and version name its schema."""
+"""Encodes events as binary Avro, without a header: an event's type and version name its schema."""
 
 from io import BytesIO
 from typing import Any, cast
@@ -30,7 +30,7 @@ class Avro:
         return buffer.getvalue()
 
     def decode(self, payload: bytes) -> Plain:
-        """The fields of a later minor version follow these, and are left unread."""
+        """Decodes this version's fields. Those of a later minor version follow, and are ignored."""
         try:
             return cast(Plain, fastavro.schemaless_reader(BytesIO(payload), self._parsed, None))
         except (EOFError, IndexError, OverflowError, MemoryError) as error:
@@ -38,7 +38,7 @@ class Avro:
 
 
 def definition(schema: Schema) -> dict[str, Any]:
-    """What an .avsc file holds."""
+    """Returns the content of the schema's .avsc file."""
     return _record(schema.title, schema.fields)
 
 
@@ -61,7 +61,7 @@ def _type(record: str, field: Field) -> Any:
 
 
 def _scaled(plain: Plain, fields: Fields) -> Plain:
-    """fastavro refuses a decimal with more places than its scale, even if they are zeros."""
+    """Rescales decimals: fastavro refuses more digits than the scale, even if they are zeros."""
 
     def one(field: Field, value: Any) -> Any:
         if value is not None and field.is_decimal:

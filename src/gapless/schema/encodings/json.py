@@ -1,4 +1,4 @@
-"""JSON objects. Decimals are written as strings, which no client rounds, and read as either."""
+"""Encodes JSON. Decimals are written as strings, which no client rounds, and read as either."""
 
 from datetime import UTC, datetime
 from decimal import Decimal

@@ -1,4 +1,4 @@
-"""Protobuf 3. Fields are numbered in their order, which a minor version can only extend.
+"""Encodes events as Protobuf 3. Fields are numbered in order, which a minor version only extends.
 
 A field that may be None or has a default is `optional`, so that its absence shows. Any other
 reads as zero where it is absent, as Protobuf has it.
@@ -49,7 +49,7 @@ class Protobuf:
 
 
 def descriptors(schema: Schema) -> FileDescriptorSet:
-    """The schema's own file comes last."""
+    """Returns the schema's descriptor set, in which its own file comes last."""
     files = FileDescriptorSet()
     timestamp_pb2.DESCRIPTOR.CopyToProto(files.file.add())
     own = files.file.add(name="event.proto", syntax="proto3", dependency=[files.file[0].name])
@@ -58,7 +58,7 @@ def descriptors(schema: Schema) -> FileDescriptorSet:
 
 
 def definition(schema: Schema) -> str:
-    """What a .proto file holds."""
+    """Returns the content of the schema's .proto file."""
     lines = ['syntax = "proto3";', ""]
     if _TIMESTAMP in (body := "\n".join(_message(schema.title, schema.fields))):
         lines += ['import "google/protobuf/timestamp.proto";', ""]

@@ -1,4 +1,4 @@
-"""Fingerprints of users' Python code: they change when the code does, and with nothing else."""
+"""Fingerprints users' Python code, with hashes that change when the code does and only then."""
 
 from gapless.schema.fingerprints.fingerprint import Fingerprint, digest
 from gapless.schema.fingerprints.reach import Code, as_imported, code_of

@@ -1,4 +1,4 @@
-"""What is saved beside computed rows and states, to tell whether the same code made them."""
+"""A fingerprint is saved beside computed rows and states, to tell which code made them."""
 
 from dataclasses import dataclass
 from hashlib import sha256
@@ -13,7 +13,7 @@ class Fingerprint:
     former: frozenset[str] = frozenset()
     """What release 0.1 saved for the same code, under each version of Python.
 
-    These miss some edits. So whoever meets one saves `current`, and trusts them no longer.
+    These miss some edits, so whoever matches one saves `current` in its stead.
     """
 
     def matches(self, saved: str) -> bool:
@@ -25,7 +25,7 @@ def digest(*parts: object) -> str:
 
 
 def spelled_field(field: Field) -> str:
-    """This text is in saved fingerprints, so it stays as it is when the class changes."""
+    """Spells a field. Saved fingerprints hash this text, so it must not change with the class."""
     return (
         f"Field(name={field.name!r}, type={field.type!r}, repeated={field.repeated}, "
         f"nullable={field.nullable}, required={field.required}, default={field.default!r}, "
@@ -34,7 +34,7 @@ def spelled_field(field: Field) -> str:
 
 
 def spelled_schema(schema: Schema) -> str:
-    """As `spelled_field`, for the schema of a class."""
+    """Spells the schema of a class. As with `spelled_field`, this text must not change."""
     return (
         f"Schema(format=1, type={schema.type!r}, version={schema.version!r}, "
         f"encoding={schema.encoding!r}, fields={_spelled_fields(schema.fields)}, samples=())"
@@ -42,7 +42,7 @@ def spelled_schema(schema: Schema) -> str:
 
 
 def in_ascii(text: str) -> str:
-    """Which characters `repr` escapes depends on Python's version of Unicode. This escapes all."""
+    """Escapes all that is not ASCII, since what `repr` escapes depends on the Unicode version."""
     return text.encode("ascii", "backslashreplace").decode()
 
 

@@ -1,4 +1,4 @@
-"""Users' code as release 0.1 spelled it in fingerprints, so that what it saved is recognised.
+"""Spells users' code as release 0.1 did in fingerprints, so that what it saved is recognised.
 
 This must give that release's text for good, with its faults: it misses code that is reached through
 a value, and it differs between versions of Python. Nothing is saved under it any more.
@@ -29,7 +29,7 @@ _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 @lru_cache(maxsize=4096)
 def texts(*roots: object) -> dict[Style, str]:
-    """These functions and classes, and the functions, classes and constants that they name.
+    """Spells these functions and classes, and the functions, classes and constants they name.
 
     Code that the release refused or could not see gets a text that it never saved.
     """
@@ -119,7 +119,7 @@ def _named(tree: ast.AST, scope: dict[str, Any]) -> Iterator[tuple[str, object]]
 
 
 def _constant(value: object) -> str | None:
-    """The same text in every process, or None for a value that has none."""
+    """Returns a text that is the same in every process, or None for a value that has none."""
     if isinstance(value, _CONSTANTS):
         return repr(value)
     if not isinstance(value, dict | list | tuple | set | frozenset):

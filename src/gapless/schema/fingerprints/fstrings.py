@@ -10,13 +10,13 @@ _QUOTES = ("'", '"', '"""', "'''")
 
 class Style(Enum):
     RUNNING = auto()
-    """That of this interpreter, which may be one that the others do not cover."""
+    """The style of this interpreter, which may be one that the others do not cover."""
     AVOIDS_BACKSLASHES = auto()
     """3.11."""
     REUSES_QUOTES = auto()
     """The first releases of 3.12."""
     ESCAPES_FORMATS = auto()
-    """Later ones, and the first of 3.13."""
+    """Later releases of 3.12, and the first of 3.13."""
     AVOIDS_QUOTES = auto()
     """The latest of 3.13."""
     DEFERS_ANNOTATIONS = auto()
@@ -24,7 +24,7 @@ class Style(Enum):
 
 
 def unparse(tree: ast.AST, style: Style, is_inside: bool = False) -> str:
-    """`is_inside` says that the tree is an expression within an f-string."""
+    """Unparses a tree. `is_inside` says that it is an expression within an f-string."""
     is_plain = is_inside and style is Style.AVOIDS_BACKSLASHES
 
     class Spelling(ast.NodeTransformer):
@@ -60,7 +60,7 @@ def _part(node: ast.AST, style: Style, is_format: bool = False) -> str:
 
 
 def _quoted(parts: list[tuple[str, bool]], style: Style) -> str:
-    """Each part is a constant or an expression, and narrows the choice of quotes."""
+    """Quotes an f-string. Each part, a constant or an expression, narrows the choice of quotes."""
     escapes_all, quotes, pieces = style is Style.AVOIDS_BACKSLASHES, list(_QUOTES), []
     for text, is_constant in parts:
         if is_constant or escapes_all:
@@ -83,7 +83,7 @@ def _plain(text: str) -> str:
 
 
 def _escaped(text: str, quotes: Iterable[str], spared: str) -> tuple[str, list[str]]:
-    """The text as a literal has it, and the quotes that can enclose it, the best first."""
+    """Returns the text as a literal has it, and the quotes that can enclose it, the best first."""
     escaped = "".join(
         c if c in spared or (c != "\\" and c.isprintable()) else c.encode("unicode_escape").decode()
         for c in text

@@ -11,7 +11,7 @@ Targets = dict[str, list[tuple[Namespace, syntax.Path]]]
 
 
 def within(node: ast.AST, namespace: Namespace, project: ProjectCode) -> Targets:
-    """Where in the project each name leads that a piece of code imports for itself."""
+    """Resolves the names that a piece of code imports for itself to the project's modules."""
     found: Targets = {}
     for statement, alias in _aliases(ast.walk(node)):
         source, bound = source_of(statement, alias, namespace), _bound(alias)
@@ -28,7 +28,7 @@ def within(node: ast.AST, namespace: Namespace, project: ProjectCode) -> Targets
 
 
 def by_call(node: ast.AST, namespace: Namespace, project: ProjectCode) -> Iterator[Namespace]:
-    """The project's modules that a piece of code gets by a name in a string."""
+    """Yields the project's modules that a piece of code looks up by a name in a string."""
     for each in ast.walk(node):
         match each:
             case ast.Call(func=called, args=[ast.Constant(value=str(name)), *_]):
@@ -42,7 +42,7 @@ def by_call(node: ast.AST, namespace: Namespace, project: ProjectCode) -> Iterat
 def origins(
     namespace: Namespace, name: str, project: ProjectCode
 ) -> tuple[list[tuple[Namespace, str]], list[str]]:
-    """The project's modules through which a name has come, and what it is in a library, if any.
+    """Returns the project's modules that a name was imported through, and its library names.
 
     A library's things are known as the code spells their import, which no version changes.
     """

@@ -23,7 +23,7 @@ _GAPLESS = __name__.partition(".")[0]
 
 
 class ProjectCode:
-    """The roots' own packages, and all files that are not Python's or an installed package's."""
+    """The project's code: the roots' packages, and all files outside Python and site-packages."""
 
     def __init__(self, roots: Iterable[Namespace]) -> None:
         roots = list(roots)
@@ -33,34 +33,34 @@ class ProjectCode:
         self._definitions: dict[type, list[ast.ClassDef]] = {}
 
     def owns(self, namespace: Namespace) -> bool:
-        places = [file] if (file := namespace.get("__file__")) else namespace.get("__path__", ())
-        return self._owns(_package(namespace), places)
+        paths = [file] if (file := namespace.get("__file__")) else namespace.get("__path__", ())
+        return self._owns(_package(namespace), paths)
 
     def owns_module(self, value: object) -> bool:
         return issubclass(type(value), ModuleType) and self.owns(vars(value))
 
     def owns_function(self, value: object) -> bool:
-        """Not one that was generated, as are the methods of a dataclass."""
+        """Returns whether the project defines it. A dataclass's generated methods do not count."""
         if type(value) is not FunctionType:
             return False
         return self.owns(value.__globals__) and not value.__code__.co_filename.startswith("<")
 
     def imported(self, name: str) -> ModuleType | None:
-        """A module of the project's, which is imported now if need be. None for any other."""
+        """Imports a module if it is the project's, and returns None for any other."""
         package = name.partition(".")[0]
         with suppress(Exception):  # the code that imports it meets the same error, if it ever runs
             if package in sys.modules:
                 is_own = self.owns_module(sys.modules[package])
             elif spec := importlib.util.find_spec(package):
-                places = [spec.origin] if spec.origin else spec.submodule_search_locations
-                is_own = self._owns(package, places or ())
+                paths = [spec.origin] if spec.origin else spec.submodule_search_locations
+                is_own = self._owns(package, paths or ())
             else:
                 return None
             return importlib.import_module(name) if is_own else None
         return None
 
     def tree(self, namespace: Namespace, file: str | None = None) -> ast.Module:
-        """It is empty if there is no source."""
+        """Returns a module's syntax tree, which is empty if there is no source."""
         file = file or namespace.get("__file__") or ""
         if file not in self._trees:
             linecache.checkcache(file)
@@ -82,7 +82,7 @@ class ProjectCode:
         return found[-1]
 
     def definitions(self, cls: type) -> list[ast.ClassDef]:
-        """The project's `class` statements of this name. There are none if a call made it."""
+        """Returns the project's `class` statements of this name, or none if a call made it."""
         if cls not in self._definitions:
             self._definitions[cls] = self._class_statements(cls)
         return self._definitions[cls]
@@ -96,11 +96,11 @@ class ProjectCode:
         return [node for node in found if isinstance(node, ast.ClassDef)]
 
     def identifiers(self, namespace: Namespace) -> frozenset[str]:
-        """Every name and string in a module's source."""
+        """Returns every name and string in a module's source."""
         return _words(self.tree(namespace))
 
     def relative(self, text: str) -> str:
-        """A string without the project's folder, unless the code spells it out."""
+        """Removes the project's folder from a string, unless the code spells it out."""
         if not any(folder in text for folder in self._folders):
             return text
         own = (vars(each) for each in list(sys.modules.values()) if self.owns_module(each))
@@ -109,15 +109,15 @@ class ProjectCode:
                 text = text.replace(folder, "<project>")
         return text
 
-    def _owns(self, package: str, places: Iterable[str]) -> bool:
+    def _owns(self, package: str, paths: Iterable[str]) -> bool:
         if package == _GAPLESS:
             return False
-        files = (place for place in places if place not in ("built-in", "frozen"))
+        files = (path for path in paths if path not in ("built-in", "frozen"))
         return package in self._packages or any(not code.is_library(file) for file in files)
 
 
 def namespace_of(value: object) -> Namespace:
-    """Of the module that defines a function or class."""
+    """Returns the globals of the module that defines a function or class."""
     if type(value) is FunctionType:
         return value.__globals__
     return getattr(sys.modules.get(str(getattr(value, "__module__", ""))), "__dict__", {})
@@ -128,7 +128,7 @@ def is_gapless(value: object) -> bool:
 
 
 def source_of(node: ast.Import | ast.ImportFrom, alias: ast.alias, namespace: Namespace) -> str:
-    """The absolute name of the module that an import reads."""
+    """Returns the absolute name of the module that an import reads."""
     if isinstance(node, ast.Import):
         return alias.name
     with suppress(ImportError):
@@ -142,7 +142,7 @@ def _package(namespace: Namespace) -> str:
 
 
 def _folders(namespace: Namespace) -> Iterator[str]:
-    """The folder from which a module was imported, with and without its links resolved."""
+    """Yields the folder from which a module was imported, with and without its links resolved."""
     if file := namespace.get("__file__"):
         depth = str(namespace.get("__name__")).count(".") + (Path(file).stem == "__init__")
         for path in (Path(file).absolute(), Path(file).resolve()):
@@ -165,7 +165,7 @@ def _parsed(text: str) -> ast.Module:
 
 @lru_cache
 def _functions(tree: ast.Module) -> dict[tuple[str, int], list[ast.AST]]:
-    """By the name and first line that their code objects have, the outer ones first."""
+    """Indexes functions by the name and first line of their code objects, outer ones first."""
     found: dict[tuple[str, int], list[ast.AST]] = {}
     for node in ast.walk(tree):
         if isinstance(node, syntax.FUNCTIONS):

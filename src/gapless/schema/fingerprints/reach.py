@@ -36,7 +36,7 @@ class Code:
 
 
 def code_of(roots: tuple[Any, ...], events: tuple[type, ...] = ()) -> Code:
-    """`events` are the classes of what the functions are given, whose methods they may call."""
+    """Fingerprints the code. `events` are its arguments' classes, whose methods it may call."""
     try:
         modules, code = len(sys.modules), _Reach(roots, events).code()
         # A module that it had to import may have added to a value that was described before.
@@ -49,7 +49,7 @@ def code_of(roots: tuple[Any, ...], events: tuple[type, ...] = ()) -> Code:
 
 
 as_imported = lru_cache(maxsize=4096)(code_of)
-"""`code_of` as it first was, so that the caches which the code fills as it runs are no edits."""
+"""Caches `code_of`, so that the caches which users' code fills as it runs do not count as edits."""
 
 
 class _Reach:
@@ -97,7 +97,7 @@ class _Reach:
         return syntax.spelled(node, self._words)
 
     def _follow(self, namespace: Namespace, path: syntax.Path) -> None:
-        """Without a name of the module's in the path, the code may read any."""
+        """Describes what a path refers to. If it names no global, the code may read any of them."""
         if not path or (path[0] in _READ_ANY_GLOBAL and path[0] not in namespace):
             names = sorted(self._project.identifiers(namespace) & namespace.keys())
             if self._is_new(id(namespace)):
@@ -144,7 +144,7 @@ class _Reach:
                 self._lines.append(self._read(each, namespace, ()))
 
     def _implied(self) -> None:
-        """What the code reaches with no name of a module's: through events, and as subclasses."""
+        """Describes what the code reaches without naming a global: event methods and subclasses."""
         used = set(re.findall(r"\w+", " ".join(self._words)))
         met = list(self._values.classes)
         for cls in met if "__subclasses__" in used else ():
@@ -162,7 +162,7 @@ class _Reach:
                         self._statements(namespace_of(cls), name, node)
 
     def _with_parts(self, hints: Iterable[Any], seen: set[type]) -> Iterator[type]:
-        """The project's classes among these, their bases, and the types of their fields."""
+        """Yields the project's classes among these, their bases, and the types of their fields."""
         for hint in hints:
             yield from self._with_parts(get_args(hint), seen)
             for cls in hint.__mro__ if isinstance(hint, type) else ():
@@ -173,7 +173,7 @@ class _Reach:
                         yield from self._with_parts(get_type_hints(cls).values(), seen)
 
     def _is_new(self, *key: object) -> bool:
-        """Anything that comes up again is noted by its number."""
+        """Returns whether the key is new. A repeated one is recorded by its number."""
         if is_new := key not in self._done:
             self._done[key] = len(self._done)
         else:

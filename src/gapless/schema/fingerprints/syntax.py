@@ -1,4 +1,4 @@
-"""Reads syntax trees, alike on every version of Python. Pure."""
+"""Reads syntax trees in the same way on every version of Python."""
 
 import ast
 import re
@@ -17,7 +17,7 @@ _MUTATORS = ("add", "append", "extend", "insert", "register", "setdefault", "upd
 
 
 def spelled(node: object, words: set[str]) -> str:
-    """A tree without its layout, comments and docstrings. Its names and strings go into `words`.
+    """Spells a tree without layout, comments or docstrings. Its names and strings go to `words`.
 
     Empty fields are left out, since a new version of Python brings new ones.
     """
@@ -41,7 +41,7 @@ def spelled(node: object, words: set[str]) -> str:
 
 
 def paths(node: ast.AST, local: frozenset[str] = frozenset()) -> Iterator[Path]:
-    """The names that a tree takes from outside, each with the attributes that it reads of it."""
+    """Yields a tree's free names, each with the attributes that the tree reads of it."""
     if path := path_of(node):
         yield from [path] if path[0] not in local else []
         return
@@ -63,7 +63,7 @@ def path_of(node: ast.AST) -> Path:
 
 
 def in_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    """These nodes and all below them, except for the insides of the scopes that they open."""
+    """Yields these nodes and all below them, except for the insides of nested scopes."""
     for node in nodes:
         yield node
         if not isinstance(node, FUNCTIONS + DEFINITIONS + _COMPREHENSIONS):
@@ -72,7 +72,7 @@ def in_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
 
 
 def making(name: str, body: list[ast.stmt]) -> Iterator[ast.stmt]:
-    """The statements of a module or class that give a name its value, or change that value."""
+    """Yields the statements of a module or class that assign a name or mutate its value."""
     changers = {
         each.name
         for each in body
@@ -102,7 +102,7 @@ def _changes(node: ast.AST, name: str) -> bool:
 
 
 def _root(node: ast.AST) -> str | None:
-    """The name with which a chain of attributes, subscripts and calls begins."""
+    """Returns the name at the start of a chain of attributes, subscripts and calls."""
     while isinstance(node, ast.Attribute | ast.Subscript | ast.Call):
         node = node.func if isinstance(node, ast.Call) else node.value
     return node.id if isinstance(node, ast.Name) else None
@@ -116,7 +116,7 @@ def _stored(node: ast.AST) -> str | None:
 
 
 def _bound(scope: ast.AST) -> set[str]:
-    """A scope's own names. Those that it imports are followed, so they are not among them."""
+    """Returns a scope's local names, except its imports, which are followed."""
     nodes = list(in_scope(ast.iter_child_nodes(scope)))
     names = {node.arg if isinstance(node, ast.arg) else _stored(node) for node in nodes}
     shared = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
@@ -136,7 +136,7 @@ def _is_idle(node: object) -> bool:
 
 
 def _joined(parts: list[ast.expr]) -> Iterator[object]:
-    """Versions of Python split an f-string's text differently, and some add empty pieces."""
+    """Normalises an f-string's parts: versions of Python split them differently, or add empties."""
     for is_text, group in groupby(parts, lambda part: isinstance(part, ast.Constant)):
         if is_text:
             yield from filter(None, ["".join(vars(part)["value"] for part in group)])

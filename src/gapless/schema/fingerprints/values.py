@@ -41,7 +41,7 @@ _NAMED = (type, FunctionType, BuiltinFunctionType, MethodDescriptorType)
 
 
 class Values:
-    """It goes by `type`, since `isinstance` would wake a lazy proxy."""
+    """Describes values by their `type`, since `isinstance` would evaluate a lazy proxy."""
 
     def __init__(self, project: ProjectCode, read: Read, words: set[str]) -> None:
         self._project, self._read, self._words = project, read, words
@@ -78,7 +78,7 @@ class Values:
         return f"{text} {self.describe(value.__defaults__)} {' '.join(map(self._named, parts))}"
 
     def members(self, cls: type) -> Iterator[tuple[str, object]]:
-        """A class's own attributes, less those that Python and libraries have added."""
+        """Yields a class's own attributes, without those that Python and libraries have added."""
         written = self._project.identifiers(namespace_of(cls))
         for name, member in sorted(vars(cls).items()):
             if type(member) in (staticmethod, classmethod):
@@ -90,7 +90,7 @@ class Values:
                 yield name, member
 
     def state(self, value: object) -> dict[str, object]:
-        """An instance's attributes, less those that only cache what its class computes."""
+        """Returns an instance's attributes, without those that cache what its class computes."""
         found = self._attributes(value)
         for base in type(value).__mro__:
             for name, member in vars(base).items():
@@ -172,7 +172,7 @@ class Values:
         return None
 
     def _library(self, value: Any) -> str:
-        """What a library has made may still wrap the project's code, as a cache or a UDF does."""
+        """Describes a library's object. Like a cache or a UDF, it may wrap the project's code."""
         self.is_partial = True
         attributes = {} if issubclass(type(value), type) else self._attributes(value)
         wrapped = value.func if type(value) is cached_property else attributes.get("__wrapped__")
@@ -195,7 +195,7 @@ class Values:
         return f"({', '.join(f'{name!a}={self.describe(values[name])}' for name in names)})"
 
     def _sorted(self, values: Iterable[object]) -> list[object]:
-        """In an order that no hash or address decides. The trial descriptions leave no trace."""
+        """Sorts values independently of hashes and addresses. Trial descriptions leave no trace."""
 
         def read(node: ast.AST, namespace: Namespace, _: object) -> str:
             return f"{syntax.spelled(node, set())} {Path(namespace.get('__file__') or '').name}"

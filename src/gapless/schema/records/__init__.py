@@ -1,1 +1,1 @@
-"""Topics that other producers write: their formats, and keeping one's place in them."""
+"""Reads foreign topics' Avro, Protobuf and JSON records, and infers columns from them."""

@@ -1,4 +1,4 @@
-"""Avro records of any schema, and the columns that hold them."""
+"""Reads Avro records of any schema, and derives the columns that hold them."""
 
 from collections.abc import Iterator, Sequence
 from io import BytesIO
@@ -33,7 +33,7 @@ _LOGICAL = {
 
 
 class AvroWriter:
-    """`texts` are the schemas that it refers to, then its own. A bare value is named `value`."""
+    """An Avro writer schema, last in `texts` after its references. A bare value is `value`."""
 
     def __init__(self, texts: Sequence[str], *, is_framed: bool = False) -> None:
         self._holder, self._named = avro_schemas.parse(texts)
@@ -60,7 +60,7 @@ class AvroWriter:
         return self._of.fields if isinstance(self._of, StructType) else {"value": self._of}
 
     def _type(self, schema: Any, within: tuple[str, ...], objects: Iterator[int]) -> Type:
-        """What no column type can hold, such as a map or a record within itself, is JSON text."""
+        """Maps an Avro type. What no column can hold, such as a map or recursion, is JSON text."""
         if isinstance(schema, list):
             types = [self._type(each, within, objects) for each in schema if each != "null"]
             return types[0] if types and types.count(types[0]) == len(types) else Scalar.STRING

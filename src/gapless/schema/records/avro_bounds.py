@@ -16,7 +16,7 @@ _WIDTHS = {"null": 0, "boolean": 1, "float": 4, "double": 8}
 
 
 def is_bounded(schema: Any, named: Mapping[str, Any]) -> bool:
-    """Whether each of its values takes a byte, and none can lie too deep."""
+    """Returns whether each of the schema's values takes a byte, and none can nest too deep."""
     heights: dict[str, float] = {}
 
     def height(of: Any, depth: int) -> float:

@@ -22,7 +22,7 @@ _COMPLEX = ("record", "error", "enum", "fixed", "array", "map")
 
 
 def parse(texts: Sequence[str]) -> tuple[Any, dict[str, Any]]:
-    """The last schema as the one field, `value`, of a record; and all named types.
+    """Returns the last schema as the one field, `value`, of a record, and all named types.
 
     fastavro keeps what a schema refers to only in a record, and a topic with several kinds of
     events has a union of references.
@@ -41,7 +41,7 @@ def parse(texts: Sequence[str]) -> tuple[Any, dict[str, Any]]:
 
 
 def _loaded(text: str) -> Any:
-    """Comments become blanks, so an error's line and column stay true."""
+    """Parses JSON with comments. They become blanks, so an error's line and column stay true."""
     bare = _STRING_OR_COMMENT.sub(lambda found: found[1] or re.sub(".", " ", found[0]), text)
     try:
         return json.loads(bare)
@@ -50,7 +50,7 @@ def _loaded(text: str) -> Any:
 
 
 def _plain(schema: Any) -> Any:
-    """Without defaults, which a registry does not check, and logical types that are not valid."""
+    """Removes defaults, which a registry does not check, and logical types that are not valid."""
     if isinstance(schema, list):
         return [_plain(each) for each in schema]
     if not isinstance(schema, dict):

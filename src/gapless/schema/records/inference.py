@@ -1,4 +1,4 @@
-"""Columns that hold a sample of a topic's values. Pure."""
+"""Infers the columns that hold a sample of a topic's values."""
 
 import re
 from collections.abc import Iterable, Iterator, Sized
@@ -25,12 +25,12 @@ _INSTANT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[-+]\d\d:\d
 
 
 def of_json(objects: Iterable[dict[str, Any]]) -> Columns:
-    """Fractions must have been parsed as `Decimal`."""
+    """Infers columns from JSON objects, whose fractions must have been parsed as `Decimal`."""
     return _fields(list(objects), 0)
 
 
 def has_room(within: Sized, objects: Iterator[int]) -> bool:
-    """Whether one more object of a schema becomes columns. `objects` counts those that asked.
+    """Returns whether one more object of a schema becomes columns. `objects` counts the calls.
 
     Types that each hold the next twice would otherwise make more columns than memory holds.
     """
@@ -38,7 +38,7 @@ def has_room(within: Sized, objects: Iterator[int]) -> bool:
 
 
 def usable(columns: Columns, path: str = "") -> tuple[Columns, list[str]]:
-    """The columns that SQL can tell apart, and the names of the others."""
+    """Returns the columns that SQL can tell apart, and the names of the others."""
     kept: Columns = {}
     taken, dropped = set() if path else set(META_COLUMNS), []
     for name, of in columns.items():
@@ -69,7 +69,7 @@ def _fields(objects: list[dict[str, Any]], depth: int) -> Columns:
 
 
 def _type(values: list[Any], depth: int) -> Type:
-    """Spark reads any JSON value into a string column, so that is what a mixture gets."""
+    """Infers a type. Mixed values get a string column, into which Spark reads any JSON value."""
     values = [value for value in values if value is not None]
     kinds = set(map(type, values))
     if not kinds or depth > limits.INFERRED_DEPTH:

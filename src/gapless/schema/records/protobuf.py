@@ -1,4 +1,4 @@
-"""Protobuf messages of any schema, and the columns that hold them."""
+"""Reads Protobuf messages of any schema, and derives the columns that hold them."""
 
 from collections.abc import Iterator
 from datetime import UTC
@@ -26,7 +26,7 @@ _SCALARS: dict[int, Type] = {
 
 
 class ProtobufWriter:
-    """`files` is a descriptor set, with each file after those that it imports.
+    """A Protobuf writer schema. `files` is a descriptor set, with each file after its imports.
 
     Without a `message`, each body begins with the path to one in the last file, as Confluent's do.
     """
@@ -62,7 +62,7 @@ class ProtobufWriter:
 
 
 def message_path(body: bytes) -> tuple[list[int], int]:
-    """A count and so many indexes, as zigzag varints, and how many bytes they take."""
+    """Returns Confluent's message indexes (zigzag varints after a count), and their byte length."""
     numbers: list[int] = []
     number = shift = 0
     for size, byte in enumerate(body[:1000], 1):
@@ -79,7 +79,7 @@ def message_path(body: bytes) -> tuple[list[int], int]:
 
 
 def _fields(message: Any) -> dict[str, Any]:
-    """A field that cannot tell absent from zero is zero, as Protobuf has it."""
+    """Converts a message to a dict. A field without presence is zero where it is absent."""
     plain: dict[str, Any] = {}
     for field in message.DESCRIPTOR.fields:
         value = getattr(message, field.name)
@@ -105,7 +105,7 @@ def _value(field: Any, value: Any) -> Any:
 
 
 def _type(field: Any, within: tuple[Any, ...], objects: Iterator[int]) -> Type:
-    """What no column type can hold, such as a map or a message within itself, is JSON text."""
+    """Maps a field's type. What no column can hold, such as a map or recursion, is JSON text."""
     message, of = field.message_type, _SCALARS.get(field.cpp_type, Scalar.STRING)
     if _is_map(field):
         return Scalar.STRING

@@ -19,7 +19,7 @@ _NO_SUCH_SCHEMA = 40403
 
 
 class Registry:
-    """Only the registry's own word that it has no such schema makes a record bad."""
+    """A Schema Registry client. Only its "schema not found" answer makes a record bad."""
 
     def __init__(self, properties: Mapping[str, str]) -> None:
         self._properties = properties
@@ -30,7 +30,7 @@ class Registry:
         return (schema.schema_type or "AVRO").lower() if schema else None
 
     def writer(self, id: int, format: str) -> Callable[[], WriterSchema] | str:
-        """A way to make the reader of a schema's records, or why they cannot be read."""
+        """Returns a factory for the reader of a schema's records, or why they cannot be read."""
         if (found := self.format_of(id)) != format:
             fault = f"is {found}, and not {format}" if found else "is not in the Schema Registry"
             return f"The value's schema, {id}, {fault}."
@@ -77,7 +77,7 @@ class Registry:
         return partial(ProtobufWriter, FileDescriptorSet(file=files.values()).SerializeToString())
 
     def _closure(self, name: str, schema: Any) -> Iterator[tuple[str, Any]]:
-        """A schema, after all that it refers to."""
+        """Yields the schemas that a schema refers to, transitively, and then the schema."""
         form = "serialized" if schema.schema_type == "PROTOBUF" else None
         for reference in schema.references or ():
             with self._translating():
@@ -142,7 +142,7 @@ class Registry:
 
 
 def _well_known(name: str) -> bytes:
-    """A Protobuf file that schemas import without a reference. Serializers never register these."""
+    """Loads a well-known .proto file. Schemas import these, and serializers never register them."""
     import confluent_kafka.schema_registry.protobuf  # noqa: F401 (loads Confluent's, and some more)
     from google.protobuf import descriptor_pool
 
@@ -156,7 +156,7 @@ def _without_login(text: str) -> str:
 
 
 def _with_login_apart(properties: Mapping[str, str]) -> dict[str, str]:
-    """The HTTP client logs each URL that it asks, with any password in it."""
+    """Moves the login out of the URL, since the HTTP client logs each URL with its password."""
     pattern = r"(?<=://)([^/@,]*)@"
     if not (login := re.search(pattern, properties["url"])):
         return dict(properties)

@@ -1,4 +1,4 @@
-"""A foreign record's value as JSON, read with the schema that wrote it.
+"""Converts a foreign record's value to JSON, using its writer schema.
 
 JSON is the one form from which columns are made, so `inspect`, projections and ingestion all see
 the same values. Everything here can be sent to Spark's executors, and holds no secret.
@@ -19,7 +19,7 @@ RECORD, TOMBSTONE = "record", "tombstone"
 """The values of `_type`."""
 
 FRAME_BYTES = 5
-"""Confluent's wire format: a zero byte, then the schema's id in a registry."""
+"""The length of Confluent's wire format header: a zero byte, then the schema id."""
 
 
 class BadSchema(ValueError):
@@ -37,7 +37,7 @@ class WriterSchema(Protocol):
 
 @dataclass(frozen=True)
 class Transcoder:
-    """`writers` has, by schema id, a way to make its reader or the reason why there is none.
+    """Converts values. `writers` maps a schema id to a reader's factory, or to why it has none.
 
     The id None stands for records without a frame.
     """
@@ -79,12 +79,12 @@ def schema_id(value: bytes) -> int | None:
 
 
 def unframed(value: bytes) -> bytes:
-    """JSON needs no schema to be read, and never begins with a zero byte."""
+    """Strips the wire format header from JSON, which itself never begins with a zero byte."""
     return value if schema_id(value) is None else value[FRAME_BYTES:]
 
 
 def _spelled(value: Any) -> Any:
-    """msgspec writes null for NaN and the infinities. Spark reads these words."""
+    """Spells NaN and the infinities as Spark reads them, since msgspec would write null."""
     if isinstance(value, dict):
         return {name: _spelled(item) for name, item in value.items()}
     if isinstance(value, list):

@@ -15,7 +15,7 @@ _AVRO, _PROTOBUF = "an Avro schema in JSON", "what `protoc --include_imports -o`
 
 
 class Writers:
-    """For Avro and Protobuf. A schema is fetched once, since its id never changes its meaning."""
+    """A topic's Avro or Protobuf writer schemas. Each is fetched once, as ids are immutable."""
 
     def __init__(self, root: Path, settings: TopicSettings, registry: Mapping[str, str]) -> None:
         self._root, self._settings, self._registry = root, settings, Registry(registry)

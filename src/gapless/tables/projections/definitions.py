@@ -1,4 +1,4 @@
-"""The projections that a project's files define. Loading them imports no Spark."""
+"""Loads the projections that a project's files define, without importing Spark."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class Definition:
 
     @property
     def fingerprint(self) -> str:
-        """Rows that were computed under two fingerprints never meet in one table."""
+        """A hash of the definition. Rows computed under two fingerprints never share a table."""
         decoders = {log: each.fingerprint for log, each in self.decoders.items()}
         return _combined(self.plan.fingerprint, self.settings, decoders)
 
@@ -62,7 +62,7 @@ class Definition:
 
 @dataclass(frozen=True)
 class Definitions:
-    """One file's mistake is kept apart, so that the other projections go on."""
+    """A project's projections. An error in one file is kept apart, so that the others go on."""
 
     good: dict[str, Definition]
     bad: dict[str, GaplessError]
@@ -98,7 +98,7 @@ def load(root: Path, settings: Settings) -> Definitions:
 
 
 def version(root: Path) -> list[tuple[Path, int]]:
-    """Differs whenever `load` could give something else."""
+    """Returns a value that changes whenever `load` could give something else."""
     files = {root / name for name in (FILE_NAME, f"{code.EVENTS}.py", *code.files(root))}
     for pattern in _WATCHED:
         files.update(root.glob(pattern))
@@ -108,7 +108,7 @@ def version(root: Path) -> list[tuple[Path, int]]:
 def _candidates(
     root: Path, found: Definitions
 ) -> Iterator[tuple[str, Path, Callable[[ProjectionSettings], Definition]]]:
-    """A Python file that cannot be imported counts as one bad projection, named as the file."""
+    """Yields each projection. A file that cannot be imported counts as a bad one of its name."""
     for file in sorted((root / FOLDER).glob("[!.]*.sql")):
         yield file.stem, file, partial(_from_sql, root, file)
     seen = set()
@@ -157,7 +157,7 @@ def _combined(plan: str, settings: ProjectionSettings, decoders: Mapping[str, st
 
 
 def mentioned_in(query: str) -> Callable[[str], bool]:
-    """Tells the columns that a query may read."""
+    """Returns a test for whether a query may read a column."""
     span, tree = parse(query)
     words = {token.text.lower() for token in span.tokens}
     takes_all = any(not isinstance(star.parent, exp.Count) for star in tree.find_all(exp.Star))

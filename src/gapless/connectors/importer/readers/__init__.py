@@ -1,4 +1,4 @@
-"""One reader per kind of file, chosen by the file's content and then by its name."""
+"""Reads CSV, JSON Lines and Parquet. A file's content chooses the reader, and then its name."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager

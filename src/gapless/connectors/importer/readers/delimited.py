@@ -1,4 +1,4 @@
-"""CSV and TSV as people save them: any common delimiter, with a title above or totals below."""
+"""Reads CSV and TSV as people save them: any common delimiter, a title above, totals below."""
 
 import csv
 import re
@@ -61,7 +61,7 @@ def read(text: Text, options: ImportOptions) -> RowReader:
 
 
 def _sample(text: Text, skipped: int) -> list[str]:
-    """The first lines. Those that are skipped only keep their places."""
+    """Returns the first lines. Skipped ones are left empty, to keep the line numbers."""
     sample, size = [], 0
     for number, line in enumerate(islice(text.lines(), skipped + _SAMPLE_LINES)):
         sample.append("" if 0 < number < skipped else line)
@@ -71,7 +71,7 @@ def _sample(text: Text, skipped: int) -> list[str]:
 
 
 def _find_header(sample: list[str], skipped: int, options: ImportOptions) -> _Header:
-    """The delimiter and the line under which the stream's column appears among the most others."""
+    """Finds the delimiter and the line that put the stream's column among the most others."""
     wanted = {fold(options.stream)}
     wanted |= {fold(old) for old, new in options.renames.items() if fold(new) in wanted}
     delimiters = options.delimiter or ("\t" if options.format == "tsv" else _DELIMITERS)
@@ -125,7 +125,7 @@ def _names(header: _Header) -> list[str]:
 
 
 def _records(text: Text, header: _Header, options: ImportOptions) -> Iterator[Record]:
-    """From the header on, each with the line that it starts on. Empty ones are left out."""
+    """Yields the records that are not empty, from the header on, each with its first line."""
     first = next(islice(text.lines(), header.line - 1, None), "")
     line = header.line
     reader = csv.reader(
@@ -150,7 +150,7 @@ def _records(text: Text, header: _Header, options: ImportOptions) -> Iterator[Re
 
 
 def _bounded(text: Text, delimiter: str, line: Callable[[], int]) -> Iterator[str]:
-    """Within quotes a row goes on over lines. `line` tells where the one being read began."""
+    """Limits a row's size, as quotes let it span lines. `line` tells where the row began."""
     size = values = 0
     for piece in text.pieces():
         began = line()

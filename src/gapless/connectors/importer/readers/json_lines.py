@@ -1,4 +1,4 @@
-"""JSON Lines, with every digit of every number kept."""
+"""Reads JSON Lines, and keeps every digit of every number."""
 
 import json
 from collections import Counter
@@ -13,7 +13,7 @@ _ONE_A_LINE = "Put one object on each line; for an array, `jq -c '.[]'` does tha
 
 
 def read(text: Text) -> RowReader:
-    # NaN and Infinity are not JSON. As text, they are reported like any other stray word.
+    # NaN and Infinity are not JSON. As text, they are reported like any other misplaced word.
     decoder = json.JSONDecoder(parse_float=Decimal, parse_constant=str, object_pairs_hook=_object)
 
     def rows() -> Iterator[Row]:

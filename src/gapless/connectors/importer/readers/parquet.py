@@ -1,4 +1,4 @@
-"""Parquet, whose columns bring their own types."""
+"""Reads Parquet, whose columns bring their own types."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -51,7 +51,7 @@ def read(path: Path) -> RowReader:
 
 
 def _rows_at_once(path: Path) -> int:
-    """Judged before any row is read, since a few bytes can stand for any number of values."""
+    """Picks a batch size from the metadata, since a few bytes can unpack to very many values."""
     with _open(path) as file:
         groups = [file.metadata.row_group(n) for n in range(file.num_row_groups)]
         chunks = [[group.column(n) for n in range(group.num_columns)] for group in groups]
@@ -80,7 +80,7 @@ def _check_row(values: int, size: int) -> None:
 
 
 def _most_bytes(file: Any, group: int, chunk: Any, rows: int) -> int:
-    """What one column of a row group can unpack to. Each value may be its dictionary's longest."""
+    """Bounds a column chunk's unpacked size. Each value may be its dictionary's longest."""
     stored, values = int(chunk.total_uncompressed_size), int(chunk.num_values)
     if chunk.physical_type != "BYTE_ARRAY" or not chunk.has_dictionary_page:
         return max(stored, 8 * values)
@@ -99,7 +99,7 @@ def _longest(column: Any) -> int:
 
 
 def _variable_bytes(batch: Any) -> int:
-    """Of texts and nested values. The others were counted before the first row."""
+    """Counts the bytes of texts and nested values. The others were counted from the metadata."""
     return sum(each.nbytes for each in batch.columns if not pa.types.is_primitive(each.type))
 
 
@@ -120,7 +120,7 @@ def _open(path: Path, **options: Any) -> Iterator[Any]:
 
 
 def _example(of: Any, depth: int) -> Any:
-    """A value that gives a column its type even if all its rows are null."""
+    """Returns a value that gives a column its type even if all its rows are null."""
     if depth > limits.DEPTH:
         raise InvalidInput(too_deep(0).problem)
     if pa.types.is_struct(of):

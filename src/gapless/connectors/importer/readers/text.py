@@ -1,4 +1,4 @@
-"""A file's bytes and lines, whatever its compression and encoding."""
+"""Reads a file's bytes and lines, whatever its compression and encoding."""
 
 import codecs
 import gzip
@@ -29,7 +29,7 @@ _SEPARATORS = ",;\t|[{"
 
 
 class _Gzip(gzip.GzipFile):
-    """Stops at the limit, whatever size the file claims."""
+    """A gzip file that stops at the unpacking limit, whatever size the file claims."""
 
     packed = 0
 
@@ -84,11 +84,11 @@ class Text:
         return cls(path, "utf-8")
 
     def lines(self) -> Iterator[str]:
-        """Each with its own line end, which may be LF, CRLF or CR."""
+        """Yields each line with its own line end, which may be LF, CRLF or CR."""
         return split(self.pieces())
 
     def pieces(self) -> Iterator[str]:
-        """Runs of whole lines."""
+        """Yields the text in pieces that consist of whole lines."""
         try:
             yield from self._decode("strict")
         except UnicodeError:

@@ -1,4 +1,4 @@
-"""A Cassandra table as a source, read by Spark in ranges of tokens."""
+"""Reads a Cassandra table as a source, through Spark, in token ranges."""
 
 from gapless.connectors.sources.table import SourceTable
 from gapless.core.settings.sources import SourceSettings

@@ -1,7 +1,7 @@
-"""The queries that read the rows between two bounds. Pure.
+"""Builds the queries that read the rows between two bounds.
 
 A table's rows are in the order of their tokens, and then of their clustering columns. A bound is
-a token with the clustering values of a row, so a huge partition is cut like any other stretch.
+a token with the clustering values of a row, so a huge partition is split like any other range.
 """
 
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,7 @@ class Level:
 def between(
     levels: Sequence[Level], after: Sequence[T], until: Sequence[T]
 ) -> Iterator[list[tuple[int, str, T]]]:
-    """In the table's order. Each is a query's conditions: a level, an operator and a value.
+    """Yields each query's conditions (a level, an operator and a value), in the table's order.
 
     A bound that is empty is an end of the table. One that is short lies after all that it begins.
     CQL compares tuples without regard to descending columns, so each level gets its own query.

@@ -1,4 +1,4 @@
-"""The driver finds the bounds of the chunks, and the executors read between them."""
+"""Reads Cassandra in chunks. Spark's driver finds their bounds, and executors read between them."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
@@ -69,7 +69,7 @@ class CassandraTable(SourceTable):
         self._session.close()
 
     def chunks(self, after: str | None) -> Iterator[SourceChunk]:
-        """Counts the keys, since Cassandra's estimates know neither new data nor wide rows."""
+        """Splits by counting keys, since Cassandra's estimates miss new data and wide rows."""
         selected = [level.cql for level in self._scan.levels]
         types, passed = self._scan.types(self._session, selected), 0
         for page in self._scan.pages(self._session, selected, SourceChunk(after, None)):
@@ -88,7 +88,7 @@ class CassandraTable(SourceTable):
         return spark.range(1, numPartitions=1).mapInArrow(read, from_arrow_schema(self._arrow))
 
     def _find(self, name: str) -> str:
-        """A table or a materialized view. CQL keeps a name that was not quoted in lower case."""
+        """Finds a table or a materialized view. CQL keeps an unquoted name in lower case."""
         rows = self._session.rows(
             "SELECT table_name FROM system_schema.columns WHERE keyspace_name = ?",
             self._address.keyspace,
@@ -128,7 +128,7 @@ def _read(
     chunk: SourceChunk,
     inputs: Iterable[object],
 ) -> Iterator[pa.RecordBatch]:
-    """A partition with static columns alone has no rows, though CQL shows one of nulls."""
+    """Reads a chunk. It skips the row of nulls that CQL shows for a static-only partition."""
     list(inputs)  # Spark uses a Python worker again only if it has read all its input
     selected = list(map(identifier, schema.names))
     with closing(CassandraSession(address, foreign=True)) as session:
@@ -140,7 +140,7 @@ def _read(
 
 
 def _encode(of: Any, value: Any) -> str:
-    """Values that Cassandra takes as equal get one text."""
+    """Encodes a bound's value. Values that Cassandra takes as equal get the same text."""
     if isinstance(value, Decimal):
         value = value.normalize(Context(prec=MAX_PREC))
     value = to_milliseconds(value) if isinstance(value, datetime) else value

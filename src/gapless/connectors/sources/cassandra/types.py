@@ -1,7 +1,7 @@
-"""What each CQL type is in a log, and how its values travel through Spark."""
+"""Maps each CQL type to a column type, and to the Arrow type that carries it through Spark."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -18,7 +18,7 @@ class Carrier:
     declared: Type
     arrow: pa.DataType
     convert: Callable[[Any], Any] | None = None
-    """From a value of the driver's that is not null, unless Arrow takes it as it is."""
+    """Converts a value of the driver's that is not null. It is None if Arrow needs no help."""
 
     def column(self, values: Iterable[Any]) -> list[Any]:
         if not (convert := self.convert):
@@ -27,7 +27,7 @@ class Carrier:
 
 
 def to_milliseconds(moment: datetime) -> datetime:
-    """The driver goes through a float, which is some microseconds off in far years."""
+    """Rounds a time, since the driver goes through a float that is slightly off in far years."""
     return moment + timedelta(microseconds=round(moment.microsecond, -3) - moment.microsecond)
 
 
@@ -48,24 +48,20 @@ _TEXT = Carrier(Scalar.STRING, pa.string(), str)
 
 
 def carrier(of: Any) -> Carrier:
-    """`of` is one of the driver's classes for types."""
+    """Returns the carrier for one of the driver's type classes."""
     if issubclass(of, cqltypes.UserType):
         return _struct(of.fieldnames, of.subtypes)
     if issubclass(of, cqltypes.TupleType):
         return _struct([f"_{number}" for number, _ in enumerate(of.subtypes, 1)], of.subtypes)
     if issubclass(of, cqltypes.MapType):
         entries = _array(_struct(("key", "value"), of.subtypes))
-        return Carrier(entries.declared, entries.arrow, lambda map: _entries(entries, map))
+        # `items` would encode each key again to look it up, which fails for a time in a far year.
+        return replace(entries, convert=lambda map: entries.column([map._items])[0])
     if issubclass(of, cqltypes.ListType | cqltypes.SetType):
         return _array(carrier(of.subtypes[0]))
     if issubclass(of, cqltypes.VectorType):
         return _array(carrier(of.subtype))
     return _SCALARS.get(of.typename, _TEXT)
-
-
-def _entries(entries: Carrier, map: Any) -> Any:
-    # `items` would encode each key again to look it up, which fails for a time in a far year.
-    return entries.column([map._items])[0]
 
 
 def _array(element: Carrier) -> Carrier:

@@ -1,4 +1,4 @@
-"""A client's properties file, and which client and role it is for."""
+"""Reads a Kafka client's properties file, and infers which client and role it is for."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,7 +19,7 @@ class ClientFile:
     name: str
     text: str = field(repr=False)
     versions: dict[Library, Version]
-    """Both libraries, where nothing tells which one reads it."""
+    """The client libraries to judge it for: both, if nothing tells which one reads it."""
 
     def properties(self, library: Library) -> dict[str, str]:
         try:
@@ -62,7 +62,7 @@ class ClientFile:
 
 
 def parse(text: str, library: Library) -> dict[str, str]:
-    """In the files of librdkafka's tools, a backslash is a character like any other."""
+    """Parses properties. In the files of librdkafka's tools, a backslash is no escape."""
     escaped = text if library == "java" else text.replace("\\", "\\\\")
     return javaproperties.loads(escaped)
 
