@@ -77,3 +77,11 @@ def test_any_text_has_a_shape(text):
 @given(exact_types, st.sets(exact_types, max_size=3))
 def test_a_widened_type_holds_all_that_was_stored(saved, found):
     assert widening.holds(widening.widened(saved, found), saved)
+
+
+def test_no_part_of_a_time_is_guessed():
+    assert times.parse("13/02/2024", "mdy") is None
+    assert times.parse("1/2/2024 24:00", "mdy") is None
+    assert times.parse("1/2/70", "mdy").isoformat() == "1970-01-02"
+    moment = times.parse("4 Sept 2024, 12:05:07,1234567 am GMT+02", "mdy")
+    assert moment.isoformat() == "2024-09-04T00:05:07.123456+02:00"
