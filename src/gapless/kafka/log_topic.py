@@ -7,7 +7,7 @@ from typing import Any
 from confluent_kafka import OFFSET_END, KafkaError, KafkaException, Producer, TopicPartition
 
 from gapless.core import limits
-from gapless.core.events import PartitionHeld, StoredEvent
+from gapless.core.events import Head, PartitionHeld, StoredEvent, event_hash
 from gapless.errors import GaplessError
 from gapless.kafka import properties, record_format
 from gapless.kafka.delivery import flush
@@ -81,6 +81,20 @@ class LogTopic(Topic):
                 "its project's gapless.toml, and delete this one: its relay publishes it again."
             )
         return "" if "" in found else next(iter(found), "")
+
+    def identity_after_format_1(self) -> str:
+        """That of a record which continues those of format 1. It may read the whole topic."""
+        newest: dict[int, Head] = {}
+        for record in self.read(self.extent().offsets):
+            header, partition = record_format.read_header(record, self.identity), record.partition()
+            head = Head(header.position, header.checksum)
+            if header.position and not header.identity:
+                newest[partition] = head
+            elif partition in newest and header.identity and (event := record_format.event(record)):
+                before = Head.before(event.position, event_hash(event), event.checksum)
+                if newest[partition] in (head, before):
+                    return header.identity
+        return ""
 
     def count_of_other_logs(self) -> int:
         """How many events of other logs the topic holds. It reads the whole topic."""

@@ -2,10 +2,12 @@
 
 import pytest
 from confluent_kafka import Producer
+from confluent_kafka.admin import NewTopic
 
 import gapless
 from gapless.core.events import partition_of
 from tests.projector.pipeline.rig import ROWS
+from tests.servers import eventually
 
 
 def send(rig, partition, key, value, headers):
@@ -151,3 +153,47 @@ def test_readers_without_the_store_hold_when_another_log_takes_the_topic(rig, ne
         consumed(rig, "group")
     assert reader.cli("rebuild", "rows")[0] == 0 and reader.run() == []
     assert reader.rows("rows") == successor.expected_rows()
+
+
+@pytest.mark.parametrize(("had", "has"), [(2, 1), (1, 2)])
+def test_events_are_not_taken_back_into_a_log_with_other_partitions(new_rig, had, has):
+    lost = new_rig(partitions=had).declare()
+    lost.admin.create_topics([NewTopic(lost.topic, 2, 1)])[lost.topic].result()
+    eventually(lambda: lost.topic in lost.admin.list_topics(timeout=30).topics)
+    lost.append((stream_in(0), 1), (stream_in(1), 2))
+    assert lost.run("relay") == []
+    rig = new_rig(topic=lost.topic, partitions=has).declare()
+
+    status, message = rig.cli("recover", "log", "--adopt-topic")
+    assert status == 1 and "another number of partitions" in message
+    assert rig.sql("SELECT count(*) FROM _gapless_events", "store") == [(0,)]
+
+
+def test_a_table_of_another_project_in_the_same_database_fences_nothing(rig, new_rig):
+    rig.define("rows", ROWS).fill(3)
+    assert rig.run() == []
+    other = new_rig(models=rig.settings["models"]["url"]).declare()
+    other.fill(1)
+
+    assert other.run("relay") == []
+    other.fill(1)
+
+
+@pytest.mark.parametrize(
+    "numbers",
+    [b"00001 %d 5 1" % 2**70, b"00009 %015d %019d %015d" % (2, 5, 1)],
+    ids=["a position beyond 64 bits", "a later epoch"],
+)
+def test_no_numbers_in_a_stray_record_stop_a_relay_or_a_new_reader(rig, outsider, numbers):
+    rig.fill(3)
+    assert rig.run("relay") == []
+    record = rig.records()[0]
+    headers = [("gapless", b"1 %s 1 1 1.0" % numbers), *record.headers()[1:]]
+    send(rig, 0, record.key(), record.value(), headers)
+    rig.fill(2)
+
+    reader = outsider(rig).define("rows", ROWS)
+    assert rig.run("relay") == reader.run() == []
+    assert reader.rows("rows") == rig.expected_rows()
+    assert consumed(rig, "group") == amounts(rig)
+    assert rig.json("status")["logs"][0]["stray_records"] == 1

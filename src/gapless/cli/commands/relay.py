@@ -61,15 +61,16 @@ def recover(
     from gapless.store.relay.claim import adopt
     from gapless.store.relay.recovery import accept_loss, take_back
     from gapless.tables.models import rewinds
+    from gapless.tables.projections import definitions
 
     with open_project() as project:
         lost_file = project.root / f"{project.store.log(log).name}.lost.jsonl"
         with closing(LogTopic(project.kafka, project.settings.topic(log))) as topic:
             if adopt_topic:
                 adopt(project.store, log, topic)
-            tables = []
+            tables, defined = [], definitions.load(project.root, project.settings).names
             with suppress(Denied):  # projectors report what they find for themselves
-                tables = rewinds.live_tables(project.models)
+                tables = rewinds.tables_of(project.store, log, project.models, defined)
             report = partial(rewinds.report, project.store, tables, log)
             if accept:
                 recovered = accept_loss(project.store, log, topic, report, lost_file)

@@ -41,7 +41,7 @@ def table_rows(
     """Read the table. Enter this inside a database snapshot, which may end before this does."""
     fields = [(f"c{index}", field.type) for index, field in enumerate(types)]
     schema = pa.schema([*fields, ("unfit", pa.string())])
-    read = _through_file if table.database.dialect == "sqlite" else partial(_on_executors, url)
+    read = partial(_on_executors, url) if table.database.exports_snapshots else _through_file
     with read(spark, table, schema) as frame:
         count, unfit = frame.selectExpr("count(*)", "count(unfit)").collect()[0]
         examples = frame.select("unfit").dropna().limit(EXAMPLES).collect() if unfit else []

@@ -1,11 +1,15 @@
 """Runs one log's relay, for the partitions that its lease gives this process."""
 
 import logging
+import math
 import time
+from collections.abc import Collection
+from contextlib import closing
 
 from gapless.core import journal
+from gapless.core.database import connect
 from gapless.core.lease import Lease
-from gapless.errors import GaplessError, StoreRewound
+from gapless.errors import GaplessError, StoreRewound, Unavailable
 from gapless.kafka.failures import TopicMissing
 from gapless.kafka.log_topic import LogTopic
 from gapless.ops.runner.worker import Pace, Worker
@@ -21,20 +25,24 @@ _CHECK_BUSY_SECONDS, _CHECK_IDLE_SECONDS = 0.5, 2.0
 _GATHER_SECONDS = 0.01
 """The pause after a small send, which keeps a trickle of events from using a whole core."""
 _MANY = 1000
+_LOOK_AGAIN_SECONDS = 300.0
 
 
 class Relaying(Worker):
-    def __init__(self, project: ProjectContext, log: str, once: bool) -> None:
+    def __init__(
+        self, project: ProjectContext, log: str, once: bool, tables: Collection[str]
+    ) -> None:
+        """`tables` are the names of the project's projections."""
         super().__init__(f"relay of {log}", once)
         self._project, self._store, self._log = project, project.store, log
-        self._progress_store = ProgressStore(self._store, log)
+        self._progress_store, self._tables = ProgressStore(self._store, log), tables
         self._lease = Lease(self._store.notes, self._progress_store.job)
         self._topic = LogTopic(project.kafka, project.settings.topic(log))
         self._relay = Relay(log, self._store, self._progress_store, self._topic)
         self._goal = {p: head.position for p, head in self._store.heads(log).items()}
-        self._has_topic = self._may_hurry = self._has_seen_tables = False
+        self._has_topic = self._may_hurry = False
         self._may_have_reported = True
-        self._checked_at = 0.0
+        self._checked_at = self._look_at = 0.0
 
     def step(self) -> Pace:
         try:
@@ -92,14 +100,22 @@ class Relaying(Worker):
     def _check_tables(self) -> None:
         """Check once for tables ahead of the store, since the relay runs first after a restore.
 
-        Later on, the projectors check.
+        A relay needs no access to the read models, and must not be the one to create their tables.
         """
-        if not self._has_seen_tables:
-            self._has_seen_tables = True
-            try:
-                rewinds.report(self._store, rewinds.live_tables(self._project.models), self._log)
-            except GaplessError as error:  # a relay needs no access to them
-                _log.debug("%s: the read models cannot be read: %s", self.name, error)
+        if time.monotonic() < self._look_at:
+            return
+        store, log, self._look_at = self._store, self._log, math.inf
+        try:
+            with closing(connect(self._project.models_url)) as database:
+                if not database.columns("_gapless_generations"):
+                    return
+            tables = rewinds.tables_of(store, log, self._project.models, self._tables)
+            rewinds.report(store, tables, log)
+        except Unavailable as error:
+            _log.warning("%s: the tables were not checked for lost events. %s", self.name, error)
+            self._look_at = time.monotonic() + _LOOK_AGAIN_SECONDS
+        except GaplessError as error:
+            _log.debug("%s: the read models cannot be read: %s", self.name, error)
 
     def _send(self) -> Pace:
         count = self._relay.send()

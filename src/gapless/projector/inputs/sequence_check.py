@@ -104,7 +104,9 @@ def without_store(
     """Skip the records beyond a gap, since the relay publishes the whole suffix again."""
     possible = [header for header in found if header.may_be_of(identity)]
     # Once format 2 has come, a record of format 1 may continue the history and raises no doubt.
-    headers = [header for header in possible if header.identity or not cursor.identity]
+    named = (header.offset for header in possible if identity and header.identity)
+    since = -1 if cursor.identity else min(named, default=window.offsets.stop)
+    headers = [header for header in possible if header.identity or header.offset < since]
     epoch = max([cursor.epoch, *(header.epoch for header in headers)])
     walk = _Walk(cursor.head, [header for header in possible if header.epoch == epoch])
     walk.advance()

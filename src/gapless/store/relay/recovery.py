@@ -8,11 +8,12 @@ from pathlib import Path
 
 import msgspec
 
-from gapless.core.events import Head, StoredEvent, event_hash
+from gapless.core.events import Head, StoredEvent, event_hash, partition_of
 from gapless.errors import GaplessError, StoreRewound, counted
+from gapless.kafka.failures import TopicMissing
 from gapless.kafka.log_topic import LogTopic
 from gapless.kafka.offset_history import OffsetHistory, Window, open_windows
-from gapless.store import Store, lost_cursors
+from gapless.store import LogInfo, Store, lost_cursors
 from gapless.store.relay.claim import claim
 from gapless.store.relay.classifier import Classifier
 from gapless.store.relay.progress import ProgressStore, Recovery
@@ -38,11 +39,16 @@ class _Scan(msgspec.Struct, frozen=True):
 def take_back(store: Store, name: str, topic: LogTopic, report: Callable[[], None]) -> Recovered:
     """Restore from Kafka the events that the store has lost, and lift its fence."""
     found = _scan(store, name, topic)
+    _check_partitions(store.log(name), topic, found)
     report()
     if found.lost and not store.log(name).fence:
         store.fence(name, f"A recovery is unfinished. Run `gapless recover {name}`.")
         found = _scan(store, name, topic)  # a relay may have published more until now
     branches = {p: each for p, lost in found.lost.items() if (each := _branch(store, name, lost))}
+    if found.epoch == store.log(name).epoch:
+        branches = {
+            p: b for p, b in branches.items() if not _has_moved(store, name, b, found.windows[p])
+        }
     on_kafka = {(e.partition, Head(e.position, e.checksum)) for x in found.lost.values() for e in x}
     # A table can be ahead of Kafka too. One that only has events which will move has lost none.
     beyond = {
@@ -100,7 +106,10 @@ def accept_loss(
 
 def _scan(store: Store, name: str, topic: LogTopic) -> _Scan:
     log = store.log(name)
-    topic.create(log.partitions, log.max_event_bytes)
+    try:
+        topic.extent()
+    except TopicMissing:
+        topic.create(log.partitions, log.max_event_bytes)
     topic.identity = claim(store, name, topic)
     # The relay never moves past a lost event, so all of them lie beyond its offset history.
     progress = ProgressStore(store, name).load()
@@ -118,9 +127,29 @@ def _scan(store: Store, name: str, topic: LogTopic) -> _Scan:
     return _Scan(epoch, found, windows)
 
 
+def _check_partitions(log: LogInfo, topic: LogTopic, found: _Scan) -> None:
+    """A log that was made again, after a restore or a loss, may have been made differently."""
+    events = (event for each in found.lost.values() for event in each)
+    beyond = (header for p, header in topic.first_record_headers().items() if p >= log.partitions)
+    if any(header.may_be_of(topic.identity) for header in beyond) or any(
+        partition_of(event.stream, log.partitions) != event.partition for event in events
+    ):
+        raise GaplessError(
+            f"The events on topic {topic.name} were written to a log with another number of "
+            f"partitions than {log.partitions}. Set `partitions` under [logs.{log.name}] to what "
+            "it was, make the log in a store that does not have it yet, and run this again."
+        )
+
+
 def _not_stored(store: Store, log: str, events: Sequence[StoredEvent]) -> list[StoredEvent]:
     stored = store.find(log, [event.id for event in events]) if events else {}
     return [event for event in events if stored.get(event.id) != event]
+
+
+def _has_moved(store: Store, log: str, branch: Sequence[StoredEvent], window: Window) -> bool:
+    """Whether this is a late copy of stored events, whose positions readers know differently."""
+    ids, verified = [event.id for event in branch], window.offset_history.last.position
+    return branch[0].position <= verified and len(store.find(log, ids)) == len(ids)
 
 
 def _branch(store: Store, log: str, events: Sequence[StoredEvent]) -> list[StoredEvent]:
