@@ -154,3 +154,23 @@ def test_a_bad_parquet_value_is_reported_by_row(shop):
 def test_a_parquet_type_that_logs_lack_becomes_text(shop):
     shop.load(parquet(pa.table({"key": ["a"], "took": pa.array([1], pa.duration("ns"))})))
     assert shop.rows()[0]["took"].endswith("00:00:00.000000001")
+
+
+@pytest.mark.parametrize("word", ["é", "5 €", "£5", "Ærø", "20°C ½", "•", "Íñigo"])
+@pytest.mark.parametrize("above", [0, 70_000])
+def test_windows_1252_is_read_and_named_wherever_its_first_accent_is(shop, word, above):
+    report = shop.load(f"key,v\na,x{'x' * above}\nb,{word}".encode("cp1252"))
+    assert shop.rows()[1]["v"] == word
+    assert "read as Windows-1252" in report.notes[0]
+
+
+@pytest.mark.parametrize(
+    "text", ["\x1b[1mx", "+AGE-", pytest.param("x" + "東" * 70_000, id="long")]
+)
+def test_utf_8_is_never_taken_for_another_encoding(shop, text):
+    assert shop.load(f"key,v\na,{text}\n").notes == ()
+    assert shop.rows()[0]["v"] == text
+
+
+def test_a_file_that_mixes_encodings_is_refused(shop):
+    assert "line 2: This is not utf-8" in shop.refusal(b"key,v\na,caf\xe9\nb,caf\xc3\xa9\n")

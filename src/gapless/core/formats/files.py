@@ -1,17 +1,11 @@
 """Writes and decodes files that other processes, and people's editors, use too."""
 
-import codecs
 import os
 from pathlib import Path
 from uuid import uuid4
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # it starts as the UTF-16 mark does, so it comes first
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
+_WIDE = ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", *_WIDE)
 
 
 def save(path: Path, data: bytes) -> None:
@@ -31,6 +25,23 @@ def save(path: Path, data: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-def marked_encoding(start: bytes) -> str | None:
-    """The encoding that a byte order mark names. UTF-8's mark stays in the decoded text."""
-    return next((name for mark, name in _MARKS.items() if start.startswith(mark)), None)
+def encoding_of(data: bytes, *legacy: str) -> str:
+    """Detects whether text is UTF-8, UTF-16, UTF-32 or in one of the `legacy` encodings.
+
+    No others compete, since short Western text is often taken for another code page.
+    """
+    import chardet  # it is slow to load
+
+    found = chardet.detect(
+        data,
+        max_bytes=len(data) + 1,
+        include_encodings=(*_UNICODE, *legacy),
+        no_match_encoding=None,
+        compat_names=False,
+    )["encoding"]
+    return "utf-8" if found in (None, "ascii") else str(found)
+
+
+def decode(data: bytes, encoding: str | None = None, errors: str = "strict") -> str:
+    """Decodes a whole file without its byte order mark, by default as the Unicode that it is."""
+    return data.decode(encoding or encoding_of(data), errors).removeprefix("\ufeff")

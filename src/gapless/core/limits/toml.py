@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gapless.core import limits
+from gapless.core.formats import files
 from gapless.errors import InvalidInput
 
 _DEPTH = limits.DEPTH + 2  # a schema's fields lie below [columns], and below their column
@@ -22,7 +23,7 @@ def read(path: Path) -> dict[str, Any]:
     if len(data) > limits.TOML_BYTES:
         raise InvalidInput(f"It has more than {limits.TOML_BYTES:,} bytes. Shorten it.")
     try:
-        text = data.decode("utf-8-sig")
+        text = files.decode(data, "utf-8")  # the only encoding that TOML allows
         if not _LONG_KEY.search(text):
             document = tomllib.loads(text)
             if not limits.is_deeper(document, _DEPTH, _members):

@@ -1,11 +1,11 @@
 """Finds the schemas that a topic's values were written with: in a file, or in the registry."""
 
-import json
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 from hashlib import sha256
 from pathlib import Path
 
+from gapless.core.formats import files
 from gapless.core.settings.foreign import TopicSettings
 from gapless.errors import InvalidInput
 from gapless.schema.records.registry import Registry
@@ -45,7 +45,7 @@ class Writers:
         if self._settings.format != "avro":
             return data
         # Saved another way, as on Windows, it is the same schema and needs no rebuild.
-        return data.decode(json.detect_encoding(data), "replace").replace("\r\n", "\n").encode()
+        return files.decode(data, errors="replace").replace("\r\n", "\n").encode()
 
     @cached_property
     def _from_file(self) -> Callable[[], WriterSchema]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from sqlglot import exp
 
+from gapless.core.formats import files
 from gapless.core.settings import FILE_NAME, ProjectionSettings, Settings, check_name
 from gapless.errors import GaplessError, InvalidInput, did_you_mean
 from gapless.schema import catalog, code
@@ -99,10 +100,10 @@ def load(root: Path, settings: Settings) -> Definitions:
 
 def version(root: Path) -> list[tuple[Path, int]]:
     """Returns a value that changes whenever `load` could give something else."""
-    files = {root / name for name in (FILE_NAME, f"{code.EVENTS}.py", *code.files(root))}
+    watched = {root / name for name in (FILE_NAME, f"{code.EVENTS}.py", *code.files(root))}
     for pattern in _WATCHED:
-        files.update(root.glob(pattern))
-    return [(file, file.stat().st_mtime_ns) for file in sorted(files) if file.exists()]
+        watched.update(root.glob(pattern))
+    return [(file, file.stat().st_mtime_ns) for file in sorted(watched) if file.exists()]
 
 
 def _candidates(
@@ -134,9 +135,8 @@ def _checked(name: str, settings: ProjectionSettings) -> ProjectionSettings:
 
 
 def _from_sql(root: Path, file: Path, settings: ProjectionSettings) -> Definition:
-    data = file.read_bytes()
-    try:  # PowerShell's `echo` writes UTF-16
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    try:
+        text = files.decode(file.read_bytes())  # PowerShell's `echo` writes UTF-16
     except UnicodeDecodeError:
         raise InvalidInput("It is not UTF-8 text. Save it as UTF-8.") from None
     is_recomputed = settings.recompute_every is not None

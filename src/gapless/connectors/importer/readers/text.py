@@ -1,6 +1,5 @@
 """Reads a file's bytes and lines, whatever its compression and encoding."""
 
-import codecs
 import gzip
 import io
 import re
@@ -8,7 +7,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import IO, cast
 
@@ -17,13 +16,12 @@ from gapless.core import limits
 from gapless.core.formats import files
 from gapless.errors import InvalidInput
 
-_WESTERN = "windows-1252"
 # Western text has its accents singly or in pairs. Longer runs are another script, and a valid
 # UTF-8 sequence means that the file mixes encodings.
 _NOT_WESTERN = re.compile(
     rb"[\x80-\xff]{4}|[\xc0-\xff]{3}|[\xc2\xc3][\x80-\xbf]|\xe2[\x80-\xbf]{2}"
 )
-_CHUNK = 1 << 20
+_CHUNK = 1 << 16
 _PIECE = 1 << 15
 _SEPARATORS = ",;\t|[{"
 
@@ -76,12 +74,15 @@ class Text:
 
     @classmethod
     def detect(cls, path: Path, encoding: str | None) -> "Text":
-        if encoding := encoding or _evident_encoding(path):
+        """A guess of Windows-1252 is named in a note, and refused if the file contradicts it."""
+        if encoding:
             return cls(path, encoding)
-        if _is_western(path):
-            note = "It is not UTF-8, so it is read as Windows-1252. --encoding names another."
-            return cls(path, _WESTERN, (note,))
-        return cls(path, "utf-8")
+        if (encoding := files.encoding_of(_sample(path), "cp1252")) != "cp1252":
+            return cls(path, encoding)
+        if any(map(_NOT_WESTERN.search, _chunks(path))):
+            return cls(path, "utf-8")  # which fails, and names the line
+        note = "It is not UTF-8, so it is read as Windows-1252. --encoding names another."
+        return cls(path, "windows-1252", (note,))
 
     def lines(self) -> Iterator[str]:
         """Yields each line with its own line end, which may be LF, CRLF or CR."""
@@ -133,28 +134,12 @@ def split(pieces: Iterator[str]) -> Iterator[str]:
     return chain.from_iterable(io.StringIO(piece, newline="") for piece in pieces)
 
 
-def _evident_encoding(path: Path) -> str | None:
-    with open_bytes(path) as file:
-        start = file.read(64)
-    if marked := files.marked_encoding(start):
-        return marked
-    for half, encoding in ((start[1::2], "utf-16-le"), (start[::2], "utf-16-be")):
-        if half.count(0) > len(half) / 2:
-            return encoding
-    return "utf-8" if _is_utf8(path) else None
-
-
-def _is_utf8(path: Path) -> bool:
-    try:
-        for _ in codecs.iterdecode(_chunks(path), "utf-8"):
-            pass
-    except UnicodeDecodeError:
-        return False
-    return True
-
-
-def _is_western(path: Path) -> bool:
-    return not any(map(_NOT_WESTERN.search, _chunks(path)))
+def _sample(path: Path) -> bytes:
+    """Returns the first chunk, and two from where the file stops being ASCII."""
+    chunks = _chunks(path)
+    first = next(chunks, b"")
+    rest = dropwhile(bytes.isascii, chunks) if first.isascii() else chunks
+    return b"".join([first, *islice(rest, 2)])
 
 
 def _chunks(path: Path) -> Iterator[bytes]:

@@ -90,10 +90,4 @@ def _text(path: Path) -> str:
         raise InvalidInput(f"{path} cannot be read: {error.strerror}. Check its path.") from None
     if len(content) > MAX_BYTES:
         raise InvalidInput(f"{path} has over {MAX_BYTES:,} bytes. Name a client's properties file.")
-    encoding = files.marked_encoding(content) or "utf-8"
-    if encoding == "utf-8" and b"\0" in content[:2]:  # UTF-16 without its mark
-        encoding = "utf-16-le" if content[0] else "utf-16-be"
-    try:
-        return content.decode("utf-8-sig" if encoding == "utf-8" else encoding)
-    except UnicodeDecodeError:
-        return content.decode("latin-1")  # as Java reads them
+    return files.decode(content, files.encoding_of(content, "latin-1"), "replace")  # as Java does
