@@ -14,7 +14,7 @@ from gapless.client.consumer.group_pauses import Pause
 from gapless.client.producer.spool import Spool
 from gapless.connectors.sinks import formats as sink_formats
 from gapless.connectors.sources.progress import SourceCheckpoint
-from gapless.connectors.topics.ingestion import Bookkeeping
+from gapless.connectors.topics.ingestion import IngestCheckpoint
 from gapless.core.database import connect
 from gapless.core.database.notes import SqlNotes
 from gapless.core.settings import LogSettings
@@ -77,7 +77,9 @@ READERS = {
     "relay": lambda f: ProgressStore(f.note("relayed", "log"), "log").load(),
     "identity": lambda f: identity.load(f.note("identity", "log").notes, "log"),
     "source": lambda f: SourceCheckpoint(f.note("sources", "shop").notes, "shop"),
-    "ingest": lambda f: Bookkeeping(f.note("ingest", "topic log").notes, "topic", "log").load(),
+    "ingest": lambda f: IngestCheckpoint(
+        f.note("ingest", "topic log").notes, "topic", "log"
+    ).load(),
     "sink": lambda f: sink_formats.decode(OWN, dict, "Table lake"),
     "record": lambda f: record_format.read(f.message("gapless", RECORD)),
     "commit": lambda f: CommittedOffset.decode(SHARED),

@@ -58,7 +58,7 @@ def open_project() -> "ProjectContext":
     return ProjectContext(Path.cwd())
 
 
-def parse_place(text: str) -> tuple[int, int]:
+def parse_position(text: str) -> tuple[int, int]:
     if not (match := re.fullmatch(r"(\d{1,9}):0*([1-9]\d{0,17})", text)):
         raise InvalidInput(
             f"{text!r} is not an event's position. Write PARTITION:POSITION, as in 2:17. "

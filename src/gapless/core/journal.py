@@ -57,7 +57,7 @@ def drop_report(notes: Notes, subject: str) -> None:
     notes.drop("reports", subject)
 
 
-def last_trouble(notes: Notes, subject: str) -> tuple[str, float] | None:
+def last_error(notes: Notes, subject: str) -> tuple[str, float] | None:
     """The error of the subject's last step, and its age in seconds."""
     note = notes.get("reports", subject)
     trouble = decode(note.text, type=StepReport).trouble if note else None

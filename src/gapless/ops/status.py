@@ -129,7 +129,7 @@ def _relay_state(
     holds = [hold.reason for _, hold in sorted(progress.holds.items())]
     if holders(store.notes, progress_store.job):
         return "held" if holds else "relaying" if lag.events else "relayed", holds
-    trouble, age = journal.last_trouble(store.notes, progress_store.job) or (None, 0.0)
+    trouble, age = journal.last_error(store.notes, progress_store.job) or (None, 0.0)
     if trouble and age < _FAILING_SECONDS:
         return "failed", [trouble, *holds]
     if not lag.events:

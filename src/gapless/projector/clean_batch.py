@@ -57,7 +57,7 @@ class CleanBatch:
         elif may_stage and session.is_cluster():
             look_up_state = staging.look_up_state_anywhere(self._url, commit.generation)
             with (
-                plan.spread(events, look_up_state) as spread,
+                plan.distribute(events, look_up_state) as spread,
                 staging.staged(commit.models, self._url, commit.generation.shape, spread) as staged,
             ):
                 yield staged

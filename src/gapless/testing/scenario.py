@@ -11,7 +11,7 @@ from gapless.schema import fields
 from gapless.schema.event import Event
 from gapless.schema.event_type import EventType
 from gapless.schema.reducer import Reducer
-from gapless.tables.projections.python.decorators import MARK
+from gapless.tables.projections.python.decorators import DECLARATION
 
 START = datetime(2024, 1, 1, tzinfo=UTC)
 
@@ -31,7 +31,9 @@ def given(evolve: Callable[..., Any], *events: object) -> "Given":
             time = START + timedelta(seconds=version)
             metadata = {"stream": "stream", "version": version, "time": time, "id": str(version)}
             state = reducer(state, event, metadata.__getitem__)
-            if hasattr(evolve, MARK) and state is not None:  # a fold's state must fit its table
+            if (
+                hasattr(evolve, DECLARATION) and state is not None
+            ):  # a fold's state must fit its table
                 fields.to_plain(state, fields.fields_of(reducer.state_class))
                 reducer.dump(state)
     return Given(evolve, events, state)

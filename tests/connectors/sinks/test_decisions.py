@@ -174,7 +174,7 @@ def test_a_delta_file_without_statistics_still_has_rows(rows, tmp_path):
     for action in actions:
         action.get("add", {}).pop("stats", None)
     log.write_text("\n".join(map(json.dumps, actions)))
-    assert DeltaFolder(str(tmp_path)).load().has_strange_rows == bool(rows)
+    assert DeltaFolder(str(tmp_path)).load().has_untracked_rows == bool(rows)
 
 
 def test_a_delta_table_restored_to_a_time_has_no_known_cursors():

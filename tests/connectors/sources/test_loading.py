@@ -98,7 +98,10 @@ def test_a_frozen_process_cannot_store_the_old_rows_that_it_read(in_postgres):
 
         frozen.polled.page = page_and_freeze
         eventually(
-            lambda: (frozen.look(checkpoint, for_new_rows=True), checkpoint.progress.readings)[1]
+            lambda: (
+                frozen.plan_reads(checkpoint, for_new_rows=True),
+                checkpoint.progress.readings,
+            )[1]
         )
         with pytest.raises(Superseded):
             frozen.read_page(checkpoint)

@@ -18,7 +18,7 @@ import tomli_w
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gapless.cli.app import parse_place
+from gapless.cli.app import parse_position
 from gapless.client.consumer.committed_offset import CommittedOffset
 from gapless.connectors.importer import ImportOptions
 from gapless.connectors.importer.readers import open_reader
@@ -170,12 +170,12 @@ def test_any_text_is_a_usable_duration_or_refused(text):
 @quick
 @given(*[st.integers(1, 999)] * 3, soup("0 1 10 . : - java \n"))
 def test_places_and_versions_come_back_as_written(one, two, three, other):
-    assert parse_place(f"{one}:{two}") == (one, two)
+    assert parse_position(f"{one}:{two}") == (one, two)
     assert Version.parse(f"{one}.{two}") == (one, two)
     assert parse_client(f"java:{one}.{two}.{three}") == ("java", (one, two, three))
     assert (version := Version.parse(other)) is None or str(version) == other
     with suppress(InvalidInput):
-        assert parse_place(other)[1] > 0
+        assert parse_position(other)[1] > 0
     with suppress(InvalidInput):
         assert parse_client(other)[0] == "java"
 

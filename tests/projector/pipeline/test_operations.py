@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from gapless.core.events import Append, NewEvent
 from gapless.schema import log_schema
-from gapless.tables.models import keys
 from gapless.tables.models.shape import Column
 from tests.projector.pipeline.rig import ROWS, TOTALS
 from tests.servers import eventually
@@ -172,7 +171,7 @@ def test_audit_names_rows_changed_by_hand_and_repair_mends_them(each_rig):
     rig.fill(30)
     assert rig.run() == []
     with rig.project.models.database.transaction():  # so that a row can be doubled
-        keys.remove(rig.project.models.table(rig.project.models.get("totals")))
+        rig.project.models.table(rig.project.models.get("totals")).dialect.drop_key()
     rig.sql("UPDATE totals SET share = share * (1 + 1e-13)")
     rig.sql("UPDATE totals SET total = total + 1 WHERE stream = 's1'")
     rig.sql("UPDATE totals SET share = share + 0.001 WHERE stream = 's2'")

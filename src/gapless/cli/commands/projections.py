@@ -142,13 +142,13 @@ def resume(
 
 def _accept_losses(name: str) -> None:
     from gapless.connectors.sinks import consent
-    from gapless.connectors.topics.ingestion import Bookkeeping
+    from gapless.connectors.topics.ingestion import IngestCheckpoint
     from gapless.tables.models import generations
 
     with open_project() as project:
         topic, count = project.settings.topics.get(name), 0
         if log := topic and topic.ingest_into:
-            count += Bookkeeping(project.store.notes, name, log).accept_losses()
+            count += IngestCheckpoint(project.store.notes, name, log).accept_losses()
         if is_sink := name in project.settings.sinks:
             count += consent.give(project.models.notes, name)
         if not (log or is_sink) or project.models.find(name):

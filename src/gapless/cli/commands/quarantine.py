@@ -15,7 +15,7 @@ from gapless.cli.app import (
     err,
     open_project,
     out,
-    parse_place,
+    parse_position,
 )
 from gapless.cli.printing import print_json, print_table
 from gapless.errors import InvalidInput, counted, printable
@@ -122,9 +122,9 @@ def _entries(name: str) -> list[Entry]:
 def _chosen(
     entries: list[Entry], places: list[str] | None, stream: str | None, reason: str | None
 ) -> list[Entry]:
-    wanted = {"{}:{}".format(*parse_place(place)) for place in places or ()}
+    wanted = {"{}:{}".format(*parse_position(place)) for place in places or ()}
     if absent := wanted - {entry.place for entry in entries}:
-        partition, position = parse_place(min(absent))
+        partition, position = parse_position(min(absent))
         following, hint = f"{partition}:{position + 1}", ""
         if any(entry.place == following for entry in entries):
             hint = f" If {position} is an offset, you mean {following}: positions count from 1."

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from gapless.cli.app import OPERATE, app, err, open_project, out, parse_place
+from gapless.cli.app import OPERATE, app, err, open_project, out, parse_position
 from gapless.errors import Denied, InvalidInput, counted
 
 Log = Annotated[str, typer.Argument(help="A log.")]
@@ -29,7 +29,7 @@ def republish(
 
     with open_project() as project:
         heads = project.store.heads(log)
-        first = dict(map(parse_place, starts)) if starts else dict.fromkeys(heads, 1)
+        first = dict(map(parse_position, starts)) if starts else dict.fromkeys(heads, 1)
         for partition, position in first.items():
             if starts and not (partition in heads and position <= heads[partition].position):
                 last = ", ".join(f"{p}:{head.position}" for p, head in heads.items())
@@ -59,7 +59,7 @@ def recover(
     """After a store was restored from an older backup, recover its lost events from Kafka."""
     from gapless.kafka.log_topic import LogTopic
     from gapless.store.relay.claim import adopt
-    from gapless.store.relay.recovery import accept_loss, take_back
+    from gapless.store.relay.recovery import accept_loss, restore_from_kafka
     from gapless.tables.models import rewinds
     from gapless.tables.projections import definitions
 
@@ -75,7 +75,7 @@ def recover(
             if accept:
                 recovered = accept_loss(project.store, log, topic, report, lost_file)
             else:
-                recovered = take_back(project.store, log, topic, report)
+                recovered = restore_from_kafka(project.store, log, topic, report)
     if accept:
         kept = f" What Kafka had of them is in {lost_file.name}." * bool(recovered.given_up)
         out.print(f"Gave up {counted(recovered.given_up, 'event')}.{kept}")

@@ -22,7 +22,7 @@ class Drain:
     def step(self, unanswered: int) -> None:
         outbox = self._outbox
         if outbox.is_broken:
-            outbox.take_back()
+            outbox.restore_from_kafka()
             outbox.refused()
             self._last, self._refused = None, {}
         is_back = self._last is not None and not unanswered

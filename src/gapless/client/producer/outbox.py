@@ -116,7 +116,7 @@ class Outbox:
     def _reason(self, topic: str, error: Any) -> str:
         return str(missing_acl(error, self._kafka, topic=topic, acl="Write") or error.str())
 
-    def take_back(self) -> list[Outgoing]:
+    def restore_from_kafka(self) -> list[Outgoing]:
         """Every unanswered record, in order. Those that were in flight may be in Kafka too."""
         if self._unanswered() or self.is_broken:
             ownership.purge(self._client)

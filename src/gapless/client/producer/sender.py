@@ -135,7 +135,7 @@ class Sender:
 
     def _trip(self) -> None:
         """What was taken goes to the spool even beyond its limit, which one buffer may exceed."""
-        records = self._outbox.take_back()
+        records = self._outbox.restore_from_kafka()
         self._hear_refusals()
         refusal = self._outbox.watch.refusal
         if not self._spool:

@@ -14,7 +14,7 @@ class DestinationState:
     revision: tuple[str, ...]
     progress: str | None = None
     """None for a table that is new, or was emptied by being made again."""
-    has_strange_rows: bool = False
+    has_untracked_rows: bool = False
     """Whether it has rows and no progress that accounts for them."""
 
 

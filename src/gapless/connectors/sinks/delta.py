@@ -103,7 +103,7 @@ def _saved(table: DeltaTable | None) -> DestinationState:
         return DestinationState((commit[_REVISION],), commit[_PROGRESS])
     # `count` would miss the rows of files without statistics.
     has_rows = bool(table and any(each.num_rows for each in table.scan()))
-    return DestinationState((), has_strange_rows=has_rows)
+    return DestinationState((), has_untracked_rows=has_rows)
 
 
 def last_commit(history: Iterable[Mapping[str, Any]]) -> Mapping[str, Any] | None:

@@ -84,7 +84,7 @@ class Sink:
 
     def _load(self) -> tuple[DestinationState, SinkProgress]:
         saved, log = self._destination.load(), self._settings.log
-        if saved.has_strange_rows and not self._key:
+        if saved.has_untracked_rows and not self._key:
             raise InvalidInput(
                 f"{self._destination} has rows, and no cursors that say which events they are. "
                 "Name an empty table, or set dedupe_by so that only missing rows are added."

@@ -48,7 +48,7 @@ class Source:
             load = None if self.polled else Load()
             checkpoint.save(SourceProgress(key=key, setup=setup, load=load))
 
-    def look(self, checkpoint: SourceCheckpoint, *, for_new_rows: bool) -> bool:
+    def plan_reads(self, checkpoint: SourceCheckpoint, *, for_new_rows: bool) -> bool:
         """Plans what to read next, and returns whether a span is still within its grace period."""
         assert self.polled
         table, progress = self.polled, checkpoint.progress

@@ -32,7 +32,7 @@ class IngestProgress(Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Bookkeeping:
+class IngestCheckpoint:
     """An ingestion's checkpoint. It is saved after the append, which ids make safe to repeat."""
 
     notes: Notes

@@ -15,6 +15,7 @@ from typing import Any
 import msgspec
 from pyspark.sql import DataFrame
 
+from gapless.core import formats
 from gapless.schema.types import Scalar
 from gapless.tables.projections.plan import EXACT_JSON
 from gapless.tables.projections.python import timeline
@@ -50,7 +51,7 @@ def _check(address: FunctionAddress, spans_streams: bool, rows: Iterable[Row]) -
             expected = {hash: SavedTimeline(runner.dump(state))}
         for key in saved.keys() | expected.keys():
             if key not in expected or not _agrees(runner, saved.get(key), expected[key]):
-                text = timeline.encode(expected[key]) if key in expected else None
+                text = formats.encode(expected[key]) if key in expected else None
                 yield {"key": key, "saved": saved.get(key), "expected": text}
 
 
@@ -79,7 +80,7 @@ def _is_chunk(key: str) -> bool:
 
 
 def _agrees(runner: FoldRunner, text: str | None, expected: SavedTimeline | TimelineChunk) -> bool:
-    if text == timeline.encode(expected):
+    if text == formats.encode(expected):
         return True
     try:
         found = msgspec.json.decode(text or "", type=type(expected))

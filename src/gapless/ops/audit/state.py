@@ -60,7 +60,7 @@ def unequal(saved: DataFrame, expected: DataFrame | None) -> DataFrame:
 
 def _from_nothing(plan: Plan, events: DataFrame, at: Context) -> DataFrame | None:
     if isinstance(plan, Distributable):
-        return at.stack.enter_context(plan.spread(events, _nothing)).state
+        return at.stack.enter_context(plan.distribute(events, _nothing)).state
     state = plan.step(events, _nothing).state
     columns = [pa.array(each, pa.string()) for each in (list(state), list(state.values()))]
     return events.sparkSession.createDataFrame(pa.table(columns, names=["key", "state"]))

@@ -29,7 +29,7 @@ class _Stored(Audit, frozen=True):
     """By kind and name, how much older than the note a verdict is."""
 
 
-def standing(project: ProjectContext) -> list[Verdict]:
+def latest(project: ProjectContext) -> list[Verdict]:
     """Return the latest verdicts of the parts that still exist: logs, then tables, by name."""
     return _existing(project, _read(project.models.notes.get(*_NOTE)))
 

@@ -100,7 +100,7 @@ def read(project: ProjectContext) -> Iterator[Measurement]:
         yield from _PROJECTION.readings(each.name, each.lag, heals)
     yield from _SOURCE.readings(found.sources)
     yield from _SINK.readings(found.sinks)
-    yield from _audits(verdicts.standing(project))
+    yield from _audits(verdicts.latest(project))
 
 
 def _audits(latest: list[verdicts.Verdict]) -> Iterator[Measurement]:

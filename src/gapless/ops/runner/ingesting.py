@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gapless.connectors.topics.ingestion import Bookkeeping, RecordDrafter
+from gapless.connectors.topics.ingestion import IngestCheckpoint, RecordDrafter
 from gapless.core import journal
 from gapless.core.events import Append
 from gapless.core.lease import Lease
@@ -41,7 +41,7 @@ class Ingesting(Worker):
         self._topic = ForeignTopic(project.kafka, project.settings.topic(name))
         self._deletes = self._settings.tombstones == "delete"
         self._follower = Follower(self._topic, self._settings.max_age, needs_deletes=self._deletes)
-        self._checkpoint = Bookkeeping(project.store.notes, name, self._log)
+        self._checkpoint = IngestCheckpoint(project.store.notes, name, self._log)
         self._lease = Lease(project.store.notes, f"ingest {name}")
         self._decoder: ForeignColumns | None = None
         self._limit = _STEP_RECORDS

@@ -90,7 +90,7 @@ class Polling(Worker):
         """Poll the table. `run --once` takes no rows that are newer than its first poll."""
         now, is_loaded = time.monotonic(), checkpoint.progress.loads > 0
         for_new_rows = not self._has_looked if self.once else now >= self._poll_at
-        self._in_grace = source.look(checkpoint, for_new_rows=for_new_rows)
+        self._in_grace = source.plan_reads(checkpoint, for_new_rows=for_new_rows)
         if for_new_rows and is_loaded:
             self._has_looked, self._poll_at = True, now + self._settings.poll_every
         is_waiting = self._in_grace or not checkpoint.progress.is_level

@@ -101,7 +101,7 @@ def _quarantine(project: ProjectContext, name: str) -> QuarantineView | None:
 def _audit(project: ProjectContext, now: float) -> LastAudit | None:
     parts = [
         replace(_topic(part) if isinstance(part, TopicAudit) else _table(part), at=now - age)
-        for *_, part, age in verdicts.standing(project)
+        for *_, part, age in verdicts.latest(project)
     ]
     if not parts:
         return None

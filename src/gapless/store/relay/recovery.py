@@ -36,7 +36,9 @@ class _Scan(msgspec.Struct, frozen=True):
     windows: dict[int, Window]
 
 
-def take_back(store: Store, name: str, topic: LogTopic, report: Callable[[], None]) -> Recovered:
+def restore_from_kafka(
+    store: Store, name: str, topic: LogTopic, report: Callable[[], None]
+) -> Recovered:
     """Restore from Kafka the events that the store has lost, and lift its fence."""
     found = _scan(store, name, topic)
     _check_partitions(store.log(name), topic, found)

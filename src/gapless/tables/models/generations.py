@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gapless.errors import GaplessError, InvalidInput, Rejected, Superseded
-from gapless.tables.models import decisions, keys
+from gapless.tables.models import decisions
 from gapless.tables.models.cursor import Cursors
 from gapless.tables.models.models import Generation, Models, Role
 from gapless.tables.models.quarantine import State
@@ -67,7 +67,7 @@ def writing(models: Models, generation: Generation) -> Iterator[ModelTable]:
     try:
         yield table
     except Rejected as error:
-        if not keys.is_repeated(table, error):
+        if not table.dialect.is_duplicate_key(error):
             raise
         raise GaplessError(
             "Its table has a row for a key that its saved state lacks, so one of them was changed "

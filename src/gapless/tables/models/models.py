@@ -74,6 +74,9 @@ class Models:
         rows = self.database.rows("SELECT DISTINCT name FROM _gapless_generations ORDER BY name")
         return [name for (name,) in rows]
 
+    def live_generations(self) -> list[Generation]:
+        return [live for name in self.names() if (live := self.find(name))]
+
     def find(self, name: str, role: Role = Role.LIVE) -> Generation | None:
         now = self.database.now
         rows = self.database.rows(  # one statement, so that revision and cursors belong together

@@ -75,14 +75,14 @@ def fence_if_ahead(project: ProjectContext, live: Generation) -> None:
 
 
 def tables_of(store: Store, log: str, models: Models, defined: Collection[str]) -> list[Generation]:
-    """Return the live tables that the project defines, and any whose cursors have this log's identity.
+    """Return the tables that the project defines, and any whose cursors have this log's identity.
 
     Other projects may keep tables in the same database, from logs of the same name.
     """
     own = identity.load(store.notes, log).id
     return [
         live
-        for live in filter(None, map(models.find, models.names()))
+        for live in models.live_generations()
         if live.name in defined
         or (own and any(cursor.identity == own for cursor in live.cursors.get(log, {}).values()))
     ]

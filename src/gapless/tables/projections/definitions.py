@@ -18,7 +18,7 @@ from gapless.schema.fingerprints import Fingerprint, digest
 from gapless.schema.fingerprints.fstrings import Style
 from gapless.schema.typed_decoder import TypedColumns
 from gapless.tables.projections import sql
-from gapless.tables.projections.input_filters import narrowed
+from gapless.tables.projections.input_filters import with_input_filters
 from gapless.tables.projections.logs import decoder, former_fingerprint
 from gapless.tables.projections.plan import Plan
 from gapless.tables.projections.python import planner
@@ -116,7 +116,7 @@ def _candidates(
     for file in sorted((root / FOLDER).glob("[!._]*.py")):
         module = f"{FOLDER}.{file.stem}"
         try:
-            functions = list(planner.marked(root, module))
+            functions = list(planner.declared_in(root, module))
         except GaplessError as error:
             found.bad[file.name] = error
             continue
@@ -147,7 +147,7 @@ def _from_sql(root: Path, file: Path, settings: ProjectionSettings) -> Definitio
     reads = {log: catalog.reader(root, log).reads() for log in typed}
     styled = ({log: former_fingerprint(d, uses, s) for log, d in decoders.items()} for s in Style)
     former = frozenset(_combined(plan.fingerprint, settings, each) for each in styled)
-    plan = narrowed(plan, decoders, settings)
+    plan = with_input_filters(plan, decoders, settings)
     return Definition(file.stem, plan, decoders, settings, reads, former)
 
 
@@ -173,5 +173,5 @@ def _from_python(
     [log] = planned.plan.logs
     decoders, reads = {log: planned.decoder}, {log: planned.reads} if planned.reads.majors else {}
     former = frozenset(_combined(plan, settings, {log: each}) for plan, each in planned.former)
-    plan = narrowed(planned.plan, decoders, settings)
+    plan = with_input_filters(planned.plan, decoders, settings)
     return Definition(name, plan, decoders, settings, reads, former)

@@ -12,7 +12,9 @@ from gapless.tables.projections.plan import Plan
 from gapless.tables.projections.topic_decoder import ForeignColumns
 
 
-def narrowed(plan: Plan, decoders: Mapping[str, Decoder], settings: ProjectionSettings) -> Plan:
+def with_input_filters(
+    plan: Plan, decoders: Mapping[str, Decoder], settings: ProjectionSettings
+) -> Plan:
     """The plan, wrapped in the input filters that its topics' settings ask for."""
     for topic in (each for each in decoders.values() if isinstance(each, ForeignColumns)):
         if by := topic.settings.dedupe_by:

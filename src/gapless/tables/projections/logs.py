@@ -1,10 +1,10 @@
 """Where a log's columns come from: its event classes, or else schemas/LOG.toml."""
 
-import tomllib
 from collections.abc import Callable
 from pathlib import Path
 
 from gapless.core import settings
+from gapless.core.limits import toml
 from gapless.errors import InvalidInput, did_you_mean
 from gapless.schema import catalog, log_schema
 from gapless.schema.decoding import Decoder
@@ -68,7 +68,7 @@ def check_topic(root: Path, name: str) -> None:
 def _with_topics(root: Path) -> settings.Settings:
     """The settings, only if they declare a topic or source: tests need not set their `${VAR}`s."""
     try:
-        document = tomllib.loads((root / settings.FILE_NAME).read_text("utf-8-sig"))
-    except (OSError, ValueError):
+        document = toml.read(root / settings.FILE_NAME)
+    except (OSError, InvalidInput):
         document = {}
     return settings.load(root) if {"topics", "sources"} & set(document) else settings.Settings()

@@ -50,7 +50,7 @@ class DistributedChanges:
 class Distributable(Protocol):
     """A plan that reads its events in exactly one action, and can bypass the driver."""
 
-    def spread(
+    def distribute(
         self, events: DataFrame, look_up_state: StateLookup
     ) -> AbstractContextManager[DistributedChanges]:
         """The same as `step`, but `look_up_state` is called on executors."""

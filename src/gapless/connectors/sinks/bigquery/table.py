@@ -58,7 +58,7 @@ class BigQueryTable:
         if packed and (now == made or has_rows):  # a copy, such as a partitioned one, goes on
             progress = zlib.decompress(base64.b64decode(packed)).decode()
             return DestinationState((revision, now), progress)
-        return DestinationState((revision, now), has_strange_rows=has_rows)
+        return DestinationState((revision, now), has_untracked_rows=has_rows)
 
     def commit(
         self, before: DestinationState, rows: DataFrame, key: str | None, progress: str

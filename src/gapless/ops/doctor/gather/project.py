@@ -7,7 +7,6 @@ from gapless.errors import GaplessError, InvalidInput
 from gapless.ops.doctor.facts import LogFacts, Outage, ReaderFacts, Subject
 from gapless.ops.doctor.gather import databases
 from gapless.tables.context import ProjectContext
-from gapless.tables.models.rewinds import live_tables
 
 
 @dataclass
@@ -57,7 +56,7 @@ def _logs(project: ProjectContext) -> Iterator[tuple[str, LogFacts]]:
 
 def _readers(project: ProjectContext) -> Iterator[tuple[str, ReaderFacts]]:
     """Yield projections that depend on Kafka. The others backfill expired events from the store."""
-    for live in live_tables(project.models):
+    for live in project.models.live_generations():
         for log, cursors in live.cursors.items():
             for partition, cursor in cursors.items():
                 has_read = bool(cursor.offset_history.checkpoints)

@@ -11,7 +11,7 @@ Names: TypeAlias = str | Sequence[str]
 Total: TypeAlias = Literal["sum", "count", "min", "max", "avg"]
 Merge: TypeAlias = Literal["append", "latest"] | Mapping[str, Total]
 
-MARK = "__gapless_projection__"
+DECLARATION = "__gapless_projection__"
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def _declaring(spec: FoldDeclaration | FrameDeclaration) -> Callable[[F], F]:
         raise InvalidInput('Name the log first, as in @gapless.fold("orders").')
 
     def decorate(function: F) -> F:
-        setattr(function, MARK, spec)
+        setattr(function, DECLARATION, spec)
         return function
 
     return decorate

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from gapless.core import formats
 from gapless.errors import Rejected
 from gapless.schema.decoding import PROBLEM, text
 from gapless.schema.types import Columns, Scalar, StructType, quote
@@ -107,7 +108,7 @@ class FoldPlan:
         starts, again = timeline.rewind(earliest, look_up_state)
         if not starts:
             return rows.selectExpr("*", "string(NULL) AS start")
-        saved = [(key, None, None, timeline.encode(start)) for key, start in starts.items()]
+        saved = [(key, None, None, formats.encode(start)) for key, start in starts.items()]
         columns = map(list, zip(*saved, *((*each, None) for each in again), strict=True))
         schema = {"hash": pa.string(), "time": pa.int64(), "row": pa.string(), "start": pa.string()}
         earlier = rows.sparkSession.createDataFrame(pa.table(list(columns), pa.schema(schema)))
@@ -173,7 +174,7 @@ def _within_stream(
     runner: FoldRunner, hash: str, saved: SavedTimeline, events: list[Row]
 ) -> tuple[Any, dict[str, str]]:
     state = reduce(runner.apply, (each["row"] for each in events), runner.reducer.load(saved.state))
-    return state, {hash: timeline.encode(SavedTimeline(runner.dump(state)))}
+    return state, {hash: formats.encode(SavedTimeline(runner.dump(state)))}
 
 
 def _across_streams(
@@ -190,5 +191,5 @@ def _across_streams(
         state = reduce(runner.apply, (event["row"] for _, event in part), state)
         chunk = TimelineChunk(saved, [(rank[0], event["json"]) for rank, event in part])
         saved = SavedTimeline(runner.dump(state), part[-1][0], saved.chunks + 1)
-        entries[timeline.chunk_key(hash, saved.chunks)] = timeline.encode(chunk)
-    return state, entries | {hash: timeline.encode(saved)}
+        entries[timeline.chunk_key(hash, saved.chunks)] = formats.encode(chunk)
+    return state, entries | {hash: formats.encode(saved)}

@@ -19,7 +19,11 @@ from gapless.tables.projections import sql
 from gapless.tables.projections.logs import decoder, former_fingerprint
 from gapless.tables.projections.plan import Plan
 from gapless.tables.projections.python import timeline
-from gapless.tables.projections.python.decorators import MARK, FoldDeclaration, FrameDeclaration
+from gapless.tables.projections.python.decorators import (
+    DECLARATION,
+    FoldDeclaration,
+    FrameDeclaration,
+)
 from gapless.tables.projections.python.fold import FoldPlan
 from gapless.tables.projections.python.fold_runner import FunctionAddress
 from gapless.tables.projections.python.frame import ROWS, FramePlan
@@ -28,9 +32,9 @@ _SELECTS = re.compile(r"^\.select(Expr)?$", re.MULTILINE)
 _TAKES_ALL = re.compile(r"^\*$|\(\*\)|\.(columns|schema|dtypes|colRegex)\b", re.MULTILINE)
 
 
-def marked(root: Path, module: str) -> Iterator[tuple[str, FunctionType]]:
+def declared_in(root: Path, module: str) -> Iterator[tuple[str, FunctionType]]:
     for name, value in list(vars(code.module(root, module)).items()):
-        if isinstance(value, FunctionType) and hasattr(value, MARK):
+        if isinstance(value, FunctionType) and hasattr(value, DECLARATION):
             yield name, value
 
 
@@ -66,7 +70,7 @@ class _Usage:
 
 def make_plan(root: Path, module: str, name: str) -> PlannedProjection:
     function = getattr(code.module(root, module), name)
-    spec: FoldDeclaration | FrameDeclaration = getattr(function, MARK)
+    spec: FoldDeclaration | FrameDeclaration = getattr(function, DECLARATION)
     events, texts = catalog.reader(root, spec.log), former.texts(function)
     takes = Reducer(function).takes if isinstance(spec, FoldDeclaration) else spec.events
     types = events.types_of(takes)

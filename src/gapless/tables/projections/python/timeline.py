@@ -13,7 +13,6 @@ from typing import TypeAlias
 from msgspec import Struct
 from msgspec.json import decode
 
-from gapless.core.formats import encode as encode
 from gapless.tables.projections.plan import StateLookup
 
 FORMAT = 1

@@ -82,7 +82,9 @@ class Aggregation(BatchQuery):
         return merged(look_up_state)
 
     @contextmanager
-    def spread(self, events: DataFrame, look_up_state: StateLookup) -> Iterator[DistributedChanges]:
+    def distribute(
+        self, events: DataFrame, look_up_state: StateLookup
+    ) -> Iterator[DistributedChanges]:
         from gapless.tables.projections.sql.state_lookup import ENTRY, IS_SAVED, in_batches
         from gapless.tables.spark.frames import pinned
 

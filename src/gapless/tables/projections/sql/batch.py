@@ -66,7 +66,7 @@ class RowByRow(BatchQuery):
         # Spark reports what was observed in `events` only for an action one step after `sql`.
         return Changes(storable(self.answer({self.logs[0]: events})).select("*").toArrow())
 
-    def spread(
+    def distribute(
         self, events: DataFrame, look_up_state: StateLookup
     ) -> AbstractContextManager[DistributedChanges]:
         return nullcontext(DistributedChanges(storable(self.answer({self.logs[0]: events}))))
