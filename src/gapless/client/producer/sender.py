@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 
 from gapless.client import metrics
-from gapless.client.producer.drain import ROOM_SECONDS, Drain
-from gapless.client.producer.outbox import Outbox
+from gapless.client.producer.buffer import Outbox
+from gapless.client.producer.replay import ROOM_SECONDS, Drain
 from gapless.client.producer.spool import Outgoing, Spool
 from gapless.core.forks import this_process
 from gapless.core.telemetry import probes

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from gapless.client.producer.outbox import Outbox
+from gapless.client.producer.buffer import Outbox
 from gapless.client.producer.spool import Spool
 
 ROOM_SECONDS = 0.5
