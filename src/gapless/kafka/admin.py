@@ -11,11 +11,12 @@
 """
 
 import time
+from collections.abc import Mapping
 from concurrent.futures import Future
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
-from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka.admin import NewTopic, OffsetSpec  # type: ignore[attr-defined]
 
 from gapless.kafka.ownership import Client
 
@@ -68,3 +69,29 @@ def offsets(admin: Any, topic: Any, timeout: float, **options: Any) -> dict[int,
         if min(sides[-1], default=0) < 0:  # and no error, for a leader that it cannot reach
             raise leaderless
     return {p.partition: range(*ends) for p, *ends in zip(partitions, *sides, strict=True)}
+
+
+def make_topic(
+    admin: Any, name: str, partitions: int, config: Mapping[str, str], timeout: float
+) -> int | None:
+    """Returns the replication factor, or None if another process has just made the topic.
+
+    Metadata lists only the brokers that are up, so counting them would leave a topic that is made
+    during an outage weak for good. The controller knows them all, and refuses what is too much.
+    """
+    replicas = 3
+    while True:
+        safe = {
+            "min.insync.replicas": "2" if replicas == 3 else "1",
+            "unclean.leader.election.enable": "false",
+        }
+        topic = NewTopic(name, partitions, replicas, config=safe | dict(config))
+        try:
+            admin.create_topics([topic], request_timeout=timeout)[name].result()
+            return replicas
+        except KafkaException as error:
+            if error.args[0].code() == KafkaError.TOPIC_ALREADY_EXISTS:
+                return None
+            if replicas == 1 or error.args[0].code() != KafkaError.INVALID_REPLICATION_FACTOR:
+                raise
+            replicas -= 1

@@ -22,7 +22,6 @@ from gapless.errors import InvalidInput, Unavailable, counted
 from gapless.kafka import access, admin, pool, properties, record_format
 from gapless.kafka.failures import translate
 from gapless.kafka.ownership import Client
-from gapless.kafka.topic_creation import make_topic
 from gapless.kafka.truncation import TopicLayout
 
 _log = logging.getLogger(__name__)
@@ -118,7 +117,7 @@ class Topic:
         with self._translating(acl):
             if found := self._admin.list_topics(timeout=_TIMEOUT).topics.get(self.name):
                 return len(found.partitions)
-            if replicas := make_topic(self._admin, self.name, partitions, config, _TIMEOUT):
+            if replicas := admin.make_topic(self._admin, self.name, partitions, config, _TIMEOUT):
                 shape = f"{counted(partitions, 'partition')}, replication {replicas}"
                 _log.info("Created topic %s: %s.", self.name, shape)
         deadline = time.monotonic() + _TIMEOUT
