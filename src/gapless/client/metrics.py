@@ -1,4 +1,4 @@
-"""What the consumer and the producer tell of themselves. None of it is touched for each record."""
+"""The consumer's and the producer's metrics. They are updated in batches, never per record."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -16,7 +16,7 @@ FAILURES = Meter(f"{_CONSUMER}_handler_failures_total", "Calls in which it raise
 DEAD_LETTERS = Meter(f"{_CONSUMER}_dead_letters_total", "Records that it gave up on.", *_TOPIC)
 TOO_OLD = Meter(f"{_CONSUMER}_too_old_records_total", "Records skipped for max_age.", *_TOPIC)
 BUSY = Meter(f"{_CONSUMER}_busy_seconds_total", "Time spent on records.", *_TOPIC)
-LAG = Series(f"{_CONSUMER}_lag_records", "Offsets from its place to the end.", *_PARTITION)
+LAG = Series(f"{_CONSUMER}_lag_records", "The end offset minus its own.", *_PARTITION)
 STALLED = Series(f"{_CONSUMER}_stalled", "1 while it is held or its record fails.", *_PARTITION)
 WAITING = Series(f"{_CONSUMER}_waiting_records", "Records in the retry topic.", *_PARTITION)
 PAUSED = Series(f"{_CONSUMER}_paused", "1 while it is paused.", *_PARTITION)

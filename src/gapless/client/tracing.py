@@ -14,7 +14,7 @@ Headers = Sequence[tuple[str, Any]]
 
 
 def with_context(headers: Headers | None) -> Headers | None:
-    """A `traceparent` of the caller's own stays."""
+    """Add the current trace context, unless the caller has set a `traceparent`."""
     if not (context := tracing.context()) or any(name == PARENT for name, _ in headers or ()):
         return headers
     return [*(headers or ()), *context.items()]
@@ -27,8 +27,8 @@ def handling(
     carrier = _in_metadata(stored.metadata) if stored else _in_headers(message.headers() or ())
     if PARENT not in carrier:
         return tracing.UNTRACED
-    place = (message.partition(), message.offset())
-    return tracing.processing(carrier, message.topic(), group, *place)
+    source = message.topic(), group, message.partition(), message.offset()
+    return tracing.processing(carrier, *source)
 
 
 def _in_metadata(metadata: str) -> dict[str, str]:

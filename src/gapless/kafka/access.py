@@ -1,4 +1,4 @@
-"""Why a client cannot get in.
+"""Explains why a client cannot connect: failed authentication, TLS or the wrong protocol.
 
 To its caller, librdkafka makes a wrong password look like an outage: it tries again until the call
 times out. The reason goes to the client's error callback alone.
@@ -20,7 +20,7 @@ from gapless.kafka import listener, properties
 from gapless.kafka.ownership import Client
 
 _log = logging.getLogger(__name__)
-# librdkafka tells of failures, again and again, and never of a success. So what it told expires.
+# librdkafka reports failures repeatedly, and never a success. So each report expires.
 _DOWN_SECONDS, _ASK_AGAIN_SECONDS, _REFUSAL_SECONDS = 2.0, 10.0, 15.0
 _POLL_SECONDS = 0.05
 _BROKER = re.compile(r"(?:GroupCoordinator: )?(?:\w+://)?([^\s/]+:\d+)(?:/\w+)?: ")
@@ -44,7 +44,7 @@ _REFUSALS = {
 
 
 class Watch:
-    """A client's `error_cb`. It hears only while the client is polled."""
+    """A client's `error_cb`. It gets errors only while the client is polled."""
 
     def __init__(self, kafka: Mapping[str, Any]) -> None:
         self._servers = listener.addresses(kafka["bootstrap.servers"])
@@ -55,12 +55,12 @@ class Watch:
 
     @property
     def refusal(self) -> str | None:
-        """Why a broker could not be used of late, if a setting is to blame."""
+        """Why a broker could not be used recently, if a setting is to blame."""
         return self._refusal if time.monotonic() - self._refused_at < _REFUSAL_SECONDS else None
 
     @property
     def is_shut_out(self) -> bool:
-        """One broker's refusal is not enough: another may let the client in."""
+        """Whether all brokers are down and one refused the client. Another might accept it."""
         return time.monotonic() - self._down_at < _DOWN_SECONDS and self.refusal is not None
 
     def __call__(self, error: KafkaError) -> None:
@@ -76,7 +76,7 @@ class Watch:
             self._theirs(error)
 
     def _ask(self) -> None:
-        """librdkafka says nothing of a broker that hangs up."""
+        """Probe the brokers' protocol, since librdkafka gives no reason for a disconnect."""
         answers = {}
         for host, port in self._servers:
             if spoken := listener.protocols(host, port):
@@ -89,7 +89,7 @@ class Watch:
 
 
 def explain(complaint: str, protocol: str) -> str | None:
-    """None for what an outage can cause. It repeats none of the text, which may quote a login."""
+    """The cause and fix, or None for an outage. It quotes nothing, as the text may hold a login."""
     if not (broker := _BROKER.match(complaint)):
         return None
     if "not valid in current SASL state" in complaint:
@@ -108,7 +108,7 @@ def _other_protocol(broker: str, spoken: str, configured: str) -> str:
 
 
 def admin(kafka: Mapping[str, str], timeout: float) -> Client:
-    """A client that a broker has let in. Raises Denied, or KafkaException if none answers."""
+    """A connected admin client. Raises Denied, or KafkaException if no broker answers."""
     watch, deadline = Watch(kafka), time.monotonic() + timeout
     client = properties.make(AdminClient, properties.common(kafka) | {"error_cb": watch})
     try:
@@ -126,7 +126,7 @@ def admin(kafka: Mapping[str, str], timeout: float) -> Client:
 
 
 def _has_metadata(client: Client) -> bool:
-    """A new client asks by itself, and needs no ACL for that."""
+    """A new client requests metadata by itself, and needs no ACL for that."""
     began = time.monotonic()
     try:
         client.cluster_id(timeout=_POLL_SECONDS)

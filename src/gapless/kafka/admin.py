@@ -3,8 +3,8 @@
 - When a request about a group times out and its coordinator is found afterwards, librdkafka frees
   the request twice. `list_offsets` can be freed by its timeout too. So no request times out in
   librdkafka: the deadline is ours, and the owner closes a client that has missed one.
-- `describe_cluster` fails an assertion if the answer lists no broker, as that of a broker does
-  which has been fenced after a pause. So it is no way to learn whether Kafka is up.
+- `describe_cluster` fails an assertion if the answer lists no broker, as happens when a broker
+  has been fenced after a pause. So it must not be used to learn whether Kafka is up.
 - While a partition has no known leader, `list_offsets` works on its request from the calling thread
   and lets any new metadata free it from another. So `offsets` asks only when all have leaders, and
   an admin client serves one thread at a time.
@@ -74,7 +74,7 @@ def offsets(admin: Any, topic: Any, timeout: float, **options: Any) -> dict[int,
 def make_topic(
     admin: Any, name: str, partitions: int, config: Mapping[str, str], timeout: float
 ) -> int | None:
-    """Returns the replication factor, or None if another process has just made the topic.
+    """Create a topic as safely as possible. Returns its replication factor, or None if it exists.
 
     Metadata lists only the brokers that are up, so counting them would leave a topic that is made
     during an outage weak for good. The controller knows them all, and refuses what is too much.

@@ -86,7 +86,7 @@ def _either(kafka: Mapping[str, str], name: str) -> bytes | None:
 
 
 def _certificates(setting: str, text: str) -> str:
-    """Nothing else of the text: the same file may hold a key."""
+    """Only the certificates in the text: the same file may hold a key."""
     if found := _CERTIFICATE.findall(text):
         return "\n".join(found)
     raise InvalidInput(f"[kafka] {setting} has no certificate. Give one in PEM format.")

@@ -1,4 +1,4 @@
-"""Waits for a producer's answers."""
+"""Waits for a producer's delivery reports."""
 
 import time
 from typing import Any
@@ -12,9 +12,8 @@ _SILENCE_SECONDS = 120.0
 def flush(producer: Any, failures: list[KafkaError]) -> None:
     """Return once Kafka has every record, or raise the first of the callbacks' `failures`."""
     fewest, deadline = None, 0.0
-    while (
-        left := producer.flush(0.2)
-    ) and not failures:  # to hear of a failure, or Ctrl-C, at once
+    # The waits are short, so that a failure or Ctrl-C is noticed at once.
+    while (left := producer.flush(0.2)) and not failures:
         if fewest is None or left < fewest:
             fewest, deadline = left, time.monotonic() + _SILENCE_SECONDS
         if time.monotonic() > deadline:

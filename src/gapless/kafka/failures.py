@@ -1,4 +1,4 @@
-"""What an error of Kafka's means: wait, or call a person, and what that person should do."""
+"""Translates Kafka's errors into retriable ones, and fatal ones that name their fix."""
 
 from collections.abc import Mapping
 
@@ -6,7 +6,7 @@ from confluent_kafka import KafkaError
 
 from gapless.errors import Denied, GaplessError, Unavailable
 
-_NEEDS_A_PERSON = {
+_FIXES = {
     KafkaError.MSG_SIZE_TOO_LARGE: "Raise the topic's max.message.bytes to the log's limit.",
     KafkaError.RECORD_LIST_TOO_LARGE: "Raise the topic's segment.bytes above the log's limit.",
     KafkaError.INVALID_TIMESTAMP: "Set this machine's clock, which is far from the broker's.",
@@ -32,8 +32,8 @@ def translate(
             f"Kafka has no topic {topic}. Check its name. For a log, `gapless run` makes it."
         )
     cause = f"Kafka, topic {topic}: {error.str().rstrip('.')}."
-    if error.code() in _NEEDS_A_PERSON:
-        return GaplessError(f"{cause} {_NEEDS_A_PERSON[error.code()]}")
+    if error.code() in _FIXES:
+        return GaplessError(f"{cause} {_FIXES[error.code()]}")
     return Unavailable(f"{cause} Check the brokers at {kafka['bootstrap.servers']}.")
 
 
@@ -45,7 +45,7 @@ def missing_acl(
     acl: str = "Describe",
     group: str = "",
 ) -> Denied | None:
-    """Without a `group`, the client is one that joins none."""
+    """Name the ACL that an authorization error needs. `group` is empty if the client joins none."""
     what = f"{acl} on topic {topic}" if topic else f"{acl} on its topics"
     if error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
         what = f"Read on group {group}" if group else "Describe on group gapless-reader"

@@ -37,41 +37,41 @@ class Follower:
     def plan(self, known: Mapping[int, ForeignOffset | None], records: int) -> ReadPlan:
         """Plan to read at most `records` offsets in all, from the `known` offsets on."""
         at, layout = time.time(), self.topic.layout()
-        places = self._begun(known, layout, at)
-        share = max(1, records // max(1, len(places)))
+        current = self._started(known, layout, at)
+        share = max(1, records // max(1, len(current)))
         spans = {
-            p: range(place.offset, min(place.offset + share, layout.offsets[p].stop))
-            for p, place in places.items()
+            p: range(saved.offset, min(saved.offset + share, layout.offsets[p].stop))
+            for p, saved in current.items()
         }
         # The new checkpoints come first. Any truncation then shows in them, or in the old ones.
         checkpoints = self._last_records({p: span[-_TAIL:] for p, span in spans.items()})
-        for partition, loss in losses(self.topic, layout, places).items():
+        for partition, loss in losses(self.topic, layout, current).items():
             del spans[partition]
-            place = places[partition]
-            if place.accepts_loss and place.loss and place.loss.kind == loss.kind:
-                places[partition] = rules.past(place, loss, layout, at)
+            saved = current[partition]
+            if saved.accepts_loss and saved.loss and saved.loss.kind == loss.kind:
+                current[partition] = rules.after_loss(saved, loss, layout, at)
             else:
-                places[partition] = replace(place, loss=loss, accepts_loss=False)
-        return ReadPlan(layout, at, places, spans, checkpoints)
+                current[partition] = replace(saved, loss=loss, accepts_loss=False)
+        return ReadPlan(layout, at, current, spans, checkpoints)
 
     def after(
-        self, plan: ReadPlan, tallies: Mapping[int, ReadCounts], last_offsets: Mapping[int, int]
+        self, plan: ReadPlan, read_counts: Mapping[int, ReadCounts], last_offsets: Mapping[int, int]
     ) -> dict[int, ForeignOffset]:
         """Each partition's offset once the read is applied. One with a loss applies nothing."""
         missing = {p: range(n, n + 1) for p, n in last_offsets.items() if p not in plan.checkpoints}
         checkpoints = plan.checkpoints | self._last_records(missing)
         self.confirm(plan.layout, plan.spans)
-        places, layout, now = dict(plan.places), plan.layout, time.time()
+        current, layout, now = dict(plan.places), plan.layout, time.time()
         for p, span in plan.spans.items():
-            place, tally = places[p], tallies.get(p, ReadCounts())
-            loss = rules.find_lost_deletes(place, p, layout, span, tally, now)
+            saved, counts = current[p], read_counts.get(p, ReadCounts())
+            loss = rules.find_lost_deletes(saved, p, layout, span, counts, now)
             if loss and self._needs_deletes:
-                if not place.accepts_loss:
-                    places[p] = replace(place, loss=loss)
+                if not saved.accepts_loss:
+                    current[p] = replace(saved, loss=loss)
                     continue
-                place = rules.past(place, loss, layout, now)
-            places[p] = rules.advanced(place, p, layout, span, tally, checkpoints.get(p), plan.at)
-        return places
+                saved = rules.after_loss(saved, loss, layout, now)
+            current[p] = rules.advanced(saved, p, layout, span, counts, checkpoints.get(p), plan.at)
+        return current
 
     def confirm(self, layout: TopicLayout, spans: Mapping[int, range]) -> None:
         """Check that the spans still exist, since readers skip offsets that vanish under them."""
@@ -84,24 +84,22 @@ class Follower:
         ):
             raise Unavailable(f"The topic {layout.name} lost records while they were being read.")
 
-    def _begun(
+    def _started(
         self, known: Mapping[int, ForeignOffset | None], layout: TopicLayout, now: float
     ) -> dict[int, ForeignOffset]:
         """A new reader starts at the earliest offset, but a partition added since starts at 0."""
-        earlier = [place for place in known.values() if place]
-        if not any(place.offset > place.origin or place.has_lost for place in earlier):
-            earlier = [place for place in earlier if place.offset_history.topic_id == layout.id]
-        had = min(
-            (place.partitions for place in earlier if place.offset_history.topic_id == layout.id),
-            default=len(layout.offsets),
-        )
-        places = {}
+        earlier = [saved for saved in known.values() if saved]
+        on_topic = [saved for saved in earlier if saved.offset_history.topic_id == layout.id]
+        if not any(saved.offset > saved.origin or saved.has_lost for saved in earlier):
+            earlier = on_topic
+        had = min((saved.partitions for saved in on_topic), default=len(layout.offsets))
+        current = {}
         for p in sorted(known.keys() & layout.offsets.keys()):
-            if (place := known[p]) is None or place not in earlier:
+            if (saved := known[p]) is None or saved not in earlier:
                 start = 0 if p >= had else layout.offsets[p].start
-                place = rules.begin(layout, start, now, self._max_age)
-            places[p] = place
-        return places
+                saved = rules.begin(layout, start, now, self._max_age)
+            current[p] = saved
+        return current
 
     def _last_records(self, spans: Mapping[int, range]) -> dict[int, Checkpoint]:
         return {
@@ -111,8 +109,8 @@ class Follower:
 
 
 def losses(
-    topic: ForeignTopic, layout: TopicLayout, places: Mapping[int, ForeignOffset]
+    topic: ForeignTopic, layout: TopicLayout, current: Mapping[int, ForeignOffset]
 ) -> dict[int, Loss]:
-    hashes = RecordHashes(topic, layout, {p: at.offset_history for p, at in places.items()})
-    found = {p: rules.find_loss(at, p, layout, hashes) for p, at in places.items()}
+    hashes = RecordHashes(topic, layout, {p: at.offset_history for p, at in current.items()})
+    found = {p: rules.find_loss(at, p, layout, hashes) for p, at in current.items()}
     return {partition: loss for partition, loss in found.items() if loss}

@@ -19,17 +19,15 @@ class TopicLag:
     losses: list[Loss]
 
 
-def standing(kafka: Mapping[str, str], name: str, places: Mapping[int, ForeignOffset]) -> TopicLag:
+def standing(kafka: Mapping[str, str], name: str, current: Mapping[int, ForeignOffset]) -> TopicLag:
     with ForeignTopic(kafka, name, _TIMEOUT) as topic:
         layout = topic.layout()
-        places = {p: place for p, place in places.items() if p in layout.offsets}
-        is_begun = any(place.offset > place.origin for place in places.values())
-        lost = losses(topic, layout, places) if is_begun else {}
-        reached = {
-            p: at.offset for p, at in places.items() if at.offset_history.topic_id == layout.id
-        }
+        current = {p: saved for p, saved in current.items() if p in layout.offsets}
+        has_started = any(saved.offset > saved.origin for saved in current.values())
+        lost = losses(topic, layout, current) if has_started else {}
+        reached = {p: at for p, at in current.items() if at.offset_history.topic_id == layout.id}
         unread = {
-            p: range(max(reached.get(p, 0), span.start), span.stop)
+            p: range(max(reached[p].offset if p in reached else 0, span.start), span.stop)
             for p, span in layout.offsets.items()
         }
         times = [micros(each) / 1e6 for each in topic.read({p: s[:1] for p, s in unread.items()})]

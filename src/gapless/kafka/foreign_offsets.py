@@ -65,99 +65,98 @@ def begin(layout: TopicLayout, offset: int, now: float, max_age: float | None) -
 
 
 def find_loss(
-    place: ForeignOffset, partition: int, layout: TopicLayout, hashes: Mapping[tuple[int, int], int]
+    saved: ForeignOffset, partition: int, layout: TopicLayout, hashes: Mapping[tuple[int, int], int]
 ) -> Loss | None:
     """Describe the damage that `truncation.check` finds, if it finds any."""
     kept, where = layout.kept(partition), f"Partition {partition} of {layout.name}"
-    seen = place.loss is not None and place.loss.kind == "cut"
-    found = check(layout, partition, place.offset_history, hashes, place.offset, was_truncated=seen)
+    seen = saved.loss is not None and saved.loss.kind == "cut"
+    found = check(layout, partition, saved.offset_history, hashes, saved.offset, was_truncated=seen)
     if found.kind == "intact":
         return None
     if found.kind == "recreated":
         return Loss("recreated", f"The topic {layout.name} was deleted and made again.", kept.start)
     if found.kind == "expired":
-        lost = f"{counted(kept.start - place.offset, 'offset')}, from {place.offset} on"
+        lost = f"{counted(kept.start - saved.offset, 'offset')}, from {saved.offset} on"
         return Loss("expired", f"{where} dropped {lost}, before they were read.", kept.start)
-    onward = min(max(found.history.last.resume, place.origin, kept.start), place.offset, kept.stop)
-    fate = f"now ends at {kept.stop}" if kept.stop < place.offset else "has grown back since"
+    onward = min(max(found.history.last.resume, saved.origin, kept.start), saved.offset, kept.stop)
+    fate = f"now ends at {kept.stop}" if kept.stop < saved.offset else "has grown back since"
     cause = (
-        f"{where} was truncated: it had been read up to offset {place.offset}, but was cut short "
+        f"{where} was truncated: it had been read up to offset {saved.offset}, but was cut short "
         f"and {fate}. It is known to be unchanged only before offset {onward}."
     )
     return Loss("cut", cause, onward)
 
 
 def find_lost_deletes(
-    place: ForeignOffset,
+    saved: ForeignOffset,
     partition: int,
     layout: TopicLayout,
     span: range,
-    tally: ReadCounts,
+    counts: ReadCounts,
     now: float,
 ) -> Loss | None:
-    """A tombstone lasts `delete.retention.ms` at least, and leaves a hole when it goes."""
-    is_late = now - _safe_at(place) > layout.tombstone_seconds
-    has_rows = place.offset > place.origin
-    if not (layout.is_compacted and is_late and has_rows and tally.records < len(span)):
+    """A tombstone lasts `delete.retention.ms` at least, and leaves a gap when it goes."""
+    is_late = now - _safe_at(saved) > layout.tombstone_seconds
+    has_rows = saved.offset > saved.origin
+    if not (layout.is_compacted and is_late and has_rows and counts.records < len(span)):
         return None
     return Loss(
         "deletes",
         f"Partition {partition} of {layout.name} was not read to its end for longer than the topic "
         "keeps tombstones (delete.retention.ms), so deletes may be missing.",
-        place.offset,
+        saved.offset,
     )
 
 
-def past(place: ForeignOffset, loss: Loss, layout: TopicLayout, now: float) -> ForeignOffset:
+def after_loss(saved: ForeignOffset, loss: Loss, layout: TopicLayout, now: float) -> ForeignOffset:
     """The offset of a reader that accepts the loss."""
-    kept = tuple(each for each in place.offset_history.checkpoints if each.offset < loss.onward)
+    kept = tuple(each for each in saved.offset_history.checkpoints if each.offset < loss.onward)
     history = OffsetHistory(layout.id, () if loss.kind == "recreated" else kept)
-    moved = replace(place, offset_history=history, origin=min(place.origin, loss.onward))
-    return replace(
-        _restarted(moved, loss.onward, now), loss=None, accepts_loss=False, has_lost=True
-    )
+    moved = replace(saved, offset_history=history, origin=min(saved.origin, loss.onward))
+    moved = replace(moved, loss=None, accepts_loss=False, has_lost=True)
+    return _restarted(moved, loss.onward, now)
 
 
 def advanced(
-    place: ForeignOffset,
+    saved: ForeignOffset,
     partition: int,
     layout: TopicLayout,
     span: range,
-    tally: ReadCounts,
+    counts: ReadCounts,
     checkpoint: Checkpoint | None,
     now: float,
 ) -> ForeignOffset:
     """The offset of a reader that has applied a span. `now` is from before the layout was read."""
-    end, history = layout.offsets[partition].stop, place.offset_history
+    end, history = layout.offsets[partition].stop, saved.offset_history
     # Each change costs a commit, so an idle reader updates the time only as often as it matters.
-    is_due = layout.is_compacted and now - place.level_at > max(layout.tombstone_seconds / 4, 10)
+    is_due = layout.is_compacted and now - saved.level_at > max(layout.tombstone_seconds / 4, 10)
     if span or is_due:
-        place = replace(place, end=end, safe_at=_safe_at(place), level_at=now)
+        saved = replace(saved, end=end, safe_at=_safe_at(saved), level_at=now)
     return replace(
-        place,
+        saved,
         offset_history=history.extended(checkpoint) if checkpoint else history,
         partitions=len(layout.offsets),
         offset=span.stop,
-        read_to=max(place.read_to, span.stop),
-        too_old=place.too_old + tally.too_old,
-        tombstones=place.tombstones + tally.tombstones,
-        clock=tally.clock or place.clock,
+        read_to=max(saved.read_to, span.stop),
+        too_old=saved.too_old + counts.too_old,
+        tombstones=saved.tombstones + counts.tombstones,
+        clock=counts.clock or saved.clock,
         loss=None,
         accepts_loss=False,
     )
 
 
 def find_shrinkage(
-    place: ForeignOffset, partition: int, layout: TopicLayout, *, by_key: bool
+    saved: ForeignOffset, partition: int, layout: TopicLayout, *, by_key: bool
 ) -> str | None:
     """Why the topic can no longer give all that was applied, though it was not truncated."""
-    if place.has_lost:
+    if saved.has_lost:
         return f"It has gone on after a loss in {layout.name}."
-    if place.offset == place.origin:
+    if saved.offset == saved.origin:
         return None
-    if (start := layout.kept(partition).start) > place.origin:
+    if (start := layout.kept(partition).start) > saved.origin:
         return (
-            f"Partition {partition} of {layout.name} was read from offset {place.origin}, and "
+            f"Partition {partition} of {layout.name} was read from offset {saved.origin}, and "
             f"retention has dropped all before {start}."
         )
     if layout.is_compacted and not by_key:
@@ -165,9 +164,9 @@ def find_shrinkage(
     return None
 
 
-def _safe_at(place: ForeignOffset) -> float:
-    return place.level_at if place.offset >= place.end else place.safe_at
+def _safe_at(saved: ForeignOffset) -> float:
+    return saved.level_at if saved.offset >= saved.end else saved.safe_at
 
 
-def _restarted(place: ForeignOffset, offset: int, now: float) -> ForeignOffset:
-    return replace(place, offset=offset, read_to=offset, end=offset, safe_at=now, level_at=now)
+def _restarted(saved: ForeignOffset, offset: int, now: float) -> ForeignOffset:
+    return replace(saved, offset=offset, read_to=offset, end=offset, safe_at=now, level_at=now)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from confluent_kafka import Consumer, IsolationLevel
+from confluent_kafka import IsolationLevel
 from xxhash import xxh64_intdigest
 
 from gapless.errors import GaplessError
@@ -18,6 +18,8 @@ _CONFIG_SECONDS = 30.0
 
 
 class ForeignTopic(Topic):
+    _isolation = "read_committed"
+
     def __init__(self, kafka: Mapping[str, str], name: str, timeout: float = 10.0) -> None:
         super().__init__(kafka, name, record_hash)
         self._timeout = timeout
@@ -47,10 +49,6 @@ class ForeignTopic(Topic):
                 self._config = super().config()
             self._config_until = time.monotonic() + _CONFIG_SECONDS
         return self._config
-
-    def _client(self, kind: type, settings: dict[str, Any]) -> Any:
-        committed = {"isolation.level": "read_committed"} if kind is Consumer else {}
-        return super()._client(kind, settings | committed)
 
     @contextmanager
     def _asking(self) -> Iterator[None]:

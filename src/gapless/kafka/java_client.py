@@ -1,4 +1,4 @@
-"""`[kafka]`, which has librdkafka's names, in the words of the Java client that Spark uses."""
+"""Translates `[kafka]` from librdkafka's names to those of the Java client that Spark uses."""
 
 import re
 from collections.abc import Mapping
@@ -29,7 +29,7 @@ _TRANSLATED = {
     "ssl.endpoint.identification.algorithm",
     "ssl.ca.certificate.stores",  # Windows only
 }
-_STAND_INS = {
+_SUBSTITUTES = {
     "ssl.cipher.suites": "ssl.cipher.suites",  # the two libraries name ciphers differently
     "ssl.providers": "ssl.provider",
 }
@@ -68,7 +68,7 @@ def spark_options(kafka: Mapping[str, str]) -> dict[str, str]:
 
 
 def denial(error: str) -> Denied | None:
-    """For the text of a Java exception, if Kafka refused the client."""
+    """The error to raise if a Java exception's text shows that Kafka refused the client."""
     found = _REFUSAL.search(error)
     if not found or found[1] not in _MEANINGS:
         return None
@@ -77,9 +77,9 @@ def denial(error: str) -> Denied | None:
 
 def _tls(kafka: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
     for key in kafka:
-        stand_in = _STAND_INS.get(key, _ANY_TLS)
-        if key.startswith("ssl.") and key not in _TRANSLATED and stand_in not in own:
-            raise _untranslatable(key, stand_in)
+        substitute = _SUBSTITUTES.get(key, _ANY_TLS)
+        if key.startswith("ssl.") and key not in _TRANSLATED and substitute not in own:
+            raise _untranslatable(key, substitute)
     has_truststore = any(key.startswith("ssl.truststore.") for key in own)
     verifies = kafka.get("enable.ssl.certificate.verification", "true").lower()
     if verifies in ("false", "f", "0") and not has_truststore and _ANY_TLS not in own:
@@ -113,12 +113,12 @@ def _sasl(kafka: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
 
 
 def _quoted(text: str) -> str:
-    """For java.io.StreamTokenizer, which reads octal escapes and ends a string at a line's end."""
+    """Quote for java.io.StreamTokenizer, which reads octal escapes and stops at a line's end."""
     return '"' + re.sub(r'["\\\x00-\x1f]', lambda found: f"\\{ord(found[0]):03o}", text) + '"'
 
 
-def _untranslatable(setting: str, stand_in: str) -> InvalidInput:
+def _untranslatable(setting: str, substitute: str) -> InvalidInput:
     return InvalidInput(
         f"[kafka] {setting} has no translation for Spark's Java client. Remove it, or give Java's "
-        f'own setting beside it: "{PREFIX}{stand_in}".'
+        f'own setting beside it: "{PREFIX}{substitute}".'
     )

@@ -11,7 +11,7 @@ import struct
 from contextlib import suppress
 
 _TIMEOUT = 2.0
-_NO_ANSWER = (OSError, OverflowError, ValueError)  # the last two for an address that is none
+_NO_ANSWER = (OSError, OverflowError, ValueError)  # the last two for an invalid address
 _CORRELATION = 0x67617073
 _REQUEST = struct.pack(">ihhihh", 12, 17, 1, _CORRELATION, 0, 0)  # no client id, no mechanism
 _ANSWER = struct.Struct(">iih")
@@ -26,7 +26,7 @@ def addresses(servers: str) -> list[tuple[str, int]]:
 
 
 def protocols(host: str, port: int) -> tuple[str, ...]:
-    """Those that it may speak: none if it gives no sign, two if it wants a certificate first."""
+    """A listener's possible protocols: none if it is silent, two if it wants a certificate."""
     host = host.strip("[]")
     with suppress(*_NO_ANSWER), socket.create_connection((host, port), _TIMEOUT) as plain:
         if (wants_sasl := _wants_sasl(plain)) is not None:
@@ -38,9 +38,8 @@ def protocols(host: str, port: int) -> tuple[str, ...]:
         socket.create_connection((host, port), _TIMEOUT) as plain,
         context.wrap_socket(plain, server_hostname=host) as secured,
     ):
-        return {True: ("SASL_SSL",), False: ("SSL",), None: ("SSL", "SASL_SSL")}[
-            _wants_sasl(secured)
-        ]
+        by_answer = {True: ("SASL_SSL",), False: ("SSL",), None: ("SSL", "SASL_SSL")}
+        return by_answer[_wants_sasl(secured)]
     return ()
 
 

@@ -11,7 +11,7 @@ from gapless.core.events import Head, PartitionHeld, StoredEvent, event_hash
 from gapless.errors import GaplessError
 from gapless.kafka import properties, record_format
 from gapless.kafka.delivery import flush
-from gapless.kafka.record_format import RecordHeader
+from gapless.kafka.record_format import RecordHeader, headers
 from gapless.kafka.topic import Topic
 
 _BUFFER_BYTES, _RECORD_BYTES = 48_000_000, 500  # and so fewer records than librdkafka queues
@@ -19,7 +19,7 @@ _BATCH_BYTES = 1_000_000  # librdkafka's default
 _MOST_ENVELOPE_BYTES = 700 + 5 * limits.NAME_BYTES
 _TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)
 _SEARCHED_RECORDS = 1000
-"""How far into a partition its first event is looked for."""
+"""How many records of a partition are searched for its first event."""
 
 
 class SeveralLogs(GaplessError):
@@ -27,7 +27,7 @@ class SeveralLogs(GaplessError):
 
 
 class LogTopic(Topic):
-    """`identity` is that of the log, or empty while it is not known."""
+    """A log's topic. `identity` is the log's, or empty while it is not known."""
 
     def __init__(self, kafka: Mapping[str, str], name: str, identity: str = "") -> None:
         super().__init__(kafka, name)
@@ -38,19 +38,17 @@ class LogTopic(Topic):
         self._cluster_id = ""
 
     def address(self) -> str:
-        """Its cluster's id and its name, which stay the same when it is deleted and made again."""
+        """Its cluster's id and its name, which stay the same when it is deleted and recreated."""
         if not self._cluster_id:
             with self._translating():
                 self._cluster_id = str(self._admin.list_topics(timeout=self._timeout).cluster_id)
         return f"{self._cluster_id} {self.name}"
 
     def record_headers(self, spans: Mapping[int, range]) -> dict[int, list[RecordHeader]]:
-        record_headers: dict[int, list[RecordHeader]] = {partition: [] for partition in spans}
+        found: dict[int, list[RecordHeader]] = {partition: [] for partition in spans}
         for record in self.read(spans):
-            record_headers[record.partition()].append(
-                record_format.read_header(record, self.identity)
-            )
-        return record_headers
+            found[record.partition()].append(record_format.read_header(record, self.identity))
+        return found
 
     def events(self, partition: int, offsets: Sequence[int]) -> dict[int, StoredEvent]:
         """The unchecked events at these offsets, by offset."""
@@ -67,8 +65,8 @@ class LogTopic(Topic):
         unread, found = self.extent().offsets, dict[int, RecordHeader]()
         for count in (1, _SEARCHED_RECORDS):
             spans = {p: span[:count] for p, span in unread.items() if p not in found}
-            for partition, record_headers in self.record_headers(spans).items():
-                if header := next((header for header in record_headers if header.position), None):
+            for partition, read in self.record_headers(spans).items():
+                if header := next((each for each in read if each.position), None):
                     found[partition] = header
         return found
 
@@ -83,7 +81,7 @@ class LogTopic(Topic):
         return "" if "" in found else next(iter(found), "")
 
     def identity_after_format_1(self) -> str:
-        """That of a record which continues those of format 1. It may read the whole topic."""
+        """The identity in a record that continues those of format 1. It may read all the topic."""
         newest: dict[int, Head] = {}
         for record in self.read(self.extent().offsets):
             header, partition = record_format.read_header(record, self.identity), record.partition()
@@ -98,16 +96,14 @@ class LogTopic(Topic):
 
     def count_of_other_logs(self) -> int:
         """How many events of other logs the topic holds. It reads the whole topic."""
-        record_headers = (
-            record_format.read_header(record, self.identity)
-            for record in self.read(self.extent().offsets)
-        )
-        return sum(header.identity not in ("", self.identity) for header in record_headers)
+        records = self.read(self.extent().offsets)
+        read = (record_format.read_header(record, self.identity) for record in records)
+        return sum(header.identity not in ("", self.identity) for header in read)
 
     def edges(
         self, windows: Mapping[int, tuple[range, tuple[int, int]]]
     ) -> dict[int, list[RecordHeader]]:
-        """The first and last mark of each range, if one leader took both at these times."""
+        """Each range's first and last header, if one leader wrote both with these timestamps."""
         if self.kafka.get(properties.UNSAFE):  # an acknowledgement may then mean nothing
             return {}
         firsts, lasts = (
@@ -118,41 +114,35 @@ class LogTopic(Topic):
         for partition in firsts.keys() & lasts.keys():
             pair = firsts[partition], lasts[partition]
             is_ours = tuple(record.timestamp()[1] for record in pair) == windows[partition][1]
-            if is_ours and _have_one_leader(*pair):
-                found[partition] = [
-                    record_format.read_header(record, self.identity) for record in pair
-                ]
+            epochs = {record.leader_epoch() for record in pair}
+            if is_ours and len(epochs) == 1 and None not in epochs:
+                found[partition] = [record_format.read_header(each, self.identity) for each in pair]
         return found
 
     def publish(self, events: Iterable[StoredEvent], log: str, epoch: int) -> int:
-        """Returns their timestamp once Kafka has acknowledged them, which is not yet proof.
+        """Return the events' timestamp once Kafka has acknowledged them. It may still lose them.
 
         `PartitionHeld` is raised only once all events before the one it names are acknowledged.
         """
         now = time.time_ns() // 1_000_000
-        failures, name, identity, headers = (
-            self._failures,
-            self.name,
-            self.identity,
-            record_format.headers,
-        )
+        failures, name, identity = self._failures, self.name, self.identity
         # librdkafka does not split a batch that the topic finds too large.
         batch = min(_BATCH_BYTES, self._record_bytes * 19 // 20)
         sizes = {"delivery.timeout.ms": "15000", "message.max.bytes": "70000000"}
         ours = {"delivery.report.only.error": True, "on_delivery": lambda e, _: failures.append(e)}
         with self._translating("Write"):
             settings = sizes | {"batch.size": str(batch)} | properties.producer(self.kafka) | ours
-            producer = self._client(Producer, settings)
+            producer = self._producer = self._producer or properties.make(Producer, settings)
             produce, room, fitting = producer.produce, _BUFFER_BYTES, batch - _MOST_ENVELOPE_BYTES
             try:
                 for event in events:
                     size = len(event.payload) + 4 * len(event.metadata)
                     if size > fitting:  # it goes alone, so that nothing follows a refusal
                         flush(producer, failures)
-                    # By position, since keywords take a fifth of the call.
-                    told = headers(event, log, identity, epoch)
+                    # The arguments are positional, since keywords take a fifth of the call's time.
+                    tags = headers(event, log, identity, epoch)
                     produce(
-                        name, event.payload, event.stream, event.partition, None, None, now, told
+                        name, event.payload, event.stream, event.partition, None, None, now, tags
                     )
                     room -= size + _RECORD_BYTES
                     if size > fitting:
@@ -193,7 +183,3 @@ class LogTopic(Topic):
                 event.partition,
                 event.position,
             ) from None
-
-
-def _have_one_leader(first: Any, last: Any) -> bool:
-    return first.leader_epoch() is not None and first.leader_epoch() == last.leader_epoch()

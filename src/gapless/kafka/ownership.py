@@ -69,17 +69,24 @@ class _Native:
 _open: PerProcess[set[_Native]] = PerProcess(set)
 
 
-class Client:
-    """A Producer, Consumer or AdminClient, with that class's methods. Its owner closes it."""
-
-    def __init__(self, kind: Callable[[dict[str, Any]], Any], settings: dict[str, Any]) -> None:
-        self._native = _Native(kind(settings))
+class Closing:
+    """Gives a class with a `close` method its `with` statement."""
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+
+class Client(Closing):
+    """A Producer, Consumer or AdminClient, with that class's methods. Its owner closes it."""
+
+    def __init__(self, kind: Callable[[dict[str, Any]], Any], settings: dict[str, Any]) -> None:
+        self._native = _Native(kind(settings))
 
     def __del__(self) -> None:
         if native := vars(self).get("_native"):
@@ -100,11 +107,11 @@ class Client:
         native = self._native
         native.start_closing()
         if native.process == this_process() and not native.closed.wait(CLOSE_SECONDS):
-            _log.debug("A Kafka client goes on closing in the background.")
+            _log.debug("A Kafka client is still closing in the background.")
 
 
 def purge(producer: Any) -> None:
-    """Fail every record that has no answer yet, and call its callback.
+    """Fail every record that is not acknowledged yet, and call its delivery callback.
 
     librdkafka keeps a request that is partly sent until `socket.timeout.ms` is over, and then
     queues its records again. So one purge is not enough.
@@ -121,7 +128,7 @@ def count() -> int:
 
 
 class _AtExit:
-    """Python releases the arguments of exit handlers once all have run, and any may use Kafka."""
+    """Closes all clients when Python frees it: after every exit handler, as any may use Kafka."""
 
     def __del__(self) -> None:
         natives, deadline = list(_open.get()), time.monotonic() + CLOSE_SECONDS

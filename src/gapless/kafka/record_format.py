@@ -16,19 +16,19 @@ from gapless.errors import NewerFormat
 FORMAT = 2
 PLACE, METADATA = "gapless", "gapless_metadata"
 HEADERS = (PLACE, "ce_id", "ce_type", "content-type", "ce_time", "ce_source", "ce_specversion")
-"""In this order, so that readers find them by index. `METADATA` follows where there is any."""
+"""Readers find these by index, so their order is fixed. `METADATA` follows if there is any."""
 
 NOT_ERASED = "0" * 9
 """The erasure number of an event that is as it was appended."""
-_PLACE = f"{FORMAT} %s %04d {NOT_ERASED} %05d %015d %019d %015d %d %d %s"
+_TEMPLATE = f"{FORMAT} %s %04d {NOT_ERASED} %05d %015d %019d %015d %d %d %s"
 _ADDRESS = re.compile(rb"(\d{1,4}) ([0-9a-f]{16}) (\d{4}) (?:(\d{9}) )?")
 """Format, log identity and partition begin the header in every format from 2 on."""
 ADDRESS = {"identity": (3, 16), "partition": (20, 4), "erasure": (25, 9)}
-"""Where each stands in `PLACE`, counted from 1, and its width. Spark cuts faster than it splits."""
+"""Each field's start in `PLACE`, from 1, and its width. Spark's substring is faster than split."""
 BODY = {1: 3, 2: 35}
 """By format, where the part begins that both formats share."""
 NUMBERS = {"epoch": (1, 5), "position": (7, 15), "checksum": (23, 19), "version": (43, 15)}
-"""As `ADDRESS`, within the body."""
+"""Each number's start within the body, and its width."""
 _PADDED = re.compile(b"".join(rb"\d{%d} " % width for _, width in NUMBERS.values()))
 HASHED = 59
 """Where the body's rest begins: the flag that ends an append, the time and the schema version."""
@@ -37,7 +37,7 @@ _MALFORMED = (AttributeError, IndexError, TypeError, ValueError)
 
 
 class RecordHeader(Struct, frozen=True, gc=False):
-    """What a record says of its place in a log. One that no relay put there has position 0."""
+    """A record's position in its log. A stray record, which no relay wrote, has position 0."""
 
     offset: int
     epoch: int = 0
@@ -45,18 +45,18 @@ class RecordHeader(Struct, frozen=True, gc=False):
     checksum: int = 0
     ends_append: bool = False
     identity: str = ""
-    """Of its log. A record of format 1 has none."""
+    """The identity of its log. A record of format 1 has none."""
     event_hash: int = 0
     """The hash of the record as it was read, for readers that compute it."""
 
     def may_be_of(self, identity: str) -> bool:
-        """Where either identity is unknown, only checksums can tell."""
+        """Whether it can belong to this log. If an identity is unknown, only checksums can tell."""
         return bool(self.position) and (not identity or self.identity in ("", identity))
 
 
 def headers(event: StoredEvent, log: str, identity: str, epoch: int) -> list[tuple[str, Any]]:
     time = event.time
-    place = _PLACE % (
+    header = _TEMPLATE % (
         identity,
         event.partition,
         epoch,
@@ -68,7 +68,7 @@ def headers(event: StoredEvent, log: str, identity: str, epoch: int) -> list[tup
         event.schema_version,
     )
     pairs = [
-        (PLACE, place),
+        (PLACE, header),
         ("ce_id", event.id),
         ("ce_type", event.type),
         ("content-type", event.content_type),
@@ -78,7 +78,7 @@ def headers(event: StoredEvent, log: str, identity: str, epoch: int) -> list[tup
 
 
 def read_header(record: Any, own: str = "") -> RecordHeader:
-    """The mark of a confluent-kafka message. See `read` for `own`."""
+    """The record header of a confluent-kafka message. See `read` for `own`."""
     try:
         identity, body = _split(record.headers(), record.partition(), own)
         epoch, position, checksum, _, ends, _ = body.split(b" ", 5)
@@ -89,7 +89,7 @@ def read_header(record: Any, own: str = "") -> RecordHeader:
 
 
 def read(record: Any, own: str = "") -> tuple[str, int, StoredEvent] | None:
-    """A message's log identity, epoch and unchecked event; None if no relay put it there.
+    """A message's log identity, epoch and unchecked event; None for a stray record.
 
     A newer format is refused, unless the record is of another log than the reader's `own`.
     """
@@ -125,13 +125,13 @@ def event(record: Any) -> StoredEvent | None:
 
 def _split(headers: Sequence[tuple[str, Any]], partition: int, own: str) -> tuple[str, bytes]:
     """The log identity and the body. Raises one of `_MALFORMED` for a stray record."""
-    name, place = headers[0]
+    name, header = headers[0]
     if name != PLACE:
         raise ValueError(name)
-    if place.startswith(b"1 "):
-        identity, body = "", place[BODY[1] - 1 :]
+    if header.startswith(b"1 "):
+        identity, body = "", header[BODY[1] - 1 :]
     else:
-        identity, body = _identity(place[: BODY[2] - 1], partition, own), place[BODY[2] - 1 :]
+        identity, body = _identity(header[: BODY[2] - 1], partition, own), header[BODY[2] - 1 :]
     if not _PADDED.match(body):
         raise ValueError(body)
     return identity, body
@@ -153,7 +153,7 @@ def _identity(address: bytes, partition: int, own: str) -> str:
 
 
 def record_hash(record: Any) -> int:
-    """Never 0. The time of publishing tells a record from a later copy of the same event."""
+    """The stored hash of a log's record, never 0. Its timestamp tells it from a later copy."""
     identity = repr((record.timestamp(), (record.headers() or ())[:1])).encode()
     return xxh64_intdigest(identity) >> 1 | 1
 

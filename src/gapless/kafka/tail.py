@@ -1,4 +1,4 @@
-"""Stays at a topic's end, so that a new record is at hand the moment that it is asked for."""
+"""Prefetches at a topic's end, so that a new record is available as soon as it is asked for."""
 
 from collections.abc import Mapping
 from threading import Lock
@@ -17,12 +17,12 @@ _WAITING = {
     "queued.max.messages.kbytes": "4096",
 }
 MOST = 16
-"""Of a process's tails, so many have a consumer. The others bring nothing."""
+"""At most this many tails in a process have a consumer. The others return no records."""
 _following: PerProcess[tuple[Lock, WeakSet["Tail"]]] = PerProcess(lambda: (Lock(), WeakSet()))
 
 
 class Tail:
-    """It tells of no error and notices no cut. Its user checks what comes, and what does not."""
+    """A best-effort reader. Its caller must check for errors, truncation and missing records."""
 
     def __init__(self, kafka: Mapping[str, str], topic: str) -> None:
         self._kafka, self._topic = kafka, topic
@@ -39,7 +39,7 @@ class Tail:
             tails.discard(self)
 
     def take(self, offsets: Mapping[int, int], seconds: float, most: int) -> list[Any]:
-        """The records from these offsets on that have come, waiting so long for the first."""
+        """The records that have arrived from these offsets on. It waits `seconds` for the first."""
         if self._consumer is None:
             lock, tails = _following.get()
             with lock:

@@ -5,29 +5,25 @@ import time
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
-from confluent_kafka import (
-    Consumer,
-    KafkaError,
-    KafkaException,
-    Producer,
-    TopicCollection,
-    TopicPartition,
-)
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[attr-defined]
 
 from gapless.core.forks import PerProcess
 from gapless.errors import InvalidInput, Unavailable, counted
-from gapless.kafka import access, admin, pool, properties, record_format
+from gapless.kafka import access, admin, pool, properties
 from gapless.kafka.failures import translate
-from gapless.kafka.ownership import Client
+from gapless.kafka.ownership import Client, Closing
+from gapless.kafka.record_format import record_hash
 from gapless.kafka.truncation import TopicLayout
 
+Hash = Callable[[Any], int]
 _log = logging.getLogger(__name__)
 _TIMEOUT = 10.0
 _KAFKA_MESSAGE_BYTES = 1_048_588  # Kafka's default limit
 _END_OF_READ = (KafkaError._PARTITION_EOF, KafkaError._AUTO_OFFSET_RESET)
+_CREATE_ACL = "Describe, and Create if it is missing,"
 READER = {
     "group.id": "gapless-reader",  # never joined and never committed to
     "enable.auto.commit": "false",
@@ -51,23 +47,18 @@ def poll_batch(consumer: Any, timeout: float, most: int = 2000) -> list[Any]:
     return [] if first is None else [first, *consumer.consume(most, 0)]
 
 
-class Topic:
+class Topic(Closing):
     """One thread's handle on a topic. After any failure it makes new clients, with no stale state.
 
     It owns its producer, and borrows the other clients for the length of a `_translating` block.
     """
 
-    _timeout = _TIMEOUT
+    _timeout, _isolation = _TIMEOUT, READER["isolation.level"]
 
-    def __init__(
-        self,
-        kafka: Mapping[str, str],
-        name: str,
-        record_hash: Callable[[Any], int] = record_format.record_hash,
-    ) -> None:
-        self.name, self.kafka, self._hash = name, kafka, record_hash
+    def __init__(self, kafka: Mapping[str, str], name: str, hash: Hash = record_hash) -> None:
+        self.name, self.kafka, self._hash = name, kafka, hash
         self._pool = PerProcess(partial(pool.shared, kafka, name))
-        self._leases: dict[Hashable, pool.Loan] = {}
+        self._loans: dict[Hashable, pool.Loan] = {}
         self._depth = 0
         self._producer: Client | None = None
         self._id = ""
@@ -75,16 +66,10 @@ class Topic:
         """The largest batch that the topic takes, as `create` last found it."""
         self._failures: list[KafkaError] = []
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def close(self) -> None:
         if shared := self._pool.peek():
             shared.clear()
-        self._give_back(is_sound=False)
+        self._give_back(is_healthy=False)
         self._close_producer()
 
     def create(self, partitions: int, max_event_bytes: int) -> None:
@@ -108,10 +93,7 @@ class Topic:
             )
 
     def ensure(
-        self,
-        config: Mapping[str, str],
-        partitions: int = 1,
-        acl: str = "Describe, and Create if it is missing,",
+        self, config: Mapping[str, str], partitions: int = 1, acl: str = _CREATE_ACL
     ) -> int | None:
         """Create the topic and wait for its leaders. If it exists, return its partition count."""
         with self._translating(acl):
@@ -152,7 +134,8 @@ class Topic:
         if not unread:
             return
         with self._translating("Read"):
-            consumer = self._client(Consumer, properties.common(self.kafka) | READER)
+            settings = properties.common(self.kafka) | READER | {"isolation.level": self._isolation}
+            consumer = self._borrow(self._isolation, partial(properties.make, Consumer, settings))
             consumer.assign([TopicPartition(self.name, p, s.start) for p, s in unread.items()])
             deadline = time.monotonic() + _TIMEOUT
             while unread:
@@ -198,21 +181,14 @@ class Topic:
     def _admin(self) -> Any:
         return self._borrow(AdminClient, partial(access.admin, self.kafka, self._timeout))
 
-    def _client(self, kind: type, settings: dict[str, Any]) -> Any:
-        make = partial(properties.make, kind, settings)
-        if kind is not Producer:
-            return self._borrow((kind, settings["isolation.level"]), make)
-        self._producer = self._producer or make()
-        return self._producer
-
     def _borrow(self, kind: Hashable, make: Callable[[], Client]) -> Any:
-        if kind not in self._leases:
-            self._leases[kind] = self._pool.get().borrow(kind, make, self._timeout)
-        return self._leases[kind].client
+        if kind not in self._loans:
+            self._loans[kind] = self._pool.get().borrow(kind, make, self._timeout)
+        return self._loans[kind].client
 
-    def _give_back(self, *, is_sound: bool) -> None:
-        while self._leases:
-            self._pool.get().give_back(self._leases.popitem()[1], is_sound=is_sound)
+    def _give_back(self, *, is_healthy: bool) -> None:
+        while self._loans:
+            self._pool.get().give_back(self._loans.popitem()[1], is_healthy=is_healthy)
 
     def _close_producer(self) -> None:
         if self._producer:
@@ -233,4 +209,4 @@ class Topic:
         finally:
             self._depth -= 1
             if not self._depth:
-                self._give_back(is_sound=True)
+                self._give_back(is_healthy=True)

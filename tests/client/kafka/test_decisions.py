@@ -8,13 +8,13 @@ from msgspec.structs import replace
 
 from gapless.client.consumer import dead_letters, member
 from gapless.client.consumer.committed_offset import (
-    MAX_WAITING,
+    MAX_RETRYING,
     CommittedOffset,
     Held,
     resume_foreign,
 )
 from gapless.client.consumer.consumer import consumer
-from gapless.client.consumer.dead_letters import DeadLetter, Failure
+from gapless.client.consumer.dead_letters import FailedRecord, Failure
 from gapless.client.consumer.policy import Breaker, Circuit, Retry
 from gapless.client.consumer.retry_queue import RetryQueue
 from gapless.client.consumer.sequence_check import SequenceCheck
@@ -71,38 +71,38 @@ def test_the_committed_format_is_fixed():
         '{"trail":["id",[[4,77,5,3]]],"head":{"position":3,"checksum":9},"epoch":0,'
         '"waiting":[10,1,4],"pause":1.5,"gapless":1}'
     )
-    place = CommittedOffset(
+    commit = CommittedOffset(
         OffsetHistory("id", (Checkpoint(4, 77, 5, 3),)), Head(3, 9), 0, (10, 11, 15), 1.5
     )
-    assert (place.encode(), CommittedOffset.decode(text)) == (text, place)
+    assert (commit.encode(), CommittedOffset.decode(text)) == (text, commit)
 
 
-def test_a_very_large_place_fits_in_a_commits_metadata():
+def test_a_very_large_offset_history_fits_in_a_commits_metadata():
     checkpoints = tuple(Checkpoint(10**12 + n, 2**63 - 1, 10**12, 10**12) for n in range(80))
-    waiting = tuple(10**12 + n * 99_999 for n in range(MAX_WAITING))
-    place = CommittedOffset(
+    waiting = tuple(10**12 + n * 99_999 for n in range(MAX_RETRYING))
+    commit = CommittedOffset(
         OffsetHistory("x" * 22, checkpoints),
         Head(10**12, 2**63 - 1),
         100,
         waiting,
         1798192335.1234567,
     )
-    assert len(place.encode()) <= 4096
-    assert CommittedOffset.decode(place.encode()).waiting == waiting
+    assert len(commit.encode()) <= 4096
+    assert CommittedOffset.decode(commit.encode()).waiting == waiting
 
 
 @given(st.lists(st.tuples(st.sampled_from([b"a", b"b", b""]), st.integers(0, 3))), st.randoms())
 def test_waiting_records_leave_in_their_keys_order_whenever_they_are_due(records, random):
     posted = [
-        DeadLetter(turn, Failure("t", 0, turn, (1, 0), due=due, turn=turn), Message(key=key))
-        for turn, (key, due) in enumerate(records)
+        FailedRecord(order, Failure("t", 0, order, (1, 0), due=due, order=order), Message(key=key))
+        for order, (key, due) in enumerate(records)
     ]
     waiting, left = RetryQueue(random.sample(posted, len(posted))), []
     for now in range(4):
-        while letter := waiting.due(now):
-            assert letter.failure.due <= now
-            waiting.finish(letter)
-            left.append(letter)
+        while failed := waiting.due(now):
+            assert failed.failure.due <= now
+            waiting.finish(failed)
+            left.append(failed)
 
     def by_key(some):
         return [each.offset for each in sorted(some, key=lambda each: each.original.key())]
@@ -110,7 +110,7 @@ def test_waiting_records_leave_in_their_keys_order_whenever_they_are_due(records
     assert (by_key(left), waiting.offsets) == (by_key(posted), ())
 
 
-def test_a_letter_of_a_newer_format_is_refused():
+def test_a_dead_letter_of_a_newer_format_is_refused():
     message = Message(topic="g.dead", offset=3, headers=[(dead_letters.HEADER, b'{"gapless":2}')])
     with pytest.raises(InvalidInput, match=r"offset 3 of g\.dead has format 2"):
         dead_letters.read(message)
@@ -133,7 +133,7 @@ async def coroutine(event):
 
 
 @pytest.mark.parametrize(
-    ("mistake", "cure"),
+    ("mistake", "fix"),
     [
         (lambda: consumer("orders", group=""), "same id at every start"),
         (lambda: consumer(group="g"), "either logs or foreign topics"),
@@ -146,6 +146,6 @@ async def coroutine(event):
         (lambda: member.check({"auto.offset.reset": "latest"}), "can skip records"),
     ],
 )
-def test_a_mistake_is_refused_with_its_cure(mistake, cure):
-    with pytest.raises(InvalidInput, match=cure):
+def test_a_mistake_is_refused_with_its_cure(mistake, fix):
+    with pytest.raises(InvalidInput, match=fix):
         mistake()

@@ -6,7 +6,7 @@ from random import Random
 
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
-from gapless.client.consumer.committed_offset import MAX_WAITING
+from gapless.client.consumer.committed_offset import MAX_RETRYING
 from gapless.client.consumer.consumer import consumer
 from gapless.client.consumer.policy import Retry
 from tests.servers import eventually
@@ -38,7 +38,7 @@ def test_a_keys_later_records_wait_behind_its_failed_one_across_a_restart(broker
 
 
 def test_a_full_waiting_line_holds_the_partition_and_loses_nothing(broker, group, start):
-    topic, seen, is_mended, count = broker.topic(), [], [], MAX_WAITING + 20
+    topic, seen, is_mended, count = broker.topic(), [], [], MAX_RETRYING + 20
     broker.send(topic, range(count), key="a")
 
     @consumer(topics=[topic], group=group, retry=Retry(100_000, where="topic", **QUICK))
@@ -46,7 +46,7 @@ def test_a_full_waiting_line_holds_the_partition_and_loses_nothing(broker, group
         seen.append(int(record.value) * is_mended[0])
 
     start(handle)
-    eventually(lambda: broker.committed(group, topic).offset == MAX_WAITING)
+    eventually(lambda: broker.committed(group, topic).offset == MAX_RETRYING)
     is_mended.append(1)
     eventually(lambda: len(seen) >= count)
     assert seen == list(range(count))
@@ -75,9 +75,9 @@ def test_a_large_record_with_a_long_error_is_stored_before_the_offset_moves(brok
     resource = ConfigResource("topic", dead, incremental_configs=[limit])
     broker.admin.incremental_alter_configs([resource])[resource].result()
     eventually(lambda: broker.committed(group, topic).offset == 2)
-    [letter] = broker.read(dead)
-    own, (name, failure) = letter.headers
-    assert (letter.value, own, name) == (value, ("trace", b"\xff"), "gapless_failure")
+    [failed] = broker.read(dead)
+    own, (name, failure) = failed.headers
+    assert (failed.value, own, name) == (value, ("trace", b"\xff"), "gapless_failure")
     assert len(json.loads(failure)["error"]) <= 2000
 
 

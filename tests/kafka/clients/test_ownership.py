@@ -173,13 +173,13 @@ def test_two_hundred_readers_fit_the_usual_limit_on_open_files(broker):
 
 def test_a_wait_for_a_client_ends_when_nobody_gets_an_answer():
     shared = pool.ClientPool({})
-    leases = [shared.borrow("kind", object, 0) for _ in range(pool.MOST)]
+    loans = [shared.borrow("kind", object, 0) for _ in range(pool.MOST)]
     with ThreadPoolExecutor(1) as other:
         with pytest.raises(KafkaException, match="_TIMED_OUT"):
             other.submit(shared.borrow, "kind", object, 0.01).result()
         waiting = other.submit(shared.borrow, "kind", object, 600)
-        shared.give_back(leases[0], is_sound=True)
-        assert waiting.result().client is leases[0].client
+        shared.give_back(loans[0], is_healthy=True)
+        assert waiting.result().client is loans[0].client
 
 
 def test_one_thread_may_read_a_topic_more_often_at_once_than_a_pool_has_clients(broker):

@@ -14,7 +14,7 @@ from gapless.cli.app import OPERATE, AsJson, GroupId, app, err, open_project, ou
 from gapless.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from gapless.client.consumer.dead_letters import DeadLetter
+    from gapless.client.consumer.dead_letters import FailedRecord
     from gapless.client.consumer.retry_topics import RetryTopics
 
 dead_letters = typer.Typer(
@@ -24,7 +24,7 @@ dead_letters = typer.Typer(
 )
 app.add_typer(dead_letters, name="dead-letters", rich_help_panel=OPERATE)
 
-Ids = Annotated[list[int] | None, typer.Option("--id", help="Only this letter. Repeatable.")]
+Ids = Annotated[list[int] | None, typer.Option("--id", help="Only this dead letter. Repeatable.")]
 Topic = Annotated[str | None, typer.Option(help="Only records of this topic.")]
 Key = Annotated[str | None, typer.Option(help="Only records with this key.")]
 Error = Annotated[str | None, typer.Option(help="Only errors that contain this, in any case.")]
@@ -46,8 +46,8 @@ def list_(
 
     with open_project() as project:
         count = 0
-        for letter in _choose(RetryTopics(project.kafka, group), id, topic, key, error, since):
-            out.print(_as_json(letter) if as_json else _as_line(letter))
+        for dead in _choose(RetryTopics(project.kafka, group), id, topic, key, error, since):
+            out.print(_as_json(dead) if as_json else _as_line(dead))
             count += 1
     err.print(f"Dead letters: {count:,}.")
 
@@ -67,10 +67,10 @@ def redrive(
 
     with open_project() as project, closing(RetryTopics(project.kafka, group)) as retry_topics:
         count = 0
-        for letter in _choose(retry_topics, id, topic, key, error, since):
+        for dead in _choose(retry_topics, id, topic, key, error, since):
             if not dry_run:
-                retry_topics.send_back(letter)
-            out.print(_as_line(letter))
+                retry_topics.send_to_redrive(dead)
+            out.print(_as_line(dead))
             count += 1
     if id and not count:
         raise InvalidInput(f"No dead letter matches. See `gapless dead-letters list {group}`.")
@@ -84,34 +84,34 @@ def _choose(
     key: str | None,
     error: str | None,
     since: str | None,
-) -> Iterator["DeadLetter"]:
+) -> Iterator["FailedRecord"]:
     oldest = time.time() - parse_duration("--since", since) if since else 0
     return (
-        letter
-        for letter in retry_topics.dead_letters()
-        if (not ids or letter.offset in ids)
-        and topic in (None, letter.failure.topic)
-        and (key is None or letter.original.key() == key.encode())
-        and (error or "").lower() in letter.failure.error.lower()
-        and letter.failure.failed_at >= oldest
+        dead
+        for dead in retry_topics.dead_letters()
+        if (not ids or dead.offset in ids)
+        and topic in (None, dead.failure.topic)
+        and (key is None or dead.original.key() == key.encode())
+        and (error or "").lower() in dead.failure.error.lower()
+        and dead.failure.failed_at >= oldest
     )
 
 
-def _as_line(letter: "DeadLetter") -> str:
-    failure, original = letter.failure, letter.original
+def _as_line(dead: "FailedRecord") -> str:
+    failure, original = dead.failure, dead.original
     kind = dict(original.headers() or ()).get("ce_type")
     return (
-        f"{letter.offset}  {_when(letter)}  {failure.topic} {failure.partition}:{failure.offset}  "
+        f"{dead.offset}  {_when(dead)}  {failure.topic} {failure.partition}:{failure.offset}  "
         f"key {original.key()!r:.60}  {f'type {kind!r:.60}  ' if kind else ''}"
         f"value {original.value()!r:.80}  {failure.attempts} attempts  {failure.error!r:.200}"
     )
 
 
-def _as_json(letter: "DeadLetter") -> str:
-    failure, original = letter.failure, letter.original
+def _as_json(dead: "FailedRecord") -> str:
+    failure, original = dead.failure, dead.original
     named = ("topic", "partition", "offset", "attempts", "error")
     return json.dumps(
-        {"id": letter.offset, "failed_at": _when(letter)}
+        {"id": dead.offset, "failed_at": _when(dead)}
         | {name: getattr(failure, name) for name in named}
         | {
             "key_base64": _base64(original.key()),
@@ -121,8 +121,8 @@ def _as_json(letter: "DeadLetter") -> str:
     )
 
 
-def _when(letter: "DeadLetter") -> str:
-    return datetime.fromtimestamp(letter.failure.failed_at, UTC).isoformat(timespec="seconds")
+def _when(dead: "FailedRecord") -> str:
+    return datetime.fromtimestamp(dead.failure.failed_at, UTC).isoformat(timespec="seconds")
 
 
 def _base64(data: bytes | None) -> str | None:

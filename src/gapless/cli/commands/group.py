@@ -43,10 +43,10 @@ def pause(
     from gapless.client.consumer.group_pauses import EVERYTHING
 
     seconds = parse_duration("--timeout", timeout)
-    with _opened(name) as (project, members, switch):
+    with _opened(name) as (project, members, group_pauses):
         if not new:
             _require_known(members, only or (), project.settings.topic, " Or pass --new.")
-        since = switch.pause(only or [EVERYTHING])
+        since = group_pauses.pause(only or [EVERYTHING])
         topics = {topic for each in only or () for topic in (each, project.settings.topic(each))}
         _await_stop(members, topics, since, seconds)
     scope = f" for {', '.join(only)}" if only else ""
@@ -55,24 +55,24 @@ def pause(
 
 @group.command(epilog="Example: gapless group resume mailer")
 def resume(name: GroupId, only: Only = None) -> None:
-    """Let a paused group go on."""
+    """Resume a paused group."""
     from gapless.client.consumer.group_pauses import EVERYTHING
 
-    with _opened(name) as (project, members, switch):
-        paused = switch.paused().keys()
+    with _opened(name) as (project, members, group_pauses):
+        paused = group_pauses.paused().keys()
         if only and EVERYTHING in paused:
             raise InvalidInput(f"All of group {name} is paused. Resume it without --only.")
         if not (chosen := paused & set(only or paused)):
             _require_known(members, only or (), project.settings.topic)
-        switch.resume(chosen)
+        group_pauses.resume(chosen)
     err.print(f"Group {name} is resumed." if chosen else f"Group {name} has no such pause.")
 
 
 @group.command(epilog="Example: gapless group paused mailer")
 def paused(name: GroupId) -> None:
     """Print the logs and topics that a group is paused for, or * for all."""
-    with _opened(name) as (project, members, switch):
-        if not (pauses := switch.paused()):
+    with _opened(name) as (project, members, group_pauses):
+        if not (pauses := group_pauses.paused()):
             _require_known(members, (), project.settings.topic)
     for each in sorted(pauses):
         out.print(each)
@@ -85,10 +85,10 @@ def _opened(name: str) -> Iterator[tuple["ProjectContext", "Group", "GroupPauses
 
     with (
         open_project() as project,
-        closing(GroupPauses(project.kafka, name)) as switch,
+        closing(GroupPauses(project.kafka, name)) as group_pauses,
         closing(Group(project.kafka, name)) as members,
     ):
-        yield project, members, switch
+        yield project, members, group_pauses
 
 
 def _require_known(

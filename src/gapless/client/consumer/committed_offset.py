@@ -1,4 +1,4 @@
-"""A group's place in one partition, as it is committed, and where reading goes on from there."""
+"""A group's committed offset in one partition, with its metadata, and where reading resumes."""
 
 from itertools import accumulate, pairwise
 
@@ -11,26 +11,26 @@ from gapless.core.settings.section import Start
 from gapless.errors import GaplessError
 from gapless.kafka.truncation import Checkpoint, Continuity, OffsetHistory
 
-# Together these keep a place within Kafka's 4,096 bytes of commit metadata.
-MAX_WAITING = 400
+# Together these keep a commit within Kafka's 4,096 bytes of commit metadata.
+MAX_RETRYING = 400
 _MAX_CHECKPOINTS = 14
 
 
 class Held(GaplessError):
-    """A partition cannot go on until someone acts."""
+    """A partition cannot continue until someone acts."""
 
 
 class CommittedOffset(formats.Versioned, frozen=True, rename={"offset_history": "trail"}):
     offset_history: OffsetHistory = OffsetHistory()
     head: Head = Head()
-    """On a log, the last event that is finished or waiting."""
+    """On a log, the last event that is finished or in the retry topic."""
     epoch: int = 0
     waiting: tuple[int, ...] = ()
-    """The retry topic's offsets of records before this place that are unfinished, ascending."""
+    """The offsets in the retry topic of earlier records that are unfinished, ascending."""
     pause: float = 0.0
     """In a commit, the time of the newest pause of the group that the owner has stopped for."""
     identity: str | msgspec.UnsetType = msgspec.UNSET
-    """Of the log, once a record has named it."""
+    """The log's identity, once a record has named it."""
 
     @classmethod
     def at(cls, offset: int) -> "CommittedOffset":
@@ -39,7 +39,7 @@ class CommittedOffset(formats.Versioned, frozen=True, rename={"offset_history": 
 
     @property
     def offset(self) -> int:
-        """The next to read."""
+        """The next offset to read."""
         return self.offset_history.last.resume
 
     def encode(self) -> str:
@@ -50,12 +50,12 @@ class CommittedOffset(formats.Versioned, frozen=True, rename={"offset_history": 
 
     @classmethod
     def decode(cls, text: str | bytes | None) -> "CommittedOffset | None":
-        place = formats.decode(text, cls, "The group's committed place")
-        return place and replace(place, waiting=tuple(accumulate(place.waiting)))
+        commit = formats.decode(text, cls, "The group's committed offset")
+        return commit and replace(commit, waiting=tuple(accumulate(commit.waiting)))
 
 
 class Resumption(msgspec.Struct, frozen=True):
-    place: CommittedOffset
+    to_commit: CommittedOffset
     offset: int
     warning: str | None
     may_skip: bool = False
@@ -68,16 +68,16 @@ def resume_log(
     saved: CommittedOffset | None, found: Continuity, kept: range, start: Start, accept_loss: bool
 ) -> Resumption:
     """Log positions remove duplicates and reveal gaps, so going back is always safe."""
-    place = replace(saved or CommittedOffset(), offset_history=found.history)
-    is_new = not place.head.position
+    commit = replace(saved or CommittedOffset(), offset_history=found.history)
+    is_new = not commit.head.position
     # An adopted offset is one that another program committed: see `CommittedOffset.at`.
-    is_adopted = is_new and found.history.last.offset < 0 < place.offset <= kept.stop
-    has_expired = place.offset < kept.start
+    is_adopted = is_new and found.history.last.offset < 0 < commit.offset <= kept.stop
+    has_expired = commit.offset < kept.start
     may_skip = is_adopted or (has_expired and (accept_loss or (is_new and start == "earliest")))
-    offset = place.offset if kept.start <= place.offset <= kept.stop else kept.start
-    if place.offset > kept.stop:
-        place = replace(place, offset_history=OffsetHistory(found.history.topic_id))
-    return Resumption(place, offset, _loss(saved, found, kept), may_skip, offset == kept.start)
+    offset = commit.offset if kept.start <= commit.offset <= kept.stop else kept.start
+    if commit.offset > kept.stop:
+        commit = replace(commit, offset_history=OffsetHistory(found.history.topic_id))
+    return Resumption(commit, offset, _loss(saved, found, kept), may_skip, offset == kept.start)
 
 
 def resume_foreign(
@@ -94,8 +94,8 @@ def resume_foreign(
     history = found.history
     if not kept.start <= history.last.resume <= kept.stop:
         history = OffsetHistory(history.topic_id, (Checkpoint(resume=kept.start),))
-    place = replace(saved or CommittedOffset(), offset_history=history)
-    return Resumption(place, place.offset, loss)
+    commit = replace(saved or CommittedOffset(), offset_history=history)
+    return Resumption(commit, commit.offset, loss)
 
 
 def _loss(saved: CommittedOffset | None, found: Continuity, kept: range) -> str | None:

@@ -29,7 +29,7 @@ _log = logging.getLogger(__name__)
 
 class Status(Struct, frozen=True):
     partitions: dict[tuple[str, int], str | None] = {}
-    """This member's, by topic and number: why each does not go on, or None."""
+    """This member's partitions, by topic and number, each with the reason if it is stalled."""
     paused: frozenset[str] = frozenset()
     breaker_is_open: bool = False
     waiting: int = 0
@@ -46,8 +46,8 @@ class _Run:
         self.pausing, self.running = threading.RLock(), threading.Lock()
         self.stopping = threading.Event()
 
-    def lanes(self, names: frozenset[str] | None = None) -> list[PartitionState]:
-        return self.session.lanes(names) if self.session else []
+    def partitions(self, names: frozenset[str] | None = None) -> list[PartitionState]:
+        return self.session.partitions(names) if self.session else []
 
 
 class Consumer:
@@ -60,7 +60,7 @@ class Consumer:
         self._run = PerProcess(_Run)
 
     def __call__(self, *arguments: Any, **named: Any) -> object:
-        """The handler itself, as for a unit test."""
+        """Call the handler directly, as a unit test does."""
         return self._function(*arguments, **named)
 
     def run(self, kafka: "Kafka | None" = None, *, once: bool = False) -> None:
@@ -73,35 +73,34 @@ class Consumer:
             raise GaplessError("This consumer is running already. Make another for another thread.")
         try:
             with _Resources() as resources:
-                source = (
-                    resources.enter_context(ProjectContext(Path.cwd())) if kafka is None else kafka
-                )
-                resources.enter_context(_on_sigterm(self.stop))
+                enter = resources.enter_context
+                source = enter(ProjectContext(Path.cwd())) if kafka is None else kafka
+                enter(_on_sigterm(self.stop))
                 probe = ConsumerProbe(self._options.group, lambda: self._paused)
-                resources.enter_context(probes.attached(probe))
+                enter(probes.attached(probe))
                 if session := self._start(source, resources, once):
                     run.session = probe.session = session
                     while not run.stopping.is_set() and not (once and session.is_done()):
-                        session.turn(self._shut)
+                        session.poll(self._blocked)
         finally:
             run.stopping.clear()
             run.running.release()
 
     def stop(self) -> None:
-        """Have `run` finish the record in hand, commit, leave the group and return."""
+        """Have `run` finish the current record, commit, leave the group and return."""
         run = self._run.get()
         run.stopping.set()
-        for lane in run.lanes():
-            lane.is_interrupted = True
+        for state in run.partitions():
+            state.is_interrupted = True
 
     def pause(self, *names: str) -> None:
-        """Pause these logs or topics, or all. Once this returns, none of their records is in hand
-        or will be, whatever rebalances follow. A handler may call it too."""
+        """Pause these logs or topics, or all. Once this returns, none of their records is being
+        handled or will be, whatever rebalances follow. A handler may call it too."""
         chosen = self._known(names)
         with self._run.get().pausing:
             self._paused |= chosen
-        for lane in self._run.get().lanes(chosen):
-            lane.interrupt()
+        for state in self._run.get().partitions(chosen):
+            state.interrupt()
 
     def resume(self, *names: str) -> None:
         with self._run.get().pausing:
@@ -110,17 +109,17 @@ class Consumer:
     def status(self) -> Status:
         if not (session := self._run.get().session):
             return Status(paused=self._paused)
-        lanes = session.lanes()
+        states = session.partitions()
         return Status(
-            {(lane.topic, lane.partition): lane.trouble for lane in lanes},
+            {(state.topic, state.partition): state.trouble for state in states},
             self._paused | session.paused_by_group,
             session.worker.circuit.is_open,
-            sum(len(lane.place.waiting) for lane in lanes if lane.place),
-            session.worker.tally.dead_letters,
-            session.worker.tally.too_old,
+            sum(len(state.to_commit.waiting) for state in states if state.to_commit),
+            session.worker.counts.dead_letters,
+            session.worker.counts.too_old,
         )
 
-    def _shut(self) -> frozenset[str]:
+    def _blocked(self) -> frozenset[str]:
         return frozenset(self._options.names) if self._run.get().stopping.is_set() else self._paused
 
     def _known(self, names: Sequence[str]) -> frozenset[str]:
@@ -133,13 +132,12 @@ class Consumer:
     def _start(self, source: Kafka, resources: ExitStack, once: bool) -> ConsumerSession | None:
         project = None if isinstance(source, Mapping) else source
         kafka, failures = properties_of(source), 0
+        function, options = self._function, self._options
         member.check(kafka)
         while not self._run.get().stopping.is_set():
             try:
                 with ExitStack() as attempt:
-                    session = ConsumerSession(
-                        self._function, self._options, kafka, project, attempt
-                    )
+                    session = ConsumerSession(function, options, kafka, project, attempt)
                     resources.push(attempt.pop_all())
                     return session
             except Unavailable as error:
@@ -175,7 +173,7 @@ def consumer(
 
 
 class _Resources(ExitStack):
-    """A handler may fork a child that leaves through `sys.exit`. It closes none of these."""
+    """An exit stack that closes nothing in a forked child, which may leave through `sys.exit`."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -187,7 +185,7 @@ class _Resources(ExitStack):
 
 @contextmanager
 def _on_sigterm(stop: Callable[[], None]) -> Iterator[None]:
-    """Only where the program has made no choice of its own."""
+    """Stop on SIGTERM, unless the program has its own signal handler."""
     is_main = threading.current_thread() is threading.main_thread()
     if not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
         yield

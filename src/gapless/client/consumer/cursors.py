@@ -1,4 +1,4 @@
-"""A group's places, kept in the database that its handler writes to."""
+"""A group's offsets, kept in the database that its handler writes to."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,45 +26,45 @@ class Cursors:
     def prepare(self) -> None:
         migrate(self._database, "consumers", Path(__file__).with_name("migrations"))
 
-    def claim(self, lane: PartitionState) -> CommittedOffset | None:
+    def claim(self, state: PartitionState) -> CommittedOffset | None:
         """Fence the partition's earlier owner, and read where it stopped."""
         with self._database.transaction():
-            [(revision, place)] = self._database.rows(
+            [(revision, commit)] = self._database.rows(
                 "INSERT INTO _gapless_consumers VALUES ($1, $2, $3, 1, NULL) "
                 "ON CONFLICT (group_id, topic, partition) DO UPDATE "
                 "SET revision = _gapless_consumers.revision + 1 RETURNING revision, place",
                 self._group,
-                lane.topic,
-                lane.partition,
+                state.topic,
+                state.partition,
             )
-        lane.revision = revision
-        return CommittedOffset.decode(place)
+        state.revision = revision
+        return CommittedOffset.decode(commit)
 
     @contextmanager
-    def moving(self, lane: PartitionState, place: CommittedOffset) -> Iterator[Any]:
+    def moving(self, state: PartitionState, commit: CommittedOffset) -> Iterator[Any]:
         """A transaction that also moves the cursor.
 
-        A commit that took effect although it raised leaves `lane.revision` behind, so the next
+        A commit that took effect although it raised leaves `state.revision` behind, so the next
         attempt is fenced and reads the cursor again.
         """
         with self._database.transaction():
             if not self._database.execute(
                 "UPDATE _gapless_consumers SET revision = revision + 1, place = $1 "
                 "WHERE group_id = $2 AND topic = $3 AND partition = $4 AND revision = $5",
-                place.encode(),
+                commit.encode(),
                 self._group,
-                lane.topic,
-                lane.partition,
-                lane.revision,
+                state.topic,
+                state.partition,
+                state.revision,
             ):
                 raise Fenced("The cursor has moved meanwhile; reading it again.")
             with self._database.translating():
                 yield self._database.connection
             if not self._database.in_transaction:
                 raise Held(
-                    "The handler ended its transaction, so its writes and the cursor may have "
-                    "parted. Remove its commit, rollback or `with transaction:`."
+                    "The handler ended its transaction, so its writes and the cursor may now "
+                    "disagree. Remove its commit, rollback or `with transaction:`."
                 )
             # After an error that the handler swallowed, PostgreSQL's COMMIT is a silent rollback.
             self._database.rows("SELECT 1")
-        lane.revision += 1
+        state.revision += 1

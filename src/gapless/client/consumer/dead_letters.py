@@ -1,4 +1,4 @@
-"""A failed record as it lies in a retry, dead-letter or redrive topic.
+"""A failed record as it is stored in a retry, dead-letter or redrive topic.
 
 Key, value and headers are the original's, byte for byte. One header is added, last.
 """
@@ -14,26 +14,26 @@ HEADER = "gapless_failure"
 _MAX_ERROR_BYTES = 2000
 
 
-class Failure(formats.Versioned, frozen=True):
+class Failure(formats.Versioned, frozen=True, rename={"order": "turn", "dead_offset": "letter"}):
     topic: str
     partition: int
     offset: int
     timestamp: tuple[int, int]
-    """The original's: Kafka's timestamp type, and milliseconds."""
+    """The original record's timestamp type, and its milliseconds."""
     attempts: int = 0
-    """None yet, for a record that only waits behind its key."""
+    """It is 0 for a record that is only queued behind an earlier one of its key."""
     error: str = ""
     failed_at: float = 0
     due: float = 0
-    turn: int = 0
-    """Orders the waiting records of a partition."""
-    letter: int | None = None
+    order: int = 0
+    """Orders a partition's records in the retry topic."""
+    dead_offset: int | None = None
     """In a redrive topic: the offset of the dead letter."""
 
 
-class DeadLetter(msgspec.Struct, frozen=True):
+class FailedRecord(msgspec.Struct, frozen=True):
     offset: int
-    """In the topic that holds the letter."""
+    """Its offset in the retry, dead-letter or redrive topic."""
     failure: Failure
     original: Any
     """A confluent-kafka message like the one that was first read."""
@@ -44,7 +44,7 @@ def origin(message: Any) -> Failure:
 
 
 def describe(error: Exception) -> str:
-    """Short and encodable whatever the error says, so that storing it cannot fail too."""
+    """The error as short, valid text, whatever it says, so that storing it cannot fail too."""
     try:
         text = f"{type(error).__name__}: {error}"
     except Exception:
@@ -56,10 +56,10 @@ def headers(original: Any, failure: Failure) -> list[tuple[str, Any]]:
     return [*(original.headers() or ()), (HEADER, msgspec.json.encode(failure))]
 
 
-def read(message: Any) -> DeadLetter | None:
-    """None for a record that no consumer of ours wrote."""
+def read(message: Any) -> FailedRecord | None:
+    """Decode a failed record. Returns None for one that no Gapless consumer wrote."""
     *own, (name, text) = message.headers() or [("", None)]
-    what = f"The letter at offset {message.offset()} of {message.topic()}"
+    what = f"The failed record at offset {message.offset()} of {message.topic()}"
     if name != HEADER or not (failure := formats.decode(text, Failure, what)):
         return None
     original = Message(
@@ -71,4 +71,4 @@ def read(message: Any) -> DeadLetter | None:
         headers=own,
         timestamp=failure.timestamp,
     )
-    return DeadLetter(message.offset(), failure, original)
+    return FailedRecord(message.offset(), failure, original)

@@ -1,4 +1,4 @@
-"""What becomes of a record that its handler failed: a rest, the retry topic, or a dead letter."""
+"""Routes a record whose handler failed: to a back-off, the retry topic or the dead-letter topic."""
 
 import logging
 import time
@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gapless.client.consumer import dead_letters
 from gapless.client.consumer.committed_offset import Held
-from gapless.client.consumer.dead_letters import DeadLetter
+from gapless.client.consumer.dead_letters import FailedRecord
 from gapless.client.consumer.options import ConsumerOptions
 from gapless.client.consumer.partition_state import PartitionState
 from gapless.client.consumer.policy import Circuit
@@ -20,59 +20,51 @@ _log = logging.getLogger(__name__)
 
 class FailureHandler:
     def __init__(
-        self,
-        options: ConsumerOptions,
-        retry_topics: RetryTopics,
-        circuit: Circuit,
-        tally: HandlerCounts,
+        self, options: ConsumerOptions, topics: RetryTopics, counts: HandlerCounts
     ) -> None:
-        self._options, self._retry_topics = options, retry_topics
-        self._circuit, self._tally = circuit, tally
+        self._options, self._topics, self._counts = options, topics, counts
+        self.circuit = Circuit(options.breaker)
 
-    def set_aside(
-        self,
-        lane: PartitionState,
-        original: Any,
-        error: Exception,
-        letter: DeadLetter | None = None,
+    def handle(
+        self, state: PartitionState, original: Any, error: Exception, failed: FailedRecord | None
     ) -> bool:
-        """True once a failed record is stored elsewhere. Otherwise the lane rests before it."""
-        retry, breaker, reason = (
-            self._options.retry,
-            self._options.breaker,
-            dead_letters.describe(error),
-        )
+        """Return True once the record is in another topic. Otherwise its partition backs off.
+
+        `failed` is the record's copy in the retry topic, if this attempt came from there.
+        """
+        retry, breaker, topics = self._options.retry, self._options.breaker, self._topics
+        reason = dead_letters.describe(error)
         _log.debug("The handler's error in full:", exc_info=error)
-        lane.report(f"Offset {original.offset()}: {reason}", is_held=isinstance(error, Held))
+        state.report(f"Offset {original.offset()}: {reason}", is_held=isinstance(error, Held))
         if isinstance(error, Held) or breaker.is_outage(error):
-            lane.outages += 1
-            lane.not_before = time.monotonic() + breaker.delay(lane.outages)
+            state.outages += 1
+            state.not_before = time.monotonic() + breaker.delay(state.outages)
             if not isinstance(error, Held):
-                self._circuit.fail(time.monotonic())
+                self.circuit.fail(time.monotonic())
             return False
-        lane.failures = 0 if letter else lane.failures + 1
-        attempts = letter.failure.attempts + 1 if letter else lane.failures
+        state.failures = 0 if failed else state.failures + 1
+        attempts = failed.failure.attempts + 1 if failed else state.failures
         delay, now = retry.delay(attempts), time.time()
-        first = letter.failure if letter else dead_letters.origin(original)
+        first = failed.failure if failed else dead_letters.origin(original)
         failure = replace(first, attempts=attempts, error=reason, failed_at=now)
         if delay is None:
-            self._retry_topics.post(self._retry_topics.dead, original, failure)
-            self._tally.dead_letters += 1
-            _log.warning("%s: offset %d is now a dead letter.", lane, original.offset())
-            if letter:
-                lane.waiting.finish(letter)
-        elif letter:
+            topics.send(topics.dead, original, failure)
+            self._counts.dead_letters += 1
+            _log.warning("%s: offset %d is now a dead letter.", state, original.offset())
+            if failed:
+                state.retries.finish(failed)
+        elif failed:
             failure = replace(failure, due=now + delay)
-            lane.waiting.renew(self._retry_topics.post(self._retry_topics.retry, original, failure))
-        elif retry.where == "topic" and lane.topic != self._retry_topics.redrive:
-            failure = replace(failure, due=now + delay, turn=lane.waiting.next_turn)
-            lane.waiting.add(self._retry_topics.post(self._retry_topics.retry, original, failure))
+            state.retries.renew(topics.send(topics.retry, original, failure))
+        elif retry.where == "topic" and state.topic != topics.redrive:
+            failure = replace(failure, due=now + delay, order=state.retries.next_order)
+            state.retries.add(topics.send(topics.retry, original, failure))
         else:
-            lane.not_before = time.monotonic() + delay
+            state.not_before = time.monotonic() + delay
             return False
         return True
 
-    def wait_behind(self, lane: PartitionState, message: Any) -> None:
-        """Send a record after an earlier one of its key, which is in the retry topic."""
-        failure = replace(dead_letters.origin(message), turn=lane.waiting.next_turn)
-        lane.waiting.add(self._retry_topics.post(self._retry_topics.retry, message, failure))
+    def queue_behind(self, state: PartitionState, message: Any) -> None:
+        """Queue a record in the retry topic, behind an earlier one of its key."""
+        failure = replace(dead_letters.origin(message), order=state.retries.next_order)
+        state.retries.add(self._topics.send(self._topics.retry, message, failure))

@@ -1,4 +1,4 @@
-"""Reads records into lanes, through a client that belongs to no group."""
+"""Fetches records into the partitions' queues, through a client that belongs to no group."""
 
 import logging
 from collections import deque
@@ -9,7 +9,7 @@ from typing import Any
 from confluent_kafka import KafkaException, TopicPartition
 
 from gapless.client.consumer.committed_offset import CommittedOffset
-from gapless.client.consumer.partition_state import PartitionState
+from gapless.client.consumer.partition_state import Commits, PartitionState
 from gapless.client.statistics import Statistics
 from gapless.client.topics import reader
 from gapless.errors import Unavailable
@@ -19,46 +19,44 @@ _log = logging.getLogger(__name__)
 
 
 class Fetcher:
-    """For the handler's thread."""
+    """Only the handler's thread may use it."""
 
     def __init__(self, kafka: Mapping[str, str], group: str) -> None:
         self.statistics = Statistics(kafka)
         self._client = reader({**kafka, **self.statistics.properties}, group)
-        self._lanes: dict[tuple[str, int], PartitionState] = {}
+        self._states: dict[tuple[str, int], PartitionState] = {}
         self._paused: set[PartitionState] = set()
 
     def close(self) -> None:
         self._client.close()
 
-    def committed(
-        self, lanes: Sequence[PartitionState]
-    ) -> dict[PartitionState, CommittedOffset | None]:
-        asked = list(map(_partition, lanes))
+    def committed(self, states: Sequence[PartitionState]) -> Commits:
+        asked = list(map(_partition, states))
         try:
             found = {(p.topic, p.partition): p for p in self._client.committed(asked, 10)}
-            return {lane: _decoded(found[lane.topic, lane.partition]) for lane in lanes}
+            return {state: _decoded(found[state.topic, state.partition]) for state in states}
         except KafkaException as error:
             cause = error.args[0].str()
             raise Unavailable(f"The group's offsets cannot be read: {cause}.") from None
 
-    def start(self, lane: PartitionState, offset: int) -> None:
-        self._drop_ended(lane)
-        if all(topic != lane.topic for topic, _ in self._lanes):
+    def start(self, state: PartitionState, offset: int) -> None:
+        self._drop_ended(state)
+        if all(topic != state.topic for topic, _ in self._states):
             with suppress(KafkaException):  # or librdkafka would look for the leaders in a second
-                self._client.list_topics(lane.topic, 1)
-        self._lanes[lane.topic, lane.partition] = lane
-        self._client.incremental_assign([TopicPartition(lane.topic, lane.partition, offset)])
-        self._client.resume([_partition(lane)])  # librdkafka remembers a pause from before
+                self._client.list_topics(state.topic, 1)
+        self._states[state.topic, state.partition] = state
+        self._client.incremental_assign([TopicPartition(state.topic, state.partition, offset)])
+        self._client.resume([_partition(state)])  # librdkafka remembers a pause from before
 
     def fetch(self, timeout: float) -> None:
-        """Call it when no lane can work. One that still has records then fetches no more."""
+        """Call it when no partition can work. One that still has queued records is paused."""
         self._drop_ended()
-        blocked = {lane for lane in self._lanes.values() if lane.queue}
+        blocked = {state for state in self._states.values() if state.queue}
         if blocked != self._paused:
             self._client.pause(list(map(_partition, blocked - self._paused)))
             self._client.resume(list(map(_partition, self._paused - blocked)))
             self._paused = blocked
-        queues = {key: lane.queue for key, lane in self._lanes.items()}
+        queues = {key: state.queue for key, state in self._states.items()}
         strays: deque[Any] = deque()
         for message in poll_batch(self._client, timeout):
             queues.get((message.topic(), message.partition()), strays).append(message)
@@ -66,11 +64,11 @@ class Fetcher:
             _log.debug("Kafka: %s", message.error())
 
     def _drop_ended(self, restarting: PartitionState | None = None) -> None:
-        for key, lane in list(self._lanes.items()):
-            if lane.is_revoked or not lane.is_open or lane is restarting:
-                self._client.incremental_unassign([_partition(lane)])
-                self._paused.discard(lane)
-                del self._lanes[key]
+        for key, state in list(self._states.items()):
+            if state.is_revoked or not state.is_open or state is restarting:
+                self._client.incremental_unassign([_partition(state)])
+                self._paused.discard(state)
+                del self._states[key]
 
 
 def _decoded(found: Any) -> CommittedOffset | None:
@@ -82,5 +80,5 @@ def _decoded(found: Any) -> CommittedOffset | None:
     return ours if ours and ours.offset == found.offset else CommittedOffset.at(found.offset)
 
 
-def _partition(lane: PartitionState) -> TopicPartition:
-    return TopicPartition(lane.topic, lane.partition)
+def _partition(state: PartitionState) -> TopicPartition:
+    return TopicPartition(state.topic, state.partition)

@@ -1,6 +1,6 @@
 """What the clients keep in Kafka: JSON objects whose field `gapless` is their format's version.
 
-Other programs write in the same places, and the field's name tells ours from theirs.
+Other programs write the same metadata and topics, and the field's name tells ours from theirs.
 """
 
 from typing import TypeVar
@@ -24,7 +24,7 @@ T = TypeVar("T", bound=Versioned)
 
 
 def decode(text: str | bytes | None, kind: type[T], what: str) -> T | None:
-    """None for what another program wrote."""
+    """Decode one of our objects. Returns None for what another program wrote."""
     try:
         formats.check(what, msgspec.json.decode(text or "", type=_Header).gapless, FORMAT)
         return msgspec.json.decode(text or "", type=kind)

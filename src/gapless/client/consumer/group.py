@@ -32,35 +32,35 @@ class Group:
         self._admin.close()
 
     def all_names(self) -> list[str]:
-        """Of the cluster's groups."""
+        """The ids of all the cluster's groups."""
         with self._translating():
             listed = self._admin.list_consumer_groups(request_timeout=_TIMEOUT).result()
         return sorted(each.group_id for each in listed.valid)
 
     def topics(self) -> set[str]:
-        """Those that it reads or has read."""
-        return {topic for topic, _ in (*self._assigned()[0], *self._places())}
+        """The topics that it reads or has read."""
+        return {topic for topic, _ in (*self._assigned()[0], *self._commits())}
 
     def unconfirmed(self, topics: Collection[str], pause: float) -> list[str] | None:
         """The partitions whose owners have yet to stop for a pause; None during a rebalance.
 
-        Without `topics`, of all. Redriven records may be of any topic, so theirs always counts.
+        Empty `topics` means all. Redriven records may be of any topic, so their topic counts too.
         """
         owned, is_settled = self._assigned()
         if not is_settled:
             return None
         if topics and any(topic in topics for topic, _ in owned):
             topics = {*topics, f"{self.name}.redrive"}
-        places = self._places()
+        commits = self._commits()
         return [
             f"{topic} partition {number}"
             for topic, number in sorted(owned)
             if (not topics or topic in topics)
-            and places.get((topic, number), CommittedOffset()).pause < pause
+            and commits.get((topic, number), CommittedOffset()).pause < pause
         ]
 
     def _assigned(self) -> tuple[set[Partition], bool]:
-        """What its members own, and whether no rebalance is under way."""
+        """The partitions that its members own, and whether no rebalance is under way."""
         with self._translating():
             answer = self._admin.describe_consumer_groups([self.name], request_timeout=_TIMEOUT)
             try:
@@ -72,8 +72,7 @@ class Group:
         owned = (p for each in group.members for p in each.assignment.topic_partitions or ())
         return {(p.topic, p.partition) for p in owned}, group.state in _SETTLED
 
-    def _places(self) -> dict[Partition, CommittedOffset]:
-        """What it has committed."""
+    def _commits(self) -> dict[Partition, CommittedOffset]:
         with self._translating():
             request = [ConsumerGroupTopicPartitions(self.name)]
             answer = self._admin.list_consumer_group_offsets(request, request_timeout=_TIMEOUT)

@@ -49,7 +49,7 @@ class GroupPauses:
         }
 
     def pause(self, names: Iterable[str]) -> float:
-        """Returns its time, which is later than that of the group's others, whatever the clocks."""
+        """Return the pause's time, which is after the group's other pauses whatever the clocks."""
         since = max([time.time(), *(earlier + 0.001 for earlier in self.paused().values())])
         self._write(names, msgspec.json.encode(Pause(since)))
         return since

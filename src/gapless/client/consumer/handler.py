@@ -12,7 +12,7 @@ from gapless.core.events import StoredEvent
 from gapless.core.lease import holders
 from gapless.errors import GaplessError, InvalidInput, Rejected
 from gapless.schema import catalog
-from gapless.schema.event import Event, Recorded, Version
+from gapless.schema.event import Event, Version
 from gapless.store import identity, readers
 from gapless.store.relay.progress import ProgressStore
 
@@ -23,7 +23,7 @@ _log = logging.getLogger(__name__)
 
 
 def check(function: Callable[..., object], options: ConsumerOptions) -> frozenset[str]:
-    """The parameters that a handler takes beside its first."""
+    """Check a handler's signature, and return the parameters that it takes after its first."""
     name = getattr(function, "__name__", "The handler")
     kinds = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
     if any(is_kind(function) for is_kind in kinds):
@@ -66,23 +66,21 @@ class LogReader:
                 "classes. Check its name, or declare them in events.py."
             )
         self.types = self._catalog.types_of(annotation)
-        """None for all."""
+        """The event types that the handler takes, or None for all."""
 
     def identity(self) -> str:
-        """The log's, where the store can tell."""
-        project = self._project
-        return (
-            identity.load(project.store.notes, self.log).id if project and project.has_store else ""
-        )
+        """The log's identity, or empty without a store."""
+        if not (self._project and self._project.has_store):
+            return ""
+        return identity.load(self._project.store.notes, self.log).id
 
     def announce(self, project: "ProjectContext", group: str) -> None:
         """Tell the store which versions this group reads, for `gapless schema can-deploy`."""
-        readers.record(
-            project.store, self.log, f"consumer {group}", self._catalog.reads(self.types)
-        )
+        reads = self._catalog.reads(self.types)
+        readers.record(project.store, self.log, f"consumer {group}", reads)
 
     def warn_if_not_relayed(self, project: "ProjectContext") -> None:
-        """Or else a consumer would look caught up while events wait in the store."""
+        """Warn if events wait in the store with no relay, as the consumer would look caught up."""
         with suppress(GaplessError):  # the log may be new, or its heads not granted
             store = project.store
             progress_store = ProgressStore(store, self.log)
@@ -102,17 +100,8 @@ class LogReader:
             raise
 
 
-def extras(
-    wanted: frozenset[str], stored: StoredEvent | None, event: object, transaction: Any
-) -> dict[str, Any]:
-    found: dict[str, Any] = {"transaction": transaction} if "transaction" in wanted else {}
-    if stored and "recorded" in wanted:
-        found["recorded"] = Recorded.of(stored, event)
-    return found
-
-
 def _annotation(function: Callable[..., object]) -> Any:
-    """Of the first parameter alone: the others' may name what is imported only for type checks."""
+    """The first parameter's annotation. The others may name what only type checkers import."""
     first = next(iter(inspect.signature(function).parameters.values()))
     if not isinstance(first.annotation, str):
         return Any if first.annotation is first.empty else first.annotation

@@ -1,4 +1,4 @@
-"""Hands a lane's records to the handler, in order."""
+"""Calls the handler with a partition's records, in order."""
 
 import logging
 import time
@@ -16,7 +16,6 @@ from gapless.client.consumer.failure_handler import FailureHandler
 from gapless.client.consumer.handler import LogReader
 from gapless.client.consumer.options import ConsumerOptions
 from gapless.client.consumer.partition_state import PartitionState
-from gapless.client.consumer.policy import Circuit
 from gapless.client.consumer.record import record
 from gapless.client.consumer.retry_topics import RetryTopics
 from gapless.client.metrics import HandlerCounts
@@ -26,10 +25,11 @@ from gapless.errors import Unavailable
 from gapless.kafka import record_format
 from gapless.kafka.failures import missing_acl
 from gapless.kafka.log_topic import SeveralLogs
+from gapless.schema.event import Recorded
 
 _log = logging.getLogger(__name__)
 _SLICE_SECONDS = 0.1
-"""How long one lane may work before the others, and before its place can be committed."""
+"""How long one partition may work before the others do, and before its offset can be committed."""
 
 
 class HandlerLoop:
@@ -41,95 +41,91 @@ class HandlerLoop:
         cursors: Cursors | None,
         retry_topics: RetryTopics,
     ) -> None:
-        self.circuit = Circuit(options.breaker)
-        self.tally = HandlerCounts(options.group)
+        self.counts = HandlerCounts(options.group)
         self._is_tracing = False
         self._function, self._wanted = function, handler.check(function, options)
         self._options, self._readers = options, readers
         self._cursors, self._retry_topics = cursors, retry_topics
-        self._failure_handler = FailureHandler(options, retry_topics, self.circuit, self.tally)
+        self._failures = FailureHandler(options, retry_topics, self.counts)
+        self.circuit = self._failures.circuit
         self._saved: CommittedOffset | None = None
 
-    def work(self, lane: PartitionState) -> None:
-        """One slice of time. The caller holds the lane's lock, and has looked at its gates."""
-        deadline, self._saved = time.monotonic() + _SLICE_SECONDS, lane.place
+    def work(self, state: PartitionState) -> None:
+        """Work for one time slice. The caller holds the lock, and has checked for any pause."""
+        deadline, self._saved = time.monotonic() + _SLICE_SECONDS, state.to_commit
         self._is_tracing = is_tracing()
         try:
             try:
-                with self.tally.slice(lane.topic):
-                    if self._retry_waiting(lane, deadline):
-                        self._flow(lane, deadline)
+                with self.counts.slice(state.topic):
+                    if self._retry_due(state, deadline):
+                        self._handle_queue(state, deadline)
             finally:
-                lane.settle()
-            if self._cursors and lane.place and lane.place != self._saved:
-                with self._cursors.moving(lane, lane.place):
+                state.store_offset()
+            if self._cursors and state.to_commit and state.to_commit != self._saved:
+                with self._cursors.moving(state, state.to_commit):
                     pass
-        except (Fenced, Unavailable) as error:
-            lane.report(str(error))
-            lane.close()
-        except SeveralLogs as error:
-            lane.report(str(error), is_held=True)
-            lane.close()
+        except (Fenced, Unavailable, SeveralLogs) as error:
+            state.report(str(error), is_held=isinstance(error, SeveralLogs))
+            state.close()
 
-    def _flow(self, lane: PartitionState, deadline: float) -> None:
-        """The loop that every record passes."""
-        queue, sequence, waiting, clock = lane.queue, lane.sequence, lane.waiting, time.monotonic
-        is_redrive, max_age = lane.topic == self._retry_topics.redrive, self._options.max_age
+    def _handle_queue(self, state: PartitionState, deadline: float) -> None:
+        """Handle the fetched records. This is the consumer's hot path."""
+        queue, sequence, retries, clock = state.queue, state.sequence, state.retries, time.monotonic
+        is_redrive, max_age = state.topic == self._retry_topics.redrive, self._options.max_age
         stored: StoredEvent | None = None
-        while queue and not lane.is_interrupted and not waiting.is_full and clock() < deadline:
+        while queue and not state.is_interrupted and not retries.is_full and clock() < deadline:
             message = original = queue[0]
             if message.error():
-                self._note(lane, queue.popleft())
+                self._on_error_or_end(state, queue.popleft())
                 continue
-            if sequence and not (stored := self._next_event(lane, message)):
+            if sequence and not (stored := self._next_event(state, message)):
                 queue.popleft()
                 continue
             if is_redrive:
-                original = (letter := dead_letters.read(message)) and letter.original
+                original = (failed := dead_letters.read(message)) and failed.original
                 stored = self._event_of(original)
             if original is None:
-                _log.warning("%s: offset %d is no dead letter.", lane, message.offset())
+                _log.warning("%s: offset %d is not a dead letter.", state, message.offset())
             elif max_age and not is_redrive and _age(message, stored) > max_age:
-                self.tally.too_old += 1
-            elif waiting.lines and message.key() in waiting.lines:
-                self._failure_handler.wait_behind(lane, message)
+                self.counts.too_old += 1
+            elif retries.by_key and message.key() in retries.by_key:
+                self._failures.queue_behind(state, message)
             else:
-                after = lane.place_after(message, stored) if self._cursors else None
-                error = self._call(lane, original, stored, after)
-                if error and not self._failure_handler.set_aside(lane, original, error):
+                after = state.offset_after(message, stored) if self._cursors else None
+                error = self._call(state, original, stored, after)
+                if error and not self._failures.handle(state, original, error, None):
                     return
             if sequence and stored:
                 sequence.advance(stored)
-            lane.last = queue.popleft()
-            if lane.trouble:
-                lane.recover()
+            state.last = queue.popleft()
+            if state.trouble:
+                state.recover()
 
-    def _retry_waiting(self, lane: PartitionState, deadline: float) -> bool:
-        """False if the lane has to rest."""
-        while (letter := lane.waiting.due(time.time())) and not lane.is_interrupted:
-            after = lane.place_after(None) if self._cursors else None
-            after = after and replace(
-                after, waiting=tuple(each for each in after.waiting if each != letter.offset)
-            )
-            error = self._call(lane, letter.original, self._event_of(letter.original), after)
+    def _retry_due(self, state: PartitionState, deadline: float) -> bool:
+        """Retry the records that are due. Returns False if the partition has to back off."""
+        while (failed := state.retries.due(time.time())) and not state.is_interrupted:
+            after = state.offset_after(None) if self._cursors else None
+            if after:
+                after = replace(after, waiting=tuple(sorted({*after.waiting} - {failed.offset})))
+            error = self._call(state, failed.original, self._event_of(failed.original), after)
             if not error:
-                lane.waiting.finish(letter)
-            elif not self._failure_handler.set_aside(lane, letter.original, error, letter):
+                state.retries.finish(failed)
+            elif not self._failures.handle(state, failed.original, error, failed):
                 return False
-            if not (lane.sequence and lane.sequence.is_broken):
-                lane.recover()
+            if not (state.sequence and state.sequence.is_broken):
+                state.recover()
             if time.monotonic() > deadline:
                 break
         return True
 
     def _call(
         self,
-        lane: PartitionState,
+        state: PartitionState,
         original: Any,
         stored: StoredEvent | None,
         after: CommittedOffset | None,
     ) -> Exception | None:
-        """None once the record is finished; a database then holds the place `after` it."""
+        """Return the handler's error, if any. On success, a database holds the offset `after`."""
         try:
             if stored is None:
                 item: object = record(original)
@@ -141,62 +137,67 @@ class HandlerLoop:
                 return None
             if self._is_tracing:
                 with tracing.handling(self._options.group, original, stored):
-                    self._hand_over(lane, item, stored, after)
+                    self._invoke(state, item, stored, after)
             elif after or self._wanted:
-                self._hand_over(lane, item, stored, after)
+                self._invoke(state, item, stored, after)
             else:
                 self._function(item)
         except Fenced:
             raise
         except Exception as error:
-            self.tally.failures += 1
+            self.counts.failures += 1
             return error
-        self.tally.handled += 1
+        self.counts.handled += 1
         if self.circuit.failures:
             self.circuit.succeed()
         return None
 
-    def _hand_over(
+    def _invoke(
         self,
-        lane: PartitionState,
+        state: PartitionState,
         item: object,
         stored: StoredEvent | None,
         after: CommittedOffset | None,
     ) -> None:
+        extras = {}
+        if stored and "recorded" in self._wanted:
+            extras["recorded"] = Recorded.of(stored, item)
         if after and self._cursors:
-            with self._cursors.moving(lane, after) as transaction:
-                self._function(item, **handler.extras(self._wanted, stored, item, transaction))
+            with self._cursors.moving(state, after) as transaction:
+                own = {"transaction": transaction} if "transaction" in self._wanted else {}
+                self._function(item, **extras, **own)
             self._saved = after
         else:
-            self._function(item, **handler.extras(self._wanted, stored, item, None))
+            self._function(item, **extras)
 
-    def _next_event(self, lane: PartitionState, message: Any) -> StoredEvent | None:
-        assert lane.sequence
-        found = record_format.read(message, lane.sequence.identity)
-        if found and not lane.sequence.is_stray(found[0]):
+    def _next_event(self, state: PartitionState, message: Any) -> StoredEvent | None:
+        assert state.sequence
+        found = record_format.read(message, state.sequence.identity)
+        if found and not state.sequence.is_stray(found[0]):
             identity, epoch, event = found
-            if lane.sequence.admits(event, epoch, identity):
+            if state.sequence.admits(event, epoch, identity):
                 return event
-        elif not lane.has_strays:
-            lane.has_strays = True
-            _log.warning("%s: passing over records that no relay wrote for this log.", lane)
-        # Beyond a hole the place stays, so that a cut behind it cannot hide the mended records.
-        if not lane.sequence.is_broken:
-            lane.last = message
+        elif not state.has_strays:
+            state.has_strays = True
+            _log.warning("%s: skipping stray records that no relay wrote for this log.", state)
+        # The offset stays before a gap, so that a truncation cannot hide the republished records.
+        if not state.sequence.is_broken:
+            state.last = message
         return None
 
     def _event_of(self, original: Any) -> StoredEvent | None:
         return record_format.event(original) if original is not None and self._readers else None
 
-    def _note(self, lane: PartitionState, message: Any) -> None:
+    def _on_error_or_end(self, state: PartitionState, message: Any) -> None:
         if (error := message.error()).code() != KafkaError._PARTITION_EOF:
-            denied = missing_acl(error, {}, topic=lane.topic, acl="Read", group=self._options.group)
-            raise denied or Unavailable(f"Checking its place again after: {error.str()}.")
-        lane.reach_end(message.offset())
-        if lane.sequence and (trouble := lane.sequence.trouble(self._readers[lane.topic].log)):
-            lane.report(trouble, is_held=True)
+            group = self._options.group
+            denied = missing_acl(error, {}, topic=state.topic, acl="Read", group=group)
+            raise denied or Unavailable(f"Checking its offset again after: {error.str()}.")
+        state.reach_end(message.offset())
+        if state.sequence and (trouble := state.sequence.trouble(self._readers[state.topic].log)):
+            state.report(trouble, is_held=True)
         else:
-            lane.recover()
+            state.recover()
 
 
 def _age(message: Any, stored: StoredEvent | None) -> float:

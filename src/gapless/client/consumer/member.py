@@ -25,11 +25,11 @@ from gapless.kafka import properties
 from gapless.kafka.failures import missing_acl
 
 _log = logging.getLogger(__name__)
-_COMMIT_SECONDS, _ARCHIVE_SECONDS, _LEAVE_SECONDS = 1.0, 10.0, 30.0
+_COMMIT_SECONDS, _BACKUP_SECONDS, _LEAVE_SECONDS = 1.0, 10.0, 30.0
 
 
 def check(kafka: Mapping[str, str]) -> None:
-    """Refuse the properties that would take decisions out of our hands."""
+    """Refuse the properties that would let librdkafka commit or reset offsets by itself."""
     for key, value in MANUAL_OFFSETS.items():
         if kafka.get(key, value) != value:
             raise InvalidInput(
@@ -46,16 +46,16 @@ class Member:
         kafka: Mapping[str, str],
         group: str,
         topics: Sequence[str],
-        archive: OffsetBackup | None,
+        backup: OffsetBackup | None,
     ) -> None:
-        self.lanes: dict[tuple[str, int], PartitionState] = {}
-        """Replaced and never changed, so any thread may walk it."""
+        self.partitions: dict[tuple[str, int], PartitionState] = {}
+        """It is replaced and never changed, so any thread may iterate over it."""
         self.has_joined = False
         self.pause = 0.0
-        """Goes into each commit, which tells `gapless group pause` that this member has stopped."""
+        """It goes into each commit, to tell `gapless group pause` that this member has stopped."""
         self.failure: Exception | None = None
-        self._patience = int(kafka.get("max.poll.interval.ms", 300_000)) / 2000
-        self._kafka, self._group, self._archive = kafka, group, archive
+        self._revoke_seconds = int(kafka.get("max.poll.interval.ms", 300_000)) / 2000
+        self._kafka, self._group, self._backup = kafka, group, backup
         self._sent: dict[PartitionState, CommittedOffset] = {}
         self._unpaused: list[Any] = []
         self._leaving = threading.Event()
@@ -64,9 +64,8 @@ class Member:
             {"partition.assignment.strategy": "cooperative-sticky"} if is_classic else {}
         )
         own = {"group.id": group, "auto.offset.reset": "latest", "on_commit": self._committed}
-        self._client: Any = properties.make(
-            Consumer, defaults | properties.common(kafka) | MANUAL_OFFSETS | own
-        )
+        settings = defaults | properties.common(kafka) | MANUAL_OFFSETS | own
+        self._client: Any = properties.make(Consumer, settings)
         self._topics = list(topics)
         self._thread = threading.Thread(target=self._run, name="gapless-member", daemon=True)
         self._thread.start()
@@ -83,21 +82,20 @@ class Member:
             self._client.subscribe(
                 self._topics, on_assign=self._assigned, on_revoke=self._revoked, on_lost=self._lost
             )
-            commit_at = archive_at = 0.0
+            commit_at = backup_at = 0.0
             while not self._leaving.is_set():
                 self._poll()
                 if time.monotonic() >= commit_at:
                     commit_at = time.monotonic() + _COMMIT_SECONDS
-                    due = [x for x in self.lanes.values() if self._place(x) != self._sent.get(x)]
-                    self._commit(due, wait=False)
-                if self._archive and time.monotonic() >= archive_at:
-                    archive_at = time.monotonic() + _ARCHIVE_SECONDS
-                    self._archive.save(list(self.lanes.values()))
+                    self._commit(filter(self._has_moved, self.partitions.values()), wait=False)
+                if self._backup and time.monotonic() >= backup_at:
+                    backup_at = time.monotonic() + _BACKUP_SECONDS
+                    self._backup.save(list(self.partitions.values()))
         except Exception as error:
             self.failure = error
         finally:
-            with self._client, suppress(KafkaException, RuntimeError):  # the archive may be closed
-                self._release(list(self.lanes.values()), commit=True)
+            with self._client, suppress(KafkaException, RuntimeError):  # the backup may be closed
+                self._release(list(self.partitions.values()), commit=True)
 
     def _poll(self) -> None:
         message = None
@@ -109,71 +107,75 @@ class Member:
             if message is not None and message.error():
                 raise KafkaException(message.error())
         except KafkaException as raised:
-            error = raised.args[0]
+            error, text = raised.args[0], raised.args[0].str().rstrip(".")
             topic = self._refused_topic(error, message)
-            if denied := missing_acl(
-                error, self._kafka, topic=topic, acl="Read", group=self._group
-            ):
+            denied = missing_acl(error, self._kafka, topic=topic, acl="Read", group=self._group)
+            if denied:
                 raise denied from None
             if error.fatal() or error.code() in (error._FATAL, error.INCONSISTENT_GROUP_PROTOCOL):
                 raise GaplessError(
-                    f"Kafka refuses this member: {_text(raised)}. Check that the members agree "
+                    f"Kafka refuses this member: {text}. Check that the members agree "
                     "on their group properties."
                 ) from None
-            _log.debug("Kafka: %s", _text(raised))
+            _log.debug("Kafka: %s", text)
 
     def _refused_topic(self, error: Any, message: Any) -> str:
-        """The error of a fetch has its topic. That of the group names it in its text, or not."""
+        """A fetch error carries its topic. A group error may name it in its text."""
         if message is not None and message.topic():
             return str(message.topic())
         words = {word.rstrip(".") for word in re.findall(r"[\w.-]+", error.str())}
         return " and ".join([name for name in self._topics if name in words] or self._topics)
 
     def _assigned(self, _: object, partitions: list[Any]) -> None:
-        self.lanes = self.lanes | {
+        self.partitions = self.partitions | {
             (p.topic, p.partition): PartitionState(p.topic, p.partition) for p in partitions
         }
         self._unpaused += partitions
         self.has_joined = True
 
     def _revoked(self, _: object, partitions: list[Any]) -> None:
-        self._release(self._lanes_of(partitions), commit=True)
+        self._release(self._states_of(partitions), commit=True)
 
     def _lost(self, _: object, partitions: list[Any]) -> None:
-        _log.warning("The group went on without this member, which joins it again.")
-        self._release(self._lanes_of(partitions), commit=False)
+        _log.warning("This member lost its partitions in a rebalance, and rejoins the group.")
+        self._release(self._states_of(partitions), commit=False)
 
-    def _lanes_of(self, partitions: list[Any]) -> list[PartitionState]:
-        return list(filter(None, (self.lanes.get((p.topic, p.partition)) for p in partitions)))
+    def _states_of(self, partitions: list[Any]) -> list[PartitionState]:
+        keys = ((each.topic, each.partition) for each in partitions)
+        return [self.partitions[key] for key in keys if key in self.partitions]
 
-    def _release(self, lanes: list[PartitionState], *, commit: bool) -> None:
-        for lane in lanes:
-            lane.is_revoked = lane.is_interrupted = True
+    def _release(self, states: list[PartitionState], *, commit: bool) -> None:
+        for state in states:
+            state.is_revoked = state.is_interrupted = True
         if commit:
             # Waiting any longer would get this member expelled, and start another rebalance.
-            deadline = time.monotonic() + self._patience
-            for lane in lanes:
-                if not lane.interrupt(max(0, deadline - time.monotonic())):
-                    _log.warning("%s: given up while its handler still runs.", lane)
-            self._commit(lanes, wait=True)
-            if self._archive:
-                self._archive.save(lanes)
-        self.has_joined = self.has_joined and len(lanes) < len(self.lanes)
-        self.lanes = {key: lane for key, lane in self.lanes.items() if not lane.is_revoked}
+            deadline = time.monotonic() + self._revoke_seconds
+            for state in states:
+                if not state.interrupt(max(0, deadline - time.monotonic())):
+                    _log.warning("%s: given up while its handler still runs.", state)
+            self._commit(states, wait=True)
+            if self._backup:
+                self._backup.save(states)
+        self.has_joined = self.has_joined and len(states) < len(self.partitions)
+        self.partitions = {key: s for key, s in self.partitions.items() if not s.is_revoked}
         self._sent.clear()
 
-    def _place(self, lane: PartitionState) -> CommittedOffset | None:
-        pause, place = self.pause, lane.place  # in this order, so that a paused place is final
-        return place and replace(place, pause=pause)
+    def _has_moved(self, state: PartitionState) -> bool:
+        return self._to_commit(state) != self._sent.get(state)
 
-    def _commit(self, lanes: Iterable[PartitionState], *, wait: bool) -> None:
-        places = {lane: place for lane in lanes if (place := self._place(lane))}
-        if not places:
+    def _to_commit(self, state: PartitionState) -> CommittedOffset | None:
+        # They are read in this order, so that the offset of a paused partition is final.
+        pause, commit = self.pause, state.to_commit
+        return commit and replace(commit, pause=pause)
+
+    def _commit(self, states: Iterable[PartitionState], *, wait: bool) -> None:
+        commits = {state: commit for state in states if (commit := self._to_commit(state))}
+        if not commits:
             return
-        self._sent |= places
+        self._sent |= commits
         offsets = [
-            TopicPartition(lane.topic, lane.partition, place.offset, place.encode())
-            for lane, place in places.items()
+            TopicPartition(state.topic, state.partition, commit.offset, commit.encode())
+            for state, commit in commits.items()
         ]
         try:
             answer = self._client.commit(offsets=offsets, asynchronous=not wait)
@@ -187,7 +189,3 @@ class Member:
             level = logging.DEBUG if is_routine else logging.WARNING
             _log.log(level, "A commit failed, so records may be handled again: %s.", error.str())
             self._sent.clear()
-
-
-def _text(error: KafkaException) -> str:
-    return str(error.args[0].str()).rstrip(".")

@@ -1,4 +1,4 @@
-"""A second copy of groups' places, in a compacted topic.
+"""A second copy of groups' committed offsets, in a compacted topic.
 
 Kafka forgets a group's offsets when their topic is deleted, and when the group has been empty for
 some days. The group would then pass for a new one, and handle everything again.
@@ -11,7 +11,7 @@ from typing import Any
 from confluent_kafka import KafkaException, Producer
 
 from gapless.client.consumer.committed_offset import CommittedOffset
-from gapless.client.consumer.partition_state import PartitionState
+from gapless.client.consumer.partition_state import Commits, PartitionState
 from gapless.kafka import properties
 from gapless.kafka.topic import Topic
 
@@ -34,28 +34,29 @@ class OffsetBackup:
         with self._producer:
             self._producer.flush(10)
 
-    def save(self, lanes: Sequence[PartitionState]) -> None:
-        """For one thread. It does not wait."""
+    def save(self, states: Sequence[PartitionState]) -> None:
+        """Send the offsets that have changed, without waiting. Only one thread may call it."""
         try:
             self._producer.poll(0)
-            for lane in lanes:
-                if (place := lane.place) and place != self._saved.get(key := self._key(lane)):
-                    self._producer.produce(TOPIC, place.encode(), key, 0, self._delivered)
-                    self._saved[key] = place
+            for state in states:
+                key, commit = self._key(state), state.to_commit
+                if commit and commit != self._saved.get(key):
+                    self._producer.produce(TOPIC, commit.encode(), key, 0, self._delivered)
+                    self._saved[key] = commit
         except (BufferError, KafkaException) as error:
             self._delivered(error, None)
 
-    def load(self, lanes: Sequence[PartitionState]) -> dict[PartitionState, CommittedOffset | None]:
-        wanted = {self._key(lane): lane for lane in lanes}
+    def load(self, states: Sequence[PartitionState]) -> Commits:
+        wanted = {self._key(state): state for state in states}
         with Topic(self._kafka, TOPIC) as topic:
             copies = topic.read({0: topic.extent().offsets[0]})
             texts = {wanted[each.key()]: each.value() for each in copies if each.key() in wanted}
-        return {lane: CommittedOffset.decode(text) for lane, text in texts.items()}
+        return {state: CommittedOffset.decode(text) for state, text in texts.items()}
 
-    def _key(self, lane: PartitionState) -> bytes:
-        return f"{self._group} {lane.topic} {lane.partition}".encode()
+    def _key(self, state: PartitionState) -> bytes:
+        return f"{self._group} {state.topic} {state.partition}".encode()
 
     def _delivered(self, error: object, _: object) -> None:
         if error:
-            _log.warning("A copy of the group's place did not reach %s: %s", TOPIC, error)
+            _log.warning("A backup of the group's offsets did not reach %s: %s", TOPIC, error)
             self._saved.clear()

@@ -1,4 +1,4 @@
-"""Finds where a lane goes on: it loads the group's place, and checks it against the topic."""
+"""Finds where a partition resumes: loads the committed offset, and checks it against the topic."""
 
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -6,17 +6,13 @@ from functools import cache, partial
 
 from msgspec.structs import replace
 
-from gapless.client.consumer.committed_offset import (
-    CommittedOffset,
-    Held,
-    resume_foreign,
-    resume_log,
-)
+from gapless.client.consumer import committed_offset
+from gapless.client.consumer.committed_offset import CommittedOffset, Held
 from gapless.client.consumer.cursors import Cursors
 from gapless.client.consumer.fetcher import Fetcher
 from gapless.client.consumer.offset_backup import OffsetBackup
 from gapless.client.consumer.options import ConsumerOptions
-from gapless.client.consumer.partition_state import PartitionState
+from gapless.client.consumer.partition_state import Commits, PartitionState
 from gapless.client.consumer.retry_queue import RetryQueue
 from gapless.client.consumer.retry_topics import RetryTopics
 from gapless.errors import GaplessError, InvalidInput, Unavailable
@@ -37,102 +33,98 @@ class OffsetResolver:
         fetcher: Fetcher,
         cursors: Cursors | None,
         retry_topics: RetryTopics,
-        archive: OffsetBackup | None,
+        backup: OffsetBackup | None,
     ) -> None:
         """`logs` has, by topic, what the store says of its log's identity."""
-        self._archive = archive
+        self._backup = backup
         self._identities: dict[str, str] = {}
         self._options, self._topics, self._logs = options, topics, logs
         self._fetcher, self._cursors, self._retry_topics = fetcher, cursors, retry_topics
 
-    def open(self, name: str, lanes: Sequence[PartitionState]) -> None:
+    def open(self, name: str, states: Sequence[PartitionState]) -> None:
         """Start fetching these partitions. One that cannot be opened says why, and backs off."""
         topic = self._topics[name]
         try:
-            saved, layout = self._load(lanes), topic.extent()
-            histories = {lane.partition: _history(saved[lane], layout.id) for lane in lanes}
+            saved, layout = self._load(states), topic.extent()
+            histories = {state.partition: _history(saved[state], layout.id) for state in states}
             hashes = RecordHashes(topic, layout, histories)
         except GaplessError as error:
-            for lane in lanes:
-                _postpone(lane, error)
+            for state in states:
+                _postpone(state, error)
             return
-        for lane in lanes:
-            p, history = lane.partition, histories[lane.partition]
+        for state in states:
+            p, history = state.partition, histories[state.partition]
             try:
                 # The config is read only for a missing record, as it needs an ACL of its own.
                 is_missing = hashes.get((p, history.last.offset)) == 0
                 layout = replace(layout, is_compacted=is_missing and is_compacted(topic.config()))
                 found = truncation.check(layout, p, history, hashes)
-                self._open(lane, saved[lane], found, layout.kept(p))
+                self._open(state, saved[state], found, layout.kept(p))
             except GaplessError as error:
-                _postpone(lane, error)
+                _postpone(state, error)
 
-    def check(self, lanes: Collection[PartitionState]) -> bool:
-        """Note where open lanes end, and say whether Kafka answered.
+    def check(self, states: Collection[PartitionState]) -> bool:
+        """Refresh the end offsets of open partitions, and return whether Kafka answered.
 
-        librdkafka reads on in a topic that was made again, as if it were the old one. So such a
-        topic's lanes are closed.
+        librdkafka keeps reading a recreated topic as if it were the old one, so its partitions
+        are closed.
         """
         has_answered = True
-        for name in {lane.topic for lane in lanes}:
+        for name in {state.topic for state in states}:
             try:
                 layout = self._topics[name].extent()
             except Unavailable:
                 has_answered = False
                 continue
-            for lane in (lane for lane in lanes if lane.topic == name):
-                lane.end = layout.kept(lane.partition).stop
-                if lane.place and lane.place.offset_history.topic_id != layout.id:
-                    lane.close()
+            for state in (state for state in states if state.topic == name):
+                state.end = layout.kept(state.partition).stop
+                if state.to_commit and state.to_commit.offset_history.topic_id != layout.id:
+                    state.close()
         return has_answered
 
-    def _load(
-        self, lanes: Sequence[PartitionState]
-    ) -> dict[PartitionState, CommittedOffset | None]:
+    def _load(self, states: Sequence[PartitionState]) -> Commits:
         if self._cursors:
-            return {lane: self._cursors.claim(lane) for lane in lanes}
-        saved = {lane: lane.place for lane in lanes}
-        if unknown := [lane for lane in lanes if not saved[lane]]:
+            return {state: self._cursors.claim(state) for state in states}
+        saved = {state: state.to_commit for state in states}
+        if unknown := [state for state in states if not saved[state]]:
             saved |= self._fetcher.committed(unknown)
-        if self._archive and (unknown := [lane for lane in lanes if not saved[lane]]):
-            saved |= self._archive.load(unknown)
+        if self._backup and (unknown := [state for state in states if not saved[state]]):
+            saved |= self._backup.load(unknown)
         return saved
 
     def _open(
-        self, lane: PartitionState, saved: CommittedOffset | None, found: Continuity, kept: range
+        self, state: PartitionState, saved: CommittedOffset | None, found: Continuity, kept: range
     ) -> None:
-        options, is_log, lane.end = self._options, lane.topic in self._logs, kept.stop
-        resume = resume_log if is_log else resume_foreign
+        options, is_log, state.end = self._options, state.topic in self._logs, kept.stop
+        resume = committed_offset.resume_log if is_log else committed_offset.resume_foreign
         resumption = resume(saved, found, kept, options.start, options.unsafe_accept_loss)
-        if resumption.place.identity:
-            self._identities[lane.topic] = resumption.place.identity
+        if resumption.to_commit.identity:
+            self._identities[state.topic] = resumption.to_commit.identity
         # Asked once, since a topic that begins in format 1 would be read again for every record.
-        owner = cache(partial(self._identity, lane.topic)) if is_log else None
-        lane.open(resumption, owner, self._waiting(lane, resumption.place))
+        owner = cache(partial(self._identity, state.topic)) if is_log else None
+        state.open(resumption, owner, self._retry_queue(state, resumption.to_commit))
         if saved is None:
-            _log.info("%s: the group has no offset, and begins at %d.", lane, resumption.offset)
-        self._fetcher.start(lane, resumption.offset)
+            _log.info("%s: the group has no offset, and begins at %d.", state, resumption.offset)
+        self._fetcher.start(state, resumption.offset)
 
     def _identity(self, name: str) -> str:
-        """That of the store, of another partition's place, or of the topic's first events."""
+        """The log's identity: from another partition's commit, the store or the first events."""
         if not self._identities.get(name):
             with LogTopic(self._topics[name].kafka, name) as topic:
                 self._identities[name] = self._logs[name]() or topic.owner()
         return self._identities[name]
 
-    def _waiting(self, lane: PartitionState, place: CommittedOffset) -> RetryQueue:
+    def _retry_queue(self, state: PartitionState, commit: CommittedOffset) -> RetryQueue:
         found = [
-            letter
-            for letter in self._retry_topics.waiting(place.waiting)
-            if (letter.failure.topic, letter.failure.partition) == (lane.topic, lane.partition)
+            failed
+            for failed in self._retry_topics.pending(commit.waiting)
+            if (failed.failure.topic, failed.failure.partition) == (state.topic, state.partition)
         ]
-        if lost := len(place.waiting) - len(found):
-            loss = (
-                f"{lost} records that waited for a retry are gone from {self._retry_topics.retry}."
-            )
+        if lost := len(commit.waiting) - len(found):
+            loss = f"{lost} records that awaited a retry are gone from {self._retry_topics.retry}."
             if not self._options.unsafe_accept_loss:
                 raise Held(f"{loss} To go on without them, run once with unsafe_accept_loss=True.")
-            _log.warning("%s: %s", lane, loss)
+            _log.warning("%s: %s", state, loss)
         return RetryQueue(found)
 
 
@@ -142,8 +134,8 @@ def _history(saved: CommittedOffset | None, topic_id: str) -> OffsetHistory:
     return replace(history, topic_id=history.topic_id or topic_id)
 
 
-def _postpone(lane: PartitionState, error: GaplessError) -> None:
+def _postpone(state: PartitionState, error: GaplessError) -> None:
     if isinstance(error, InvalidInput):
         raise error
-    lane.report(str(error), is_held=not isinstance(error, Unavailable))
-    lane.close()
+    state.report(str(error), is_held=not isinstance(error, Unavailable))
+    state.close()

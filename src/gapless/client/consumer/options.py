@@ -1,4 +1,4 @@
-"""What a consumer is told, checked before it starts."""
+"""A consumer's options, which are checked before it starts."""
 
 from dataclasses import dataclass, field
 

@@ -1,4 +1,4 @@
-"""One partition while this member owns it: what is fetched, what is finished, and what waits."""
+"""The state of one assigned partition: its fetched records, its retries and its offset."""
 
 import logging
 import threading
@@ -19,27 +19,28 @@ from gapless.kafka.truncation import Checkpoint
 
 _log = logging.getLogger(__name__)
 _REOPEN = Backoff(first=0.25, longest=30)
+Commits = dict["PartitionState", CommittedOffset | None]
 
 
 class PartitionState:
-    """Only the handler's thread changes it. Others read `place`, and call `interrupt`."""
+    """Only the handler's thread changes it. Others read `to_commit`, and call `interrupt`."""
 
     def __init__(self, topic: str, partition: int) -> None:
         self.topic, self.partition = topic, partition
-        self.place: CommittedOffset | None = None
-        """What may be committed: every record before it is finished or safely waiting."""
+        self.to_commit: CommittedOffset | None = None
+        """The offset to commit: every record before it is finished or in the retry topic."""
         self.revision = 0
-        """Of the cursor's row, where a database keeps the place."""
+        """The revision of the cursor's row, if a database keeps the offset."""
         self.lock = threading.RLock()
         """Held while records are handled."""
         self.is_interrupted = self.is_revoked = self.is_open = self.reached_end = False
         self.queue: deque[Any] = deque()
         self.sequence: SequenceCheck | None = None
-        self.waiting = RetryQueue()
+        self.retries = RetryQueue()
         self.last: Any = None
-        """The newest finished record, until `settle` has put it into `place`."""
+        """The newest finished record, until `store_offset` has put it into `to_commit`."""
         self.failures = self.outages = 0
-        """Of the first record in the queue."""
+        """How often the first record in the queue has failed."""
         self.not_before = 0.0
         self.trouble: str | None = None
         self.is_held = False
@@ -53,32 +54,30 @@ class PartitionState:
         return f"{self.topic} partition {self.partition}"
 
     @property
-    def is_drained(self) -> bool:
-        return self.is_open and self.reached_end and not self.queue and not self.waiting.lines
+    def is_caught_up(self) -> bool:
+        return self.is_open and self.reached_end and not self.queue and not self.retries.by_key
 
     def has_work(self, now: float) -> bool:
         if not self.is_open or now < self.not_before:
             return False
-        return bool((self.queue and not self.waiting.is_full) or self.waiting.due(time.time()))
+        return bool((self.queue and not self.retries.is_full) or self.retries.due(time.time()))
 
     def open(
-        self, resumption: Resumption, owner: Callable[[], str] | None, waiting: RetryQueue
+        self, resumption: Resumption, owner: Callable[[], str] | None, retries: RetryQueue
     ) -> None:
         """On a log, `owner` gives its identity."""
-        self.place = place = resumption.place
+        self.to_commit = commit = resumption.to_commit
         self.sequence = owner and SequenceCheck(
-            *(place.head, place.epoch, resumption.may_skip),
-            *(place.identity or "", owner, resumption.is_first),
+            *(commit.head, commit.epoch, resumption.may_skip),
+            *(commit.identity or "", owner, resumption.is_first),
         )
-        self.waiting, self.is_open, self.reached_end = waiting, True, False
+        self.retries, self.is_open, self.reached_end = retries, True, False
         self.is_held = False
-        if resumption.warning:
-            _log.warning(
-                "%s: %s Reading from offset %d.", self, resumption.warning, resumption.offset
-            )
+        if warning := resumption.warning:
+            _log.warning("%s: %s Reading from offset %d.", self, warning, resumption.offset)
 
     def close(self) -> None:
-        """Forget what was fetched. After a while it is opened again, at a place checked anew."""
+        """Drop the fetched records. After a back-off it is reopened, and its offset checked."""
         self.is_open, self.last = False, None
         self.queue.clear()
         self._closings += 1
@@ -94,38 +93,34 @@ class PartitionState:
         self.failures = self.outages = self._closings = 0
 
     def interrupt(self, timeout: float = -1) -> bool:
-        """Wait for the record in hand. The next is taken only after a fresh look at the gates."""
+        """Wait for the current record. Pauses and revocation are checked before the next."""
         self.is_interrupted = True
         if is_quiet := self.lock.acquire(timeout=timeout):
             self.lock.release()
         return is_quiet
 
-    def place_after(self, message: Any, event: StoredEvent | None = None) -> CommittedOffset:
-        """The place once this record, if any, is finished too."""
-        assert self.place
-        head, epoch, offset_history = self.place.head, self.place.epoch, self.place.offset_history
-        identity = self.place.identity
+    def offset_after(self, message: Any, event: StoredEvent | None = None) -> CommittedOffset:
+        """The offset to commit once this record, if any, is finished too."""
+        assert self.to_commit
+        before, history = self.to_commit, self.to_commit.offset_history
+        head, epoch, identity = before.head, before.epoch, before.identity
         if self.sequence:
             head = Head(event.position, event.checksum) if event else self.sequence.head
             epoch, identity = self.sequence.epoch, self.sequence.identity or identity
         if message is not None:
-            offset = message.offset()
-            offset_history = offset_history.extended(
-                Checkpoint(offset, record_hash(message), offset + 1, head.position)
-            )
-        return CommittedOffset(offset_history, head, epoch, self.waiting.offsets, identity=identity)
+            at = message.offset()
+            history = history.extended(Checkpoint(at, record_hash(message), at + 1, head.position))
+        return CommittedOffset(history, head, epoch, self.retries.offsets, identity=identity)
 
-    def settle(self) -> None:
-        self.place, self.last = self.place_after(self.last), None
+    def store_offset(self) -> None:
+        self.to_commit, self.last = self.offset_after(self.last), None
 
     def reach_end(self, offset: int) -> None:
         """On a foreign topic, commit markers and aborted records may lie before the end."""
         self.reached_end = True
-        self.settle()
-        assert self.place
-        if not self.sequence and offset > self.place.offset:
-            offset_history = self.place.offset_history
-            self.place = replace(
-                self.place,
-                offset_history=offset_history.extended(replace(offset_history.last, resume=offset)),
-            )
+        self.store_offset()
+        assert self.to_commit
+        if not self.sequence and offset > self.to_commit.offset:
+            history = self.to_commit.offset_history
+            history = history.extended(replace(history.last, resume=offset))
+            self.to_commit = replace(self.to_commit, offset_history=history)

@@ -44,7 +44,7 @@ class Breaker:
     on: tuple[type[Exception], ...] = (ConnectionError, TimeoutError)
     """`gapless.errors.Unavailable` always counts."""
     after: int = 3
-    """So many such failures in a row pause the whole consumer."""
+    """This many such failures in a row pause the whole consumer."""
     first_delay: float = 0.5
     longest_delay: float = 30.0
 

@@ -11,7 +11,7 @@ from gapless.core.telemetry.probes import Liveness, Measurement
 
 
 class ConsumerProbe:
-    """For one run, from before it has a session."""
+    """It covers one run, and exists before that run has a session."""
 
     def __init__(self, group: str, paused: Callable[[], frozenset[str]]) -> None:
         self._group, self._paused = group, paused
@@ -21,14 +21,14 @@ class ConsumerProbe:
     def readings(self) -> Iterator[Measurement]:
         if not (session := self.session) or self._process != this_process():
             return
-        paused = session.lanes(self._paused() | session.paused_by_group)
-        for lane in session.lanes():
-            labels = (self._group, lane.topic, str(lane.partition))
-            yield metrics.STALLED(lane.trouble is not None, *labels)
-            yield metrics.PAUSED(lane in paused, *labels)
-            if place := lane.place:
-                yield metrics.LAG(max(0, lane.end - place.offset), *labels)
-                yield metrics.WAITING(len(place.waiting), *labels)
+        paused = session.partitions(self._paused() | session.paused_by_group)
+        for state in session.partitions():
+            labels = (self._group, state.topic, str(state.partition))
+            yield metrics.STALLED(state.trouble is not None, *labels)
+            yield metrics.PAUSED(state in paused, *labels)
+            if commit := state.to_commit:
+                yield metrics.LAG(max(0, state.end - commit.offset), *labels)
+                yield metrics.WAITING(len(commit.waiting), *labels)
         yield metrics.BREAKER(session.worker.circuit.is_open, self._group)
         yield from session.statistics.readings()
 
@@ -40,4 +40,4 @@ class ConsumerProbe:
             return [Liveness(name, obstacle=probes.STARTING)]
         is_waiting = session.worker.circuit.is_open or not session.reaches_kafka
         obstacle = probes.WAITING if is_waiting else None
-        return [Liveness(name, True, time.monotonic() - session.turned_at, obstacle)]
+        return [Liveness(name, True, time.monotonic() - session.polled_at, obstacle)]

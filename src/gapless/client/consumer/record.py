@@ -7,7 +7,7 @@ from msgspec import Struct
 Clock: TypeAlias = Literal["none", "producer", "broker"]
 
 _CLOCKS: tuple[Clock, ...] = get_args(Clock)
-"""By Kafka's timestamp type."""
+"""The clocks, indexed by Kafka's timestamp type."""
 
 
 class Record(Struct, frozen=True, gc=False):

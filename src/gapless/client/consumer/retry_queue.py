@@ -1,55 +1,55 @@
-"""A partition's records that are in the retry topic: each key's, in their first order."""
+"""A partition's records that are in the retry topic: one queue per key, in original order."""
 
 from collections import deque
 from collections.abc import Iterable
 
-from gapless.client.consumer.committed_offset import MAX_WAITING
-from gapless.client.consumer.dead_letters import DeadLetter
+from gapless.client.consumer.committed_offset import MAX_RETRYING
+from gapless.client.consumer.dead_letters import FailedRecord
 
 _MAX_BYTES = 32_000_000
 
 
 class RetryQueue:
-    def __init__(self, letters: Iterable[DeadLetter] = ()) -> None:
-        self.lines: dict[bytes | int, deque[DeadLetter]] = {}
-        self.next_turn = 0
+    def __init__(self, records: Iterable[FailedRecord] = ()) -> None:
+        self.by_key: dict[bytes | int, deque[FailedRecord]] = {}
+        self.next_order = 0
         self.is_full = False
         self._count = self._bytes = 0
-        for letter in sorted(letters, key=lambda letter: letter.failure.turn):
-            self.add(letter)
+        for failed in sorted(records, key=lambda failed: failed.failure.order):
+            self.add(failed)
 
     @property
     def offsets(self) -> tuple[int, ...]:
-        return tuple(sorted(letter.offset for line in self.lines.values() for letter in line))
+        return tuple(sorted(failed.offset for queue in self.by_key.values() for failed in queue))
 
-    def due(self, now: float) -> DeadLetter | None:
-        """The oldest record that is first of its key and has served its delay."""
-        firsts = (line[0] for line in self.lines.values() if line[0].failure.due <= now)
-        return min(firsts, key=lambda letter: letter.failure.turn, default=None)
+    def due(self, now: float) -> FailedRecord | None:
+        """The oldest record that is first of its key and whose delay is over."""
+        firsts = (queue[0] for queue in self.by_key.values() if queue[0].failure.due <= now)
+        return min(firsts, key=lambda failed: failed.failure.order, default=None)
 
-    def add(self, letter: DeadLetter) -> None:
-        self.lines.setdefault(_key(letter), deque()).append(letter)
-        self.next_turn = letter.failure.turn + 1
-        self._weigh(letter, 1)
+    def add(self, failed: FailedRecord) -> None:
+        self.by_key.setdefault(_key(failed), deque()).append(failed)
+        self.next_order = failed.failure.order + 1
+        self._account(failed, 1)
 
-    def renew(self, letter: DeadLetter) -> None:
-        """Put this later copy in the place of its key's first record."""
-        self.lines[_key(letter)][0] = letter
+    def renew(self, failed: FailedRecord) -> None:
+        """Replace its key's first record with this later copy."""
+        self.by_key[_key(failed)][0] = failed
 
-    def finish(self, letter: DeadLetter) -> None:
-        line = self.lines[_key(letter)]
-        line.popleft()
-        if not line:
-            del self.lines[_key(letter)]
-        self._weigh(letter, -1)
+    def finish(self, failed: FailedRecord) -> None:
+        queue = self.by_key[_key(failed)]
+        queue.popleft()
+        if not queue:
+            del self.by_key[_key(failed)]
+        self._account(failed, -1)
 
-    def _weigh(self, letter: DeadLetter, sign: int) -> None:
+    def _account(self, failed: FailedRecord, sign: int) -> None:
         self._count += sign
-        self._bytes += sign * len(letter.original.value() or b"")
-        self.is_full = self._count >= MAX_WAITING or self._bytes >= _MAX_BYTES
+        self._bytes += sign * len(failed.original.value() or b"")
+        self.is_full = self._count >= MAX_RETRYING or self._bytes >= _MAX_BYTES
 
 
-def _key(letter: DeadLetter) -> bytes | int:
-    """Records without a key have no order among them, so each is a line of its own."""
-    key: bytes | None = letter.original.key()
-    return letter.failure.turn if key is None else key
+def _key(failed: FailedRecord) -> bytes | int:
+    """Records without a key have no order among them, so each has a queue of its own."""
+    key: bytes | None = failed.original.key()
+    return failed.failure.order if key is None else key

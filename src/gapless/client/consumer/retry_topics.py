@@ -7,8 +7,8 @@ from typing import Any
 from confluent_kafka import KafkaException, Producer
 from msgspec.structs import replace
 
-from gapless.client.consumer import dead_letters as letters
-from gapless.client.consumer.dead_letters import DeadLetter, Failure
+from gapless.client.consumer import dead_letters
+from gapless.client.consumer.dead_letters import FailedRecord, Failure
 from gapless.errors import InvalidInput, Unavailable
 from gapless.kafka import delivery, properties
 from gapless.kafka.failures import TopicMissing, missing_acl
@@ -29,7 +29,7 @@ def check_group(group: str) -> str:
 
 
 class RetryTopics:
-    """Each topic has one partition, so an offset names a letter. For one thread."""
+    """Each topic has one partition, so an offset identifies a record. It is not thread-safe."""
 
     def __init__(self, kafka: Mapping[str, str], group: str) -> None:
         self._kafka = kafka
@@ -44,21 +44,18 @@ class RetryTopics:
         self._producer = None
 
     def prepare(self, largest_record: int, *, retries: bool) -> None:
-        retention = {self.dead: -1, self.redrive: -1} | (
-            {self.retry: _RETRY_RETENTION} if retries else {}
-        )
-        for name, milliseconds in retention.items():
+        for name in (self.dead, self.redrive, *([self.retry] if retries else [])):
             config = {
                 "cleanup.policy": "delete",
-                "retention.ms": str(milliseconds),
+                "retention.ms": str(_RETRY_RETENTION if name == self.retry else -1),
                 "retention.bytes": "-1",
                 "max.message.bytes": str(largest_record + _HEADROOM),
             }
             with Topic(self._kafka, name) as topic:
                 topic.ensure(config)
 
-    def post(self, topic: str, original: Any, failure: Failure) -> DeadLetter:
-        """Returns once Kafka has the letter."""
+    def send(self, topic: str, original: Any, failure: Failure) -> FailedRecord:
+        """Send a failed record, and return once Kafka has acknowledged it."""
         self._producer = self._producer or properties.make(
             Producer, properties.producer(self._kafka) | _LIMITS
         )
@@ -69,7 +66,7 @@ class RetryTopics:
                 original.value(),
                 original.key(),
                 0,
-                headers=letters.headers(original, failure),
+                headers=dead_letters.headers(original, failure),
                 on_delivery=lambda *report: reports.append(report),
             )
             delivery.flush(self._producer, [])
@@ -83,16 +80,17 @@ class RetryTopics:
                 f"Topic {topic} did not take a failed record: {refusal.args[0].str()}. Check the "
                 "brokers, and that the topic exists and its max.message.bytes suffices."
             ) from None
-        return DeadLetter(stored.offset(), failure, original)
+        return FailedRecord(stored.offset(), failure, original)
 
-    def waiting(self, offsets: Sequence[int]) -> list[DeadLetter]:
-        """Those of these records that the retry topic still has."""
-        wanted = set(offsets)
-        span = range(min(wanted), max(wanted) + 1) if wanted else range(0)
-        return [letter for letter in self._read(self.retry, span) if letter.offset in wanted]
+    def pending(self, offsets: Sequence[int]) -> list[FailedRecord]:
+        """The records at these offsets that the retry topic still has."""
+        if not (wanted := set(offsets)):
+            return []
+        span = range(min(wanted), max(wanted) + 1)
+        return [failed for failed in self._read(self.retry, span) if failed.offset in wanted]
 
-    def dead_letters(self) -> Iterator[DeadLetter]:
-        """Those that have not been redriven."""
+    def dead_letters(self) -> Iterator[FailedRecord]:
+        """The dead letters that have not been redriven."""
         with Topic(self._kafka, self.dead) as topic:
             try:
                 topic.extent()
@@ -101,16 +99,14 @@ class RetryTopics:
                     f"There is no topic {self.dead}. Check the group id: its consumers make the "
                     "topic when they start with Retry(attempts=...)."
                 ) from None
-        redriven = {letter.failure.letter for letter in self._read(self.redrive)}
-        return (letter for letter in self._read(self.dead) if letter.offset not in redriven)
+        redriven = {failed.failure.dead_offset for failed in self._read(self.redrive)}
+        return (failed for failed in self._read(self.dead) if failed.offset not in redriven)
 
-    def send_back(self, dead: DeadLetter) -> None:
-        """One write both hands a letter to its group, and no other, and marks it as redriven."""
-        self.post(self.redrive, dead.original, replace(dead.failure, letter=dead.offset))
+    def send_to_redrive(self, dead: FailedRecord) -> None:
+        """One write both hands a dead letter to its own group alone, and marks it as redriven."""
+        self.send(self.redrive, dead.original, replace(dead.failure, dead_offset=dead.offset))
 
-    def _read(self, name: str, span: range | None = None) -> Iterator[DeadLetter]:
-        if span is not None and not span:
-            return
+    def _read(self, name: str, span: range | None = None) -> Iterator[FailedRecord]:
         with Topic(self._kafka, name) as topic:
             try:
                 kept = topic.extent().offsets[0]
@@ -118,4 +114,4 @@ class RetryTopics:
                 return
             span = span or kept
             both = range(max(span.start, kept.start), min(span.stop, kept.stop))
-            yield from filter(None, map(letters.read, topic.read({0: both})))
+            yield from filter(None, map(dead_letters.read, topic.read({0: both})))

@@ -1,6 +1,6 @@
-"""Picks a log's next event out of its records, between which lie repeats, holes and strangers.
+"""Picks a log's next event out of records that may include duplicates, gaps and stray records.
 
-Records beyond a hole are passed over and not kept: the relay publishes the whole suffix again.
+Records beyond a gap are skipped and not kept: the relay publishes the whole suffix again.
 """
 
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from gapless.core.events import Head, StoredEvent, event_hash
 
 
 class SequenceCheck:
-    """One partition. `admits` decides; `advance` follows once the event is finished.
+    """It checks one partition. `admits` decides, and `advance` follows once the event is finished.
 
     `owner` gives the identity of the topic's log, if it can be told. `is_first` says whether
     reading begins with the oldest record that the partition holds.
@@ -29,7 +29,7 @@ class SequenceCheck:
         self.identity, self._owner, self._is_first = identity, owner, is_first
         """`identity` is that of the last event's log, if its record named one."""
         self.is_broken = False
-        """Whether a record since the last event has shown a hole or another history."""
+        """Whether a record since the last event has shown a gap or a diverged history."""
         self._has_diverged = False
 
     def is_stray(self, identity: str) -> bool:

@@ -1,4 +1,4 @@
-"""One run of a consumer: it wires the parts together, and turns the loop."""
+"""One run of a consumer: it wires the parts together, and runs the poll loop."""
 
 import logging
 import time
@@ -53,124 +53,115 @@ class ConsumerSession:
         if project and project.has_store:
             for reader in readers.values():
                 reader.warn_if_not_relayed(project)
-        retry_topics = resources.enter_context(closing(RetryTopics(kafka, options.group)))
-        topics = {n: resources.enter_context(Topic(kafka, n, record_hash)) for n in self._names}
+        enter = resources.enter_context
+        retry_topics = enter(closing(RetryTopics(kafka, options.group)))
+        topics = {name: enter(Topic(kafka, name, record_hash)) for name in self._names}
         for topic in topics.values():
-            topic.extent()  # a subscription to a missing topic would wait without a word
+            topic.extent()  # a subscription to a missing topic would wait silently
         if options.retry.attempts:
             largest = max(int(topic.config()["max.message.bytes"]) for topic in topics.values())
             retry_topics.prepare(largest, retries=options.retry.where == "topic")
-            redrive = resources.enter_context(Topic(kafka, retry_topics.redrive, record_hash))
-            topics[redrive.name] = redrive
+            topics[retry_topics.redrive] = enter(Topic(kafka, retry_topics.redrive, record_hash))
         if project and project.has_store:
             for reader in readers.values():
                 reader.announce(project, options.group)
         cursors = None
         if options.database:
-            cursors = resources.enter_context(closing(Cursors(options.database, options.group)))
+            cursors = enter(closing(Cursors(options.database, options.group)))
             cursors.prepare()
-        self._switch = _if_allowed(GroupPauses, kafka, options.group, resources)
-        archive = None if cursors else _if_allowed(OffsetBackup, kafka, options.group, resources)
-        self._fetcher = resources.enter_context(closing(Fetcher(kafka, options.group)))
-        self.member = resources.enter_context(
-            closing(Member(kafka, options.group, list(topics), archive))
-        )
+        self._group_pauses = _if_allowed(GroupPauses, kafka, options.group, resources)
+        backup = None if cursors else _if_allowed(OffsetBackup, kafka, options.group, resources)
+        self._fetcher = enter(closing(Fetcher(kafka, options.group)))
+        self.member = enter(closing(Member(kafka, options.group, list(topics), backup)))
         self.worker = HandlerLoop(function, options, readers, cursors, retry_topics)
-        self.worker.tally.begin(topics)
+        self.worker.counts.begin(topics)
         identities = {topic: reader.identity for topic, reader in readers.items()}
-        self._offset_resolver = OffsetResolver(
-            options, topics, identities, self._fetcher, cursors, retry_topics, archive
+        self._resolver = OffsetResolver(
+            options, topics, identities, self._fetcher, cursors, retry_topics, backup
         )
         self._check_at = time.monotonic() + _CHECK_SECONDS
         self.paused_by_group: set[str] = set()
         self.statistics = self._fetcher.statistics
-        self.turned_at = time.monotonic()
+        self.polled_at = time.monotonic()
         self._has_answered = True
         self._has_waited = False
 
     @property
     def reaches_kafka(self) -> bool:
-        """As of the last check. A lane that is closed and not held could not be opened."""
-        lanes = self.lanes()
-        is_waiting = any(lane.trouble and not (lane.is_open or lane.is_held) for lane in lanes)
+        """Whether Kafka answered the last check, and no partition has since failed to open."""
+        states = self.partitions()
+        is_waiting = any(state.trouble and not (state.is_open or state.is_held) for state in states)
         return self._has_answered and not is_waiting
 
-    def lanes(self, names: frozenset[str] | None = None) -> list[PartitionState]:
-        """All, or those that these names pause. Redriven records may be of any topic."""
-        return [
-            lane
-            for lane in self.member.lanes.values()
-            if names is None or self._is_among(lane, names)
-        ]
+    def partitions(self, names: frozenset[str] | None = None) -> list[PartitionState]:
+        """All partitions, or those that these names pause. Any name pauses the redrive topic."""
+        assigned = self.member.partitions.values()
+        return [state for state in assigned if names is None or self._is_among(state, names)]
 
-    def turn(self, paused: Callable[[], frozenset[str]]) -> None:
-        """Give each lane a slice of time, and fetch once none has anything to do."""
-        self.turned_at = time.monotonic()
+    def poll(self, paused: Callable[[], frozenset[str]]) -> None:
+        """Give each partition a time slice, and fetch once none has anything to do."""
+        self.polled_at = time.monotonic()
         if self.member.failure:
             raise self.member.failure
-        self._open_lanes()
-        self._look_at_switch()
-        # The lane that has rested longest comes first, so a breaker's probes take turns.
-        lanes = sorted(self.lanes(), key=lambda lane: lane.not_before)
-        if not any([self._work(lane, paused) for lane in lanes]):  # noqa: C419
+        self._open_partitions()
+        self._read_group_pauses()
+        # The partition whose back-off ended earliest comes first, so a breaker's probes rotate.
+        states = sorted(self.partitions(), key=lambda state: state.not_before)
+        if not any([self._work(state, paused) for state in states]):  # noqa: C419
             self._fetcher.fetch(_IDLE_SECONDS)
 
     def is_done(self) -> bool:
         """Whether every partition is read to its end. Raises if only held ones are left."""
-        had_joined, lanes = self.member.has_joined, self.lanes()
+        had_joined, states = self.member.has_joined, self.partitions()
         if not had_joined or not self.member.has_joined:  # a rebalance may lie between the reads
             return False
-        if not all(lane.is_held or lane.is_drained for lane in lanes):
+        if not all(state.is_held or state.is_caught_up for state in states):
             return False
-        if held := [f"{lane}: {lane.trouble}" for lane in lanes if lane.is_held]:
+        if held := [f"{state}: {state.trouble}" for state in states if state.is_held]:
             raise Held("\n".join(held))
         return True
 
-    def _work(self, lane: PartitionState, paused: Callable[[], frozenset[str]]) -> bool:
-        with lane.lock:
-            # Whoever shuts a gate interrupts afterwards, so either is seen.
-            lane.is_interrupted = False
+    def _work(self, state: PartitionState, paused: Callable[[], frozenset[str]]) -> bool:
+        with state.lock:
+            # A pause, stop or revocation is set before the interrupt, so one of the two is seen.
+            state.is_interrupted = False
             now = time.monotonic()
-            is_shut = lane.is_revoked or self._is_among(lane, paused() | self.paused_by_group)
-            if is_shut or not lane.has_work(now) or not self.worker.circuit.allows(now):
+            is_blocked = state.is_revoked or self._is_among(state, paused() | self.paused_by_group)
+            if is_blocked or not state.has_work(now) or not self.worker.circuit.allows(now):
                 return False
-            self.worker.work(lane)
+            self.worker.work(state)
             return True
 
-    def _is_among(self, lane: PartitionState, names: frozenset[str]) -> bool:
-        return self._names[lane.topic] in names if lane.topic in self._names else bool(names)
+    def _is_among(self, state: PartitionState, names: frozenset[str]) -> bool:
+        return self._names[state.topic] in names if state.topic in self._names else bool(names)
 
-    def _open_lanes(self) -> None:
-        now, lanes = time.monotonic(), self.lanes()
+    def _open_partitions(self) -> None:
+        now, states = time.monotonic(), self.partitions()
         if now >= self._check_at:
-            self._explain_waiting()
-            self._has_answered = self._offset_resolver.check(
-                [lane for lane in lanes if lane.is_open]
-            )
-            for lane in lanes:
-                if lane.is_open and lane.is_held and not lane.queue:
-                    lane.close()
+            if not (self.member.has_joined or self._has_waited):
+                _log.warning(
+                    "Waiting for partitions. After a crash, Kafka keeps them for the dead member "
+                    "until its session.timeout.ms is over, by default 45 s."
+                )
+            self._has_waited = True
+            opened = [state for state in states if state.is_open]
+            self._has_answered = self._resolver.check(opened)
+            for state in states:
+                if state.is_open and state.is_held and not state.queue:
+                    state.close()
             self._check_at = time.monotonic() + _CHECK_SECONDS
-        due = [lane for lane in lanes if not lane.is_open and now >= lane.not_before]
-        for topic in {lane.topic for lane in due}:
-            self._offset_resolver.open(topic, [lane for lane in due if lane.topic == topic])
+        due = [state for state in states if not state.is_open and now >= state.not_before]
+        for topic in {state.topic for state in due}:
+            self._resolver.open(topic, [state for state in due if state.topic == topic])
 
-    def _explain_waiting(self) -> None:
-        if not (self.member.has_joined or self._has_waited):
-            _log.warning(
-                "Waiting for partitions. After a crash, Kafka keeps them for the dead member until "
-                "its session.timeout.ms is over, by default 45 s."
-            )
-        self._has_waited = True
-
-    def _look_at_switch(self) -> None:
+    def _read_group_pauses(self) -> None:
         names = set(self._names.values())
-        pauses = self._switch.paused([EVERYTHING, *names]) if self._switch else {}
+        pauses = self._group_pauses.paused([EVERYTHING, *names]) if self._group_pauses else {}
         paused = names if EVERYTHING in pauses else set(pauses)
         if paused != self.paused_by_group:
             _log.info("The group is paused for: %s.", ", ".join(sorted(paused)) or "nothing now")
             self.paused_by_group = paused
-        self.member.pause = max(pauses.values(), default=0.0)  # no record is in hand here
+        self.member.pause = max(pauses.values(), default=0.0)  # no record is being handled here
 
 
 def _if_allowed(
@@ -182,6 +173,6 @@ def _if_allowed(
     except (InvalidInput, Unavailable):
         raise
     except GaplessError as error:
-        lack = "`gapless group pause`" if kind is GroupPauses else "a copy of the group's place"
+        lack = "`gapless group pause`" if kind is GroupPauses else "a backup of its offsets"
         _log.warning("Running without %s. %s", lack, error)
         return None

@@ -1,4 +1,4 @@
-"""Records in librdkafka's memory, each of which is delivered, refused or taken back."""
+"""librdkafka's send buffer, in which each record ends as delivered, refused or purged."""
 
 import time
 from collections.abc import Mapping
@@ -19,29 +19,29 @@ _DEFAULTS = {
     "topic.metadata.propagation.max.ms": "3000",
 }
 # A record that timed out by itself could be overtaken by a later one. So none does: they are all
-# taken back together.
+# purged together.
 _OURS = {"message.timeout.ms": "0", "delivery.report.only.error": True}
 _RESERVED = ("message.timeout.ms", "delivery.timeout.ms", "retries", "message.send.max.retries")
 _SHUT_OUT_SECONDS = 0.5
-_TAKEN_BACK = (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT, KafkaError._FATAL)
+_PURGED = (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT, KafkaError._FATAL)
 
 
 class _Report(Struct, gc=False):
     """A record's delivery callback. Closures would cost more in garbage collection than in use."""
 
-    outbox: "Outbox"
-    turn: int
+    buffer: "SendBuffer"
+    number: int
     topic: str
     value: Any
     key: Any
     headers: Any
 
     def __call__(self, error: Any, _: object = None) -> None:
-        self.outbox.note(self.turn, (self.topic, self.value, self.key, self.headers), error)
+        self.buffer.on_failure(self.number, (self.topic, self.value, self.key, self.headers), error)
 
 
-class Outbox:
-    """The caller keeps threads apart. Turns must rise."""
+class SendBuffer:
+    """It is not thread-safe, and the records' sequence numbers must increase."""
 
     def __init__(self, kafka: Mapping[str, str]) -> None:
         if reserved := [key for key in _RESERVED if key in kafka]:
@@ -63,28 +63,28 @@ class Outbox:
         self._produce, self._unanswered = self._client.produce, self._client.__len__
         self._put = self._answered = 0
         self._counted = 0
-        """Of the answered records, those that have failed or are in the metrics."""
+        """How many of the answered records have failed or are already in the metrics."""
         self._progress_at = time.monotonic()
         self.is_broken = False
 
     def close(self) -> None:
         self._client.close()
 
-    def put(self, turn: int, record: Outgoing) -> None:
+    def put(self, number: int, record: Outgoing) -> None:
         """Raises BufferError if there is no room."""
         topic, value, key, headers = record
-        report = _Report(self, turn, topic, value, key, headers)
+        report = _Report(self, number, topic, value, key, headers)
         try:
             self._produce(topic, value, key, -1, report, headers=headers)
             self._put += 1
         except KafkaException as error:
-            self._fail(turn, record, error.args[0])
+            self._fail(number, record, error.args[0])
         except TypeError:
             check_types(record)  # names the argument, and costs good records nothing
             raise
 
     def wait(self, seconds: float = 0) -> int:
-        """Hear Kafka's answers, and say how many records have none yet."""
+        """Serve delivery reports, and return how many records have none yet."""
         try:
             if seconds:
                 self._client.flush(seconds)
@@ -102,34 +102,34 @@ class Outbox:
         return unanswered
 
     def is_stalled(self, timeout: float) -> bool:
-        """Whether records have had no answer for so long, or will get none with these settings."""
+        """Whether no answer has come for `timeout`, or none will come with these settings."""
         silence = time.monotonic() - self._progress_at
         return silence > timeout or (silence > _SHUT_OUT_SECONDS and self.watch.is_shut_out)
 
     def refused(self) -> list[tuple[int, Outgoing, str]]:
         """The records that Kafka has refused for good since the last call."""
-        found = [each for each in self._failed if each[2].code() not in _TAKEN_BACK]
+        found = [each for each in self._failed if each[2].code() not in _PURGED]
         if found:
-            self._failed = [each for each in self._failed if each[2].code() in _TAKEN_BACK]
-        return [(turn, record, self._reason(record[0], error)) for turn, record, error in found]
+            self._failed = [each for each in self._failed if each[2].code() in _PURGED]
+        return [(number, record, self._reason(record[0], error)) for number, record, error in found]
 
     def _reason(self, topic: str, error: Any) -> str:
         return str(missing_acl(error, self._kafka, topic=topic, acl="Write") or error.str())
 
-    def restore_from_kafka(self) -> list[Outgoing]:
-        """Every unanswered record, in order. Those that were in flight may be in Kafka too."""
+    def purge(self) -> list[Outgoing]:
+        """Remove and return the unanswered records, in order. Those in flight may be in Kafka."""
         if self._unanswered() or self.is_broken:
             ownership.purge(self._client)
             self._client.close()
             self._renew()
-        taken = {turn: record for turn, record, e in self._failed if e.code() in _TAKEN_BACK}
-        self._failed = [each for each in self._failed if each[0] not in taken]
-        return [taken[turn] for turn in sorted(taken)]
+        purged = {number: record for number, record, e in self._failed if e.code() in _PURGED}
+        self._failed = [each for each in self._failed if each[0] not in purged]
+        return [purged[number] for number in sorted(purged)]
 
-    def note(self, turn: int, record: Outgoing, error: Any) -> None:
+    def on_failure(self, number: int, record: Outgoing, error: Any) -> None:
         self._counted += 1
-        self._fail(turn, record, error)
+        self._fail(number, record, error)
 
-    def _fail(self, turn: int, record: Outgoing, error: Any) -> None:
-        self._failed.append((turn, record, error))
-        self.is_broken |= error.code() in _TAKEN_BACK
+    def _fail(self, number: int, record: Outgoing, error: Any) -> None:
+        self._failed.append((number, record, error))
+        self.is_broken |= error.code() in _PURGED

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Self
 
 from gapless.client.producer.sender import CLOSED, Sender
 from gapless.client.producer.spool import Spool
@@ -12,9 +11,13 @@ from gapless.client.tracing import with_context
 from gapless.core.forks import PerProcess, this_process
 from gapless.core.telemetry import tracing
 from gapless.errors import GaplessError
+from gapless.kafka.ownership import Closing
+
+Data = bytes | str | None
+Headers = Mapping[str, Data] | Sequence[tuple[str, Data]] | None
 
 
-class Producer:
+class Producer(Closing):
     """A send is safe once `flush` or `close` has returned. Threads may share it.
 
     A forked process has a client and a spool of its own, and flushes and closes only those.
@@ -35,39 +38,25 @@ class Producer:
         self._sender = PerProcess(self._start)
         self._sender.get()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     @property
     def spooled(self) -> int:
         """How many records wait in the spool."""
         sender = self._sender.peek()
         return sender.spooled if sender else 0
 
-    def send(
-        self,
-        topic: str,
-        value: bytes | str | None,
-        key: bytes | str | None = None,
-        headers: Mapping[str, bytes | str | None]
-        | Sequence[tuple[str, bytes | str | None]]
-        | None = None,
-    ) -> None:
-        """Take a record. If this raises, for whatever reason, the record was not taken."""
+    def send(self, topic: str, value: Data, key: Data = None, headers: Headers = None) -> None:
+        """Accept a record. If this raises, for whatever reason, the record was not accepted."""
         if headers is not None and type(headers) is not list:
             headers = list(headers.items() if isinstance(headers, Mapping) else headers)
         record = (topic, value, key, with_context(headers) if tracing.is_on() else headers)
         self._sender.get().send(record)
 
     def flush(self) -> None:
-        """Return once every record taken so far is in Kafka or in the spool on disk."""
+        """Return once every record accepted so far is in Kafka or in the spool on disk."""
         self._sender.get().flush()
 
     def close(self) -> None:
-        """Flush, and drain the spool while Kafka answers. The next producer sends what is left."""
+        """Flush, and empty the spool while Kafka answers. The next producer sends what is left."""
         self._is_closed = True
         if sender := self._sender.peek():
             sender.close()

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 
 from gapless.client import metrics
-from gapless.client.producer.buffer import Outbox
-from gapless.client.producer.replay import ROOM_SECONDS, Drain
+from gapless.client.producer.buffer import SendBuffer
+from gapless.client.producer.replay import ROOM_SECONDS, SpoolReplay
 from gapless.client.producer.spool import Outgoing, Spool
 from gapless.core.forks import this_process
 from gapless.core.telemetry import probes
@@ -20,23 +20,23 @@ CLOSED = "The producer is closed. Make a new one."
 
 
 class Sender:
-    """Nothing overtakes: while the spool holds anything, every new record goes there, and the
-    outbox holds only copies of the spool's oldest."""
+    """It keeps order: while the spool holds anything, every new record goes there, and the send
+    buffer holds only copies of the spool's oldest records."""
 
     def __init__(self, kafka: Mapping[str, str], spool: Spool | None, timeout: float) -> None:
         if spool:
             spool.adopt()
         self._adopt_at = time.monotonic() + _ADOPT_SECONDS
-        self._outbox, self._spool = Outbox(kafka), spool
-        self._drain = self._spool and Drain(self._spool, self._outbox, self._call_attention)
+        self._buffer, self._spool = SendBuffer(kafka), spool
+        self._replay = self._spool and SpoolReplay(self._spool, self._buffer, self._flag_failures)
         self._timeout, self._process = timeout, this_process()
         self._lock = threading.Lock()
         self._closed = threading.Event()
-        self._turn = 0
+        self._number = 0
         self._undelivered: list[Undelivered] = []
         self._is_spooling = bool(self._spool and self._spool.records)
-        self._needs_attention = True
-        metrics.UNDELIVERED.begin(self._outbox.client_id)
+        self._must_check = True
+        metrics.UNDELIVERED.begin(self._buffer.client_id)
         self._probe = ExitStack()
         self._probe.enter_context(probes.attached(self))
         self._thread = threading.Thread(target=self._run, name="gapless-producer", daemon=True)
@@ -53,19 +53,19 @@ class Sender:
             yield metrics.SPOOLED(spool.records, spool.path.name)
             yield metrics.SPOOL_BYTES(spool.bytes, spool.path.name)
             yield metrics.SPOOL_LIMIT(spool.limit, spool.path.name)
-        yield from self._outbox.statistics.readings()
+        yield from self._buffer.statistics.readings()
 
     def liveness_checks(self) -> list[probes.Liveness]:
         return []  # each send reports its own failure
 
     def send(self, record: Outgoing) -> None:
         with self._lock:
-            if self._needs_attention:
+            if self._must_check:
                 self._raise_failures()
             if not self._is_spooling:
-                self._turn += 1
+                self._number += 1
                 try:
-                    return self._outbox.put(self._turn, record)
+                    return self._buffer.put(self._number, record)
                 except BufferError:
                     if self._put_when_there_is_room(record):
                         return None
@@ -84,32 +84,32 @@ class Sender:
             with self._lock:
                 try:
                     self._adopt()
-                    was_spooling = self._is_spooling  # or else this flush has found Kafka away
+                    was_spooling = self._is_spooling  # or else this flush found Kafka down
                     self._flush()
                     if was_spooling:
-                        self._await_drain()
+                        self._await_replay()
                 except Unavailable as error:
-                    self._give_up(self._spool.unwritten() if self._spool else [], str(error))
+                    self._fail(self._spool.unwritten() if self._spool else [], str(error))
                 self._raise_failures()
         finally:
             self._closed.set()
             self._probe.close()
             self._thread.join()
-            self._needs_attention = True
-            self._outbox.close()
+            self._must_check = True
+            self._buffer.close()
             if self._spool:
                 self._spool.close()
 
     def _flush(self) -> None:
-        while not self._is_spooling and (self._outbox.wait(_TICK) or self._outbox.is_broken):
-            if self._outbox.is_stalled(self._timeout) or self._outbox.is_broken:
-                self._trip()
+        while not self._is_spooling and (self._buffer.wait(_TICK) or self._buffer.is_broken):
+            if self._buffer.is_stalled(self._timeout) or self._buffer.is_broken:
+                self._fail_over()
         self._step()
 
-    def _await_drain(self) -> None:
+    def _await_replay(self) -> None:
         left, progress_at = self.spooled, time.monotonic()
         while self._is_spooling and time.monotonic() - progress_at < self._timeout:
-            if self._outbox.wait() and self._outbox.is_stalled(self._timeout):
+            if self._buffer.wait() and self._buffer.is_stalled(self._timeout):
                 break
             time.sleep(_TICK)
             self._step()
@@ -121,27 +121,27 @@ class Sender:
     def _put_when_there_is_room(self, record: Outgoing) -> bool:
         deadline = time.monotonic() + (ROOM_SECONDS if self._spool else self._timeout)
         while time.monotonic() < deadline:
-            self._outbox.wait(0.005)
+            self._buffer.wait(0.005)
             try:
-                self._outbox.put(self._turn, record)
+                self._buffer.put(self._number, record)
                 return True
             except BufferError:
                 continue
-        self._trip()
+        self._fail_over()
         if not self._spool:
             self._raise_failures()
             raise Unavailable("The record does not fit. Raise queue.buffering.max.kbytes.")
         return False
 
-    def _trip(self) -> None:
-        """What was taken goes to the spool even beyond its limit, which one buffer may exceed."""
-        records = self._outbox.restore_from_kafka()
-        self._hear_refusals()
-        refusal = self._outbox.watch.refusal
+    def _fail_over(self) -> None:
+        """Fail the buffered records, or spool them, even if that exceeds the spool's limit."""
+        records = self._buffer.purge()
+        self._collect_refusals()
+        refusal = self._buffer.watch.refusal
         if not self._spool:
             silence = f"Kafka did not answer within {self._timeout:g} s"
-            return self._give_up(records, refusal or silence)
-        cause = f"{refusal} Meanwhile" if refusal else "Kafka is away or behind, so"
+            return self._fail(records, refusal or silence)
+        cause = f"{refusal} Meanwhile" if refusal else "Kafka is unavailable or slow, so"
         _log.warning("%s records go to %s.", cause, self._spool.path)
         self._is_spooling = True
         for record in records:
@@ -159,50 +159,50 @@ class Sender:
                     _log.debug("The spool: %s", error)
 
     def _step(self) -> None:
-        unanswered = self._outbox.wait()
+        unanswered = self._buffer.wait()
         if not self._is_spooling:
-            self._hear_refusals()
-            if self._outbox.is_broken or (unanswered and self._outbox.is_stalled(self._timeout)):
-                self._trip()
-        if self._spool and self._drain and self._is_spooling:
+            self._collect_refusals()
+            if self._buffer.is_broken or (unanswered and self._buffer.is_stalled(self._timeout)):
+                self._fail_over()
+        if self._spool and self._replay and self._is_spooling:
             try:
                 self._spool.sync()
-            finally:  # on a full disk, draining makes room
-                self._drain.step(unanswered)
+            finally:  # on a full disk, replaying makes room
+                self._replay.step(unanswered)
                 if not self._spool.records:
                     _log.info("The spool is empty, so records go straight to Kafka again.")
                     self._is_spooling = False
 
     def _adopt(self) -> None:
-        """Send what forked processes have left. Records in the outbox must be answered first."""
-        is_busy = not self._is_spooling and (self._outbox.wait() or self._outbox.is_broken)
+        """Send what forked processes have left. Records in the buffer must be answered first."""
+        is_busy = not self._is_spooling and (self._buffer.wait() or self._buffer.is_broken)
         if not self._spool or is_busy:
             return
         self._adopt_at = time.monotonic() + _ADOPT_SECONDS
         if not self._is_spooling:
-            self._hear_refusals()
+            self._collect_refusals()
         try:
-            self._needs_attention |= self._spool.adopt()
+            self._must_check |= self._spool.adopt()
         finally:
             self._is_spooling |= bool(self._spool.records)
 
-    def _call_attention(self) -> None:
-        self._needs_attention = True
+    def _flag_failures(self) -> None:
+        self._must_check = True
 
-    def _hear_refusals(self) -> None:
-        for _, record, reason in self._outbox.refused():
-            self._give_up([record], reason)
+    def _collect_refusals(self) -> None:
+        for _, record, reason in self._buffer.refused():
+            self._fail([record], reason)
 
-    def _give_up(self, records: Sequence[Outgoing], reason: str) -> None:
+    def _fail(self, records: Sequence[Outgoing], reason: str) -> None:
         self._undelivered += [Undelivered(*record, reason.rstrip(".")) for record in records]
-        metrics.UNDELIVERED.count(self._outbox.client_id, by=len(records))
-        self._needs_attention = True
+        metrics.UNDELIVERED.count(self._buffer.client_id, by=len(records))
+        self._must_check = True
 
     def _raise_failures(self) -> None:
         if self._closed.is_set():
             raise GaplessError(CLOSED)
         for record, reason in self._spool.take_refused() if self._spool else ():
-            self._give_up([record], reason)
-        records, self._undelivered, self._needs_attention = self._undelivered, [], False
+            self._fail([record], reason)
+        records, self._undelivered, self._must_check = self._undelivered, [], False
         if records:
             raise DeliveryFailed(records)

@@ -59,7 +59,7 @@ os.register_at_fork(after_in_child=_drop_locks)
 
 
 class Spool:
-    """The caller keeps threads apart. What was added is on disk once `sync` has returned."""
+    """It is not thread-safe. What was added is on disk once `sync` has returned."""
 
     def __init__(self, path: Path, limit: float = math.inf) -> None:
         self.path, self.limit, self._original = path, limit, path
@@ -72,10 +72,7 @@ class Spool:
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             migrate(self._database, "spool", Path(__file__).with_name("migrations"))
-            [(self.records, self.bytes)] = self._database.rows(
-                "SELECT count(*), coalesce(sum(length(record)), 0) FROM _gapless_spool "
-                "WHERE error IS NULL"
-            )
+            self.records, self.bytes = self._size("_gapless_spool WHERE error IS NULL")
         except BaseException as error:
             self.close()
             if isinstance(error, BlockingIOError):
@@ -86,7 +83,7 @@ class Spool:
 
     @classmethod
     def beside(cls, original: Path, limit: float) -> Self:
-        """For a forked process: the first of `NAME.fork-1`, `NAME.fork-2`, ... that is free."""
+        """Open the first free one of `NAME.fork-1`, `NAME.fork-2`, ..., for a forked process."""
         numbers = itertools.count(1)
         while True:
             with suppress(SpoolInUse):
@@ -101,7 +98,7 @@ class Spool:
         self._lock.close()
 
     def adopt(self) -> bool:
-        """Move here what is in the spools of forked processes that have ended. True if any was."""
+        """Take over the spools of forked processes that have ended. True if they had records."""
         pattern, has_moved = re.escape(self._original.name + _FORK) + r"\d+", False
         for path in sorted(self.path.parent.glob(f"*{_FORK}*")):
             if re.fullmatch(pattern, path.name):
@@ -116,20 +113,19 @@ class Spool:
         return has_moved
 
     def _move_batch(self, other: "Spool") -> bool:
-        """It is on disk here before it is deleted there, so a crash can only repeat it."""
-        last = other._batch_end("true")
-        those = "_gapless_spool WHERE turn <= $1"
-        if rows := other._database.rows(f"SELECT record, error FROM {those} ORDER BY turn", last):
+        """A batch is on disk here before it is deleted there, so a crash can only repeat it."""
+        if batch := other._batch("true"):
             self.sync()
+            rows = [row[1:] for row in batch]
             with self._database.transaction():
                 self._database.insert("_gapless_spool", ["record", "error"], rows)
             sizes = [len(record) for record, error in rows if error is None]
             self.records, self.bytes = self.records + len(sizes), self.bytes + sum(sizes)
-            other._database.execute(f"DELETE FROM {those}", last)
-        return bool(rows)
+            other._database.execute("DELETE FROM _gapless_spool WHERE turn <= $1", batch[-1][0])
+        return bool(batch)
 
     def admit(self, record: Outgoing) -> None:
-        """A new record, which must be of types that Kafka takes and must fit the limit."""
+        """Add a new record, which must be of types that Kafka takes and must fit the limit."""
         check_types(record)
         if len(self._unwritten) >= _BATCH_RECORDS or self._unwritten_bytes >= _BATCH_BYTES:
             self.sync()
@@ -156,36 +152,33 @@ class Spool:
         return [_DECODER.decode(encoded) for encoded in self._unwritten]
 
     def oldest(self) -> dict[int, Outgoing]:
-        """A batch, by turn."""
-        last = self._batch_end("error IS NULL")
-        rows = self._database.rows(
-            "SELECT turn, record FROM _gapless_spool WHERE turn <= $1 AND error IS NULL "
-            "ORDER BY turn",
-            last,
-        )
-        return {turn: _DECODER.decode(encoded) for turn, encoded in rows}
+        """The oldest batch, by sequence number."""
+        return {number: _DECODER.decode(data) for number, data, _ in self._batch("error IS NULL")}
 
-    def _batch_end(self, condition: str) -> int:
+    def _size(self, rows: str, *values: int) -> tuple[Any, ...]:
+        query = f"SELECT count(*), coalesce(sum(length(record)), 0) FROM {rows}"
+        return self._database.rows(query, *values)[0]
+
+    def _batch(self, condition: str) -> Sequence[tuple[Any, ...]]:
         sizes = self._database.rows(
             f"SELECT turn, length(record) FROM _gapless_spool WHERE {condition} "
             f"ORDER BY turn LIMIT {_BATCH_RECORDS}"
         )
         last = total = 0
-        for turn, size in sizes:
+        for number, size in sizes:
             if total < _BATCH_BYTES:
-                last, total = turn, total + size
-        return last
+                last, total = number, total + size
+        those = f"_gapless_spool WHERE turn <= $1 AND {condition}"
+        return self._database.rows(f"SELECT turn, record, error FROM {those} ORDER BY turn", last)
 
     def settle(self, last: int, refused: Mapping[int, str]) -> None:
-        """Kafka has answered for every record up to a turn."""
+        """Delete the delivered records up to a sequence number, and mark the refused ones."""
         those = "_gapless_spool WHERE turn <= $1 AND error IS NULL"
         with self._database.transaction():
-            [(records, size)] = self._database.rows(
-                f"SELECT count(*), coalesce(sum(length(record)), 0) FROM {those}", last
-            )
-            for turn, error in refused.items():
+            records, size = self._size(those, last)
+            for number, error in refused.items():
                 self._database.execute(
-                    "UPDATE _gapless_spool SET error = $1 WHERE turn = $2", error, turn
+                    "UPDATE _gapless_spool SET error = $1 WHERE turn = $2", error, number
                 )
             self._database.execute(f"DELETE FROM {those}", last)
         self.records, self.bytes = self.records - records, self.bytes - size

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Self
 
 from gapless.client.table.view import View
 from gapless.client.topics import Kafka, properties_of
 from gapless.core.forks import PerProcess
 from gapless.errors import GaplessError
+from gapless.kafka.ownership import Closing
 
 _FORK_SECONDS = 10.0
 
 
-class Table(Mapping[bytes, bytes]):
+class Table(Mapping[bytes, bytes], Closing):
     """The last value of each key, kept current by a thread. Any thread may read it.
 
     A forked process loads the topic for itself when it first uses the table.
@@ -24,12 +24,6 @@ class Table(Mapping[bytes, bytes]):
         self._newest: View | None = None
         self._view = PerProcess(self._start)
         self._view.get()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def __getitem__(self, key: bytes | str) -> bytes:
         return self._rows()[key.encode() if isinstance(key, str) else key]
@@ -46,12 +40,12 @@ class Table(Mapping[bytes, bytes]):
 
     @property
     def caught_up(self) -> bool:
-        """False until the first load is complete, and from any doubt until the reload is."""
+        """False until the first load is complete, and from the moment that a reload is needed."""
         return self._view.get().is_loaded
 
     @property
     def reloads(self) -> int:
-        """How often the view was given up and loaded again."""
+        """How often the view was discarded and reloaded."""
         return self._view.get().reloads
 
     def wait(self, timeout: float = 60) -> None:

@@ -21,7 +21,7 @@ _CHECK_SECONDS = 5.0
 
 
 class _Stale(Exception):
-    """The view may differ from the topic in a way that reading on would not mend."""
+    """The view may differ from the topic in a way that reading further would not repair."""
 
 
 class View:
@@ -40,7 +40,7 @@ class View:
         self._failure: GaplessError | None = None
         self._change = threading.Condition()
         self._asked = self._answered = 0
-        """`wait` raises the first. The second follows once all from before then has been read."""
+        """`wait` increments the first. The second follows once all earlier records are read."""
         self.is_loaded = self._is_closed = False
         self._thread = threading.Thread(target=self._run, name="gapless-table", daemon=True)
 
@@ -82,7 +82,7 @@ class View:
                 self.is_loaded = False
 
     def _follow(self, topic: Topic) -> None:
-        """Load the topic aside, show it once it is whole, and keep up with it."""
+        """Load the topic into new rows, show them once they are complete, and keep them current."""
         rows: dict[bytes, bytes] = {}
         retention = int(topic.config()["delete.retention.ms"]) / 1000
         first = topic.extent()
@@ -110,7 +110,7 @@ class View:
                 self._read(rows, offsets)
 
     def _ends(self, topic: Topic, first: TopicLayout, offsets: dict[int, int]) -> dict[int, int]:
-        """Nothing while Kafka is away, which by itself is no reason to load again."""
+        """The end offsets, or none during an outage, which by itself is no reason to reload."""
         try:
             now = topic.extent()
         except Unavailable as error:
@@ -118,7 +118,7 @@ class View:
             time.sleep(0.1)
             return {}
         if now.id != first.id or now.offsets.keys() != offsets.keys():
-            raise _Stale("the topic was made again, or has new partitions")
+            raise _Stale("the topic was recreated, or has new partitions")
         return {partition: kept.stop for partition, kept in now.offsets.items()}
 
     def _read(self, rows: dict[bytes, bytes], offsets: dict[int, int]) -> None:
@@ -128,7 +128,7 @@ class View:
                     offsets[message.partition()] = message.offset()
                     continue
                 if error.code() == KafkaError._AUTO_OFFSET_RESET:
-                    raise _Stale("Kafka no longer has the records at its place")
+                    raise _Stale("Kafka no longer has the records at its offset")
                 raise KafkaException(error)
             offsets[message.partition()] = message.offset() + 1
             if (value := message.value()) is None:

@@ -1,1 +1,1 @@
-"""What runs on this machine: Java, the pinned JVM libraries, and a Kafka cluster made of them."""
+"""A real Kafka cluster on this machine, for development, drills and tests."""

@@ -159,11 +159,9 @@ class Cluster:
         needed = [port for node in nodes for port in self._layout.listeners(node).values()]
         # A killed process gives up its sockets a moment after its lock.
         deadline = time.monotonic() + 1
-        while (
-            taken := [p for p in needed if not ports.is_free(p)]
-        ) and time.monotonic() < deadline:
+        while not all(map(ports.is_free, needed)) and time.monotonic() < deadline:
             time.sleep(POLL)
-        return taken
+        return [port for port in needed if not ports.is_free(port)]
 
     def _prepare(self, nodes: Sequence[int]) -> None:
         for node in nodes:

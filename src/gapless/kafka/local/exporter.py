@@ -14,7 +14,7 @@ _RULES = "exporter.yaml"
 
 
 class Exporter:
-    """A node has one while its folder has a port for it."""
+    """A node has an exporter while its folder has a port for it."""
 
     def __init__(self, directory: Path) -> None:
         self._directory, self._port = directory, directory / "exporter.port"
@@ -24,7 +24,7 @@ class Exporter:
         return f"{HOST}:{self._port.read_text()}" if self._port.exists() else None
 
     def enable(self) -> None:
-        """On the port that it had, if that is free."""
+        """Write its rules, and reuse its earlier port if that is free."""
         rules = resources.files("gapless.kafka.local") / _RULES
         (self._directory / _RULES).write_bytes(rules.read_bytes())
         port = self._port.read_text() if self._port.exists() else ""
@@ -40,6 +40,6 @@ class Exporter:
 
 
 def write_targets(file: Path, addresses: Mapping[int, str]) -> None:
-    """For Prometheus's `file_sd_configs`, which follows the file as ports change."""
+    """Write the file for Prometheus's `file_sd_configs`, which follows it as ports change."""
     targets = [{"targets": [at], "labels": {"node": str(node)}} for node, at in addresses.items()]
     files.save(file, json.dumps(targets, indent=2).encode())

@@ -64,7 +64,7 @@ class ClusterLayout(msgspec.Struct, frozen=True):
 
     @property
     def controller(self) -> int:
-        """A lone broker is its own controller. Several have one apart, which outlives them all."""
+        """A single broker is its own controller. Several have a separate one that outlives them."""
         return CONTROLLER if len(self.brokers) > 1 else 1
 
     @property

@@ -90,12 +90,12 @@ class Node:
         self._run(*options, "kafka.Kafka", "server.properties")
 
     def keep_classes(self) -> None:
-        """After a clean shutdown, for the next start of any node."""
+        """Keep the JVM's class archive after a clean shutdown, for the next start of any node."""
         if not self.alive and self._classes.exists():
             ClassArchive("broker", jars.fetch("broker")).keep(self._classes)
 
     def drop_classes(self) -> None:
-        """After a kill, which may have cut the archive short."""
+        """Delete the class archive after a kill, which may have truncated it."""
         self._classes.unlink(missing_ok=True)
 
     def signal(self, number: signal.Signals) -> None:

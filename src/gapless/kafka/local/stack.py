@@ -1,6 +1,6 @@
 """A project's local Kafka: started by the first command to need it, stopped by the last to leave.
 
-Starts and stops take turns under one lock, and each command holds a share of another while it
+Starts and stops are serialised by one lock, and each command holds a share of another while it
 uses the cluster. No process supervises: what a killed command left, the next one adopts.
 """
 
@@ -26,7 +26,7 @@ def kafka(state_directory: Path) -> Iterator[str]:
     stack, member = _Stack(state_directory), this_process()
     try:
         with ExitStack() as membership:
-            with locks.holding(stack.turn):
+            with locks.holding(stack.lock):
                 bootstrap = stack.start()
                 share = membership.enter_context(locks.holding(stack.users, shared=True))
             try:
@@ -36,7 +36,7 @@ def kafka(state_directory: Path) -> Iterator[str]:
                     fcntl.flock(share, fcntl.LOCK_UN)
     finally:
         if this_process() == member:
-            with locks.holding(stack.turn):
+            with locks.holding(stack.lock):
                 stack.stop_unless_needed()
 
 
@@ -46,7 +46,7 @@ def up(state_directory: Path, brokers: int | None = None, *, metrics: bool = Fal
     With `metrics`, its nodes have exporters until it stops.
     """
     stack = _Stack(state_directory)
-    with locks.holding(stack.turn):
+    with locks.holding(stack.lock):
         try:
             if brokers is not None and brokers != stack.size:
                 stack.resize(brokers)
@@ -63,7 +63,7 @@ def up(state_directory: Path, brokers: int | None = None, *, metrics: bool = Fal
 def down(state_directory: Path) -> bool:
     """Undo `up`. False if commands still use the cluster: the last of them will stop it."""
     stack = _Stack(state_directory)
-    with locks.holding(stack.turn):
+    with locks.holding(stack.lock):
         stack.kept.unlink(missing_ok=True)
         return stack.stop_unless_needed()
 
@@ -86,17 +86,17 @@ def exporters(state_directory: Path) -> dict[int, str]:
 def check(state_directory: Path) -> None:
     """Raise, with the cause, if a node has died and no other command is restarting it."""
     stack = _Stack(state_directory)
-    if stack.started.exists() and not locks.is_held(stack.turn):
+    if stack.started.exists() and not locks.is_held(stack.lock):
         stack.cluster().check()
 
 
 class _Stack:
-    """The files under `.gapless/kafka`. Whoever changes anything must hold `turn`."""
+    """The files under `.gapless/kafka`. Whoever changes anything must hold `lock`."""
 
     def __init__(self, state_directory: Path) -> None:
         self._directory = state_directory.absolute() / "kafka"
         self._size = self._directory / "brokers"
-        self.turn = self._directory / "turn.lock"
+        self.lock = self._directory / "turn.lock"
         self.users = self._directory / "users.lock"
         self.kept = self._directory / "kept"
         self.metered = self._directory / "metered"
@@ -118,13 +118,12 @@ class _Stack:
 
     def start(self) -> str:
         cluster = self.cluster()
-        # Under the turn, a node that is still starting was left so by a killed command.
+        # Under the lock, a node that is still starting was left so by a killed command.
         cluster.kill(*set(cluster.running()) - set(cluster.ready()))
         if cluster.running() != cluster.nodes:
             java.find()  # its absence is the first thing to say
-            logger.info(
-                "%s the local Kafka.", "Restarting" if self.started.exists() else "Starting"
-            )
+            verb = "Restarting" if self.started.exists() else "Starting"
+            logger.info("%s the local Kafka.", verb)
             if not cluster.running() and not self.in_use:
                 for port in cluster.leave_taken_ports()[:1]:
                     logger.warning(

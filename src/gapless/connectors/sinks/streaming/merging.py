@@ -21,7 +21,7 @@ from gapless.tables.projections.plan import Changes, storable
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-PLACE = ("topic", "partition", "offset")
+SOURCE = ("topic", "partition", "offset")
 DELETED = "_deleted"
 _IS_NEW, _RANK = "_gapless_is_new", "_gapless_rank"
 _NESTED = ("array", "map", "struct")
@@ -44,7 +44,7 @@ class Merging:
             raise InvalidInput("`add` needs `key` to name other columns: those that you group by.")
 
     def shape(self, rows: DataFrame, present: Sequence[str]) -> Shape:
-        """`present` are the table's columns, if it is there. It need not have those of `PLACE`."""
+        """`present` are the table's columns, if it exists. It need not have Kafka's three."""
         known = {name: Column(name, kind) for name, kind in rows.dtypes}
         identity = self.key or ((self.dedupe_by,) if self.dedupe_by else ())
         for name in (*identity, *self.add):
@@ -52,7 +52,7 @@ class Merging:
                 raise InvalidInput(f"The rows have no column {name!r}. {did_you_mean(name, known)}")
             if known[name].kind in _NESTED:
                 raise InvalidInput(f"Column {name!r} is nested. Select a field of it instead.")
-        spared = {name for name in PLACE if present and name not in (*present, *identity)}
+        spared = {name for name in SOURCE if present and name not in (*present, *identity)}
         spared |= {DELETED} if self._deletes(rows) else set()
         columns = (Column(name, kind) for name, kind in rows.dtypes if name not in spared)
         widened = (_widened(each) if each.name in self.add else each for each in columns)
@@ -61,7 +61,7 @@ class Merging:
     def changes(
         self, rows: DataFrame, table: ModelTable, has_rows: bool
     ) -> list[tuple[ModelTable, Changes]]:
-        """For the table, and for the ranks of its keys if they are kept."""
+        """The changes to the table, and to the ranks of its keys if they are kept."""
         from gapless.tables.spark import frames
 
         rows = storable(rows)
@@ -101,8 +101,12 @@ class Merging:
         newest = ", ".join(f"{quote(name)} DESC" for name in (_IS_NEW, *order))
         rank = f"row_number() OVER ({group} ORDER BY {newest})"
         if not order and set(names) - {*self.key, *self.add}:
-            doubt = "Two rows have one key, and nothing says which is later. Keep `offset` in them."
-            rank = f"IF(count({_IS_NEW}) OVER ({group}) > 1, raise_error({text(doubt)}), {rank})"
+            ambiguous = (
+                "Two rows have one key, and nothing says which is later. Keep `offset` in them."
+            )
+            rank = (
+                f"IF(count({_IS_NEW}) OVER ({group}) > 1, raise_error({text(ambiguous)}), {rank})"
+            )
         values = (_sum(name, group) if name in self.add else quote(name) for name in names)
         return both.selectExpr(*values, f"{rank} AS {_RANK}").where(f"{_RANK} = 1").drop(_RANK)
 

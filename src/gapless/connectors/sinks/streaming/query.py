@@ -33,14 +33,14 @@ class StreamingSource:
 
     topic: str
     starts: dict[int, int]
-    """Lacks a partition that is new in this batch, which Spark reads from its start."""
+    """It lacks a partition that is new in this batch, which Spark reads from its start."""
     ends: dict[int, int]
     servers: str = field(compare=False)
     is_secured: bool = field(compare=False)
 
 
 def sources(spark: SparkSession) -> list[StreamingSource]:
-    """Call it on the thread that runs the batch."""
+    """Each topic's offsets in the batch. Call it on the thread that runs the batch."""
     found: dict[str, StreamingSource] = {}
     for node in _streaming(_plan(spark)):
         _refuse_state(node)

@@ -23,18 +23,17 @@ _TYPES = ("bigint", "string", "bigint")
 
 def can_rank(rows: DataFrame) -> bool:
     types = dict(rows.dtypes)
-    has_place = "offset" in types and types.get("partition") in ("int", "bigint")
-    return has_place and types.get("timestamp") == "timestamp"
+    has_offset = "offset" in types and types.get("partition") in ("int", "bigint")
+    return has_offset and types.get("timestamp") == "timestamp"
 
 
 def table_for(table: ModelTable) -> ModelTable:
     key = [column for column in table.shape.columns if column.name in (table.shape.key or ())]
-    name = table.name.lower() if table.database.dialect == "sqlite" else table.name
+    name = table.database.canonical_name(table.name)
     identity = "\n".join([name, *sorted(f"{column.name} {column.type}" for column in key)])
     shape = Shape((*key, *map(Column, RANK, _TYPES)), table.shape.key)
-    return ModelTable(
-        table.database, f"_gapless_ranks_{sha256(identity.encode()).hexdigest()[:16]}", shape
-    )
+    digest = sha256(identity.encode()).hexdigest()[:16]
+    return ModelTable(table.database, f"_gapless_ranks_{digest}", shape)
 
 
 def winners(rows: DataFrame, ranks: ModelTable, has_saved: bool) -> DataFrame:

@@ -7,7 +7,7 @@ from msgspec import Struct
 from gapless.errors import GaplessError
 from gapless.kafka.truncation import Checkpoint, OffsetHistory, TopicLayout, check
 
-_WAY_ON = (
+_FIX = (
     "call the sink's accept_loss() once, delete the checkpoint, and start with "
     'startingOffsets = "earliest".'
 )
@@ -51,13 +51,13 @@ def unwritten(
         if kind == "recreated":
             raise GaplessError(
                 f"Topic {layout.name} was deleted and made again, so its offsets name other "
-                f"records than those in the table. To add the new topic's records, {_WAY_ON}"
+                f"records than those in the table. To add the new topic's records, {_FIX}"
             )
         if kind == "truncated":
             raise GaplessError(
                 f"Kafka has lost records of {name} below offset {at.offset} that the table has: "
                 "the partition was truncated, and its offsets are reused. To read it again from "
-                f"its start, which repeats rows unless `dedupe_by` removes them, {_WAY_ON}"
+                f"its start, which repeats rows unless `dedupe_by` removes them, {_FIX}"
             )
         if span.start > at.offset:
             raise _skipping(name, range(at.offset, span.start), kept)
@@ -90,7 +90,7 @@ def _skipping(name: str, missed: range, kept: range) -> GaplessError:
     if kept.start > missed.start:
         return GaplessError(
             f"{cause}, and Kafka has dropped those below {kept.start}. To go on without them, "
-            + _WAY_ON
+            + _FIX
         )
     return GaplessError(
         f"{cause}, which the table lacks. Delete the checkpoint, and start with "

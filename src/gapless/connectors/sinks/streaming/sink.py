@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from gapless.connectors.sinks import formats
 from gapless.connectors.sinks.streaming import query
-from gapless.connectors.sinks.streaming.merging import PLACE, Merging
+from gapless.connectors.sinks.streaming.merging import SOURCE, Merging
 from gapless.connectors.sinks.streaming.saved_offsets import SavedOffsets
 from gapless.connectors.sinks.streaming.survey import BatchSurvey, survey
 from gapless.core.backoff import Backoff
@@ -40,7 +40,7 @@ class SqlSink:
     """For `writeStream.foreachBatch`: each Kafka record takes effect in a SQL table once.
 
     The table's offsets decide, not Spark's checkpoint. After a crash, a deleted checkpoint or a
-    second copy of the job, records that the table has are passed over before `rows` sees them.
+    second copy of the job, records that the table has are skipped before `rows` sees them.
 
     Rows are appended, less those whose `dedupe_by` the table has. With `key` they replace the row
     of that key, and the columns in `add` are added to it. `kafka` has librdkafka's properties for
@@ -67,14 +67,14 @@ class SqlSink:
             )
         self._database, self._shape_rows, self._kafka = connect(url), rows, kafka
         self._table = table
-        self._note_key = table.lower() if self._database.dialect == "sqlite" else table
+        self._note_key = self._database.canonical_name(table)
         self._merging = Merging(_names(key), _names(add), dedupe_by)
         self._topics: dict[str, Topic] = {}
 
     def __call__(self, batch: DataFrame, batch_id: int) -> None:
         """It waits out an outage for two minutes. Any other error stops the query."""
         sources = query.sources(batch.sparkSession)
-        if missing := [name for name in PLACE if name not in batch.columns]:
+        if missing := [name for name in SOURCE if name not in batch.columns]:
             raise InvalidInput(
                 f"The batch lacks Kafka's column {missing[0]!r}. Keep topic, partition and offset "
                 "up to the sink, and drop them in `rows`."
@@ -94,15 +94,15 @@ class SqlSink:
         return None
 
     def accept_loss(self) -> None:
-        """Let the next batch go on after an error that names this method. Call it once.
+        """Let the next batch continue after an error that names this method. Call it once.
 
-        A partition that was cut, made again or overtaken by retention is then read from its
-        start, and so is every partition if the table was dropped. The others keep their places.
+        A partition that was truncated, recreated or overtaken by retention is then read from its
+        start, and so is every partition if the table was dropped. The others keep their offsets.
         """
         while True:
             note, saved = self._load()
             saved = saved if self._database.columns(self._table) else {}
-            after = {topic: replace(places, accepts_loss=True) for topic, places in saved.items()}
+            after = {topic: replace(offsets, accepts_loss=True) for topic, offsets in saved.items()}
             if self._notes.swap(_KIND, self._note_key, note, formats.encode(after)):
                 return
 
@@ -172,7 +172,7 @@ class SqlSink:
         if source.is_secured and self._kafka is None:
             raise InvalidInput(
                 "The query logs in to Kafka, and the sink must too, to notice a topic that was "
-                "cut or made again. Give it `kafka`, with librdkafka's properties."
+                "truncated or recreated. Give it `kafka`, with librdkafka's properties."
             )
         if source.topic not in self._topics:
             kafka = {"bootstrap.servers": source.servers, **(self._kafka or {})}
@@ -181,7 +181,7 @@ class SqlSink:
 
 
 def _is_fresh(surveys: Mapping[str, BatchSurvey]) -> str:
-    """A test of a row's place. One that the batch cannot hold is not Kafka's."""
+    """SQL that keeps the rows that the table lacks, and fails for an offset outside the batch."""
     bounds = [
         f"{text(f'{topic} {p}')}, array({span.start}L, {each.fresh[p].start}L, {span.stop}L)"
         for topic, each in surveys.items()
