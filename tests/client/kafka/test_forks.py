@@ -79,7 +79,7 @@ def test_what_each_process_spools_is_sent_once_by_the_next_producer(broker, tmp_
 def test_a_running_producer_sends_what_an_ended_child_has_spooled(broker, tmp_path):
     code = """
     from pathlib import Path
-    from gapless.client import sender
+    from gapless.client.producer import sender
     from gapless.client.producer.spool import Spool
 
     def leave_a_record():
@@ -157,7 +157,7 @@ def test_a_child_is_no_part_of_its_parents_consumer(broker, group):
     from gapless.core.telemetry import probes
 
     def child():
-        print("child:", handle.status().partitions, probes.vitals())
+        print("child:", handle.status().partitions, probes.liveness_checks())
         handle.pause(), handle.stop()
 
     @gapless.consumer(topics=[topic], group=arguments[1])
