@@ -22,7 +22,8 @@ from gapless.errors import NewerFormat
 from gapless.kafka import record_format
 from gapless.kafka.local.layout import ClusterLayout
 from gapless.kafka.log_topic import LogTopic
-from gapless.kafka.offset_history import OffsetHistory, open_windows
+from gapless.kafka.offset_history import open_windows
+from gapless.kafka.truncation import OffsetHistory
 from gapless.ops.doctor.clients import record
 from gapless.schema import log_schema, versions
 from gapless.store import SqlStore, identity

@@ -10,8 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gapless.errors import counted
-from gapless.kafka.truncation import Checkpoint, OffsetHistory, check
-from gapless.kafka.truncation import TopicLayout as TopicLayout
+from gapless.kafka.truncation import Checkpoint, OffsetHistory, TopicLayout, check
 
 
 class Loss(Struct, frozen=True):

@@ -1,17 +1,17 @@
 """Chooses the offsets that a reader of a log reads next, going back after a truncation."""
 
 from collections.abc import Mapping
-from functools import partial
-from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gapless.kafka.truncation import Checkpoint as Checkpoint
-from gapless.kafka.truncation import OffsetHistory as OffsetHistory
-from gapless.kafka.truncation import OffsetSource, RecordHashes, TopicLayout, check
-
-Extent: Any = partial(TopicLayout, "")
+from gapless.kafka.truncation import (
+    Checkpoint,
+    OffsetHistory,
+    OffsetSource,
+    RecordHashes,
+    check,
+)
 
 
 class Window(Struct, frozen=True):

@@ -14,8 +14,8 @@ from gapless.core.events import StoredEvent, from_micros
 from gapless.errors import NewerFormat
 
 FORMAT = 2
-PLACE, METADATA = "gapless", "gapless_metadata"
-HEADERS = (PLACE, "ce_id", "ce_type", "content-type", "ce_time", "ce_source", "ce_specversion")
+HEADER, METADATA = "gapless", "gapless_metadata"
+HEADERS = (HEADER, "ce_id", "ce_type", "content-type", "ce_time", "ce_source", "ce_specversion")
 """Readers find these by index, so their order is fixed. `METADATA` follows if there is any."""
 
 NOT_ERASED = "0" * 9
@@ -24,7 +24,7 @@ _TEMPLATE = f"{FORMAT} %s %04d {NOT_ERASED} %05d %015d %019d %015d %d %d %s"
 _ADDRESS = re.compile(rb"(\d{1,4}) ([0-9a-f]{16}) (\d{4}) (?:(\d{9}) )?")
 """Format, log identity and partition begin the header in every format from 2 on."""
 ADDRESS = {"identity": (3, 16), "partition": (20, 4), "erasure": (25, 9)}
-"""Each field's start in `PLACE`, from 1, and its width. Spark's substring is faster than split."""
+"""Each field's start in `HEADER`, from 1, and its width. Spark's substring is faster than split."""
 BODY = {1: 3, 2: 35}
 """By format, where the part begins that both formats share."""
 NUMBERS = {"epoch": (1, 5), "position": (7, 15), "checksum": (23, 19), "version": (43, 15)}
@@ -68,7 +68,7 @@ def headers(event: StoredEvent, log: str, identity: str, epoch: int) -> list[tup
         event.schema_version,
     )
     pairs = [
-        (PLACE, header),
+        (HEADER, header),
         ("ce_id", event.id),
         ("ce_type", event.type),
         ("content-type", event.content_type),
@@ -126,7 +126,7 @@ def event(record: Any) -> StoredEvent | None:
 def _split(headers: Sequence[tuple[str, Any]], partition: int, own: str) -> tuple[str, bytes]:
     """The log identity and the body. Raises one of `_MALFORMED` for a stray record."""
     name, header = headers[0]
-    if name != PLACE:
+    if name != HEADER:
         raise ValueError(name)
     if header.startswith(b"1 "):
         identity, body = "", header[BODY[1] - 1 :]

@@ -22,10 +22,6 @@ class TopicLayout(Struct, frozen=True):
     """Stays False unless the topic's config was read, which needs the ACL DescribeConfigs."""
     tombstone_seconds: float = 86_400.0
 
-    @property
-    def topic_id(self) -> str:
-        return self.id
-
     def kept(self, partition: int) -> range:
         return self.offsets.get(partition, range(0))
 

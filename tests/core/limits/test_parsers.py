@@ -30,7 +30,7 @@ from gapless.core.settings import Duration
 from gapless.core.settings.sinks import SinkSettings
 from gapless.errors import InvalidInput
 from gapless.kafka import record_format
-from gapless.kafka.offset_history import Checkpoint, OffsetHistory
+from gapless.kafka.truncation import Checkpoint, OffsetHistory
 from gapless.ops.doctor.clients.defaults import parse_client
 from gapless.schema import log_schema
 from gapless.schema.encodings import codec

@@ -14,7 +14,7 @@ from gapless.core.events import Head
 from gapless.core.settings import LogSettings
 from gapless.errors import InvalidInput
 from gapless.kafka.foreign_offsets import ForeignOffset
-from gapless.kafka.offset_history import Checkpoint, OffsetHistory
+from gapless.kafka.truncation import Checkpoint, OffsetHistory
 from gapless.ops import doctor
 from gapless.ops.doctor import rules
 from gapless.ops.doctor.facts import BrokerFacts, ClusterFacts, Config, DatabaseFacts

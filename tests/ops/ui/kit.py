@@ -10,7 +10,7 @@ import pyarrow as pa
 import tomli_w
 
 from gapless.core.events import JSON, Append, NewEvent
-from gapless.kafka.offset_history import Checkpoint, OffsetHistory
+from gapless.kafka.truncation import Checkpoint, OffsetHistory
 from gapless.ops.ui.access import Access
 from gapless.ops.ui.board import Board
 from gapless.ops.ui.server import Server

@@ -15,9 +15,9 @@ from msgspec.structs import replace
 
 from gapless.errors import Rejected
 from gapless.kafka.foreign_follower import Follower
-from gapless.kafka.foreign_offsets import ForeignOffset, ReadCounts, TopicLayout
+from gapless.kafka.foreign_offsets import ForeignOffset, ReadCounts
 from gapless.kafka.foreign_topic import record_hash
-from gapless.kafka.offset_history import OffsetHistory
+from gapless.kafka.truncation import OffsetHistory, TopicLayout
 from gapless.schema import log_schema
 from gapless.schema.records import inference
 from gapless.schema.records.avro import AvroWriter

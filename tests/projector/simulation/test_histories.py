@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gapless.core.database import connect
-from gapless.kafka.offset_history import Checkpoint, OffsetHistory
+from gapless.kafka.truncation import Checkpoint, OffsetHistory
 from gapless.store import SqlStore
 from gapless.store.relay.republish import republish
 from tests.projector.simulation.reader import Reader

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from gapless.core.events import Append, Head, NewEvent, StoredEvent, event_hash
 from gapless.core.settings import LogSettings
 from gapless.errors import Superseded, Unavailable
-from gapless.kafka.offset_history import Extent
 from gapless.kafka.record_format import RecordHeader
+from gapless.kafka.truncation import TopicLayout
 from gapless.store.relay.progress import ProgressStore
 from gapless.store.relay.relay import Relay
 from gapless.store.sequencing import Sequencer
@@ -76,7 +76,7 @@ class World:
 
     def extent(self):
         self._go_wrong()
-        return Extent(self.topic_id, {0: range(self.start, len(self.records))})
+        return TopicLayout(self.log, self.topic_id, {0: range(self.start, len(self.records))})
 
     def record_hashes(self, offsets):
         self._go_wrong()

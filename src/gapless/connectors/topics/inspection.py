@@ -15,8 +15,8 @@ from gapless.core.events import from_micros
 from gapless.core.settings.foreign import TopicSettings
 from gapless.errors import Rejected
 from gapless.kafka import record_format
-from gapless.kafka.foreign_offsets import TopicLayout
 from gapless.kafka.foreign_topic import ForeignTopic, key_text, micros
+from gapless.kafka.truncation import TopicLayout
 from gapless.schema import widening
 from gapless.schema.encodings.json import Json
 from gapless.schema.records import inference

@@ -7,7 +7,7 @@ from pyspark.sql.functions import expr
 
 from gapless.kafka.failures import TopicMissing
 from gapless.kafka.log_topic import LogTopic
-from gapless.kafka.offset_history import Extent, OffsetHistory
+from gapless.kafka.truncation import OffsetHistory, TopicLayout
 from gapless.ops.audit.report import EXAMPLES, AuditFinding, EventPosition, TopicAudit
 from gapless.store import identity
 from gapless.store.relay.claim import check
@@ -67,7 +67,7 @@ def audit_topic(project: ProjectContext, spark: SparkSession, log: str) -> Topic
             if known.id and known.topic != topic.address():
                 check(store, log, topic)
         except TopicMissing:
-            extent = Extent("", {})
+            extent = TopicLayout(name, "", {})
     heads = store.heads(log)
     spans = [(partition, range(1, head.position + 1)) for partition, head in heads.items()]
     compared = ("partition", "position", "stream", "checksum", f"{frames.EVENT_HASH} AS hash")
@@ -93,9 +93,9 @@ def audit_topic(project: ProjectContext, spark: SparkSession, log: str) -> Topic
     return TopicAudit(log, sum(head.position for head in heads.values()), findings)
 
 
-def _relayed(partition: int, history: OffsetHistory, extent: Extent) -> str:
+def _relayed(partition: int, history: OffsetHistory, extent: TopicLayout) -> str:
     """Records below the log's start have expired only if it is still the same topic."""
-    is_same = history.topic_id == extent.topic_id
+    is_same = history.topic_id == extent.id
     start = extent.offsets.get(partition, range(0)).start if is_same else 0
     expired = max((each.position for each in history.checkpoints if each.offset < start), default=0)
     passed = history.last.offset if is_same else -1

@@ -21,7 +21,7 @@ def claim(store: Store, log: str, topic: LogTopic) -> str:
     known, address = identity.load(store.notes, log), topic.address()
     if known.topic == address:
         return known.id
-    topic_id = topic.extent().topic_id
+    topic_id = topic.extent().id
     histories = ProgressStore(store, log).load().offset_histories.values()
     is_verified = any(each.topic_id == topic_id and each.last.position for each in histories)
     # A backup from before the upgrade to format 2 must come to the same identity again.
@@ -65,7 +65,7 @@ def adopt(store: Store, log: str, topic: LogTopic) -> None:
     elif found and own not in found:
         own = max(found, key=found.__getitem__)
     elif firsts and not found:
-        own = identity.derive(topic.extent().topic_id, log)
+        own = identity.derive(topic.extent().id, log)
     own = own or identity.derive(identity.of_store(store.notes), log)
     identity.save(store.notes, log, Identity(own, topic.address()))
 

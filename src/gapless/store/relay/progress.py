@@ -9,7 +9,7 @@ from gapless.core import formats
 from gapless.core.events import Head
 from gapless.core.notes import Note
 from gapless.errors import Superseded
-from gapless.kafka.offset_history import OffsetHistory
+from gapless.kafka.truncation import OffsetHistory
 from gapless.store.store import Store
 
 FORMAT = 1

@@ -12,7 +12,8 @@ from gapless.core.events import Head, StoredEvent, event_hash, partition_of
 from gapless.errors import GaplessError, StoreRewound, counted
 from gapless.kafka.failures import TopicMissing
 from gapless.kafka.log_topic import LogTopic
-from gapless.kafka.offset_history import OffsetHistory, Window, open_windows
+from gapless.kafka.offset_history import Window, open_windows
+from gapless.kafka.truncation import OffsetHistory
 from gapless.store import LogInfo, Store, lost_cursors
 from gapless.store.relay.claim import claim
 from gapless.store.relay.classifier import Classifier

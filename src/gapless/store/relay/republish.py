@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from gapless.kafka.offset_history import OffsetHistory
+from gapless.kafka.truncation import OffsetHistory
 from gapless.store import Store
 from gapless.store.relay.progress import ProgressStore
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gapless.core.events import Head
 from gapless.kafka.foreign_offsets import ForeignOffset, Loss
-from gapless.kafka.offset_history import OffsetHistory
+from gapless.kafka.truncation import OffsetHistory
 
 
 class Cursor(Struct, frozen=True, rename={"offset_history": "trail", "foreign": "place"}):

@@ -66,7 +66,7 @@ def from_kafka(
     parts = records.selectExpr(
         "cast(partition AS bigint) AS partition",
         "offset",
-        f"{_header(record_format.PLACE)} AS header",
+        f"{_header(record_format.HEADER)} AS header",
         "cast(key AS string) AS stream",
         f"cast({_header('ce_id')} AS string) AS id",
         f"cast({_header('ce_type')} AS string) AS type",
