@@ -19,6 +19,7 @@ def url(server, request, tmp_path):
         return request.getfixturevalue("cassandra").shared_keyspace
     if server == "postgres":
         return request.getfixturevalue("postgres").new_database()
+    assert server == "sqlite", "A new store needs its own URL here."
     return f"sqlite:///{tmp_path}/store.db"
 
 

@@ -142,7 +142,7 @@ def test_every_way_to_read_agrees_with_what_was_appended(store, log):
         for count, size in ((1, 10**9), (700, 10**9), (10**6, 1), (10**6, 60_000), (9, 60_000)):
             totals = list(accumulate(sizes[after : after + count]))
             taken = next((n for n, total in enumerate(totals, 1) if total >= size), len(totals))
-            assert store.reach(log, 1, after, count, size) == after + taken
+            assert store.last_position_within(log, 1, after, count, size) == after + taken
     assert store.find(log, ["2048", "none", "1"]) == {"1": stored[0], "2048": stored[2047]}
     assert store.page(log, 0, 0, 9) == store.read_stream(log, "other") == []
     assert store.has(log, 1, Head()) and not store.has(log, 1, Head(7, 7))

@@ -19,7 +19,9 @@ class TopicLag:
     losses: list[Loss]
 
 
-def lag(kafka: Mapping[str, str], name: str, current: Mapping[int, ForeignOffset]) -> TopicLag:
+def topic_lag(
+    kafka: Mapping[str, str], name: str, current: Mapping[int, ForeignOffset]
+) -> TopicLag:
     with ForeignTopic(kafka, name, _TIMEOUT) as topic:
         layout = topic.layout()
         current = {p: saved for p, saved in current.items() if p in layout.offsets}

@@ -14,7 +14,7 @@ from gapless.kafka.truncation import (
 )
 
 
-class Window(Struct, frozen=True):
+class OffsetWindow(Struct, frozen=True):
     """The offsets to read next in one partition."""
 
     offset_history: OffsetHistory
@@ -45,13 +45,13 @@ def open_windows(
     *,
     look_back: bool = True,
     aligned: bool = False,
-) -> dict[int, Window]:
+) -> dict[int, OffsetWindow]:
     """Each partition's next window, with at most `records` that the reader has not seen.
 
     A reader that can fetch from the store whatever it skips need not `look_back`. Windows that
     are `aligned` end at a multiple of `records`, where readers from different starts meet.
     """
-    layout, pending, windows = source.extent(), dict(histories), dict[int, Window]()
+    layout, pending, windows = source.extent(), dict(histories), dict[int, OffsetWindow]()
     while pending:
         spans = {p: _span(h.last, layout.kept(p), records, aligned) for p, h in pending.items()}
         # The new hashes come first. Any truncation then shows in them, or in the old ones.
@@ -63,7 +63,7 @@ def open_windows(
             found = check(layout, p, checked, old)
             if found.history == checked:
                 edges = span.stop >= kept.stop, found.kind == "expired", span.start == kept.start
-                windows[p] = Window(history, span, new.get(p, 0), *edges)
+                windows[p] = OffsetWindow(history, span, new.get(p, 0), *edges)
             elif look_back or found.kind == "recreated":
                 pending[p] = found.history
             else:
@@ -73,8 +73,8 @@ def open_windows(
 
 
 def lengthened(
-    source: OffsetSource, windows: Mapping[int, Window], records: int
-) -> dict[int, Window]:
+    source: OffsetSource, windows: Mapping[int, OffsetWindow], records: int
+) -> dict[int, OffsetWindow]:
     """These windows with at most `records` more. One that was truncated meanwhile is left out."""
     read = {partition: window.read_to(0) for partition, window in windows.items()}
     return {

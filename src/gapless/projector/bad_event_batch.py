@@ -11,7 +11,7 @@ from pyspark.sql import DataFrame
 from gapless.errors import GaplessError, Rejected, counted
 from gapless.projector.commit import Commit
 from gapless.projector.holds import stop_at
-from gapless.projector.triage import Case, Policy, TriageResult, triage
+from gapless.projector.triage import BatchEvent, Policy, TriageResult, triage
 from gapless.schema.decoding import PROBLEM
 from gapless.schema.types import quote
 from gapless.tables.models.cursor import Cursor
@@ -39,7 +39,7 @@ class BadEventBatch:
     def _apply(self, events: DataFrame, decoded: DataFrame) -> None:
         listed = self._commit.models.quarantine(self._generation).summary()
         columns = decoded.select(*_CASE).toArrow().columns
-        cases = sorted(map(Case, *(column.to_pylist() for column in columns)))
+        cases = sorted(map(BatchEvent, *(column.to_pylist() for column in columns)))
         verdict = self._triage(cases, listed)
         try:
             return self._settle(events, decoded, verdict)
@@ -54,7 +54,9 @@ class BadEventBatch:
                 self._after[partition] = replace(before, hold=None)
         return self._settle(events, decoded, self._triage(cases, listed), culprit)
 
-    def _triage(self, cases: list[Case], listed: list[tuple[str, State, str, int]]) -> TriageResult:
+    def _triage(
+        self, cases: list[BatchEvent], listed: list[tuple[str, State, str, int]]
+    ) -> TriageResult:
         settings, generation = self._definition.settings, self._generation
         policy = Policy(
             settings.on_bad_event == "quarantine", self._definition.is_ordered, settings.max_parked
@@ -64,8 +66,8 @@ class BadEventBatch:
         return triage(cases, listed, cursors, policy)
 
     def _blame(
-        self, decoded: DataFrame, cases: Sequence[Case], error: Rejected, held: set[str]
-    ) -> Case:
+        self, decoded: DataFrame, cases: Sequence[BatchEvent], error: Rejected, held: set[str]
+    ) -> BatchEvent:
         """Find the event that Spark or the database rejects after accepting all before it."""
         errors = {len(cases): error}
 
@@ -87,7 +89,11 @@ class BadEventBatch:
         return replace(cases[count - 1], problem=str(errors[count]))
 
     def _settle(
-        self, events: DataFrame, decoded: DataFrame, verdict: TriageResult, last: Case | None = None
+        self,
+        events: DataFrame,
+        decoded: DataFrame,
+        verdict: TriageResult,
+        last: BatchEvent | None = None,
     ) -> None:
         ids = pa.table({"id": pa.array(verdict.aside, pa.string())})
         aside = frames.collect(frames.matching(events, ids)) if verdict.aside else []
@@ -124,6 +130,6 @@ class BadEventBatch:
             return self._definition.plan.step(decoded.drop(PROBLEM), self._commit.look_up_state)
 
 
-def _only(decoded: DataFrame, cases: Sequence[Case]) -> DataFrame:
+def _only(decoded: DataFrame, cases: Sequence[BatchEvent]) -> DataFrame:
     ids = pa.table({"_id": pa.array([case.id for case in cases], pa.string())})
     return frames.matching(decoded, ids).select(*map(quote, decoded.columns))

@@ -43,7 +43,7 @@ class RetryTimer:
 
 @dataclass(frozen=True)
 class Explainer:
-    """Words the holds of one projection or sink, with the commands that end them."""
+    """Builds the messages for a projection's or a sink's held partitions, with their fixes."""
 
     section: Literal["projections", "sinks"]
     name: str
@@ -59,8 +59,8 @@ class Explainer:
             refill = "drop the sink's table, which is then filled again"
         return (
             f"The log no longer has the event that was applied at {partition}:"
-            f"{cursor.head.position}: its store was rewound or replaced. Run `gapless recover "
-            f"{self.log}` where the store is, and if this stays, {refill}."
+            f"{cursor.head.position}: its store was restored from a backup, or replaced. Run "
+            f"`gapless recover {self.log}` where the store is, and if it is still held, {refill}."
         )
 
     def _hold(self, partition: int, read: PartitionRead) -> str | None:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from gapless.tables.models.quarantine import State
 
 
-class Case(Struct, frozen=True, order=True, gc=False):
+class BatchEvent(Struct, frozen=True, order=True, gc=False):
     partition: int
     position: int
     id: str
@@ -18,20 +18,20 @@ class Case(Struct, frozen=True, order=True, gc=False):
 
 @dataclass(frozen=True)
 class Policy:
-    sets_aside: bool
+    quarantines: bool
     is_ordered: bool
     max_parked: int
 
 
 @dataclass
 class TriageResult:
-    applied: list[Case] = field(default_factory=list)
+    applied: list[BatchEvent] = field(default_factory=list)
     aside: dict[str, tuple[State, str]] = field(default_factory=dict)
     """By event id. A partition stops at an event that is `HELD`."""
 
 
 def triage(
-    cases: Iterable[Case],
+    cases: Iterable[BatchEvent],
     listed: Sequence[tuple[str, State, str, int]],
     cursors: Mapping[int, int],
     policy: Policy,
@@ -58,7 +58,7 @@ def triage(
                 state = State.HELD
                 reason += f" No more than {policy.max_parked:,} events are parked (max_parked)."
         elif case.problem is not None:
-            state = State.HELD if is_new and not policy.sets_aside else State.BAD
+            state = State.HELD if is_new and not policy.quarantines else State.BAD
             reason = case.problem
             blocked_from[case.stream] = min(blocker, case.position)
         else:

@@ -209,7 +209,9 @@ class SqlStore(Store):
     def page(self, name: str, partition: int, after: int, until: int) -> list[StoredEvent]:
         return self._events(name, _RANGE_IN_ORDER, partition, after, until)
 
-    def reach(self, name: str, partition: int, after: int, events: int, size: int) -> int:
+    def last_position_within(
+        self, name: str, partition: int, after: int, events: int, size: int
+    ) -> int:
         span = (partition, after, after + events)
         totals = "max(position), coalesce(sum(length(payload)), 0)"
         [(last, total)] = self._select(name, totals, _RANGE, *span)

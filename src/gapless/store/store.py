@@ -71,7 +71,9 @@ class Store(ABC):
         """The range's events in order, unchecked and all at once."""
 
     @abstractmethod
-    def reach(self, name: str, partition: int, after: int, events: int, size: int) -> int:
+    def last_position_within(
+        self, name: str, partition: int, after: int, events: int, size: int
+    ) -> int:
         """The last position of a read within both limits. It covers at least one event, if any."""
 
     @abstractmethod
@@ -96,9 +98,9 @@ class Store(ABC):
     def restore_events(self, name: str, epoch: int, branches: Branches) -> list[StoredEvent]:
         """Put lost events back at their positions in a fenced log, and reopen it.
 
-        Each branch continues its partition's history from just before its first position. The
-        events from there on are appended again. Returns them as they were, without any that
-        a branch holds too.
+        `branches` has each partition's lost events, which continue its history from just before
+        their first position. The stored events from there on are displaced, and appended again.
+        Returns the displaced events at their old positions, less any that were lost too.
         """
 
     def log(self, name: str) -> LogInfo:
@@ -139,7 +141,7 @@ class Store(ABC):
         position, checksum = head.position, head.checksum
         while position < until:
             most = min(PAGE_EVENTS, until - position)
-            end = self.reach(name, partition, position, most, PAGE_BYTES)
+            end = self.last_position_within(name, partition, position, most, PAGE_BYTES)
             if not (page := self.page(name, partition, position, min(until, end))):
                 raise damaged(name, partition, position + 1)
             for event in page:

@@ -24,7 +24,7 @@ from pyspark.sql import functions as F
 
 from gapless import SqlSink
 from gapless.connectors.sinks.streaming.query import StreamingSource
-from gapless.connectors.sinks.streaming.survey import survey
+from gapless.connectors.sinks.streaming.survey import compare_offsets
 from gapless.errors import GaplessError, InvalidInput
 from gapless.kafka.topic import Topic
 from tests.connectors.sinks import job
@@ -288,15 +288,17 @@ def test_other_records_at_the_saved_offsets_are_noticed_behind_a_commit_marker(f
     producer.commit_transaction(60)
     with closing(Topic(feed.properties | {"log_level": "0"}, feed.name)) as topic:
         eventually(lambda: topic.extent().offsets[0] == range(2))
-        saved = survey(topic, StreamingSource(feed.name, {0: 0}, {0: 2}, "", False), None).after
+        saved = compare_offsets(
+            topic, StreamingSource(feed.name, {0: 0}, {0: 2}, "", False), None
+        ).after
         batch = StreamingSource(feed.name, {0: 2}, {0: 3}, "", False)
         feed.send(0, sales([1]))
-        assert survey(topic, batch, saved).fresh == {0: range(2, 3)}
+        assert compare_offsets(topic, batch, saved).fresh == {0: range(2, 3)}
 
         feed.recreate()
         feed.send(0, sales(range(3)))
         with pytest.raises(GaplessError, match=r"lost records of .*:0 below offset 2"):
-            survey(topic, batch, replace(saved, topic_id=topic.extent().id))
+            compare_offsets(topic, batch, replace(saved, topic_id=topic.extent().id))
 
 
 def commit(feed, *transactions):
@@ -317,7 +319,9 @@ def test_a_marker_where_the_last_record_stood_is_a_truncation_unless_compaction_
     """A new topic under the old one's id stands in for a log that was cut and has grown back."""
     feed.send(0, sales(range(2)))
     with closing(Topic(feed.properties | {"log_level": "0"}, feed.name)) as topic:
-        saved = survey(topic, StreamingSource(feed.name, {0: 0}, {0: 2}, "", False), None).after
+        saved = compare_offsets(
+            topic, StreamingSource(feed.name, {0: 0}, {0: 2}, "", False), None
+        ).after
         feed.recreate()
         commit(feed, "a")
         eventually(lambda: topic.extent().offsets[0] == range(2))
@@ -326,7 +330,7 @@ def test_a_marker_where_the_last_record_stood_is_a_truncation_unless_compaction_
         saved = replace(saved, topic_id=topic.extent().id)
         batch = StreamingSource(feed.name, {0: 2}, {0: 3}, "", False)
         with pytest.raises(GaplessError, match=r"lost records of .*:0 below offset 2"):
-            survey(topic, batch, saved)
+            compare_offsets(topic, batch, saved)
 
         compacted = ConfigEntry(
             "cleanup.policy", "compact", incremental_operation=AlterConfigOpType.SET
@@ -340,12 +344,14 @@ def test_a_marker_where_the_last_record_stood_is_a_truncation_unless_compaction_
             )
 
         eventually(lambda: policy() == "compact")
-        assert survey(topic, batch, saved).fresh == {0: range(2, 3)}
+        assert compare_offsets(topic, batch, saved).fresh == {0: range(2, 3)}
 
 
 def test_the_last_record_is_marked_behind_any_number_of_commit_markers(feed):
     commit(feed, *"abcde")
     with closing(Topic(feed.properties | {"log_level": "0"}, feed.name)) as topic:
         eventually(lambda: topic.extent().offsets[0] == range(10))
-        saved = survey(topic, StreamingSource(feed.name, {0: 0}, {0: 10}, "", False), None).after
+        saved = compare_offsets(
+            topic, StreamingSource(feed.name, {0: 0}, {0: 10}, "", False), None
+        ).after
     assert saved.hashed_offsets == {0: 4}

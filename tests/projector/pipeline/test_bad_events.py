@@ -6,7 +6,7 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gapless.projector.triage import Case, Policy, triage
+from gapless.projector.triage import BatchEvent, Policy, triage
 from gapless.tables.models.quarantine import State, printable
 from tests.projector.pipeline.rig import ROWS, TOTALS
 from tests.servers import eventually
@@ -127,9 +127,11 @@ def test_a_reason_is_always_one_printable_line(text):
 
 
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.booleans())), st.booleans(), st.integers(0, 3))
-def test_no_event_is_applied_after_one_of_its_stream_that_is_not(events, sets_aside, cap):
-    cases = [Case(0, n, str(n), s, "bad" if bad else None) for n, (s, bad) in enumerate(events, 1)]
-    verdict = triage(reversed(cases), [], {0: 0}, Policy(sets_aside, True, cap))
+def test_no_event_is_applied_after_one_of_its_stream_that_is_not(events, quarantines, cap):
+    cases = [
+        BatchEvent(0, n, str(n), s, "bad" if bad else None) for n, (s, bad) in enumerate(events, 1)
+    ]
+    verdict = triage(reversed(cases), [], {0: 0}, Policy(quarantines, True, cap))
 
     states = [state for state, _ in verdict.aside.values()]
     held = [int(id) for id, (state, _) in verdict.aside.items() if state is State.HELD]

@@ -12,7 +12,7 @@ from gapless.core.database.migrating import migrate
 from gapless.errors import Superseded
 
 
-class Fenced(Superseded):
+class CursorMoved(Superseded):
     """The cursor is not where this member left it."""
 
 
@@ -57,7 +57,7 @@ class Cursors:
                 state.partition,
                 state.revision,
             ):
-                raise Fenced("The cursor has moved meanwhile; reading it again.")
+                raise CursorMoved("The cursor has moved meanwhile; reading it again.")
             with self._database.translating():
                 yield self._database.connection
             if not self._database.in_transaction:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from gapless.client import tracing
 from gapless.client.consumer import dead_letters, handler
 from gapless.client.consumer.committed_offset import CommittedOffset
-from gapless.client.consumer.cursors import Cursors, Fenced
+from gapless.client.consumer.cursors import CursorMoved, Cursors
 from gapless.client.consumer.failure_handler import FailureHandler
 from gapless.client.consumer.handler import LogReader
 from gapless.client.consumer.options import ConsumerOptions
@@ -64,7 +64,7 @@ class HandlerLoop:
             if self._cursors and state.to_commit and state.to_commit != self._saved:
                 with self._cursors.moving(state, state.to_commit):
                     pass
-        except (Fenced, Unavailable, SeveralLogs) as error:
+        except (CursorMoved, Unavailable, SeveralLogs) as error:
             state.report(str(error), is_held=isinstance(error, SeveralLogs))
             state.close()
 
@@ -142,7 +142,7 @@ class HandlerLoop:
                 self._invoke(state, item, stored, after)
             else:
                 self._function(item)
-        except Fenced:
+        except CursorMoved:
             raise
         except Exception as error:
             self.counts.failures += 1

@@ -86,13 +86,13 @@ def too_deep(line: int) -> BadRow:
     return BadRow(line, None, f"Values nest more than {limits.DEPTH} deep. Flatten them.")
 
 
-def fold(name: str) -> str:
+def normalized(name: str) -> str:
     """Normalises a column's name, so that spellings which mean the same are equal."""
     return unicodedata.normalize("NFC", name).strip().lower()
 
 
 def find_name(wanted: str, names: Iterable[str]) -> str | None:
-    return next((name for name in names if fold(name) == fold(wanted)), None)
+    return next((name for name in names if normalized(name) == normalized(wanted)), None)
 
 
 def excerpt(value: object) -> str:

@@ -11,7 +11,7 @@ from gapless.connectors.importer.rows import (
     Record,
     Row,
     excerpt,
-    fold,
+    normalized,
     too_deep,
     too_many_columns,
 )
@@ -65,11 +65,11 @@ class Profile:
 
     def find(self, dotted: str, option: str) -> ColumnPath:
         """Returns the column that an option names, spelled as the file spells it."""
-        paths = {fold(".".join(path)): path for path in self._paths()}
-        if fold(dotted) not in paths:
+        paths = {normalized(".".join(path)): path for path in self._paths()}
+        if normalized(dotted) not in paths:
             known = did_you_mean(dotted, (".".join(path) for path in paths.values()))
             raise InvalidInput(f"It has no column {dotted!r}, which {option} names. {known}")
-        return paths[fold(dotted)]
+        return paths[normalized(dotted)]
 
     def at(self, path: ColumnPath) -> "Profile":
         return self.fields[path[0]].at(path[1:]) if path else self

@@ -63,7 +63,9 @@ def repair(
     defined = definitions.load(project.root, project.settings)
     for model in (model for model in report.models if model.differs):
         definition = defined.get(model.name)
-        if fenced := next((i.name for i in inputs_of(project, definition) if i.fence()), None):
+        if fenced := next(
+            (i.name for i in inputs_of(project, definition) if i.fence_reason()), None
+        ):
             tell(
                 f"{model.name} is not rebuilt while the log {fenced} is fenced, since it may hold "
                 f"events that the store has lost. Run `gapless recover {fenced}` first."

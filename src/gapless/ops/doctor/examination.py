@@ -17,7 +17,7 @@ from gapless.ops.doctor.gather.cluster import ClusterSurvey
 from gapless.ops.doctor.gather.project import Holdings, holdings
 from gapless.ops.doctor.gather.records import with_records
 from gapless.ops.doctor.report import DoctorReport, Unchecked
-from gapless.ops.doctor.rules.rule import some
+from gapless.ops.doctor.rules.rule import short_list
 from gapless.tables.context import ProjectContext
 
 _ALWAYS = ("__consumer_offsets", "gapless.*")
@@ -106,6 +106,6 @@ def _chosen(existing: list[str], asked: Sequence[str], always: Sequence[str]) ->
     for pattern in asked:
         if not any(fnmatchcase(name, pattern) for name in existing):
             hint = did_you_mean(pattern, existing)
-            hint = hint if len(hint) < 300 else f"There are: {some(existing)}."
+            hint = hint if len(hint) < 300 else f"There are: {short_list(existing)}."
             raise InvalidInput(f"Kafka shows no topic {pattern!r}. {hint}")
     return [name for name in existing if any(fnmatchcase(name, p) for p in (*asked, *always))]

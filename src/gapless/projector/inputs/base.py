@@ -71,7 +71,7 @@ class Input(ABC):
     def exists(self) -> bool:
         return True
 
-    def fence(self) -> str | None:
+    def fence_reason(self) -> str | None:
         """Return why the input is fenced, if it is."""
         return None
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from gapless.core.settings import ProjectionSettings
 from gapless.errors import GaplessError, Unavailable
 from gapless.kafka.foreign_follower import Follower, losses
-from gapless.kafka.foreign_lag import lag
+from gapless.kafka.foreign_lag import topic_lag
 from gapless.kafka.foreign_offsets import find_shrinkage
 from gapless.kafka.foreign_topic import ForeignTopic
 from gapless.projector.inputs.base import Input, InputStatus, Lag
@@ -81,7 +81,7 @@ class ForeignInput(Input):
                 return InputStatus(skipped=skipped)
             if outages:
                 raise outages[0]
-            found = lag(kafka, self._topic, offsets)
+            found = topic_lag(kafka, self._topic, offsets)
         except GaplessError as error:
             if isinstance(error, Unavailable):
                 outages.append(error)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from gapless.core.events import Head
 from gapless.kafka.log_topic import LogTopic
-from gapless.kafka.offset_history import Window
+from gapless.kafka.offset_history import OffsetWindow
 from gapless.kafka.record_format import RecordHeader, record_hash
 from gapless.kafka.tail import Tail
 from gapless.projector.inputs import sequence_check
@@ -20,7 +20,7 @@ from gapless.store import identity
 from gapless.store.relay.progress import ProgressStore
 from gapless.tables.models.cursor import Cursor, PartitionCursors
 
-Check = Callable[[int, Window, list[RecordHeader]], PartitionRead]
+Check = Callable[[int, OffsetWindow, list[RecordHeader]], PartitionRead]
 """Runs the sequence check on one partition's window."""
 
 _TAIL_SECONDS = 0.25
@@ -102,7 +102,9 @@ class KafkaReader(Reader):
     def _checker(self, cursors: PartitionCursors) -> Check:
         self._topic.identity = next(filter(None, (c.identity for c in cursors.values())), "")
 
-        def check(partition: int, window: Window, headers: list[RecordHeader]) -> PartitionRead:
+        def check(
+            partition: int, window: OffsetWindow, headers: list[RecordHeader]
+        ) -> PartitionRead:
             cursor = cursors[partition]
             own = cursor.identity or self._topic.identity
             if self.settings.start == "earliest" and not cursor.head.position:
@@ -182,7 +184,9 @@ class BackfillingReader(KafkaReader):
         arrived = self._tail.take(offsets, _TAIL_SECONDS, most)
         found = Fetched(self.spark, arrived, self._topic.identity)
         windows = {
-            p: Window(known[p], range(offsets[p], last.offset() + 1), record_hash(last), False)
+            p: OffsetWindow(
+                known[p], range(offsets[p], last.offset() + 1), record_hash(last), False
+            )
             for p, last in found.last.items()
             if known[p].topic_id and last.offset() > known[p].last.offset
         }
@@ -210,7 +214,7 @@ class BackfillingReader(KafkaReader):
             owed = {partition: head.position for partition, head in stored.heads().items()}
         epoch, budget = store.log(self.log).epoch, stored.share(self._budget)
 
-        def check(p: int, window: Window, headers: list[RecordHeader]) -> PartitionRead:
+        def check(p: int, window: OffsetWindow, headers: list[RecordHeader]) -> PartitionRead:
             fill = Backfill(stored.history(p), epoch, owed.get(p, 0), budget, self._topic.identity)
             return sequence_check.with_store(cursors[p], window, headers, fill)
 

@@ -63,7 +63,7 @@ class StoredLogInput(LogInput):
     def exists(self) -> bool:
         return self._project.store.find_log(self.name) is not None
 
-    def fence(self) -> str | None:
+    def fence_reason(self) -> str | None:
         return log.fence if (log := self._project.store.find_log(self.name)) else None
 
     def ends(self, cursors: PartitionCursors) -> dict[int, int]:
@@ -71,7 +71,7 @@ class StoredLogInput(LogInput):
 
     def is_caught_up(self, cursors: PartitionCursors) -> bool:
         heads = self._project.store.heads(self.name).items()
-        return not self.fence() and all(cursors.get(p, Cursor()).head == h for p, h in heads)
+        return not self.fence_reason() and all(cursors.get(p, Cursor()).head == h for p, h in heads)
 
     def status(self, live: Generation | None, outages: list[Unavailable]) -> InputStatus:
         if not self.exists():

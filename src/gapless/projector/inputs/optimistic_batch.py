@@ -16,7 +16,7 @@ from pyspark.sql import DataFrame, Observation, SparkSession
 from pyspark.sql.functions import expr
 
 from gapless.core.events import Head
-from gapless.kafka.offset_history import Window
+from gapless.kafka.offset_history import OffsetWindow
 from gapless.kafka.record_format import RecordHeader
 from gapless.projector.inputs.sequence_check import PartitionRead
 from gapless.tables.models.cursor import Cursor, PartitionCursors
@@ -75,7 +75,7 @@ def _reported(sums: Observation) -> dict[str, int] | None:
 
 def expected_reads(
     cursors: PartitionCursors,
-    windows: Mapping[int, Window],
+    windows: Mapping[int, OffsetWindow],
     last: Mapping[int, Sequence[RecordHeader]],
     identity: str,
     is_stored: Callable[[int, Head], bool],
@@ -92,7 +92,7 @@ def expected_reads(
 
 
 def _expected_read(
-    cursor: Cursor, window: Window, last: Sequence[RecordHeader]
+    cursor: Cursor, window: OffsetWindow, last: Sequence[RecordHeader]
 ) -> tuple[PartitionRead, range] | None:
     """Return a partition's read and its offsets, assuming that `last` ends a flawless window."""
     end = next((header for header in reversed(last) if header.ends_append), None)

@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gapless.core.events import Head
-from gapless.kafka.offset_history import Window
+from gapless.kafka.offset_history import OffsetWindow
 from gapless.kafka.record_format import RecordHeader
 from gapless.store import Store
 from gapless.tables.models.cursor import Cursor
@@ -32,7 +32,9 @@ class StoredHistory:
 
     def reach(self, after: int, events: int) -> Head:
         """Find the end of an append about so many events on, or fewer if they are large."""
-        position = self.store.reach(self.log, self.partition, after, events, self.max_bytes)
+        position = self.store.last_position_within(
+            self.log, self.partition, after, events, self.max_bytes
+        )
         end = self.store.end_of_append(self.log, self.partition, position)
         if end and position > after:
             return end
@@ -64,7 +66,7 @@ class Backfill:
 
 
 def with_store(
-    cursor: Cursor, window: Window, headers: Sequence[RecordHeader], fill: Backfill
+    cursor: Cursor, window: OffsetWindow, headers: Sequence[RecordHeader], fill: Backfill
 ) -> PartitionRead:
     if not fill.history.has(cursor.head):
         return PartitionRead(replace(cursor, diverged=True))
@@ -99,7 +101,7 @@ def with_store(
 
 
 def without_store(
-    cursor: Cursor, window: Window, found: Sequence[RecordHeader], identity: str
+    cursor: Cursor, window: OffsetWindow, found: Sequence[RecordHeader], identity: str
 ) -> PartitionRead:
     """Skip the records beyond a gap, since the relay publishes the whole suffix again."""
     possible = [header for header in found if header.may_be_of(identity)]

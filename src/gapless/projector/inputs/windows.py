@@ -6,14 +6,14 @@ from contextlib import ExitStack, contextmanager
 from pyspark.sql import SparkSession
 
 from gapless.kafka.log_topic import LogTopic
-from gapless.kafka.offset_history import Window, lengthened, open_windows
+from gapless.kafka.offset_history import OffsetWindow, lengthened, open_windows
 from gapless.projector.inputs import records
 from gapless.projector.inputs.optimistic_batch import fair_cap
 from gapless.projector.inputs.records import FEW, Fetched, Headers, JoinedRecords, Records
 from gapless.projector.inputs.sequence_check import is_inside_append
 from gapless.tables.models.cursor import PartitionCursors
 
-Windows = dict[int, Window]
+Windows = dict[int, OffsetWindow]
 
 
 class WindowReader:

@@ -96,7 +96,9 @@ class CassandraStore(Store):
     def page(self, name: str, partition: int, after: int, until: int) -> list[StoredEvent]:
         return list(self._tables(name).page(partition, after, until))
 
-    def reach(self, name: str, partition: int, after: int, events: int, size: int) -> int:
+    def last_position_within(
+        self, name: str, partition: int, after: int, events: int, size: int
+    ) -> int:
         tables, reached, until = self._tables(name), after, after + events
         for chunk in tables.within(partition, after, until):
             if chunk.first > after and chunk.size < size:

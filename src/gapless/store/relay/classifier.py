@@ -7,7 +7,7 @@ from itertools import dropwhile
 
 from gapless.core.events import Head, PartitionHeld, event_hash, partition_of, runs
 from gapless.kafka.log_topic import LogTopic
-from gapless.kafka.offset_history import Window
+from gapless.kafka.offset_history import OffsetWindow
 from gapless.kafka.record_format import RecordHeader
 from gapless.store import LogInfo, Store
 from gapless.store.relay.progress import RelayProgress
@@ -31,7 +31,7 @@ class Classifier:
     progress: RelayProgress
 
     def classify(
-        self, partition: int, window: Window, headers: Sequence[RecordHeader]
+        self, partition: int, window: OffsetWindow, headers: Sequence[RecordHeader]
     ) -> Classified:
         own, epoch = self.topic.identity, self.log.epoch
         found = Classified(strays=[header for header in headers if not header.may_be_of(own)])
@@ -53,7 +53,7 @@ class Classifier:
             found.strays += strays
         return found
 
-    def _recovered(self, partition: int, window: Window) -> int:
+    def _recovered(self, partition: int, window: OffsetWindow) -> int:
         """The offset below which `gapless recover` has restored all lost events."""
         last = self.progress.recoveries.get(partition)
         if not last or last.topic_id != window.offset_history.topic_id:
@@ -69,7 +69,7 @@ class Classifier:
         return False
 
     def _strays_among(
-        self, partition: int, window: Window, headers: list[RecordHeader]
+        self, partition: int, window: OffsetWindow, headers: list[RecordHeader]
     ) -> set[RecordHeader]:
         """Finds the strays among records of format 1, which name neither log nor partition.
 

@@ -12,7 +12,7 @@ from gapless.core.events import Head, StoredEvent, event_hash, partition_of
 from gapless.errors import GaplessError, StoreRewound, counted
 from gapless.kafka.failures import TopicMissing
 from gapless.kafka.log_topic import LogTopic
-from gapless.kafka.offset_history import Window, open_windows
+from gapless.kafka.offset_history import OffsetWindow, open_windows
 from gapless.kafka.truncation import OffsetHistory
 from gapless.store import LogInfo, Store, lost_cursors
 from gapless.store.relay.claim import claim
@@ -34,7 +34,7 @@ class _Scan(msgspec.Struct, frozen=True):
     """The newest epoch, in the store or on Kafka."""
     lost: dict[int, list[StoredEvent]]
     """That epoch's events that are on Kafka and not in the store, in the order of positions."""
-    windows: dict[int, Window]
+    windows: dict[int, OffsetWindow]
 
 
 def restore_from_kafka(
@@ -149,7 +149,7 @@ def _not_stored(store: Store, log: str, events: Sequence[StoredEvent]) -> list[S
     return [event for event in events if stored.get(event.id) != event]
 
 
-def _has_moved(store: Store, log: str, branch: Sequence[StoredEvent], window: Window) -> bool:
+def _has_moved(store: Store, log: str, branch: Sequence[StoredEvent], window: OffsetWindow) -> bool:
     """Whether this is a late copy of stored events, whose positions readers know differently."""
     ids, verified = [event.id for event in branch], window.offset_history.last.position
     return branch[0].position <= verified and len(store.find(log, ids)) == len(ids)

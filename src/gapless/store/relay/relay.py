@@ -15,7 +15,7 @@ from gapless.core import journal
 from gapless.core.events import Head, PartitionHeld
 from gapless.errors import StoreRewound, counted
 from gapless.kafka.log_topic import LogTopic
-from gapless.kafka.offset_history import Window, open_windows
+from gapless.kafka.offset_history import OffsetWindow, open_windows
 from gapless.kafka.record_format import RecordHeader
 from gapless.store import LogInfo, Store
 from gapless.store.relay.classifier import Classifier
@@ -161,7 +161,7 @@ class Relay:
             self._newest[partition] = self._store.head_at(self._log, partition, position)
 
     def _edges(
-        self, windows: Mapping[int, Window], sent: Mapping[int, _Sent]
+        self, windows: Mapping[int, OffsetWindow], sent: Mapping[int, _Sent]
     ) -> dict[int, list[RecordHeader]]:
         """The first and last header of each window that provably holds just what was sent.
 

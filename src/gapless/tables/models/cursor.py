@@ -12,7 +12,7 @@ from gapless.kafka.truncation import OffsetHistory
 
 
 class Cursor(Struct, frozen=True, rename={"offset_history": "trail", "foreign": "place"}):
-    """Only `head` is authoritative. The rest helps to find the next event, or explains a hold."""
+    """`head` is the last applied event. The rest helps to find the next, or explains a hold."""
 
     head: Head = Head()
     offset_history: OffsetHistory = OffsetHistory()

@@ -16,7 +16,7 @@ from gapless.connectors.importer.rows import (
     Record,
     RowReader,
     excerpt,
-    fold,
+    normalized,
     too_many_columns,
 )
 from gapless.core import limits
@@ -72,8 +72,8 @@ def _sample(text: Text, skipped: int) -> list[str]:
 
 def _find_header(sample: list[str], skipped: int, options: ImportOptions) -> _Header:
     """Finds the delimiter and the line that put the stream's column among the most others."""
-    wanted = {fold(options.stream)}
-    wanted |= {fold(old) for old, new in options.renames.items() if fold(new) in wanted}
+    wanted = {normalized(options.stream)}
+    wanted |= {normalized(old) for old, new in options.renames.items() if normalized(new) in wanted}
     delimiters = options.delimiter or ("\t" if options.format == "tsv" else _DELIMITERS)
     if not options.delimiter and (hint := re.match(r"sep=(.)\s*$", "".join(sample[:1]), re.I)):
         delimiters, skipped = hint[1], max(skipped, 1)
@@ -109,7 +109,7 @@ def _width(cells: list[str]) -> int:
 
 
 def _mentions(cells: list[str], wanted: set[str]) -> bool:
-    return any(fold(cell).strip('"') in wanted for cell in cells)
+    return any(normalized(cell).strip('"') in wanted for cell in cells)
 
 
 def _names(header: _Header) -> list[str]:
@@ -118,9 +118,9 @@ def _names(header: _Header) -> list[str]:
     names: dict[str, str] = {}
     for number, cell in enumerate(header.cells, 1):
         name = " ".join(cell.strip().splitlines()) or f"column_{number}"
-        if other := names.get(fold(name)):
+        if other := names.get(normalized(name)):
             raise BadRow(header.line, name, f"SQL would take it for {other!r}. Rename one of them.")
-        names[fold(name)] = name
+        names[normalized(name)] = name
     return list(names.values())
 
 

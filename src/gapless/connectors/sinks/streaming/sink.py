@@ -15,7 +15,7 @@ from gapless.connectors.sinks import formats
 from gapless.connectors.sinks.streaming import query
 from gapless.connectors.sinks.streaming.merging import SOURCE, Merging
 from gapless.connectors.sinks.streaming.saved_offsets import SavedOffsets
-from gapless.connectors.sinks.streaming.survey import BatchSurvey, survey
+from gapless.connectors.sinks.streaming.survey import BatchSurvey, compare_offsets
 from gapless.core.backoff import Backoff
 from gapless.core.database import connect
 from gapless.core.database.notes import SqlNotes
@@ -130,7 +130,7 @@ class SqlSink:
                 f"Table {self._table} is gone. To fill it again, call the sink's accept_loss() "
                 'once, delete the checkpoint, and start with startingOffsets = "earliest".'
             )
-        surveys = {s.topic: survey(self._topic(s), s, saved.get(s.topic)) for s in sources}
+        surveys = {s.topic: compare_offsets(self._topic(s), s, saved.get(s.topic)) for s in sources}
         after = saved | {topic: each.after for topic, each in surveys.items()}
         if after == saved:
             return

@@ -24,7 +24,9 @@ class BatchSurvey:
     after: SavedOffsets
 
 
-def survey(topic: Topic, source: StreamingSource, saved: SavedOffsets | None) -> BatchSurvey:
+def compare_offsets(
+    topic: Topic, source: StreamingSource, saved: SavedOffsets | None
+) -> BatchSurvey:
     layout = topic.extent()
     kept = {p: layout.kept(p) for p in source.ends}
     spans = {p: range(source.starts.get(p, kept[p].start), end) for p, end in source.ends.items()}

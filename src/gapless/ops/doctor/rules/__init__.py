@@ -12,7 +12,7 @@ from msgspec.structs import asdict, replace
 
 from gapless.ops.doctor.facts import ClusterFacts, Subject, TopicFacts, Unknown
 from gapless.ops.doctor.report import SEVERITIES, DoctorReport, Finding, Unchecked
-from gapless.ops.doctor.rules.rule import RULES, some
+from gapless.ops.doctor.rules.rule import RULES, short_list
 
 for _module in pkgutil.iter_modules(__path__):  # each registers its rules
     import_module(f"{__name__}.{_module.name}")
@@ -41,7 +41,7 @@ def judge(
             if verdict:
                 findings.append(Finding(rule.id, subject=subject.subject, **asdict(verdict)))
         if skipped:
-            reason = f"These rules need settings that are not known: {some(skipped, 30)}."
+            reason = f"These rules need settings that are not known: {short_list(skipped, 30)}."
             gaps.append(Unchecked(subject.subject, reason))
     findings.sort(key=lambda finding: (SEVERITIES.index(finding.severity), finding.id))
     return DoctorReport(findings, list(checked), gaps)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from gapless.ops.doctor.facts import BrokerFacts, ClusterFacts, Outage
-from gapless.ops.doctor.rules.rule import RuleVerdict, named, rule, some
+from gapless.ops.doctor.rules.rule import RuleVerdict, named, rule, short_list
 
 _MIN_ABANDONED = 10
 _RANDOM = re.compile(
@@ -84,7 +84,7 @@ def abandoned_groups(cluster: ClusterFacts, _: ClusterFacts) -> RuleVerdict | No
     return RuleVerdict(
         "warning",
         f"{len(abandoned):,} consumer groups have random names and no members: "
-        f"{some(f'{shape} ({count:,})' for shape, count in shapes)}.",
+        f"{short_list(f'{shape} ({count:,})' for shape, count in shapes)}.",
         "A program that takes a new group.id at each start loses its offsets. It then skips what "
         "was written while it was down, or reads everything again.",
         "Give it a fixed group.id, or assign partitions and commit nothing. Remove the old groups "
@@ -97,7 +97,7 @@ def abandoned_groups(cluster: ClusterFacts, _: ClusterFacts) -> RuleVerdict | No
 def zookeeper_settings(broker: BrokerFacts, cluster: ClusterFacts) -> RuleVerdict | None:
     if not (old := sorted(name for name in broker.explicit if name.startswith(_BEFORE_KRAFT))):
         return None
-    problem = f"It has settings from the time of ZooKeeper: {some(old, 10)}."
+    problem = f"It has settings from the time of ZooKeeper: {short_list(old, 10)}."
     if "zookeeper.connect" in old and not broker.config.get("process.roles"):
         return RuleVerdict(
             "warning",

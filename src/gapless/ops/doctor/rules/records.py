@@ -7,7 +7,7 @@ from confluent_kafka import consistent, fnv1a, murmur2
 from msgspec import Struct
 
 from gapless.ops.doctor.facts import ClusterFacts, TopicFacts
-from gapless.ops.doctor.rules.rule import RuleVerdict, alter, named, rule, span
+from gapless.ops.doctor.rules.rule import RuleVerdict, alter, duration, named, rule
 
 _OTHER_HASHES: dict[str, Callable[[bytes, int], int]] = {
     "CRC32, librdkafka's default": consistent,
@@ -144,7 +144,7 @@ def timestamps_skewed(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdict |
         return RuleVerdict(
             "risk",
             f"The last record of {named('partition', sorted(stale))} has a timestamp up to "
-            f"{span(max(stale.values()))} old, and retention.ms is {span(retention)}.",
+            f"{duration(max(stale.values()))} old, and retention.ms is {duration(retention)}.",
             "Retention goes by the producers' timestamps. A segment that holds only such records "
             "is deleted within minutes of being written, read or not.",
             fix,
@@ -152,7 +152,7 @@ def timestamps_skewed(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdict |
     if (ahead := -min(record.age for record in topic.records)) > _CLOCK_SLACK:
         return RuleVerdict(
             "warning",
-            f"A record has a timestamp {span(ahead)} in the future.",
+            f"A record has a timestamp {duration(ahead)} in the future.",
             "Retention goes by the producers' timestamps. That segment, and all after it, stay "
             "until then and can fill the disk.",
             fix,

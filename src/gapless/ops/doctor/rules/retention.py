@@ -1,13 +1,13 @@
 """Rules about records that are deleted before they are read, or kept longer than intended."""
 
 from gapless.ops.doctor.facts import ClusterFacts, ReaderFacts, TopicFacts
-from gapless.ops.doctor.rules.rule import RuleVerdict, alter, named, rule, some, span
+from gapless.ops.doctor.rules.rule import RuleVerdict, alter, duration, named, rule, short_list
 
 _WEEK_MS = 7 * 86_400_000
 
 
 def _who(readers: list[ReaderFacts]) -> str:
-    return some(sorted({reader.name for reader in readers}))
+    return short_list(sorted({reader.name for reader in readers}))
 
 
 def _with_offsets(topic: TopicFacts) -> list[tuple[ReaderFacts, range]]:
@@ -63,7 +63,8 @@ def lag_beyond_retention(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdic
         return None
     return RuleVerdict(
         "risk" if lag > retention else "warning",
-        f"The lag of {_who(slow)} is up to {span(lag)}, and retention.ms is {span(retention)}.",
+        f"The lag of {_who(slow)} is up to {duration(lag)}, and "
+        f"retention.ms is {duration(retention)}.",
         "Records are deleted unread as soon as their whole segment is older than the retention.",
         "Start or speed up the reader. To gain time, run "
         f"{alter(topic, cluster, f'retention.ms={int(lag * 3) * 1000}')}.",
@@ -80,7 +81,8 @@ def lag_beyond_tombstones(topic: TopicFacts, cluster: ClusterFacts) -> RuleVerdi
         return None
     return RuleVerdict(
         "risk" if lag > lifetime else "warning",
-        f"The lag of {_who(slow)} is up to {span(lag)}, and tombstones last {span(lifetime)}.",
+        f"The lag of {_who(slow)} is up to {duration(lag)}, and "
+        f"tombstones last {duration(lifetime)}.",
         "A reader that comes after a tombstone was removed never sees the delete, and keeps that "
         "key forever.",
         f"Run {alter(topic, cluster, f'delete.retention.ms={int(lag * 3) * 1000}')}. A reader that "
@@ -100,8 +102,8 @@ def segments_outlast_retention(topic: TopicFacts, cluster: ClusterFacts) -> Rule
     if retention is not None and rolls > retention:
         return RuleVerdict(
             "warning",
-            f"retention.ms is {span(retention)} and segment.ms is {span(rolls)}, so on a quiet "
-            f"topic a record can stay for {span(retention + rolls)}.",
+            f"retention.ms is {duration(retention)} and segment.ms is {duration(rolls)}, so on a "
+            f"quiet topic a record can stay for {duration(retention + rolls)}.",
             danger,
             f"Run {alter(topic, cluster, f'segment.ms={max(1000, int(retention * 250))}')}.",
         )
@@ -142,7 +144,7 @@ def compaction_with_deletion(topic: TopicFacts, cluster: ClusterFacts) -> RuleVe
     retention, size = topic.retention, topic.config.number("retention.bytes")
     if retention is None and size < 0:
         return None
-    limit = f"{size:,} bytes" if retention is None else span(retention)
+    limit = f"{size:,} bytes" if retention is None else duration(retention)
     return RuleVerdict(
         "warning",
         f"cleanup.policy is both compact and delete, with a retention of {limit}.",

@@ -50,13 +50,13 @@ def alter(topic: TopicFacts, cluster: ClusterFacts, setting: str) -> str:
     )
 
 
-def span(seconds: float) -> str:
+def duration(seconds: float) -> str:
     unit, size = next((each for each in _UNITS if seconds >= each[1]), ("second", 1))
     number = f"{seconds / size:,.1f}".removesuffix(".0")
     return f"{number} {unit}{'s' * (number != '1')}"
 
 
-def some(items: Iterable[object], limit: int = 5) -> str:
+def short_list(items: Iterable[object], limit: int = 5) -> str:
     texts = [str(item) for item in items]
     return ", ".join(texts[:limit]) + f" and {len(texts) - limit:,} more" * (len(texts) > limit)
 
@@ -64,4 +64,4 @@ def some(items: Iterable[object], limit: int = 5) -> str:
 def named(noun: str, items: Iterable[object]) -> str:
     """A noun with its items, as in "partition 3" and "partitions 0, 1"."""
     items = list(items)
-    return f"{noun}{'s' * (len(items) != 1)} {some(items)}"
+    return f"{noun}{'s' * (len(items) != 1)} {short_list(items)}"

@@ -4,7 +4,7 @@ from difflib import get_close_matches
 
 from gapless.ops.doctor.clients import names
 from gapless.ops.doctor.facts import ClientFacts, ClusterFacts
-from gapless.ops.doctor.rules.rule import RuleVerdict, rule, some
+from gapless.ops.doctor.rules.rule import RuleVerdict, rule, short_list
 
 
 @rule("zookeeper-settings", ClientFacts)
@@ -23,7 +23,7 @@ def zookeeper_settings(client: ClientFacts, cluster: ClusterFacts) -> RuleVerdic
         return None
     return RuleVerdict(
         "warning",
-        f"It has settings from the time of ZooKeeper: {some(found, 20)}.",
+        f"It has settings from the time of ZooKeeper: {short_list(found, 20)}.",
         "Today's clients ignore or refuse them. Where one was meant to prevent a loss, the "
         "default applies instead.",
         " ".join(fixes),
@@ -46,7 +46,7 @@ def unknown_setting(client: ClientFacts, cluster: ClusterFacts) -> RuleVerdict |
         return None
     return RuleVerdict(
         "warning",
-        f"This client does not know {some(fixes, 20)}.",
+        f"This client does not know {short_list(fixes, 20)}.",
         "Java's client ignores an unknown setting, so the default applies."
         if client.library == "java"
         else "librdkafka refuses to start with an unknown setting.",

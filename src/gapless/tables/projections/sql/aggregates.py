@@ -45,7 +45,7 @@ class Split:
     """For count(DISTINCT): the hashes of a group's values. Its partial counts the unseen ones."""
 
 
-def typed_by(call: Call) -> str:
+def type_probe(call: Call) -> str:
     """An aggregate expression whose type `split` needs to know."""
     if call.name == "count" and call.distinct:
         return f"first({_struct([str(argument) for argument in call.arguments])})"
@@ -55,7 +55,7 @@ def typed_by(call: Call) -> str:
 
 
 def split(call: Call, name: str, kind: DataType) -> Split:
-    """Splits a call into partials whose names start with `name`. `kind` is that of `typed_by`."""
+    """Splits a call into partials whose names start with `name`. `kind` is that of `type_probe`."""
     if call.name == "count" and call.distinct:
         return _count_distinct(call, name, kind)
     if call.name == "avg":
@@ -67,8 +67,10 @@ def split(call: Call, name: str, kind: DataType) -> Split:
         return Split(partials, partials[0].merged)
     if call.name in ("min", "max"):
         partial = Partial(name, str(call.span), f"{call.name}({name})")
-    else:
+    elif call.name == "count":
         partial = _total(name, str(call.span), kind.simpleString())
+    else:
+        raise NotImplementedError(f"{call.name} is in INCREMENTAL, and `split` has no case for it.")
     return Split((partial,), partial.merged)
 
 

@@ -146,7 +146,7 @@ class Aggregation(BatchQuery):
         calls = list(self._calls.values())
         if not calls:
             return []
-        probe = f"SELECT {', '.join(map(aggregates.typed_by, calls))} {self.source}"
+        probe = f"SELECT {', '.join(map(aggregates.type_probe, calls))} {self.source}"
         types = (field.dataType for field in spark.sql(probe).schema)
         return [aggregates.split(c, f"_gapless_{i}", next(types)) for i, c in enumerate(calls)]
 

@@ -35,10 +35,12 @@ GENERATORS = _names(
     """
 )
 
-NICKNAMES = _names("current_date current_time current_timestamp current_user session_user")
+WITHOUT_PARENTHESES = _names(
+    "current_date current_time current_timestamp current_user session_user"
+)
 """Functions that Spark also calls without parentheses."""
 
-NON_DETERMINISTIC = NICKNAMES | _names(
+NON_DETERMINISTIC = WITHOUT_PARENTHESES | _names(
     """
     aes_encrypt curdate current_catalog current_database current_path current_schema
     input_file_block_length input_file_block_start input_file_name localtime localtimestamp

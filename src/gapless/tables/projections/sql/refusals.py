@@ -87,7 +87,7 @@ def require_repeatable(query: TextSpan, tree: exp.Query) -> None:
                 f"The order within {call.name}()", "Use sort_array(collect_list(...))"
             )
     for word in query.words:
-        if word.lower() in functions.NICKNAMES:
+        if word.lower() in functions.WITHOUT_PARENTHESES:
             raise _not_deterministic(word)
     for node in tree.walk():
         if isinstance(node, exp.Cast) and node.this.is_string:
