@@ -134,7 +134,7 @@ def _relay_state(
         return "failed", [trouble, *holds]
     if not lag.events:
         return "relayed", []
-    advice = ["Events wait. Run `gapless run`.", *holds]
+    advice = [*holds, "Events wait. Run `gapless run`."]
     return "held" if holds else "no relay", advice + [f"Its last error: {trouble}"] * bool(trouble)
 
 

@@ -80,6 +80,18 @@ def test_a_store_that_replaces_a_lost_one_can_adopt_its_topic(new_rig):
     assert rig.rows("rows") == rig.expected_rows()
 
 
+def test_adopting_creates_the_log_but_never_with_more_partitions_than_its_topic(new_rig):
+    lost = new_rig(partitions=1).declare()
+    lost.append((stream_in(0), 7))  # which would be in partition 0 of two as well
+    assert lost.run("relay") == []
+    adopting = ("recover", "log", "--adopt-topic")
+
+    assert "has 1 partitions" in new_rig(topic=lost.topic).cli(*adopting)[1]
+    assert "another number of partitions" in new_rig(topic=lost.topic).declare().cli(*adopting)[1]
+    rig = new_rig(topic=lost.topic, partitions=1)
+    assert rig.cli(*adopting)[0] == 0 and rig.stored() == lost.stored()
+
+
 @pytest.mark.parametrize("format", [1, 2])
 def test_stray_records_are_passed_over_and_reported(new_rig, outsider, format):
     rig, other = new_rig().declare().define("rows", ROWS), new_rig().declare()

@@ -145,7 +145,8 @@ def test_a_loss_that_only_a_table_remembers_fences_the_log(rig, role, settings):
     assert status == 1 and "neither the store nor Kafka" in message and fence(rig)
     assert rig.rows("rows") == remembered and remembered.total() == 15
 
-    assert rig.cli("recover", "log", "--accept-loss")[0] == 0
+    status, output = rig.cli("recover", "log", "--accept-loss")
+    assert status == 0 and "Gave up at least 5 events" in output
     rig.run()
     assert fence(rig) is None
     del rig.sent[10:]

@@ -69,7 +69,7 @@ def _print_model(model: ModelAudit) -> None:
     if model.unverifiable or (model.fault and not model.wrong_state):
         verdict = f"unverifiable. {model.unverifiable}" if model.unverifiable else model.fault
         return out.print(f"table {model.name}: {verdict}")
-    verdict = "differ from" if model.missing or model.unexpected else "equal"
+    verdict = "do not all match" if model.missing or model.unexpected else "equal"
     less = f", less {model.quarantined:,} in quarantine" * bool(model.quarantined)
     out.print(
         f"table {model.name}: {model.rows:,} rows {verdict} its query over "

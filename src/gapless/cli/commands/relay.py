@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from gapless.cli.app import OPERATE, app, err, open_project, out, parse_position
+from gapless.core.settings import check_name
 from gapless.errors import Denied, InvalidInput, counted
 
 Log = Annotated[str, typer.Argument(help="A log.")]
@@ -63,22 +64,25 @@ def recover(
     from gapless.tables.models import rewinds
     from gapless.tables.projections import definitions
 
-    with open_project() as project:
+    check_name("log", log)
+    with (
+        open_project() as project,
+        closing(LogTopic(project.kafka, project.settings.topic(log))) as topic,
+    ):
+        if adopt_topic:
+            adopt(project.store, log, topic, project.settings.log(log))
         lost_file = project.root / f"{project.store.log(log).name}.lost.jsonl"
-        with closing(LogTopic(project.kafka, project.settings.topic(log))) as topic:
-            if adopt_topic:
-                adopt(project.store, log, topic)
-            tables, defined = [], definitions.load(project.root, project.settings).names
-            with suppress(Denied):  # projectors report what they find for themselves
-                tables = rewinds.tables_of(project.store, log, project.models, defined)
-            report = partial(rewinds.report, project.store, tables, log)
-            if accept:
-                recovered = accept_loss(project.store, log, topic, report, lost_file)
-            else:
-                recovered = restore_from_kafka(project.store, log, topic, report)
+        tables, defined = [], definitions.load(project.root, project.settings).names
+        with suppress(Denied):  # projectors report what they find for themselves
+            tables = rewinds.tables_of(project.store, log, project.models, defined)
+        report = partial(rewinds.report, project.store, tables, log)
+        if accept:
+            recovered = accept_loss(project.store, log, topic, report, lost_file)
+        else:
+            recovered = restore_from_kafka(project.store, log, topic, report)
     if accept:
-        kept = f" What Kafka had of them is in {lost_file.name}." * bool(recovered.given_up)
-        out.print(f"Gave up {counted(recovered.given_up, 'event')}.{kept}")
+        kept = f" Kafka's {recovered.saved:,} are in {lost_file.name}." * bool(recovered.saved)
+        out.print(f"Gave up at least {counted(recovered.given_up, 'event')}.{kept}")
         out.print("Tables that had applied lost events hold until `gapless rebuild`.")
     elif recovered.taken_back:
         out.print(f"Took back {counted(recovered.taken_back, 'event')} from Kafka.")

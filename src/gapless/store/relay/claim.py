@@ -8,7 +8,8 @@ once each publish before they look again, so at least one of them is refused.
 from collections import Counter
 
 from gapless.core.events import Head
-from gapless.errors import GaplessError
+from gapless.core.settings import LogSettings
+from gapless.errors import GaplessError, InvalidInput
 from gapless.kafka.log_topic import LogTopic
 from gapless.kafka.record_format import RecordHeader
 from gapless.store import Store, identity
@@ -55,8 +56,15 @@ def check(store: Store, log: str, topic: LogTopic) -> bool:
     return has_own
 
 
-def adopt(store: Store, log: str, topic: LogTopic) -> None:
+def adopt(store: Store, log: str, topic: LogTopic, settings: LogSettings) -> None:
     """Adopt the identity of the log on the topic, as after the loss of a whole store."""
+    if not store.find_log(log):
+        if (partitions := len(topic.extent().offsets)) != settings.partitions:
+            raise InvalidInput(
+                f"Topic {topic.name} has {partitions} partitions, and the log would get "
+                f"{settings.partitions}. Set `partitions` under [logs.{log}] to what it was."
+            )
+        store.create_log(log, settings)
     own = identity.load(store.notes, log).id
     firsts = [header.identity for header in topic.first_record_headers().values()]
     found = Counter(filter(None, firsts))

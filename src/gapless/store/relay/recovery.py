@@ -3,6 +3,7 @@
 The callback `report` saves the cursors of tables that are ahead of the store, in `lost_cursors`.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -27,6 +28,8 @@ class Recovered(msgspec.Struct, frozen=True):
     moved: tuple[StoredEvent, ...] = ()
     """Events appended since the restore, as they were before they moved to later positions."""
     given_up: int = 0
+    """At least so many were lost, going by Kafka and by the tables' cursors."""
+    saved: int = 0
 
 
 class _Scan(msgspec.Struct, frozen=True):
@@ -102,9 +105,14 @@ def accept_loss(
     topic.delete_records()
     ProgressStore(store, name).reset(lambda *_: OffsetHistory())
     report()
-    lost_cursors.settle(store, name, lost_cursors.unsettled(store, name))
+    cursors, heads = lost_cursors.unsettled(store, name), store.heads(name)
+    lost_cursors.settle(store, name, cursors)
     store.reopen(name, found.epoch + 1)
-    return Recovered(given_up=len(lost))
+    counts = Counter(event.partition for event in lost)
+    for cursor in cursors:
+        ahead = cursor.head.position - heads.get(cursor.partition, Head()).position
+        counts |= Counter({cursor.partition: max(1, ahead)})
+    return Recovered(given_up=counts.total(), saved=len(lost))
 
 
 def _scan(store: Store, name: str, topic: LogTopic) -> _Scan:
@@ -134,8 +142,10 @@ def _check_partitions(log: LogInfo, topic: LogTopic, found: _Scan) -> None:
     """A log that was made again, after a restore or a loss, may have been made differently."""
     events = (event for each in found.lost.values() for event in each)
     beyond = (header for p, header in topic.first_record_headers().items() if p >= log.partitions)
-    if any(header.may_be_of(topic.identity) for header in beyond) or any(
-        partition_of(event.stream, log.partitions) != event.partition for event in events
+    if (
+        len(topic.extent().offsets) < log.partitions
+        or any(header.may_be_of(topic.identity) for header in beyond)
+        or any(partition_of(event.stream, log.partitions) != event.partition for event in events)
     ):
         raise GaplessError(
             f"The events on topic {topic.name} were written to a log with another number of "
