@@ -174,3 +174,9 @@ def test_utf_8_is_never_taken_for_another_encoding(shop, text):
 
 def test_a_file_that_mixes_encodings_is_refused(shop):
     assert "line 2: This is not utf-8" in shop.refusal(b"key,v\na,caf\xe9\nb,caf\xc3\xa9\n")
+
+
+@pytest.mark.parametrize("delimiter", ["\x01", "\x1f"])
+def test_a_control_character_as_delimiter_does_not_hide_windows_1252(shop, delimiter):
+    shop.load(f"key{delimiter}v\na{delimiter}café\n".encode("cp1252"), delimiter=delimiter)
+    assert shop.rows()[0]["v"] == "café"

@@ -6,6 +6,8 @@ from uuid import uuid4
 
 _WIDE = ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", *_WIDE)
+# Control characters delimit fields in some exports, but make chardet take text for binary data.
+_WITHOUT_CONTROLS = bytes.maketrans(bytes(range(1, 32)), b"\n" * 31)
 
 
 def save(path: Path, data: bytes) -> None:
@@ -33,7 +35,7 @@ def encoding_of(data: bytes, *legacy: str) -> str:
     import chardet  # it is slow to load
 
     found = chardet.detect(
-        data,
+        data if 0 in data else data.translate(_WITHOUT_CONTROLS),  # UTF-16 needs every byte
         max_bytes=len(data) + 1,
         include_encodings=(*_UNICODE, *legacy),
         no_match_encoding=None,
