@@ -49,7 +49,7 @@ def test_an_answer_that_lists_no_broker_is_an_outage():
     """
     for call in (
         "Topic(kafka, 'any').extent()",
-        "cluster.Survey(kafka, [])",
+        "cluster.ClusterSurvey(kafka, [])",
         "servers.kafka(SimpleNamespace(running_kafka=lambda: kafka))",
     ):
         with FencedBroker() as fenced:
