@@ -145,7 +145,7 @@ def test_a_running_sink_rests_between_commits_and_fills_a_dropped_table_again(ri
         eventually(lambda: status(rig) == ("behind", 6, 6))
         assert not place.records()
         [worker] = [each for each in run.workers if each.name == "sink out"]
-        worker._rests_until = 0
+        worker._waits_until = 0
         eventually(lambda: status(rig) == ("current", 12, 0))
     assert is_level()
 
