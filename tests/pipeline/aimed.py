@@ -14,11 +14,11 @@ import threading
 from gapless.cli.main import main
 from gapless.database import Database
 from gapless.models.models import Models
-from gapless.topic.topic import Topic
+from gapless.topic.log_topic import LogTopic
 
 
 def aim(signal_name, when, pattern):
-    execute, publish, committing = Database.execute, Topic.publish, Models.committing
+    execute, publish, committing = Database.execute, LogTopic.publish, Models.committing
     thread, fired = threading.local(), []
 
     def around(action):
@@ -48,7 +48,7 @@ def aim(signal_name, when, pattern):
     if pattern == "ROUND":
         Models.committing = lambda *a, **k: around(lambda: committing(*a, **k))
     if re.search(pattern, "PUBLISH"):
-        Topic.publish = lambda *arguments: around(lambda: publish(*arguments))
+        LogTopic.publish = lambda *arguments: around(lambda: publish(*arguments))
 
 
 def borrow_spark():

@@ -84,7 +84,7 @@ def test_status_says_why_a_table_is_behind_when_no_projector_runs(rig):
     rig.define("rows", ROWS).fill(2)
     assert rig.run() == []
     rig.fill(2)
-    rig.sql("UPDATE _gapless_events SET stored_at = 0", "store")
+    rig.sql("UPDATE _gapless_events SET stored_at = 1", "store")
     rig.sql("UPDATE _gapless_events SET type = 'Damaged' WHERE position = 4", "store")
     [hold] = rig.run("relay")
 

@@ -23,7 +23,7 @@ def test_the_store_is_read_in_batches_of_bounded_count_and_size(size, batches, m
         StoredEvent(0, n, "s", n, str(n), "Noted", "1.0", "", 0, "", payload, True, 0)
         for n in positions
     )
-    monkeypatch.setattr(frames, "open_store", lambda url: store)
+    monkeypatch.setattr(frames, "open_store", lambda url, existing: store)
     pieces, indexes = [(0, 0, len(positions))], [pa.record_batch({"id": [0]})]
     read = [each["position"].to_pylist() for each in frames._read_store("", "log", pieces, indexes)]
     assert list(map(len, read)) == batches

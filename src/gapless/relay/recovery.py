@@ -14,6 +14,7 @@ from gapless.relay.claim import claim
 from gapless.relay.sorting import Sorter
 from gapless.store import Store, witnesses
 from gapless.store.ledger import Ledger, Recovery
+from gapless.topic.failures import TopicMissing
 from gapless.topic.log_topic import LogTopic
 from gapless.topic.trail import Trail, Window, open_windows
 
@@ -101,7 +102,10 @@ def accept_loss(
 
 def _survey(store: Store, name: str, topic: LogTopic) -> _Survey:
     log = store.log(name)
-    topic.create(log.partitions, log.max_event_bytes)
+    try:
+        topic.extent()
+    except TopicMissing:
+        topic.create(log.partitions, log.max_event_bytes)
     topic.identity = claim(store, name, topic)
     # The relay never moves past a lost event, so all of them lie beyond its trail.
     progress = Ledger(store, name).load()
