@@ -24,15 +24,20 @@ def claim(store: Store, log: str, topic: LogTopic) -> str:
     topic_id = topic.extent().topic_id
     trails = Ledger(store, log).load().trails.values()
     is_verified = any(trail.topic_id == topic_id and trail.last.position for trail in trails)
+    # A backup from before the upgrade to format 2 must come to the same identity again.
+    upgraded = identity.derive(topic_id, log)
+    new = identity.derive(identity.of_store(store.notes), log)
+    if is_verified and not known.id:
+        return identity.create(store.notes, log, upgraded, address).id
+    own = topic.identity = known.id or new
+    firsts = topic.first_marks().items()
+    if any(not mark.identity and _is_own(store, log, own, p, mark) for p, mark in firsts):
+        own = topic.identity = topic.identity_after_format_1() or known.id or upgraded
     if not known.id:
-        seed = identity.of_store(store.notes)
-        if is_verified:  # in format 1. A backup from before the upgrade then has the same seed.
-            return identity.create(store.notes, log, topic_id, address).id
-        known = identity.create(store.notes, log, seed)
-    topic.identity = known.id
+        own = topic.identity = identity.create(store.notes, log, own).id
     if check(store, log, topic) or is_verified:
-        identity.save(store.notes, log, Identity(known.id, address))
-    return known.id
+        identity.save(store.notes, log, Identity(own, address))
+    return own
 
 
 def check(store: Store, log: str, topic: LogTopic) -> bool:
@@ -53,10 +58,15 @@ def check(store: Store, log: str, topic: LogTopic) -> bool:
 def adopt(store: Store, log: str, topic: LogTopic) -> None:
     """Take the log on the topic for this one, as after the loss of a whole store."""
     own = identity.load(store.notes, log).id
-    found = Counter(mark.identity for mark in topic.first_marks().values() if mark.identity)
-    if own not in found:
-        own = max(found, key=found.__getitem__, default=own)
-    own = own or identity.create(store.notes, log, identity.of_store(store.notes)).id
+    firsts = [mark.identity for mark in topic.first_marks().values()]
+    found = Counter(filter(None, firsts))
+    if "" in firsts and (later := topic.identity_after_format_1()):
+        own = later
+    elif found and own not in found:
+        own = max(found, key=found.__getitem__)
+    elif firsts and not found:
+        own = identity.derive(topic.extent().topic_id, log)
+    own = own or identity.derive(identity.of_store(store.notes), log)
     identity.save(store.notes, log, Identity(own, topic.address()))
 
 

@@ -37,9 +37,13 @@ def load(notes: Notes, log: str) -> Identity:
     return formats.decode(what, note.text, Identity, FORMAT) if note else Identity()
 
 
-def create(notes: Notes, log: str, seed: str, topic: str = "") -> Identity:
+def derive(seed: str, log: str) -> str:
+    """The seed is the store's identity, or the id of a topic that begins in format 1."""
+    return sha256(f"{seed} {log}".encode()).hexdigest()[:16]
+
+
+def create(notes: Notes, log: str, id: str, topic: str = "") -> Identity:
     """Give a log its identity. Of two processes that do so at once, the first wins."""
-    id = sha256(f"{seed} {log}".encode()).hexdigest()[:16]
     notes.swap(_KIND, log, None, _encode(Identity(id, topic)))
     return load(notes, log)
 

@@ -8,7 +8,7 @@ from confluent_kafka import OFFSET_END, KafkaError, KafkaException, Producer, To
 
 from gapless import limits
 from gapless.errors import GaplessError
-from gapless.events import PartitionHeld, StoredEvent
+from gapless.events import Head, PartitionHeld, StoredEvent, term
 from gapless.topic import properties, wire
 from gapless.topic.delivery import flush
 from gapless.topic.topic import Topic
@@ -79,6 +79,20 @@ class LogTopic(Topic):
                 "its project's gapless.toml, and delete this one: its relay publishes it again."
             )
         return "" if "" in found else next(iter(found), "")
+
+    def identity_after_format_1(self) -> str:
+        """That of a record which continues those of format 1. It may read the whole topic."""
+        newest: dict[int, Head] = {}
+        for record in self.read(self.extent().offsets):
+            mark, partition = wire.mark(record, self.identity), record.partition()
+            head = Head(mark.position, mark.checksum)
+            if mark.position and not mark.identity:
+                newest[partition] = head
+            elif partition in newest and mark.identity and (event := wire.event(record)):
+                before = Head.before(event.position, term(event), event.checksum)
+                if newest[partition] in (head, before):
+                    return mark.identity
+        return ""
 
     def count_of_other_logs(self) -> int:
         """How many events of other logs the topic holds. It reads the whole topic."""
