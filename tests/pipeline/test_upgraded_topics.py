@@ -1,5 +1,6 @@
 """A topic that begins with records of format 1, which name no log, and goes on in format 2."""
 
+from gapless.topic.log_topic import LogTopic
 from tests.pipeline.test_identity import amounts, consumed, copy
 from tests.pipeline.test_rewound_store import back_up, restore, stored_amounts
 
@@ -58,3 +59,17 @@ def test_a_backup_that_has_verified_nothing_on_it_knows_the_later_records(rig):
     assert "gapless recover log`" in fence
     assert "Took back 3 events" in rig.cli("recover", "log")[1]
     assert stored_amounts(rig) == list(range(7))
+
+
+def test_a_consumer_does_not_ask_for_its_owner_again_at_each_repeat(rig, monkeypatch):
+    rig.fill(20)
+    relay_in_format_1(rig)
+    assert consumed(rig, "group") == amounts(rig)
+    assert rig.run("relay") == [] and rig.cli("republish", "log")[0] == 0
+    rig.fill(1)
+    assert rig.run("relay") == [] and formats(rig) == "1" * 20 + "2" * 21
+
+    asked, owner = [], LogTopic.owner
+    monkeypatch.setattr(LogTopic, "owner", lambda topic: asked.append(topic) or owner(topic))
+    assert consumed(rig, "group") == [20]
+    assert len(asked) == 1

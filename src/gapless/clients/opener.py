@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
-from functools import partial
+from functools import cache, partial
 
 from msgspec.structs import replace
 
@@ -100,7 +100,8 @@ class Opener:
         resumption = resume(saved, standing, kept, options.start, options.unsafe_accept_loss)
         if resumption.place.identity:
             self._identities[lane.topic] = resumption.place.identity
-        owner = partial(self._identity, lane.topic) if is_log else None
+        # Asked once, since a topic that begins in format 1 would be read again for every record.
+        owner = cache(partial(self._identity, lane.topic)) if is_log else None
         lane.open(resumption, owner, self._waiting(lane, resumption.place))
         if saved is None:
             _log.info("%s: the group has no offset, and begins at %d.", lane, resumption.offset)
