@@ -2,10 +2,12 @@
 
 import pytest
 from confluent_kafka import Producer
+from confluent_kafka.admin import NewTopic
 
 import gapless
 from gapless.events import partition_of
 from tests.pipeline.rig import ROWS
+from tests.servers import eventually
 
 
 def send(rig, partition, key, value, headers):
@@ -151,3 +153,17 @@ def test_readers_without_the_store_hold_when_another_log_takes_the_topic(rig, ne
         consumed(rig, "group")
     assert reader.cli("rebuild", "rows")[0] == 0 and reader.run() == []
     assert reader.rows("rows") == successor.expected_rows()
+
+
+@pytest.mark.parametrize(("had", "has"), [(2, 1), (1, 2)])
+def test_events_are_not_taken_back_into_a_log_with_other_partitions(new_rig, had, has):
+    lost = new_rig(partitions=had).declare()
+    lost.admin.create_topics([NewTopic(lost.topic, 2, 1)])[lost.topic].result()
+    eventually(lambda: lost.topic in lost.admin.list_topics(timeout=30).topics)
+    lost.append((stream_in(0), 1), (stream_in(1), 2))
+    assert lost.run("relay") == []
+    rig = new_rig(topic=lost.topic, partitions=has).declare()
+
+    status, message = rig.cli("recover", "log", "--adopt-topic")
+    assert status == 1 and "another number of partitions" in message
+    assert rig.sql("SELECT count(*) FROM _gapless_events", "store") == [(0,)]

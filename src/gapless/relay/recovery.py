@@ -9,10 +9,10 @@ from pathlib import Path
 import msgspec
 
 from gapless.errors import GaplessError, StoreRewound, counted
-from gapless.events import Head, StoredEvent, term
+from gapless.events import Head, StoredEvent, partition_of, term
 from gapless.relay.claim import claim
 from gapless.relay.sorting import Sorter
-from gapless.store import Store, witnesses
+from gapless.store import LogInfo, Store, witnesses
 from gapless.store.ledger import Ledger, Recovery
 from gapless.topic.failures import TopicMissing
 from gapless.topic.log_topic import LogTopic
@@ -39,6 +39,7 @@ class _Survey(msgspec.Struct, frozen=True):
 def take_back(store: Store, name: str, topic: LogTopic, report: Callable[[], None]) -> Recovered:
     """Restore from Kafka the events that the store has lost, and lift its fence."""
     found = _survey(store, name, topic)
+    _check_partitions(store.log(name), topic, found)
     report()
     if found.lost and not store.log(name).fence:
         store.fence(name, f"A recovery is unfinished. Run `gapless recover {name}`.")
@@ -121,6 +122,20 @@ def _survey(store: Store, name: str, topic: LogTopic) -> _Survey:
         if unknown := _not_stored(store, name, list(events)) if epoch > log.epoch else events:
             found[partition] = sorted(unknown, key=lambda event: event.position)
     return _Survey(epoch, found, windows)
+
+
+def _check_partitions(log: LogInfo, topic: LogTopic, found: _Survey) -> None:
+    """A log that was made again, after a restore or a loss, may have been made differently."""
+    events = (event for each in found.lost.values() for event in each)
+    beyond = (mark for p, mark in topic.first_marks().items() if p >= log.partitions)
+    if any(mark.may_be_of(topic.identity) for mark in beyond) or any(
+        partition_of(event.stream, log.partitions) != event.partition for event in events
+    ):
+        raise GaplessError(
+            f"The events on topic {topic.name} were written to a log with another number of "
+            f"partitions than {log.partitions}. Set `partitions` under [logs.{log.name}] to what "
+            "it was, make the log in a store that does not have it yet, and run this again."
+        )
 
 
 def _not_stored(store: Store, log: str, events: Sequence[StoredEvent]) -> list[StoredEvent]:
