@@ -172,3 +172,20 @@ def test_events_that_were_lost_before_the_upgrade_are_taken_back_from_format_1(r
     other = new_rig(topic=rig.topic, partitions=1).declare()
     other.fill(1)
     assert "another log" in other.run("relay")[0]
+
+
+def test_a_late_copy_of_events_that_have_moved_does_not_move_them_back(rig):
+    rig.fill(10)
+    back_up(rig)
+    rig.fill(5)
+    assert rig.run("relay") == []
+    restore(rig)
+    rig.fill(2)
+    before_the_move = rig.stored()[10:]
+    assert "Took back 5 events" in rig.cli("recover", "log")[1]
+    assert rig.run("relay") == []
+
+    rig.publish(before_the_move)  # as a relay that was frozen through the recovery might
+    rig.run("relay")
+    assert rig.cli("recover", "log")[0] == 0 and rig.run("relay") == []
+    assert stored_amounts(rig) == list(range(17))

@@ -45,6 +45,10 @@ def take_back(store: Store, name: str, topic: LogTopic, report: Callable[[], Non
         store.fence(name, f"A recovery is unfinished. Run `gapless recover {name}`.")
         found = _survey(store, name, topic)  # a relay may have published more until now
     chains = {p: chain for p, lost in found.lost.items() if (chain := _chain(store, name, lost))}
+    if found.epoch == store.log(name).epoch:
+        chains = {
+            p: c for p, c in chains.items() if not _has_moved(store, name, c, found.windows[p])
+        }
     on_kafka = {(e.partition, Head(e.position, e.checksum)) for x in found.lost.values() for e in x}
     # A table can be ahead of Kafka too. One that only has events which will move has lost none.
     beyond = {
@@ -141,6 +145,12 @@ def _check_partitions(log: LogInfo, topic: LogTopic, found: _Survey) -> None:
 def _not_stored(store: Store, log: str, events: Sequence[StoredEvent]) -> list[StoredEvent]:
     stored = store.find(log, [event.id for event in events]) if events else {}
     return [event for event in events if stored.get(event.id) != event]
+
+
+def _has_moved(store: Store, log: str, chain: Sequence[StoredEvent], window: Window) -> bool:
+    """Whether this is a late copy of stored events, whose positions readers know differently."""
+    ids, verified = [event.id for event in chain], window.trail.last.position
+    return chain[0].position <= verified and len(store.find(log, ids)) == len(ids)
 
 
 def _chain(store: Store, log: str, events: Sequence[StoredEvent]) -> list[StoredEvent]:
