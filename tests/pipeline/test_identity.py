@@ -167,3 +167,13 @@ def test_events_are_not_taken_back_into_a_log_with_other_partitions(new_rig, had
     status, message = rig.cli("recover", "log", "--adopt-topic")
     assert status == 1 and "another number of partitions" in message
     assert rig.sql("SELECT count(*) FROM _gapless_events", "store") == [(0,)]
+
+
+def test_a_table_of_another_project_in_the_same_database_fences_nothing(rig, new_rig):
+    rig.define("rows", ROWS).fill(3)
+    assert rig.run() == []
+    other = new_rig(models=rig.settings["models"]["url"]).declare()
+    other.fill(1)
+
+    assert other.run("relay") == []
+    other.fill(1)

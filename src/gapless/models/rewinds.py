@@ -1,6 +1,6 @@
 """Notices a table that is ahead of the store, which means that the store was rewound."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
 from gapless.events import PartitionHeld
@@ -32,5 +32,15 @@ def fence_if_ahead(store: Store, live: Generation) -> None:
         witnesses.fence_if_any(store, log)
 
 
-def live_tables(models: Models) -> list[Generation]:
-    return [live for name in models.names() if (live := models.find(name))]
+def tables_of(store: Store, log: str, models: Models, defined: Collection[str]) -> list[Generation]:
+    """Those that the project defines, and any whose cursors have this log's identity.
+
+    Other projects may keep tables in the same database, from logs of the same name.
+    """
+    own = identity.load(store.notes, log).id
+    return [
+        live
+        for live in filter(None, map(models.find, models.names()))
+        if live.name in defined
+        or (own and any(cursor.identity == own for cursor in live.cursors.get(log, {}).values()))
+    ]

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Collection
 
 from gapless import journal
 from gapless.errors import GaplessError, StoreRewound
@@ -24,10 +25,11 @@ _MANY = 1000
 
 
 class Relaying(Worker):
-    def __init__(self, project: Project, log: str, once: bool) -> None:
+    def __init__(self, project: Project, log: str, once: bool, tables: Collection[str]) -> None:
+        """`tables` are the names of the project's projections."""
         super().__init__(f"relay of {log}", once)
         self._project, self._store, self._log = project, project.store, log
-        self._ledger = Ledger(self._store, log)
+        self._ledger, self._tables = Ledger(self._store, log), tables
         self._lease = Lease(self._store.notes, self._ledger.job)
         self._topic = LogTopic(project.kafka, project.settings.topic(log))
         self._relay = Relay(log, self._store, self._ledger, self._topic)
@@ -94,7 +96,8 @@ class Relaying(Worker):
         if not self._has_seen_tables:
             self._has_seen_tables = True
             try:
-                rewinds.report(self._store, rewinds.live_tables(self._project.models), self._log)
+                store, log, models = self._store, self._log, self._project.models
+                rewinds.report(store, rewinds.tables_of(store, log, models, self._tables), log)
             except GaplessError as error:  # a relay needs no access to them
                 _log.debug("%s: the read models cannot be read: %s", self.name, error)
 

@@ -64,10 +64,7 @@ class Run:
         project = self._project
         self._start_sources()
         if project.has_store and self._wants(RELAY):
-            for log in project.store.logs():
-                if log.name not in self._relays and log.name not in project.settings.topics:
-                    self._relays[log.name] = relay = Relaying(project, log.name, self._once)
-                    relay.start()
+            self._start_relays()
         if (version := definitions.version(project.root)) != self._version:
             self._load_projections()
             self._version = version
@@ -118,6 +115,14 @@ class Run:
 
                 self._sources[name] = Ingesting(project, name, self._once)
                 self._sources[name].start()
+
+    def _start_relays(self) -> None:
+        project, logs = self._project, [log.name for log in self._project.store.logs()]
+        new = [n for n in logs if n not in self._relays and n not in project.settings.topics]
+        tables = definitions.load(project.root, project.settings).names if new else []
+        for name in new:
+            self._relays[name] = relay = Relaying(project, name, self._once, tables)
+            relay.start()
 
     def _start_patiently(self) -> None:
         """The store may be away at the very start, when no worker is there to wait for it."""

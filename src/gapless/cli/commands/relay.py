@@ -58,6 +58,7 @@ def recover(
 ) -> None:
     """After a store was restored from an older backup, take its lost events back from Kafka."""
     from gapless.models import rewinds
+    from gapless.projections import definitions
     from gapless.relay.claim import adopt
     from gapless.relay.recovery import accept_loss, take_back
     from gapless.topic.log_topic import LogTopic
@@ -67,9 +68,9 @@ def recover(
         with closing(LogTopic(project.kafka, project.settings.topic(log))) as topic:
             if adopt_topic:
                 adopt(project.store, log, topic)
-            tables = []
+            tables, defined = [], definitions.load(project.root, project.settings).names
             with suppress(Denied):  # projectors report what they find for themselves
-                tables = rewinds.live_tables(project.models)
+                tables = rewinds.tables_of(project.store, log, project.models, defined)
             report = partial(rewinds.report, project.store, tables, log)
             if accept:
                 recovered = accept_loss(project.store, log, topic, report, keepsake)
