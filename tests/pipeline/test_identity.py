@@ -177,3 +177,23 @@ def test_a_table_of_another_project_in_the_same_database_fences_nothing(rig, new
 
     assert other.run("relay") == []
     other.fill(1)
+
+
+@pytest.mark.parametrize(
+    "numbers",
+    [b"00001 %d 5 1" % 2**70, b"00009 %015d %019d %015d" % (2, 5, 1)],
+    ids=["a position beyond 64 bits", "a later epoch"],
+)
+def test_no_numbers_in_a_stray_record_stop_a_relay_or_a_new_reader(rig, outsider, numbers):
+    rig.fill(3)
+    assert rig.run("relay") == []
+    record = rig.records()[0]
+    headers = [("gapless", b"1 %s 1 1 1.0" % numbers), *record.headers()[1:]]
+    send(rig, 0, record.key(), record.value(), headers)
+    rig.fill(2)
+
+    reader = outsider(rig).define("rows", ROWS)
+    assert rig.run("relay") == reader.run() == []
+    assert reader.rows("rows") == rig.expected_rows()
+    assert consumed(rig, "group") == amounts(rig)
+    assert rig.json("status")["logs"][0]["stray_records"] == 1

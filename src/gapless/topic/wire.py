@@ -29,6 +29,7 @@ BODY = {1: 3, 2: 35}
 """By format, where the part begins that both formats share."""
 NUMBERS = {"epoch": (1, 5), "position": (7, 15), "checksum": (23, 19), "version": (43, 15)}
 """As `ADDRESS`, within the body."""
+_PADDED = re.compile(b"".join(rb"\d{%d} " % width for _, width in NUMBERS.values()))
 HASHED = 59
 """Where the body's rest begins: the flag that ends an append, the time and the schema version."""
 _TRACEPARENT_LENGTH = 55
@@ -128,8 +129,12 @@ def _split(headers: Sequence[tuple[str, Any]], partition: int, own: str) -> tupl
     if name != PLACE:
         raise ValueError(name)
     if place.startswith(b"1 "):
-        return "", place[BODY[1] - 1 :]
-    return _identity(place[: BODY[2] - 1], partition, own), place[BODY[2] - 1 :]
+        identity, body = "", place[BODY[1] - 1 :]
+    else:
+        identity, body = _identity(place[: BODY[2] - 1], partition, own), place[BODY[2] - 1 :]
+    if not _PADDED.match(body):
+        raise ValueError(body)
+    return identity, body
 
 
 @lru_cache(maxsize=4096)  # the records of a partition have one address

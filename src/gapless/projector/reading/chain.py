@@ -86,7 +86,9 @@ def without_store(cursor: Cursor, window: Window, found: Sequence[Mark], identit
     """Records beyond a hole are passed over: the relay publishes the whole suffix again."""
     possible = [mark for mark in found if mark.may_be_of(identity)]
     # Once format 2 has come, a record of format 1 may continue the history and raises no doubt.
-    marks = [mark for mark in possible if mark.identity or not cursor.identity]
+    named = (mark.offset for mark in possible if identity and mark.identity)
+    since = -1 if cursor.identity else min(named, default=window.offsets.stop)
+    marks = [mark for mark in possible if mark.identity or mark.offset < since]
     epoch = max([cursor.epoch, *(mark.epoch for mark in marks)])
     walk = _Walk(cursor.head, [mark for mark in possible if mark.epoch == epoch])
     walk.advance()
