@@ -1,11 +1,14 @@
 """Runs one log's relay, for the partitions that its lease gives this process."""
 
 import logging
+import math
 import time
 from collections.abc import Collection
+from contextlib import closing
 
 from gapless import journal
-from gapless.errors import GaplessError, StoreRewound
+from gapless.database import connect
+from gapless.errors import GaplessError, StoreRewound, Unavailable
 from gapless.lease import Lease
 from gapless.models import rewinds
 from gapless.project import Project
@@ -22,6 +25,7 @@ _CHECK_BUSY_SECONDS, _CHECK_IDLE_SECONDS = 0.5, 2.0
 _GATHER_SECONDS = 0.01
 """The pause after a small send, which keeps a trickle of events from using a whole core."""
 _MANY = 1000
+_LOOK_AGAIN_SECONDS = 300.0
 
 
 class Relaying(Worker):
@@ -34,9 +38,9 @@ class Relaying(Worker):
         self._topic = LogTopic(project.kafka, project.settings.topic(log))
         self._relay = Relay(log, self._store, self._ledger, self._topic)
         self._goal = {p: head.position for p, head in self._store.heads(log).items()}
-        self._has_topic = self._may_hurry = self._has_seen_tables = False
+        self._has_topic = self._may_hurry = False
         self._may_have_reported = True
-        self._checked_at = 0.0
+        self._checked_at = self._look_at = 0.0
 
     def step(self) -> Pace:
         try:
@@ -92,14 +96,24 @@ class Relaying(Worker):
         return checked
 
     def _look_at_tables(self) -> None:
-        """Once, as the relay is the first to run after a restore. Projectors look later on."""
-        if not self._has_seen_tables:
-            self._has_seen_tables = True
-            try:
-                store, log, models = self._store, self._log, self._project.models
-                rewinds.report(store, rewinds.tables_of(store, log, models, self._tables), log)
-            except GaplessError as error:  # a relay needs no access to them
-                _log.debug("%s: the read models cannot be read: %s", self.name, error)
+        """The relay is the first to run after a restore, so it checks the tables once too.
+
+        It needs no access to the read models, and must not be the one to make their tables.
+        """
+        if time.monotonic() < self._look_at:
+            return
+        store, log, self._look_at = self._store, self._log, math.inf
+        try:
+            with closing(connect(self._project.models_url)) as database:
+                if not database.columns("_gapless_generations"):
+                    return
+            tables = rewinds.tables_of(store, log, self._project.models, self._tables)
+            rewinds.report(store, tables, log)
+        except Unavailable as error:
+            _log.warning("%s: the tables were not checked for lost events. %s", self.name, error)
+            self._look_at = time.monotonic() + _LOOK_AGAIN_SECONDS
+        except GaplessError as error:
+            _log.debug("%s: the read models cannot be read: %s", self.name, error)
 
     def _send(self) -> Pace:
         count = self._relay.send()
