@@ -31,7 +31,7 @@ os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:Reserved
 # Each has a server that is slow to start, so its tests stay in one process.
 _SHARING = ("cassandra", "tests/security")
 # Where the longest files are. They begin first, so that no process is left with one at the end.
-_LONG = ("drills", "cluster", "simulation", "pipeline", "monitoring", "sql", "sinks", "sources")
+_LONG = ("drills", "cluster", "cli", "simulation", "pipeline", "monitoring", "sql", "sinks")
 
 
 @pytest.hookimpl(tryfirst=True)
