@@ -224,7 +224,8 @@ def test_every_supported_python_gives_the_pinned_values(tmp_path, python):
     else:
         pytest.skip(f"There is no {python}.")
     library = tmp_path / "site-packages"
-    needed = [f"{name}=={version(name)}" for name in ("msgspec", "sqlglot", "tomli-w", "xxhash")]
+    names = ("chardet", "msgspec", "sqlglot", "tomli-w", "xxhash")
+    needed = [f"{name}=={version(name)}" for name in names]
     options = ["--quiet", "--no-compile", "--only-binary", ":all:", "--python-version", number]
     install = [sys.executable, "-m", "pip", "install", *options, "--target", library]
     subprocess.run([*install, *needed], check=True)
