@@ -16,7 +16,7 @@ from gapless.kafka.topic import Topic
 
 _BUFFER_BYTES, _RECORD_BYTES = 48_000_000, 500  # and so fewer records than librdkafka queues
 _BATCH_BYTES = 1_000_000  # librdkafka's default
-_MOST_ENVELOPE_BYTES = 700 + 5 * limits.NAME_BYTES
+_MOST_ENVELOPE_BYTES = record_format.ENVELOPE_BYTES + 5 * limits.NAME_BYTES
 _TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)
 _SEARCHED_RECORDS = 1000
 """How many records of a partition are searched for its first event."""

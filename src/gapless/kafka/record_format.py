@@ -32,6 +32,8 @@ NUMBERS = {"epoch": (1, 5), "position": (7, 15), "checksum": (23, 19), "version"
 _PADDED = re.compile(b"".join(rb"\d{%d} " % width for _, width in NUMBERS.values()))
 HASHED = 59
 """Where the body's rest begins: the flag that ends an append, the time and the schema version."""
+ENVELOPE_BYTES = 700
+"""An upper bound on what Kafka's framing and our fixed headers add to an event."""
 _TRACEPARENT_LENGTH = 55
 _MALFORMED = (AttributeError, IndexError, TypeError, ValueError)
 

@@ -5,10 +5,9 @@ import re
 from gapless.core import limits
 from gapless.core.events import JSON, NewEvent
 from gapless.errors import InvalidInput
+from gapless.kafka.record_format import ENVELOPE_BYTES
 
 MAX_NAME_BYTES = limits.NAME_BYTES
-ENVELOPE_BYTES = 700
-"""An upper bound on what Kafka's framing and our fixed headers add to an event."""
 
 _NAMES = ("stream name", "id", "type", "schema version", "content type")
 _NUL_ESCAPE = re.compile(rb"(?<!\\)(?:\\\\)*\\u0000")
