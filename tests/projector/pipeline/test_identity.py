@@ -1,13 +1,17 @@
 """Another project's events and stray records are never taken for a log's own, and stop nothing."""
 
+from functools import partial
+
 import pytest
 from confluent_kafka import Producer
 from confluent_kafka.admin import NewTopic
 
 import gapless
-from gapless.core.events import partition_of
 from tests.projector.pipeline.rig import ROWS
 from tests.servers import eventually
+from tests.store import kit
+
+stream_in = partial(kit.stream_in, partitions=2)
 
 
 def send(rig, partition, key, value, headers):
@@ -27,6 +31,15 @@ def copy(rig, record, partition=None, format=2):
     send(rig, at, record.key(), record.value(), headers)
 
 
+def publish_in_format_1(rig):
+    assert rig.run("relay") == []
+    records = rig.records()
+    rig.delete_topic()
+    rig.publish([])
+    for record in records:
+        copy(rig, record, format=1)
+
+
 def consumed(rig, group):
     seen = []
     handle = gapless.consumer(rig.topic, group=f"{group}-{rig.topic}")
@@ -36,10 +49,6 @@ def consumed(rig, group):
 
 def amounts(rig):
     return sorted(amount for _, amount in rig.sent)
-
-
-def stream_in(partition, partitions=2):
-    return next(s for n in range(99) if partition_of(s := f"s{n}", partitions) == partition)
 
 
 def test_a_second_project_on_a_topic_is_refused_until_it_has_its_own(new_rig):

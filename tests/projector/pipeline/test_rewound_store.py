@@ -7,7 +7,7 @@ import pytest
 from gapless.core.events import Append, NewEvent
 from gapless.errors import StoreRewound
 from tests.projector.pipeline.rig import ROWS
-from tests.projector.pipeline.test_identity import copy
+from tests.projector.pipeline.test_identity import publish_in_format_1
 from tests.servers import eventually
 
 TABLES = ("_gapless_events", "_gapless_heads", "_gapless_notes", "_gapless_logs")
@@ -159,12 +159,7 @@ def test_events_that_were_lost_before_the_upgrade_are_taken_back_from_format_1(r
     rig.fill(10)
     back_up(rig)
     rig.fill(5)
-    assert rig.run("relay") == []
-    records = rig.records()
-    rig.delete_topic()
-    rig.publish([])
-    for record in records:
-        copy(rig, record, format=1)
+    publish_in_format_1(rig)
     restore(rig)
 
     assert "gapless recover log`" in rig.run("relay")[0]

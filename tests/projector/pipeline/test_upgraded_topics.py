@@ -1,18 +1,13 @@
 """A topic that begins with records of format 1, which name no log, and goes on in format 2."""
 
 from gapless.kafka.log_topic import LogTopic
-from tests.projector.pipeline.test_identity import amounts, consumed, copy
+from tests.projector.pipeline.test_identity import amounts, consumed, copy, publish_in_format_1
 from tests.projector.pipeline.test_rewound_store import back_up, restore, stored_amounts
 
 
 def relay_in_format_1(rig):
     """It leaves what a release without identities would."""
-    assert rig.run("relay") == []
-    records = rig.records()
-    rig.delete_topic()
-    rig.publish([])
-    for record in records:
-        copy(rig, record, format=1)
+    publish_in_format_1(rig)
     assert rig.run("relay") == []
     forget_identities(rig)
 
