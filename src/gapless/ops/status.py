@@ -165,7 +165,7 @@ def _projection(
     if state == "behind":
         advice += [hold for each in inputs for hold in each.relay_holds]
         is_late = lag and lag.seconds > LEASE_SECONDS  # `run --once` holds no lease
-        if is_late and not holders(models.notes, f"projection {name}"):
+        if is_late and not holders(models.notes, f"projection {definition.group[0].name}"):
             advice.append("No projector is keeping it. Run `gapless run`.")
     if waiting:
         advice.append(f"{counted(waiting, 'event')} set aside: `gapless quarantine list {name}`.")
@@ -178,7 +178,7 @@ def _projection(
         discarded=counts.get(State.DISCARDED, 0),
         is_rebuilding=models.find(name, Role.SHADOW) is not None,
         advice=advice,
-        reads=list(definition.plan.logs),
+        reads=definition.logs,
         skipped=dict(sum((Counter(each.skipped) for each in inputs), Counter[str]())),
     )
 

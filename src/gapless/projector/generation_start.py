@@ -1,57 +1,115 @@
 """Creates a generation, and checks that it still matches its definition."""
 
-from pyspark.sql import SparkSession
-from pyspark.sql.pandas.types import to_arrow_schema
+from collections.abc import Iterator
 
 from gapless.core.database import connect
-from gapless.errors import GaplessError
-from gapless.schema.decoding import PROBLEM
+from gapless.errors import GaplessError, Rejected, Superseded
+from gapless.projector import alignment
+from gapless.projector.answers import answer_without_events
+from gapless.projector.group import Generations, Graphs, table_change
 from gapless.tables.context import ProjectContext
 from gapless.tables.models import generations
 from gapless.tables.models.models import Generation, Models, Role
-from gapless.tables.models.shape import Column, Shape
+from gapless.tables.models.shape import Column, Shape, shape_of
+from gapless.tables.operators import upgrade
+from gapless.tables.operators.graph import Graph
 from gapless.tables.projections.definitions import Definition
-from gapless.tables.projections.plan import Changes, storable
-from gapless.tables.spark import frames, session
+from gapless.tables.projections.plan import NO_STATE, Changes, storable
+from gapless.tables.spark import session
+from gapless.tables.spark.catalyst.prepared import arrow_schema
+
+_ENTRIES_PER_UPGRADE = 100_000
 
 
 def begin(
-    project: ProjectContext, spark: SparkSession, definition: Definition, role: Role
+    project: ProjectContext, graphs: Graphs, definition: Definition, role: Role
 ) -> Generation:
     """Create a generation that has applied no event, once Spark has accepted the query."""
-    shape, first = outline(project, spark, definition)
+    shape, first = outline(project, graphs, definition)
+    layout = "" if definition.is_recomputed else graphs.of(definition).layout
+    name, fingerprint = definition.name, definition.fingerprint
     return generations.begin(
-        project.models, definition.name, role, definition.fingerprint, shape, first
+        project.models, name, role, fingerprint, shape, first, layout, definition.logs
     )
 
 
 def outline(
-    project: ProjectContext, spark: SparkSession, definition: Definition
+    project: ProjectContext, graphs: Graphs, definition: Definition
 ) -> tuple[Shape, Changes]:
-    plan = definition.plan
     with session.translating():
-        nothing = {
-            log: decoder.decode(frames.of(spark, [])).drop(PROBLEM)
-            for log, decoder in definition.decoders.items()
-        }
-        answer = plan.answer(nothing)
-        key = None if definition.is_recomputed else plan.key
-        shape = Shape(tuple(Column(*column) for column in answer.dtypes), key)
+        if definition.is_recomputed:
+            answer = answer_without_events(graphs.spark, definition)
+            shape = Shape(tuple(Column(*column) for column in answer.dtypes), None)
+            first = Changes(arrow_schema(storable(answer).schema).empty_table())
+        else:
+            shape = shape_of((graph := graphs.of(definition)).relation)
         shape.check(connect(project.models_url).dialect, definition.settings.indexes)
-        if key == ():
-            return shape, plan.step(nothing[plan.logs[0]], lambda _: {})
-        schema = to_arrow_schema(storable(answer).schema, timezone="UTC")
-        return shape, Changes(schema.empty_table())
+        return shape, first if definition.is_recomputed else graph.step({}, NO_STATE, is_first=True)
 
 
-def adopt(models: Models, definition: Definition) -> Generation | None:
+def fill(
+    models: Models, graphs: Graphs, definition: Definition, own: Generation, below: Generations
+) -> Iterator[Generation]:
+    """Give a new generation the rows of the tables that it reads, and yield it after each page.
+
+    It follows them from the stamps that they had before. If one has changed meanwhile, the
+    generation is out of step, and will be filled again.
+    """
+    graph = graphs.of(definition)
+    for name, parent in definition.parents.items():
+        for rows in models.table(below[name]).pages(graphs.of(parent).no_rows.schema):
+            try:
+                changes = graph.step({name: table_change(rows)}, models.saved(own))
+                with models.committing(own):
+                    generations.apply(models, own, changes)
+            except Rejected as error:
+                raise GaplessError(f"{own.name} cannot be filled from {name}. {error}") from error
+            yield (own := _same(models, own))
+    tables = [below[name].cursors for name in definition.parents]
+    logs = {log for each in tables for log in each} - {*definition.plan.logs}
+    with models.committing(own):
+        models.mark(own, own.stamp, {name: below[name].stamp for name in definition.parents})
+        models.save_cursors(
+            own, {log: alignment.common([t[log] for t in tables if log in t]) for log in logs}
+        )
+    yield _same(models, own)
+
+
+def is_in_step(definition: Definition, found: Generations) -> bool:
+    """Whether the table has had every change of those that it reads."""
+    stamps = {name: found[name].stamp for name in definition.parents if name in found}
+    return len(stamps) == len(definition.parents) and found[definition.name].follows == stamps
+
+
+def fits(graph: Graph, generation: Generation) -> bool:
+    """Whether the graph can use the saved state. Another Spark may plan the query otherwise."""
+    return generation.layout == graph.layout if generation.layout else upgrade.is_possible(graph)
+
+
+def upgrade_state(models: Models, graph: Graph, generation: Generation) -> Generation:
+    """Return the generation, after upgrading release 0.1's state in one transaction."""
+    if not fits(graph, generation):
+        raise GaplessError(
+            f"Spark plans it otherwise now. Run `gapless rebuild {generation.name}`."
+        )
+    if generation.layout:
+        return generation
+    with models.committing(generation), session.translating():
+        models.database.allow_pause(600)
+        models.hold_definition(generation)
+        if upgrade.aggregation_of(graph):
+            upgrade.rewrite(graph, models.saved(generation), _ENTRIES_PER_UPGRADE)
+        models.save_layout(generation, graph.layout)
+    return _same(models, generation)
+
+
+def adopt(models: Models, definition: Definition, live: Generation) -> Generation:
     """Return the live generation, after updating a fingerprint that an earlier release made."""
-    live = models.find(definition.name)
-    if live and live.fingerprint != definition.fingerprint and definition.matches(live.fingerprint):
+    if live.fingerprint != definition.fingerprint and definition.matches(live.fingerprint):
         generations.replace_fingerprint(
             models, live.name, definition.former, definition.fingerprint
         )
-        return models.find(definition.name)
+        return models.get(definition.name)
     return live
 
 
@@ -61,7 +119,15 @@ class Edited(GaplessError):
 
 def check_fingerprint(definition: Definition, generation: Generation) -> None:
     if not definition.matches(generation.fingerprint):
+        below = ", or a table that it reads," * bool(definition.parents)
         raise Edited(
-            "Its definition or its log's schema has changed since its table was filled. "
+            f"Its definition or its log's schema{below} has changed since its table was filled. "
             f"Run `gapless rebuild {definition.name}`."
         )
+
+
+def _same(models: Models, generation: Generation) -> Generation:
+    now = models.find(generation.name, generation.role)
+    if now is None or now.id != generation.id:
+        raise Superseded(f"Another rebuild of {generation.name} has replaced this one.")
+    return now

@@ -34,6 +34,9 @@ class RetryTimer:
     def restart(self) -> None:
         self._retry_at = time.monotonic() + _RETRY_SECONDS
 
+    def within(self, seconds: float) -> None:
+        self._retry_at = min(self._retry_at, time.monotonic() + seconds)
+
     def to_read(self, cursors: PartitionCursors, retries: bool) -> PartitionCursors:
         if retries:
             self.restart()

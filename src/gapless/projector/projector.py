@@ -1,138 +1,79 @@
-"""Updates one generation of a read model, a batch at a time. All its state is in the database."""
+"""Updates the generations of a group of tables. All its state is in the database.
 
-import logging
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+Each batch has the events of one log, and commits all tables of the group. So a table always equals
+its query at its cursors, and no table is ahead of one that reads it.
+"""
 
-from pyspark.sql import SparkSession
+from collections.abc import Callable
 
-from gapless.core import journal
-from gapless.errors import GaplessError, Rejected, counted
-from gapless.projector.bad_event_batch import BadEventBatch
-from gapless.projector.clean_batch import CleanBatch
-from gapless.projector.commit import Commit
-from gapless.projector.generation_start import check_fingerprint
-from gapless.projector.holds import Explainer, RetryTimer
-from gapless.projector.inputs.optimistic_batch import OptimisticBatch
-from gapless.projector.inputs.reader import Batch, Reader
-from gapless.projector.inputs.sharing import Sharing
+from gapless.projector.generation_start import check_fingerprint, upgrade_state
+from gapless.projector.group import Generations, Group
+from gapless.projector.inputs.base import Input
+from gapless.projector.inputs.kinds import input_named
+from gapless.projector.log_projector import LogProjector, Projected
 from gapless.tables.context import ProjectContext
-from gapless.tables.models import rewinds
-from gapless.tables.models.cursor import PartitionCursors
-from gapless.tables.models.models import Generation, Role
-from gapless.tables.projections.definitions import Definition
-from gapless.tables.projections.plan import Distributable
-from gapless.tables.spark import frames, session
 
-_log = logging.getLogger(__name__)
-_RELEASES_PER_BATCH = 10_000
-
-
-@dataclass(frozen=True)
-class Projected:
-    generation: Generation
-    """The generation after the batch."""
-    has_more: bool
-    events_read: int = 0
+_RETRY_SECONDS = 3.0
 
 
 class Projector:
-    """`share` takes the number of partitions, and returns those assigned to this process."""
+    """With `is_finishing`, nothing waits for a timer, since the caller stops at the logs' ends."""
 
     def __init__(
         self,
         project: ProjectContext,
-        spark: SparkSession,
-        definition: Definition,
-        reader: Reader,
-        sharing: Sharing | None = None,
-        share: Callable[[int], Sequence[int]] = range,
+        group: Group,
+        of_log: Callable[[Input], LogProjector],
+        *,
+        is_finishing: bool,
     ) -> None:
-        self._project, self._models, self._spark = project, project.models, spark
-        self._definition, self._reader = definition, reader
-        self._sharing, self._share = sharing or Sharing(), share
-        [(self._log, self._decoder)] = definition.decoders.items()
-        self._explainer = Explainer("projections", definition.name, self._log)
-        self._retry = RetryTimer()
-        self._last_version: object = None
+        self._project, self._group, self._of_log = project, group, of_log
+        self._is_finishing, self._logs = is_finishing, dict[str, LogProjector]()
+        self._may_be_mended: set[str] = set()
+        """The held logs that have not been tried since another log has moved."""
 
     def close(self) -> None:
-        self._reader.close()
+        for each in self._logs.values():
+            each.close()
 
-    def step(self, generation: Generation) -> Projected:
-        check_fingerprint(self._definition, generation)
-        mine = self._share(partitions := self._reader.partitions())
-        commit = Commit(self._models, generation, self._log, partitions, mine)
-        clean = CleanBatch(self._definition, commit, self._project.models_url)
-        quarantine = self._models.quarantine(generation)
-        due = quarantine.due(_RELEASES_PER_BATCH) if clean.has_quarantine else []
-        released = [entry.event for entry in due if entry.event.partition in mine]
-        # A held partition is retried at once if anyone has acted on it since the last batch.
-        retries = commit.version(generation) != self._last_version or self._retry.is_due
-        cursors = self._retry.to_read({p: generation.cursor(self._log, p) for p in mine}, retries)
-        with session.translating():
-            if clean.is_possible and (done := self._try_optimistic(clean, cursors)):
-                return self._after(commit, Batch(done.reads, records=done.count), True)
-            with self._reader.read(cursors) as batch:
-                after, events = self._explainer.cursors(batch.reads), batch.events
-                if released:
-                    again = frames.of(self._spark, released)
-                    events = again if events is None else events.unionByName(again)
-                if events is None:
-                    if is_changed := any(cursor != cursors[p] for p, cursor in after.items()):
-                        commit(None, after)
-                    return self._after(commit, batch, is_changed)
-                decode, count = self._decoder.decode, batch.records + batch.backfilled
-                if not (clean.is_possible and clean.apply(decode(events), count, after)):
-                    BadEventBatch(self._definition, commit, after).apply(events)
-                    if len(cursors) == len(mine):  # the wait counts from the end of a long search
-                        self._retry.restart()
-        return self._after(commit, batch, True, has_more=bool(released))
+    def step(self, generations: Generations) -> Projected:
+        now = dict(generations)
+        for member in self._group.members:
+            check_fingerprint(member, now[member.name])
+            graph = self._group.graphs.of(member)
+            now[member.name] = upgrade_state(self._project.models, graph, now[member.name])
+        has_more, events_read = False, 0
+        for log, projector in self._projectors().items():
+            before, version = now, [now[name].revision for name in self._group.names]
+            projected = projector.step(now)
+            now, events_read = dict(projected.generations), events_read + projected.events_read
+            has_more |= projected.has_more
+            if any(
+                now[n].id != before[n].id or now[n].is_paused or now[n].is_yielding for n in now
+            ):
+                return Projected(now, True, events_read)
+            for other in (each for each in self._logs.values() if each.last_version == version):
+                other.last_version = projector.last_version  # its own batches are no operator's act
+            if any(
+                now[name].stamp != before[name].stamp or now[name].events != before[name].events
+                for name in now
+            ):
+                self._may_be_mended |= self._logs.keys() - {log}
+        return Projected(now, has_more or self._retries_holds(now), events_read)
 
-    def _try_optimistic(
-        self, clean: CleanBatch, cursors: PartitionCursors
-    ) -> OptimisticBatch | None:
-        """Return the batch if it has committed. If not, the sequence check will find the cause."""
-        is_shared, decoder = len(self._sharing.decoders) > 1, self._decoder
-        is_cached = is_shared or not isinstance(self._definition.plan, Distributable)
-        reader, explained = self._reader, self._explainer.cursors
-        plan = partial(reader.optimistic_batch, cursors, is_cached=is_cached, is_shared=is_shared)
-        try:
-            with session.translating():
-                if is_shared:
-                    with self._sharing.batch(self._spark, cursors, decoder, plan) as found:
-                        if found:
-                            shared, decoded = found
-                            if clean.apply(decoded, shared.count, explained(shared.reads)):
-                                return shared
-                elif batch := plan():
-                    events, is_proven = batch.events(self._spark)
-                    after = explained(batch.reads)
-                    if clean.apply(decoder.decode(events), batch.count, after, is_proven):
-                        return batch
-        except GaplessError as error:
-            if type(error) not in (GaplessError, Rejected) or session.has_died():
-                raise
-            _log.debug("%s: an optimistic batch failed: %s", self._definition.name, error)
-        return None
+    def _projectors(self) -> dict[str, LogProjector]:
+        for log in (log for log in self._group.logs if log not in self._logs):
+            if (source := input_named(self._project, log)).exists():
+                self._logs[log] = self._of_log(source)
+        return self._logs
 
-    def _after(
-        self, commit: Commit, batch: Batch, is_changed: bool, has_more: bool = False
-    ) -> Projected:
-        generation, name = commit.generation, commit.generation.name
-        if is_changed:
-            generation = self._models.get(name, generation.role)
-        self._last_version = commit.version(generation)
-        is_live = generation.role is Role.LIVE
-        if is_live and any(read.cursor.diverged for read in batch.reads.values()):
-            rewinds.fence_if_ahead(self._project, generation)
-        if (backfilled := batch.backfilled) and is_live:
-            text = f"took {counted(backfilled, 'event')} from the store."
-            _log.info("%s: %s", name, text)
-            journal.record_heal(self._models.notes, f"projection {name}", backfilled, f"It {text}")
-        for partition, planned in self._explainer.cursors(batch.reads).items():
-            saved = generation.cursor(self._log, partition)
-            is_short = batch.reads[partition].has_more or saved.head != planned.head
-            has_more |= is_short and bool(planned.hold or not saved.hold)
-        return Projected(generation, has_more, batch.records + backfilled)
+    def _retries_holds(self, now: Generations) -> bool:
+        """A joined row that has failed may have been corrected by another log's event."""
+        cursors = (
+            each.cursors.get(log, {}) for each in now.values() for log in self._may_be_mended
+        )
+        is_held = any(cursor.hold for each in cursors for cursor in each.values())
+        for log in self._may_be_mended if is_held else ():
+            self._logs[log].retry.within(0 if self._is_finishing else _RETRY_SECONDS)
+        self._may_be_mended.clear()
+        return is_held and self._is_finishing

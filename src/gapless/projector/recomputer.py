@@ -1,27 +1,23 @@
 """Updates a read model that has no incremental plan, by recomputing it from all its events."""
 
 import logging
-from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
-import pyarrow as pa
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 
-from gapless.errors import GaplessError
 from gapless.projector import staging
+from gapless.projector.answers import Recomputation
 from gapless.projector.generation_start import check_fingerprint
-from gapless.projector.inputs.kinds import input_named, inputs_of, pin
+from gapless.projector.group import Generations
+from gapless.projector.inputs.kinds import inputs_of, pin
+from gapless.projector.log_projector import Projected
 from gapless.projector.lost_rows import refuse_shrinking, save_if_lost
-from gapless.projector.projector import Projected
-from gapless.schema.decoding import PROBLEM
-from gapless.schema.types import quote
 from gapless.tables.context import ProjectContext
 from gapless.tables.models import rewinds
-from gapless.tables.models.cursor import Cursors
-from gapless.tables.models.models import Generation, Role
+from gapless.tables.models.models import Role
 from gapless.tables.projections.definitions import Definition
 from gapless.tables.projections.plan import DistributedChanges, storable
-from gapless.tables.spark import frames, session
+from gapless.tables.spark import session
 
 _log = logging.getLogger(__name__)
 
@@ -36,18 +32,21 @@ class Recomputer:
     def close(self) -> None:
         pass
 
-    def step(self, generation: Generation) -> Projected:
-        check_fingerprint(self._definition, generation)
+    def step(self, generations: Generations) -> Projected:
+        check_fingerprint(self._definition, generation := generations[self._definition.name])
         project, models = self._project, self._project.models
-        is_due = generation.age >= self._interval or not generation.cursors
-        if not is_due or (cursors := pin(project, self._inputs)) == generation.cursors:
-            return Projected(generation, has_more=False)
+        if generation.age < self._interval and generation.cursors:
+            return Projected(generations, has_more=False)
+        cursors, recomputation = pin(project, self._inputs), Recomputation(models, self._definition)
+        if (cursors, recomputation.layout) == (generation.cursors, generation.layout):
+            return Projected(generations, has_more=False)
         if generation.role is Role.LIVE:
             rewinds.fence_if_ahead(project, generation)
         refuse_shrinking(project, self._definition, generation)
         with ExitStack() as stack:
-            logs = stack.enter_context(logs_at(project, self._spark, self._definition, cursors))
-            answer = storable(self._definition.plan.answer(logs))
+            answer = storable(
+                stack.enter_context(recomputation.answer(project, self._spark, cursors))
+            )
             staged, rows = None, None
             if session.is_cluster():
                 url, changes = project.models_url, DistributedChanges(answer)
@@ -64,30 +63,5 @@ class Recomputer:
                 else:
                     models.table(generation).insert(rows)
                 models.save_cursors(generation, cursors)
-        return Projected(models.get(generation.name, generation.role), has_more=False)
-
-
-@contextmanager
-def logs_at(
-    project: ProjectContext,
-    spark: SparkSession,
-    definition: Definition,
-    cursors: Cursors,
-    without: Collection[str] = (),
-) -> Iterator[dict[str, DataFrame]]:
-    """Yield each input's decoded events up to these cursors, except those with these ids."""
-    left_out = pa.table({"id": pa.array(without, pa.string())})
-    with session.translating(), ExitStack() as stack:
-        logs = {}
-        for log, decoder in definition.decoders.items():
-            events = input_named(project, log).events(spark, cursors.get(log, {}))
-            decoded = decoder.decode(frames.matching(events, left_out, "anti"))
-            decoded = stack.enter_context(frames.pinned(decoded))
-            bad = decoded.select("_partition", "_position", PROBLEM).dropna().orderBy("_position")
-            for partition, position, problem in bad.limit(1).collect():
-                raise GaplessError(
-                    f"Event {partition}:{position} of {log} cannot be read. {problem} "
-                    "Change the log's schema to fit it."
-                )
-            logs[log] = decoded.select(*map(quote, decoded.columns[:-1]))
-        yield logs
+                models.save_layout(generation, recomputation.layout)
+        return Projected(models.get_all([generation.name], generation.role), has_more=False)

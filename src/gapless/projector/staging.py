@@ -18,10 +18,11 @@ from pyspark.sql import DataFrame
 from gapless.core.database import Database, connect, identifier
 from gapless.errors import GaplessError, Unavailable
 from gapless.tables.models import generations
-from gapless.tables.models.models import STATE, Generation, Models
+from gapless.tables.models.models import Generation, Models
 from gapless.tables.models.shape import Column, Shape
+from gapless.tables.models.state import STATE
 from gapless.tables.models.table import ModelTable
-from gapless.tables.projections.plan import DistributedChanges, StateLookup
+from gapless.tables.projections.plan import DistributedChanges
 
 _PREFIX = "_gapless_stage_"
 _ATTEMPT = Column("_gapless_attempt", "bigint")
@@ -45,9 +46,8 @@ class StagingTable:
         attempts = ", ".join(map(str, self.attempts)) or "NULL"
         return f"SELECT {self.names} FROM {self.name} WHERE {_ATTEMPT.name} IN ({attempts})"
 
-    def move(self, table: str, on_conflict: str = "") -> None:
-        insert = f"INSERT INTO {table} ({self.names}) {self.rows} {on_conflict}"
-        self.database.execute(insert)
+    def move(self, table: str, tail: str = "") -> None:
+        self.database.execute(f"INSERT INTO {table} ({self.names}) {self.rows} {tail}")
         self.require_whole()
 
     def require_whole(self) -> None:
@@ -71,13 +71,14 @@ class Staged:
             table.admit(f"({self.rows.rows})")
             self.rows.move(str(table))
         if self.state:
-            update = "ON CONFLICT (key) DO UPDATE SET state = excluded.state"
+            gone = f"SELECT key FROM ({self.state.rows}) s WHERE state IS NULL"
+            models.database.execute(f"DELETE FROM {generation.state_table} WHERE key IN ({gone})")
+            update = "AND state IS NOT NULL ON CONFLICT (key) DO UPDATE SET state = excluded.state"
             self.state.move(generation.state_table, update)
 
 
 @contextmanager
 def staged(models: Models, url: str, shape: Shape, changes: DistributedChanges) -> Iterator[Staged]:
-    keys = [column for name in shape.key or () for column in shape.columns if column.name == name]
     _sweep(models.database)
     with ExitStack() as stack:
 
@@ -86,19 +87,9 @@ def staged(models: Models, url: str, shape: Shape, changes: DistributedChanges) 
 
         yield Staged(
             stage(changes.rows, shape.columns),
-            None if changes.replaced is None else stage(changes.replaced, keys),
+            None if changes.replaced is None else stage(changes.replaced, shape.columns),
             None if changes.state is None else stage(changes.state, STATE.columns),
         )
-
-
-def look_up_state_anywhere(url: str, generation: Generation) -> StateLookup:
-    """Return a state lookup that can be sent to executors."""
-    return partial(_look_up_state, url, generation)
-
-
-def _look_up_state(url: str, generation: Generation, keys: Sequence[str]) -> dict[str, str]:
-    with closing(connect(url, existing=True)) as database:
-        return Models(database).look_up_state(generation, keys)
 
 
 @contextmanager

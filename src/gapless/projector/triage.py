@@ -14,6 +14,12 @@ class BatchEvent(Struct, frozen=True, order=True, gc=False):
     id: str
     stream: str
     problem: str | None = None
+    holds: bool = False
+    """Whether it only brings out a problem that may be another event's, and so is not set aside."""
+
+    @property
+    def place(self) -> tuple[int, int]:
+        return self.partition, self.position
 
 
 @dataclass(frozen=True)
@@ -58,7 +64,7 @@ def triage(
                 state = State.HELD
                 reason += f" No more than {policy.max_parked:,} events are parked (max_parked)."
         elif case.problem is not None:
-            state = State.HELD if is_new and not policy.quarantines else State.BAD
+            state = State.HELD if is_new and (case.holds or not policy.quarantines) else State.BAD
             reason = case.problem
             blocked_from[case.stream] = min(blocker, case.position)
         else:
@@ -68,6 +74,19 @@ def triage(
         if state is State.HELD:
             held.add(case.partition)
     return verdict
+
+
+def first_holds(
+    cases: Mapping[str, Sequence[BatchEvent]], verdicts: Mapping[str, TriageResult]
+) -> dict[int, int]:
+    """For each partition that any of several tables holds, the lowest position that is held."""
+    held = (
+        case.place
+        for name, each in cases.items()
+        for case in each
+        if verdicts[name].aside.get(case.id, (None,))[0] is State.HELD
+    )
+    return dict(sorted(held, reverse=True))
 
 
 _WAITING = (State.BAD, State.PARKED, State.RELEASED)

@@ -38,9 +38,9 @@ def table(project: Project, name: str) -> list[dict[str, Any]]:
     from gapless.projector.rebuild import rebuild
 
     definition = definitions.load(project.root, project.settings).get(name)
-    for log in definition.plan.logs:
+    for log in definition.logs:
         project.store.create_log(log, project.settings.log(log))
-    live = rebuild(project, project.spark(), definition)
+    live = rebuild(project, project.spark(), *definition.lineage)[name]
     if live.holds:
         raise Rejected(" ".join(live.holds))
     order = ", ".join(map(identifier, live.shape.key or ()))

@@ -3,7 +3,6 @@
 import random
 
 import pytest
-
 from gapless.tables.projections.filters.latest import KeyedRecord, winners
 
 

@@ -14,6 +14,7 @@ def check() -> None:
     from gapless.connectors.sinks import keys
     from gapless.kafka import java_client, properties
     from gapless.projector.generation_start import outline
+    from gapless.projector.group import Graphs
     from gapless.schema import log_schema
     from gapless.schema.records.registry import Registry
     from gapless.tables.projections import definitions
@@ -35,10 +36,11 @@ def check() -> None:
         problems = [str(error) for error in defined.bad.values()]
         for problem in problems:  # before Spark starts, which takes a while
             err.print(f"error: {problem}")
-        for name, definition in defined.good.items():
-            spark = project.spark()
+        graphs = Graphs(project.spark()) if defined.good else None
+        for name, definition in sorted(defined.good.items()) if graphs else ():
             try:
-                outline(project, spark, definition)
+                assert graphs
+                outline(project, graphs, definition)
                 out.print(f"{name}: ok")
             except GaplessError as error:
                 problems.append(f"{name}: {error}")
@@ -50,14 +52,26 @@ def check() -> None:
 
 @app.command(rich_help_panel=BUILD, epilog="Example: gapless explain revenue")
 def explain(name: ProjectionName) -> None:
-    """Show how a projection's table is kept."""
+    """Draw a projection's operators, each with its state and what a changed row costs."""
     from gapless.tables.projections import definitions
     from gapless.tables.projections.topic_decoder import ForeignColumns
 
     with open_project() as project:
         definition = definitions.load(project.root, project.settings).get(name)
+        if definition.is_recomputed:
+            out.print(
+                f"Recomputed: the query runs over all events of {', '.join(map(repr, definition.logs))} "
+                "and its answer replaces the table. The cost grows with the length of the logs."
+            )
+        else:
+            from gapless.projector.group import Graphs
+            from gapless.tables.operators.drawing import draw
+
+            graphs = Graphs(project.spark())
+            out.print("\n\n".join(draw(d.name, graphs.of(d)) for d in reversed(definition.lineage)))
     settings = definition.settings
-    out.print(definition.plan.explain())
+    if others := [each.name for each in definition.group if each is not definition]:
+        out.print(f"It commits together with {', '.join(others)}.")
     for each in definition.decoders.values():
         if isinstance(each, ForeignColumns):
             out.print(each.explain())
@@ -75,7 +89,10 @@ def explain(name: ProjectionName) -> None:
 
 @app.command(rich_help_panel=OPERATE, epilog="Example: gapless rebuild revenue")
 def rebuild(
-    name: ProjectionName,
+    name: Annotated[list[str] | None, typer.Argument(help="One or more projections.")] = None,
+    edited: Annotated[
+        bool, typer.Option("--edited", help="Every projection that has been edited.")
+    ] = False,
     from_snapshot: Annotated[
         bool, typer.Option("--from-snapshot", help="Begin at the latest snapshot.")
     ] = False,
@@ -83,25 +100,33 @@ def rebuild(
         bool, typer.Option("--accept-loss", help="Even if a foreign topic has lost records.")
     ] = False,
 ) -> None:
-    """Fill a table anew beside the live one, then switch over. Reads go on throughout."""
+    """Fill tables anew, with those above them, then switch them all. Reads go on throughout."""
     from gapless.projector.rebuild import rebuild
     from gapless.tables.projections import definitions
 
+    if not (name or edited):
+        raise InvalidInput("Name the projections to rebuild, or give --edited.")
     with open_project() as project:
-        definition = definitions.load(project.root, project.settings).get(name)
-        spark = project.spark()
-        live = rebuild(
+        defined = definitions.load(project.root, project.settings)
+        chosen = [defined.get(each) for each in name or ()]
+        for live in project.models.find_all(defined.names).values() if edited else ():
+            if not (definition := defined.get(live.name)).matches(live.fingerprint):
+                chosen.append(definition)
+        if not chosen:
+            return err.print("No projection has been edited.")
+        rebuilt = rebuild(
             project,
-            spark,
-            definition,
+            project.spark(),
+            *chosen,
             from_snapshot=from_snapshot,
             accept_loss=accept_loss,
             tell=out.print,
         )
-    err.print(f"Rebuilt {name}.")
-    for hold in live.holds:
-        err.print(f"{name}: {hold}")
-    raise typer.Exit(1 if live.holds else 0)
+    err.print(f"Rebuilt {', '.join(rebuilt)}.")
+    holds = {hold: live.name for live in reversed(rebuilt.values()) for hold in live.holds}
+    for hold, table in holds.items():
+        err.print(f"{table}: {hold}")
+    raise typer.Exit(1 if holds else 0)
 
 
 @app.command(rich_help_panel=OPERATE, epilog="Example: gapless snapshot revenue")

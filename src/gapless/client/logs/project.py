@@ -51,7 +51,7 @@ class Project(context.ProjectContext):
             if not live and not polls:
                 with postponed:  # it imports the project's code
                     self._require_defined(projection)
-            if live and live.cursors and receipt.log not in live.cursors:
+            if live and live.logs and receipt.log not in live.logs:
                 raise InvalidInput(f"{projection} does not read the log {receipt.log!r}.")
             cursor = live and live.cursor(receipt.log, receipt.partition)
             if live and cursor and cursor.head.position >= receipt.position:
@@ -84,12 +84,14 @@ class Project(context.ProjectContext):
 
     def _require_applied(self, receipt: Receipt, live: Generation) -> None:
         own = range(receipt.position - max(receipt.added, 1) + 1, receipt.position + 1)
-        for _, state, stream, position in self.models.quarantine(live).summary():
+        for _, state, stream, position in self.models.quarantine(live, receipt.log).summary():
             if stream == receipt.stream and position in own and state is not State.HELD:
                 raise Rejected(
                     f"{live.name} has set event {receipt.partition}:{position} aside. See why "
                     f"with `gapless quarantine show {live.name} {receipt.partition}:{position}`."
                 )
+        for below in self.models.find_all(list(live.follows)).values():
+            self._require_applied(receipt, below)
 
 
 def open(path: str | os.PathLike[str] = ".") -> Project:

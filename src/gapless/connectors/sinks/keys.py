@@ -8,7 +8,7 @@ from gapless.projector.inputs.kinds import input_named
 from gapless.schema.types import META_COLUMNS, Columns, quote
 from gapless.tables.context import ProjectContext
 from gapless.tables.projections import logs
-from gapless.tables.projections.input_filters import field_of
+from gapless.tables.projections.views import field_of
 
 
 @dataclass(frozen=True)

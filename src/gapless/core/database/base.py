@@ -192,6 +192,14 @@ class Database(ABC):
         """A table of the texts in a list parameter, with the one column `value`."""
 
     @abstractmethod
+    def among(self, column: str, parameter: str) -> str:
+        """A test for the texts in a list parameter, which the column's index serves."""
+
+    @abstractmethod
+    def for_each(self, parameter: str, columns: str, table: str, test: str) -> str:
+        """A query that searches the table's index once for each `value` in a list parameter."""
+
+    @abstractmethod
     def columns(self, table: str) -> dict[str, str]:
         """A table's columns and their types; nothing if there is no such table."""
 

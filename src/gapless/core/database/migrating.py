@@ -1,9 +1,11 @@
 """Migrates Gapless's own tables to the format of this release.
 
 A part keeps numbered `.sql` files, written for PostgreSQL in words that SQLite also knows. The
-number of files is its format version.
+number of files is its format version. A statement under `-- postgres` or `-- sqlite` is for that
+database alone.
 """
 
+import re
 from pathlib import Path
 
 from gapless.core import formats
@@ -26,7 +28,9 @@ def _apply(database: Database, part: str, steps: list[Path]) -> None:
         for step in steps[_version(database, part, len(steps)) :]:
             script = database.adapt_ddl(step.read_text("utf-8"))
             for statement in filter(str.strip, script.split(";\n")):
-                database.execute(statement)
+                only = re.match(r"\s*-- (postgres|sqlite)\n", statement)
+                if not only or only[1] == database.dialect:
+                    database.execute(statement)
         database.execute(
             "INSERT INTO _gapless_formats VALUES ($1, $2) "
             "ON CONFLICT (part) DO UPDATE SET version = excluded.version",

@@ -130,6 +130,13 @@ class Postgres(Database):
     def each(self, parameter: str) -> str:
         return f"(SELECT unnest({parameter}::text[]) AS value)"
 
+    def among(self, column: str, parameter: str) -> str:
+        return f"{column} = ANY ({parameter}::text[])"
+
+    def for_each(self, parameter: str, columns: str, table: str, test: str) -> str:
+        found = f"SELECT {columns} FROM {table} WHERE {test} ORDER BY 1 OFFSET 0"
+        return f"SELECT {columns} FROM {self.each(parameter)} wanted, LATERAL ({found}) found"
+
     def columns(self, table: str) -> dict[str, str]:
         select = (
             "SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute "

@@ -108,6 +108,12 @@ class Sqlite(Database):
     def each(self, parameter: str) -> str:
         return f"(SELECT value FROM json_each({parameter}))"
 
+    def among(self, column: str, parameter: str) -> str:
+        return f"{column} IN {self.each(parameter)}"
+
+    def for_each(self, parameter: str, columns: str, table: str, test: str) -> str:
+        return f"SELECT {columns} FROM {self.each(parameter)} CROSS JOIN {table} WHERE {test}"
+
     def columns(self, table: str) -> dict[str, str]:
         return dict(self.rows("SELECT name, type FROM pragma_table_info($1) ORDER BY cid", table))
 

@@ -61,8 +61,11 @@ def repair(
     if any(topic.differs for topic in report.topics):
         Run(project, once=True, only=[RELAY])()
     defined = definitions.load(project.root, project.settings)
-    for model in (model for model in report.models if model.differs):
-        definition = defined.get(model.name)
+    repaired: set[str] = set()
+    differing = {model.name: model for model in report.models if model.differs}
+    for definition in (each for name, each in defined.good.items() if name in differing):
+        if (model := differing[definition.name]).name in repaired:  # with a table below it
+            continue
         if fenced := next(
             (i.name for i in inputs_of(project, definition) if i.fence_reason()), None
         ):
@@ -73,6 +76,9 @@ def repair(
             continue
         _log.info("Rebuilding %s.", model.name)
         try:
-            rebuild(project, project.spark(), definition, tell=tell)
+            together = [
+                each for each in definition.group if each.name in differing.keys() - repaired
+            ]
+            repaired |= rebuild(project, project.spark(), *together, tell=tell).keys()
         except GaplessError as error:  # the audit that follows reports it, and the others go on
             tell(f"{model.name} is not repaired. {error}")

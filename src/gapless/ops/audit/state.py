@@ -1,36 +1,32 @@
-"""Compares saved state with what its plan saves from nothing, over the same events.
+"""Compares saved state with what the operators save from nothing, over the same inputs.
 
-That is the whole check for a plan whose state is a function of its events. The other plans
-register here how their state depends on batch boundaries, which does not count as a difference.
+That is the whole check for an operator whose state is a function of its input. For the others,
+this module says how their state depends on batch boundaries, which is no difference.
 """
 
-from __future__ import annotations
-
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from functools import reduce, singledispatch
-from typing import Any
+from dataclasses import dataclass
+from functools import reduce
 
-import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql.functions import expr
+from pyspark.sql.types import StructType
 
 from gapless.ops.audit.folds import fold_differences
-from gapless.ops.audit.rounding import agree
+from gapless.ops.audit.rounding import flattened, surplus
 from gapless.schema.types import quote
-from gapless.tables.projections.filters import repeats
-from gapless.tables.projections.filters.deduplicated import Deduplicated
-from gapless.tables.projections.filters.latest import Latest
-from gapless.tables.projections.plan import Distributable, Plan
-from gapless.tables.projections.python.fold import FoldPlan
-from gapless.tables.projections.python.frame import FramePlan
-from gapless.tables.projections.sql.aggregates import digest
-from gapless.tables.projections.sql.aggregation import TIE, Aggregation
+from gapless.tables.operators import repeats
+from gapless.tables.operators.base import ENTRY, STATE, Operator
+from gapless.tables.operators.dedupe import Dedupe
+from gapless.tables.operators.fold import FoldGraph
+from gapless.tables.operators.graph import Graph
+from gapless.tables.operators.latest import Latest
+from gapless.tables.projections.plan import NO_STATE, digest, storable
 from gapless.tables.spark import frames
+from gapless.tables.spark.catalyst.expressions import WEIGHT
 
-_EVENTS_PER_STEP = 250_000
 _SIDES = ("saved", "expected")
 
 
@@ -38,17 +34,34 @@ _SIDES = ("saved", "expected")
 class Context:
     stack: ExitStack
     """Keeps what was computed until the comparison has been read."""
-    is_compacted: bool = False
-    clock: int = 0
-    """The latest timestamp that the cursors have seen in a foreign topic."""
-    has_copies: bool = False
-    """Whether the order of reading has chosen between equal records at different offsets."""
+    logs: Mapping[str, DataFrame]
+    tables: Mapping[str, DataFrame]
+    compacted: frozenset[str] = frozenset()
+    clocks: Mapping[str, int] | None = None
+    """The latest timestamp that the cursors have seen in each foreign topic."""
 
 
-@singledispatch
-def differences(plan: Plan, events: DataFrame, saved: DataFrame, at: Context) -> DataFrame:
+def differences(graph: Graph, saved: DataFrame, at: Context) -> DataFrame:
     """Return the entries that differ: `key`, `saved` and `expected`. A missing side is null."""
-    return unequal(saved, _from_nothing(plan, events, at))
+    if not (graph.operators or isinstance(graph, FoldGraph)):
+        return unequal(saved, None)
+    tables = {n: storable(t).selectExpr("*", f"1L AS {WEIGHT}") for n, t in at.tables.items()}
+    expected, folded = None, None
+    if graph.operators:
+        spread = graph.distribute({**at.logs, **tables}, NO_STATE, is_first=True)
+        written = at.stack.enter_context(spread).state
+        expected = written and written.where("state IS NOT NULL")
+    if isinstance(graph, FoldGraph):
+        is_own = f"startswith(key, '{repeats.SEEN}') OR key <=> '{repeats.COUNT}'"
+        is_own = is_own if graph.operators else "false"
+        [view] = graph.plan.views
+        rest, saved = saved.where(f"({is_own}) IS NOT TRUE"), saved.where(is_own)
+        folded = fold_differences(graph.plan, view.rows(at.logs[view.source]), rest)
+    found = at.stack.enter_context(frames.pinned(unequal(saved, expected)))
+    if not found.isEmpty():
+        for operator in graph.operators:
+            found = _without_excused(graph, operator, found, at)
+    return found.union(folded) if folded else found
 
 
 def unequal(saved: DataFrame, expected: DataFrame | None) -> DataFrame:
@@ -58,103 +71,66 @@ def unequal(saved: DataFrame, expected: DataFrame | None) -> DataFrame:
     return both.where("NOT saved <=> expected OR expected IS NULL")
 
 
-def _from_nothing(plan: Plan, events: DataFrame, at: Context) -> DataFrame | None:
-    if isinstance(plan, Distributable):
-        return at.stack.enter_context(plan.distribute(events, _nothing)).state
-    state = plan.step(events, _nothing).state
-    columns = [pa.array(each, pa.string()) for each in (list(state), list(state.values()))]
-    return events.sparkSession.createDataFrame(pa.table(columns, names=["key", "state"]))
-
-
-def _nothing(keys: Sequence[str]) -> dict[str, str]:
-    return {}
-
-
-@differences.register
-def _(plan: Aggregation, events: DataFrame, saved: DataFrame, at: Context) -> DataFrame:
-    """Any event of a group may be the one it saves, and sums of floats are rounded as they grow."""
-    found = unequal(saved, _from_nothing(plan, events, at))
-    found = at.stack.enter_context(frames.pinned(found))
-    pairs = found.where("length(key) = 32 AND saved IS NOT NULL AND expected IS NOT NULL")
-    if pairs.isEmpty():
+def _without_excused(graph: Graph, operator: Operator, found: DataFrame, at: Context) -> DataFrame:
+    if isinstance(operator, Dedupe):
+        return found.where(f"({_forgotten(operator, at)}) IS NOT TRUE")
+    if isinstance(operator, Latest):
+        return _without_earlier_times(operator, found, at)
+    has_copies = any(isinstance(each, Dedupe) for each in graph.operators)
+    if operator.is_exact and not has_copies:
         return found
-    ours, theirs = (plan.decoded(events, pairs.select("key", s)) for s in _SIDES)
-    tests = [
-        agree(f"a.{quote(name)}", f"b.{quote(name)}", kind)
-        for name, kind in ours.dtypes
-        if not (at.has_copies and name.endswith(TIE))
-    ]
-    equal = ours.alias("a").join(theirs.alias("b"), "key").where(" AND ".join(tests[1:]))
-    return found.join(equal.select("key"), "key", "anti")
+    sides = (
+        found.where(f"{s} IS NOT NULL").selectExpr(f"key AS {ENTRY}", f"{s} AS {STATE}")
+        for s in _SIDES
+    )
+    for ours, theirs in zip(*map(operator.decoded, sides), strict=True):
+        if has_copies:
+            ours, theirs = _without_positions(ours), _without_positions(theirs)
+        if surplus(flattened(ours.drop(ENTRY)), flattened(theirs.drop(ENTRY))).isEmpty():
+            agreeing = ours.select(ENTRY).union(theirs.select(ENTRY)).toDF("key")
+            found = at.stack.enter_context(frames.pinned(found.join(agreeing, "key", "anti")))
+    return found
 
 
-@differences.register
-def _(plan: FramePlan, events: DataFrame, saved: DataFrame, at: Context) -> DataFrame:
-    """Its state is that of the SQL plan that merges its rows."""
-    if plan.key is None:
-        return unequal(saved, None)
-    return differences(*plan._merging(plan._rows(events)), saved, at)
+def _without_positions(rows: DataFrame) -> DataFrame:
+    """The order of reading has chosen between equal records at different offsets."""
+    ranks = {
+        f.name for f in rows.schema if isinstance(f.dataType, StructType) and f.name.endswith("_at")
+    }
+    return rows.selectExpr(*(f"{n}.v0 AS {n}" if n in ranks else quote(n) for n in rows.columns))
 
 
-@differences.register
-def _(plan: FoldPlan, events: DataFrame, saved: DataFrame, at: Context) -> DataFrame:
-    return fold_differences(plan, events, saved)
+def _forgotten(operator: Dedupe, at: Context) -> str:
+    """A value that has left the window may be forgotten, and then be seen at an earlier time."""
+    topic, prefix = operator.log, operator.prefix
+    [(clock,)] = at.logs[topic].selectExpr("max(unix_micros(_time))").collect()
+    clock = min(int(time.time() * 1e6), max(clock or 0, (at.clocks or {}).get(topic, 0)))
+    horizon = repeats.spelled(clock - operator.rule.window)
+    is_earlier = "saved IS NULL OR saved < expected AND saved RLIKE '^[0-9]+$'"
+    is_old = (
+        f"startswith(key, '{prefix}{repeats.SEEN}') AND expected < '{horizon}' AND ({is_earlier})"
+    )
+    is_zero = "coalesce(saved, '0') = coalesce(expected, '0')"
+    return f"IF(key = '{prefix}{repeats.COUNT}', {is_zero}, {is_old})"
 
 
-@differences.register
-def _(plan: Latest, events: DataFrame, saved: DataFrame, at: Context) -> DataFrame:
-    """A step runs on the driver, so it takes some keys at a time.
+def _without_earlier_times(operator: Latest, found: DataFrame, at: Context) -> DataFrame:
+    """Compaction drops deleted keys, and replaced records whose times a key's state still has.
 
-    Compaction drops deleted keys, and replaced records whose times a key's state still has. The
-    first release saved the time of a key's last record, which need not be its greatest.
+    The first release saved the time of a key's last record, which need not be its greatest.
     """
-    steps = events.count() // _EVENTS_PER_STEP + 1
-    shares = (events.where(f"pmod(xxhash64(_stream), {steps}) = {n}") for n in range(steps))
-    states = [state for share in shares if (state := _from_nothing(plan, share, at)) is not None]
-    found = unequal(saved, reduce(lambda a, b: a.union(b), states))
-    if at.is_compacted:
-        found = found.where("expected IS NOT NULL")
-    lasts = events.selectExpr(f"{digest(['_stream'])} AS key", "_partition", "_position", "_time")
+    is_compacted, prefix = operator.log in at.compacted, operator.prefix
+    if is_compacted:
+        is_gone = f"startswith(key, '{prefix}') AND expected IS NULL AND saved NOT LIKE '% % %'"
+        found = found.where(f"({is_gone}) IS NOT TRUE")
+    key = f"concat('{prefix}', {digest(['_stream'])}) AS key"
+    lasts = at.logs[operator.log].selectExpr(key, "_partition", "_position", "_time")
     last = expr("unix_micros(max_by(_time, _position))").alias("last")
     had, has = (f"try_cast(substring_index({side}, ' ', 1) AS bigint)" for side in _SIDES)
+    rests = reduce("{} = {}".format, (f"substring({s}, instr({s}, ' '))" for s in _SIDES))
     is_excused = (
-        f"saved = concat({had}, ' ', _partition) AND expected = concat({has}, ' ', _partition) "
-        f"AND {had} >= last AND ({had} <= {has} OR {at.is_compacted})"
+        f"{rests} AND get(split(saved, ' ', 3), 1) = string(_partition) "
+        f"AND {had} >= last AND ({had} <= {has} OR {is_compacted})"
     )
     excused = found.join(lasts.groupBy("key", "_partition").agg(last), "key").where(is_excused)
     return found.join(excused.select("key"), "key", "anti")
-
-
-@differences.register
-def _(plan: Deduplicated, events: DataFrame, saved: DataFrame, at: Context) -> DataFrame:
-    """A value that has left the window may be forgotten, and then be seen at an earlier time."""
-    unwrapped: Any = _Unchanged(plan.topic)
-    kept = replace(plan, inner=unwrapped).answer({plan.topic: events})
-    kept = at.stack.enter_context(frames.pinned(kept))
-    [(count, clock)] = events.selectExpr("count(*)", "max(unix_micros(_time))").collect()
-    now = int(time.time() * 1e6)
-    horizon = repeats.spelled(min(now, max(clock or 0, at.clock)) - plan.window)
-    seen = events.where(f"{plan.value} IS NOT NULL").selectExpr(
-        f"concat('{repeats.SEEN}', {digest([plan.value])}) AS key",
-        "lpad(string(greatest(0, unix_micros(_time))), 19, '0') AS state",
-    )
-    removed = events.sparkSession.sql(f"SELECT '{repeats.COUNT}', '{count - kept.count()}'")
-    is_own = f"startswith(key, '{repeats.SEEN}') OR key <=> '{repeats.COUNT}'"
-    own = unequal(saved.where(is_own), seen.groupBy("key").agg({"state": "max"}).union(removed))
-    is_old = (
-        f"expected < '{horizon}' AND (saved IS NULL OR saved < expected AND saved RLIKE '^[0-9]+$')"
-    )
-    is_excused = f"IF(key = '{repeats.COUNT}', saved IS NULL AND expected = '0', {is_old})"
-    rest = saved.where(f"({is_own}) IS NOT TRUE")
-    inner = differences(plan.inner, kept, rest, replace(at, has_copies=True))
-    return own.where(f"{is_excused} IS NOT TRUE").union(inner)
-
-
-@dataclass(frozen=True)
-class _Unchanged:
-    """An inner plan whose answer is the events that reach it."""
-
-    log: str
-
-    def answer(self, logs: Mapping[str, DataFrame]) -> DataFrame:
-        return logs[self.log]

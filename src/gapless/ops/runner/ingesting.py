@@ -17,9 +17,9 @@ from gapless.ops.runner.worker import Pace, Worker
 from gapless.schema.records.transcoder import schema_id, unframed
 from gapless.store import admission
 from gapless.tables.context import ProjectContext
-from gapless.tables.projections.input_filters import field_of
 from gapless.tables.projections.logs import decoder
 from gapless.tables.projections.topic_decoder import ForeignColumns
+from gapless.tables.projections.views import field_of
 
 _STEP_RECORDS, _STEP_BYTES = 20_000, 32_000_000
 _HARMLESS_LOSSES = ("cut", "recreated")

@@ -37,6 +37,7 @@ class Run:
         self._project, self._once, self._only = project, once, only
         self._relays: dict[str, Relaying] = {}
         self._projections: dict[str, Worker] = {}
+        self._followed: dict[str, definitions.Definition] = {}
         self._sources: dict[str, Worker] = {}
         self._sinks: dict[str, Worker] = {}
         self._sharings: dict[str, Sharing] = {}
@@ -174,29 +175,32 @@ class Run:
         self._refused = {n: error for n, error in found.bad.items() if self._wants(PROJECTOR, n)}
         for refusal in self._refused.values():
             _log.error("%s", refusal)
-        for name in self._projections.keys() - set(found.names):
+        groups = {each.group[0].name: each.group for each in found.good.values()}
+        for name in self._projections.keys() - {*groups, *found.bad}:
             self._projections.pop(name).stopping.set()
-        if wanted := [d for name, d in found.good.items() if self._wants(PROJECTOR, name)]:
+        if wanted := [g for g in groups.values() if self._wants(PROJECTOR, *(d.name for d in g))]:
             self._keep(wanted)
 
-    def _keep(self, wanted: list[definitions.Definition]) -> None:
+    def _keep(self, wanted: list[list[definitions.Definition]]) -> None:
         from gapless.ops.runner.projecting import Projecting
         from gapless.projector.inputs.sharing import Sharing  # a relay alone needs no Spark
 
-        read = [pair for each in wanted if not each.is_recomputed for pair in each.decoders.items()]
+        alone = (group[0] for group in wanted if len(group) == 1 and not group[0].is_recomputed)
+        read = [pair for each in alone for pair in each.decoders.items()]
         for log in {log for log, _ in read}:
             sharing = self._sharings.setdefault(log, Sharing())
             sharing.decoders = [decoder for name, decoder in read if name == log]
-        for definition in wanted:
-            if isinstance(worker := self._projections.get(definition.name), Projecting):
-                worker.redefine(definition)
+        for group in wanted:
+            if isinstance(worker := self._projections.get(group[0].name), Projecting):
+                worker.redefine(group)
                 continue
-            self._projections[definition.name] = worker = Projecting(
-                self._project, definition, self._once, self._relay_is_away, self._sharings.get
+            self._projections[group[0].name] = worker = Projecting(
+                *(self._project, group, self._followed, self._once),
+                *(self._relay_is_away, self._sharings.get),
             )
             worker.turn = self._turns.turn
             if not self._once:
-                _log.info("Keeping %s.", definition.name)
+                _log.info("Keeping %s.", ", ".join(each.name for each in group))
             worker.start()
         for each in self._projections.values():
             each.idle_up_to(len(self._projections) / _IDLE_STEPS_PER_SECOND)

@@ -87,15 +87,17 @@ def _heals(project: ProjectContext) -> HealsView:
 def _quarantine(project: ProjectContext, name: str) -> QuarantineView | None:
     if not (live := project.models.find(name)):
         return None
-    quarantine, log = project.models.quarantine(live), next(iter(live.cursors), "")
+    quarantine, logs = project.models.quarantine(live), {}
     found = quarantine.counts()
     counts = {state: found[state] for state in State if state in found}
     entries: list[EntryView] = []
     for state in counts:
         room = MAX_ENTRIES - len(entries)
         for each in quarantine.entries([state], room) if room else ():
-            entries.append(EntryView(state, each.reason, event_view(project.root, log, each.event)))
-    return QuarantineView(name, log, counts, entries) if counts else None
+            logs[each.log] = None
+            event = event_view(project.root, each.log, each.event)
+            entries.append(EntryView(state, each.reason, event))
+    return QuarantineView(name, ", ".join(logs), counts, entries) if counts else None
 
 
 def _audit(project: ProjectContext, now: float) -> LastAudit | None:

@@ -15,6 +15,7 @@ from gapless.schema.catalog import Reads
 from gapless.tables.context import ProjectContext
 from gapless.tables.models.cursor import Cursor, Cursors, PartitionCursors
 from gapless.tables.models.models import Generation
+from gapless.tables.projections.views import Deduplication
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -91,7 +92,7 @@ class Input(ABC):
         """Record which schema versions a reader understands."""
         return
 
-    def prune_state(self, generation: Generation) -> None:
+    def prune_state(self, generation: Generation, dedupe: Deduplication) -> None:
         """Delete the saved state that no batch needs any more."""
         return
 

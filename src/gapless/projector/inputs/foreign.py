@@ -19,7 +19,8 @@ from gapless.projector.inputs.base import Input, InputStatus, Lag
 from gapless.tables.context import ProjectContext
 from gapless.tables.models.cursor import Cursor, Cursors, PartitionCursors, foreign_offsets
 from gapless.tables.models.models import Generation
-from gapless.tables.projections.filters import repeats
+from gapless.tables.operators import repeats
+from gapless.tables.projections.views import Deduplication
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -74,8 +75,8 @@ class ForeignInput(Input):
             "tombstones": sum(at.tombstones for at in offsets.values()),
         }
         if live and self.dedupe_by:
-            saved = self._project.models.look_up_state(live, [repeats.COUNT])
-            skipped["repeats"] = int(saved.get(repeats.COUNT, 0))
+            keys = [repeats.COUNT, f"{self.name} {repeats.COUNT}"]
+            skipped["repeats"] = sum(map(int, self._project.models.saved(live).get(keys).values()))
         try:
             if not (kafka := self._project.running_kafka()):
                 return InputStatus(skipped=skipped)
@@ -90,14 +91,15 @@ class ForeignInput(Input):
         lag = Lag(found.offsets, round(found.seconds, 3))
         return InputStatus(lag, next(holds, None), skipped=skipped)
 
-    def prune_state(self, generation: Generation) -> None:
+    def prune_state(self, generation: Generation, dedupe: Deduplication) -> None:
         """Delete the values that have left the dedupe window. No batch depends on the timing."""
         offsets = foreign_offsets(generation.cursors.get(self.name, {})).values()
-        if self.dedupe_by and offsets and all(len(offsets) >= at.partitions for at in offsets):
-            window, now = int(self._settings.dedupe_window * 1e6), int(time.time() * 1e6)
+        if offsets and all(len(offsets) >= at.partitions for at in offsets):
+            horizon = repeats.horizon(offsets, dedupe.window, int(time.time() * 1e6))
             self._project.models.database.execute(
-                f"DELETE FROM {generation.state_table} WHERE key LIKE $1 AND state < $2",
-                *(f"{repeats.SEEN}%", repeats.spelled(repeats.horizon(offsets, window, now))),
+                f"DELETE FROM {generation.state_table} "
+                "WHERE key >= $1 AND key < $1 || '~' AND state < $2",
+                *(dedupe.prefix + repeats.SEEN, repeats.spelled(horizon)),
             )
 
     def must_reach(self, partition: int, live: Cursor, shadow: Cursor) -> bool:

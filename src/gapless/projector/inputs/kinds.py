@@ -17,7 +17,7 @@ def input_named(project: ProjectContext, name: str) -> Input:
 
 
 def inputs_of(project: ProjectContext, definition: Definition) -> list[Input]:
-    return [input_named(project, name) for name in definition.plan.logs]
+    return [input_named(project, name) for name in definition.logs]
 
 
 def pin(project: ProjectContext, inputs: Sequence[Input]) -> Cursors:

@@ -1,7 +1,7 @@
-"""Creates, copies, swaps and drops generations. Each function is one transaction."""
+"""Creates, copies, swaps and drops generations. Most functions are one transaction each."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from uuid import uuid4
 
 import msgspec
@@ -18,7 +18,14 @@ from gapless.tables.projections.plan import Changes
 
 
 def begin(
-    models: Models, name: str, role: Role, fingerprint: str, shape: Shape, first: Changes
+    models: Models,
+    name: str,
+    role: Role,
+    fingerprint: str,
+    shape: Shape,
+    first: Changes,
+    layout: str = "",
+    logs: Sequence[str] = (),
 ) -> Generation:
     """Create an empty generation. A shadow replaces any other, and inherits the discards."""
     database = models.database
@@ -32,11 +39,12 @@ def begin(
                 f"{database} has a table {name} that Gapless did not make. Rename the projection, "
                 "or rename or drop that table."
             )
-        generation = _create(models, name, role, fingerprint, shape, like=live)
+        generation = _create(models, name, role, fingerprint, shape, logs, like=live)
         apply(models, generation, first)
+        models.save_layout(generation, layout)
         if live:
             decisions.carry_discards(models, generation, live)
-    return generation
+    return replace(generation, layout=layout)
 
 
 def replace_fingerprint(models: Models, name: str, former: Iterable[str], current: str) -> None:
@@ -56,7 +64,7 @@ def apply(models: Models, generation: Generation, changes: Changes) -> None:
         if changes.replaced is not None:
             table.delete(changes.replaced)
         table.insert(changes.rows)
-    models.save_state(generation, changes.state)
+    models.saved(generation).save(changes.state)
 
 
 @contextmanager
@@ -76,28 +84,36 @@ def writing(models: Models, generation: Generation) -> Iterator[ModelTable]:
 
 
 def snapshot(models: Models, name: str) -> Generation:
-    """Keep the live generation as it is now, in place of the last snapshot."""
-    with models.changing(name) as live:
+    """Keep the live generation and those that commit with it, in place of their last snapshots."""
+    names = models.group(name)
+    with models.changing(name, *names):
+        for live in models.find_all(names).values():
+            models.require_undamaged(live)
+            _copy(models, live, Role.SNAPSHOT, live)
+        return models.get(name, Role.SNAPSHOT)
+
+
+def shadows_of(models: Models, names: Sequence[str], role: Role) -> dict[str, Generation]:
+    """Create shadows as copies of the live generations, or of their snapshots."""
+    with models.changing(*names) if names else nullcontext():
+        return {name: _shadow_of(models, models.get(name, role)) for name in names}
+
+
+def _shadow_of(models: Models, source: Generation) -> Generation:
+    live, fix = models.get(source.name), "Rebuild it without --from-snapshot."
+    if source.role is Role.LIVE:
         models.require_undamaged(live)
-        return _copy(models, live, Role.SNAPSHOT, live)
-
-
-def restore(models: Models, snapshot: Generation) -> Generation:
-    """Create a shadow as a copy of a snapshot."""
-    with models.changing(snapshot.name) as live:
-        snapshot = models.get(snapshot.name, Role.SNAPSHOT)
-        fix = "Rebuild it without --from-snapshot."
-        if damage := models.damage(snapshot):
-            raise InvalidInput(f"The snapshot of {live.name} cannot be used. {damage} {fix}")
-        for entry in decisions.applied_discards(models, snapshot, live):
-            raise InvalidInput(
-                f"The snapshot of {live.name} has applied event {entry.place}, which was discarded "
-                f"since. {fix}"
-            )
-        shadow = _copy(models, snapshot, Role.SHADOW, live)
-        decisions.carry_discards(models, shadow, live)
-        decisions.carry_releases(models, shadow, live)
-        return shadow
+    elif damage := models.damage(source):
+        raise InvalidInput(f"The snapshot of {live.name} cannot be used. {damage} {fix}")
+    for entry in decisions.applied_discards(models, source, live):
+        raise InvalidInput(
+            f"The snapshot of {live.name} has applied event {entry.place}, which was discarded "
+            f"since. {fix}"
+        )
+    shadow = _copy(models, source, Role.SHADOW, live)
+    decisions.carry_discards(models, shadow, live)
+    decisions.carry_releases(models, shadow, live)
+    return shadow
 
 
 def follow_discards(models: Models, shadow: Generation, live: Generation) -> Generation | None:
@@ -114,29 +130,33 @@ def follow_discards(models: Models, shadow: Generation, live: Generation) -> Gen
         return replace(shadow, revision=revision)
 
 
-def suspend(models: Models, name: str, seconds: float) -> Generation:
-    """Stop updates to the live generation for so many seconds. Queries go on."""
-    with models.changing(name) as live:
-        models.database.execute(
-            f"UPDATE _gapless_generations SET yields_until = {models.database.now} + $2 "
-            "WHERE id = $1",
-            *(live.id, float(seconds)),
-        )
-        return live
+def suspend(models: Models, names: Sequence[str], seconds: float) -> dict[str, Generation]:
+    """Stop updates to the live generations for so many seconds. Queries go on."""
+    with models.changing(*names):
+        for live in (lives := models.find_all(names)).values():
+            models.database.execute(
+                f"UPDATE _gapless_generations SET yields_until = {models.database.now} + $2 "
+                "WHERE id = $1",
+                *(live.id, float(seconds)),
+            )
+        return lives
 
 
 def accept_losses(models: Models, name: str) -> int:
-    """Let a read model skip what a foreign topic has lost. Return the number of partitions."""
-    with models.changing(name) as live:
-        cursors = {
-            log: {partition: cursor.accepting_loss() for partition, cursor in each.items()}
-            for log, each in live.cursors.items()
-        }
-        models.save_cursors(live, cursors)
-        lost = {p for log in cursors.values() for p, c in log.items() if c.loss}
-        quarantine = models.quarantine(live)  # a record that held its partition may be gone too
-        held = quarantine.entries([State.HELD])
-        quarantine.remove([entry.event.id for entry in held if entry.event.partition in lost])
+    """Let a table's group skip what a foreign topic has lost. Return the number of partitions."""
+    names, lost = models.group(name), set[tuple[str, int]]()
+    with models.changing(name, *names):
+        for live in models.find_all(names).values():
+            cursors = {
+                log: {partition: cursor.accepting_loss() for partition, cursor in each.items()}
+                for log, each in live.cursors.items()
+            }
+            models.save_cursors(live, cursors)
+            lost |= {(log, p) for log in cursors for p, c in cursors[log].items() if c.loss}
+            quarantine = models.quarantine(live)
+            for held in quarantine.entries([State.HELD]):  # that record may be gone too
+                if (held.log, held.event.partition) in lost:
+                    quarantine.remove(held.log, [held.event.id])
         return len(lost)
 
 
@@ -147,21 +167,20 @@ def take_over(
     cursors: Cursors,
     indexes: Sequence[Sequence[str]],
 ) -> None:
-    """Make the shadow live. Readers see the old rows until this commits, and then the new."""
-    with models.committing(live):
-        current = models.find(shadow.name, Role.SHADOW)
-        if current is None or current.revision != shadow.revision:
-            raise Superseded(f"Another rebuild of {shadow.name} has replaced this one.")
-        decisions.carry_releases(models, shadow, live)
-        models.table(live).become(models.table(shadow))
-        models.table(shadow).drop()
-        _forget(models, live)
-        models.database.execute(
-            "UPDATE _gapless_generations SET role = 'live', revision = $2 WHERE id = $1",
-            *(shadow.id, uuid4().hex),
-        )
-        models.save_cursors(shadow, cursors)
-        models.table(replace(shadow, role=Role.LIVE)).index(indexes)
+    """Make the shadow live, while `committing` the live one. Readers see the old rows till then."""
+    current = models.find(shadow.name, Role.SHADOW)
+    if current is None or current.revision != shadow.revision:
+        raise Superseded(f"Another rebuild of {shadow.name} has replaced this one.")
+    decisions.carry_releases(models, shadow, live)
+    models.table(live).become(models.table(shadow))
+    models.table(shadow).drop()
+    _forget(models, live)
+    models.database.execute(
+        "UPDATE _gapless_generations SET role = 'live', revision = $2 WHERE id = $1",
+        *(shadow.id, uuid4().hex),
+    )
+    models.save_cursors(shadow, cursors)
+    models.table(replace(shadow, role=Role.LIVE)).index(indexes)
 
 
 def end(models: Models, generation: Generation) -> None:
@@ -172,15 +191,22 @@ def end(models: Models, generation: Generation) -> None:
 
 
 def _create(
-    models: Models, name: str, role: Role, fingerprint: str, shape: Shape, like: Generation | None
+    models: Models,
+    name: str,
+    role: Role,
+    fingerprint: str,
+    shape: Shape,
+    logs: Sequence[str],
+    like: Generation | None,
 ) -> Generation:
     database = models.database
     if earlier := models.find(name, role):
         _drop(models, earlier)
     database.execute(
         "INSERT INTO _gapless_generations "
-        f"VALUES ($1, $2, $3, $4, $5, '', {database.now}, 0, NULL)",
+        f"VALUES ($1, $2, $3, $4, $5, '', {database.now}, 0, NULL, '', $1, '{{}}', $6)",
         *(uuid4().hex[:16], name, role.value, fingerprint, msgspec.json.encode(shape).decode()),
+        msgspec.json.encode(logs).decode(),
     )
     generation = models.get(name, role)
     text = Column("key", "string").declared(database.dialect)
@@ -194,11 +220,13 @@ def _create(
 
 def _copy(models: Models, source: Generation, role: Role, live: Generation) -> Generation:
     like = live if role is Role.SHADOW else None
-    copy = _create(models, source.name, role, source.fingerprint, source.shape, like)
+    copy = _create(models, source.name, role, source.fingerprint, source.shape, source.logs, like)
     models.table(copy).copy_from(models.table(source))
     models.database.execute(f"INSERT INTO {copy.state_table} SELECT * FROM {source.state_table}")
     models.quarantine(copy).put(models.quarantine(source).entries())
     models.save_cursors(copy, source.cursors)
+    models.mark(copy, source.stamp, source.follows)
+    models.save_layout(copy, source.layout)
     return models.get(source.name, role)
 
 

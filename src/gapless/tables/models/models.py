@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from enum import StrEnum
 from pathlib import Path
 from uuid import uuid4
@@ -18,11 +19,11 @@ from gapless.core.events import Head
 from gapless.errors import GaplessError, InvalidInput, Superseded, did_you_mean
 from gapless.tables.models.cursor import Cursor, Cursors
 from gapless.tables.models.quarantine import Quarantine, printable
-from gapless.tables.models.shape import Column, Shape
+from gapless.tables.models.shape import Shape
+from gapless.tables.models.state import STATE, SavedState
 from gapless.tables.models.table import ModelTable
 
 _CURSOR_COLUMNS = ("generation", "log", "partition", "position", "checksum", "hold", "hints")
-STATE = Shape((Column("key", "string"), Column("state", "string")), ("key",))
 
 
 class Role(StrEnum):
@@ -46,6 +47,14 @@ class Generation(msgspec.Struct, frozen=True):
     is_paused: bool
     failure: str | None
     cursors: Cursors
+    layout: str = ""
+    """What its saved state means. It is empty in release 0.1's."""
+    stamp: str = ""
+    """It is new whenever its rows change."""
+    follows: dict[str, str] = {}
+    """The stamps of the tables that it reads, as of its last commit."""
+    logs: list[str] = []
+    """The logs that it reads, itself or through other tables."""
 
     @property
     def state_table(self) -> str:
@@ -82,7 +91,7 @@ class Models:
         rows = self.database.rows(  # one statement, so that revision and cursors belong together
             f"SELECT id, fingerprint, shape, revision, {now} - committed_at, yields_until > {now}, "
             "failure, log, partition, position, checksum, hold, hints, "
-            "EXISTS (SELECT 1 FROM _gapless_pauses WHERE name = $1) "
+            "EXISTS (SELECT 1 FROM _gapless_pauses WHERE name = $1), layout, stamp, follows, logs "
             "FROM _gapless_generations LEFT JOIN _gapless_cursors ON generation = id "
             "WHERE name = $1 AND role = $2 ORDER BY log, partition",
             *(name, role.value),
@@ -102,7 +111,32 @@ class Models:
             is_paused=bool(rows[0][13]) and role is Role.LIVE,
             failure=failure,
             cursors=cursors,
+            layout=rows[0][14],
+            stamp=rows[0][15],
+            follows=json.loads(rows[0][16]),
+            logs=json.loads(rows[0][17]) or list(cursors),
         )
+
+    def find_all(self, names: Sequence[str], role: Role = Role.LIVE) -> dict[str, Generation]:
+        """Those that exist, as of one moment."""
+        is_one_read = len(names) < 2 or self.database.in_transaction
+        with nullcontext() if is_one_read else self.database.snapshot():
+            return {name: found for name in names if (found := self.find(name, role))}
+
+    def get_all(self, names: Sequence[str], role: Role = Role.LIVE) -> dict[str, Generation]:
+        found = self.find_all(names, role)
+        for name in (name for name in names if name not in found):
+            raise Superseded(f"Another process has replaced {name} meanwhile.")
+        return found
+
+    def group(self, name: str) -> list[str]:
+        """The live tables that commit together with this one, itself included, by name."""
+        select = "SELECT name, follows FROM _gapless_generations WHERE role = 'live'"
+        links = [{each, *json.loads(follows)} for each, follows in self.database.rows(select)]
+        names = {name}
+        while more := {n for link in links if link & names for n in link} - names:
+            names |= more
+        return sorted(names)
 
     def get(self, name: str, role: Role = Role.LIVE) -> Generation:
         if generation := self.find(name, role):
@@ -119,6 +153,9 @@ class Models:
 
     def state(self, generation: Generation) -> ModelTable:
         return ModelTable(self.database, generation.state_table, STATE)
+
+    def saved(self, generation: Generation) -> SavedState:
+        return SavedState(self.database, generation.state_table)
 
     def damage(self, generation: Generation) -> str | None:
         """A sentence on how the definitions of its table and its saved state were changed."""
@@ -144,44 +181,43 @@ class Models:
         select += self.database.for_update * lock
         return bool(self.database.rows(select, generation.id, generation.role.value))
 
-    def quarantine(self, generation: Generation) -> Quarantine:
-        return Quarantine(self.database, generation.id)
+    def quarantine(self, generation: Generation, log: str | None = None) -> Quarantine:
+        return Quarantine(self.database, generation.id, log)
 
     @contextmanager
     def committing(
         self,
-        generation: Generation,
-        *,
+        *generations: Generation,
         commit: bool = True,
         unless: Callable[[Generation], bool] = lambda _: False,
-    ) -> Iterator[Generation]:
-        """A transaction that is refused if the generation is no longer as it was read.
+    ) -> Iterator[dict[str, Generation]]:
+        """A transaction that is refused if any of these is no longer as it was read.
 
-        Every commit, pause, release and takeover gives it a new revision. So whatever was read
-        since that revision, saved state included, is still true once this update has succeeded.
-        `unless` may accept the changed generation, which it sees under the lock.
+        Every commit, pause, release and takeover gives a generation a new revision. So whatever was
+        read since that revision, saved state included, is still true once this update has
+        succeeded. `unless` may accept a changed generation, which it sees under the lock.
         """
-        update = (
-            "UPDATE _gapless_generations SET revision = $2, failure = NULL, "
-            f"committed_at = {self.database.now} WHERE id = $1"
-        )
-        execute, new = self.database.execute, uuid4().hex
         with self.database.transaction(commit=commit):
-            now: Generation | None = generation
-            if not execute(f"{update} AND revision = $3", generation.id, new, generation.revision):
-                execute(update, generation.id, new)
-                now = self.find(generation.name, generation.role)
-            if now is None or now.id != generation.id or not (now is generation or unless(now)):
-                raise Superseded(f"Another process has changed {generation.name} meanwhile.")
+            in_order = sorted(generations, key=lambda each: each.name)  # so that none deadlocks
+            claimed = {each.name: self._claim(each, unless) for each in in_order}
             self.database.check_constraints_now()  # so that a trial that rolls back sees them
-            yield now
+            yield claimed
 
     @contextmanager
-    def changing(self, name: str) -> Iterator[Generation]:
-        """A transaction on the live generation that supersedes any projector's batch in flight."""
+    def changing(self, name: str, *others: str) -> Iterator[Generation]:
+        """A transaction on live generations that supersedes any projector's batch in flight."""
         with self.database.transaction():
-            self._interrupt(name)
+            for each in sorted({name, *others}):
+                self._interrupt(each)
             yield self.get(name)
+
+    def mark(self, generation: Generation, stamp: str, follows: Mapping[str, str]) -> None:
+        update = "UPDATE _gapless_generations SET stamp = $2, follows = $3 WHERE id = $1"
+        self.database.execute(update, generation.id, stamp, json.dumps(follows))
+
+    def save_layout(self, generation: Generation, layout: str) -> None:
+        update = "UPDATE _gapless_generations SET layout = $2 WHERE id = $1"
+        self.database.execute(update, generation.id, layout)
 
     def save_cursors(self, generation: Generation, cursors: Cursors) -> None:
         self.database.execute("DELETE FROM _gapless_cursors WHERE generation = $1", generation.id)
@@ -191,20 +227,6 @@ class Models:
             for partition, each in partitions.items()
         ]
         self.database.insert("_gapless_cursors", _CURSOR_COLUMNS, rows)
-
-    def look_up_state(self, generation: Generation, keys: Sequence[str]) -> dict[str, str]:
-        where = f"key IN {self.database.each('$1')}"
-        sql = f"SELECT key, state FROM {generation.state_table} WHERE {where}"
-        return dict(self.database.rows(sql, list(keys)))
-
-    def save_state(self, generation: Generation, state: Mapping[str, str]) -> None:
-        if state:
-            self.database.execute(
-                f"INSERT INTO {generation.state_table} SELECT key, value "
-                f"FROM {self.database.json_pairs} WHERE true "
-                "ON CONFLICT (key) DO UPDATE SET state = excluded.state",
-                msgspec.json.encode(state).decode(),
-            )
 
     def note_failure(self, name: str, failure: str | None) -> None:
         self.database.execute(
@@ -222,6 +244,20 @@ class Models:
 
     def paused(self) -> set[str]:
         return {name for (name,) in self.database.rows("SELECT name FROM _gapless_pauses")}
+
+    def _claim(self, generation: Generation, unless: Callable[[Generation], bool]) -> Generation:
+        update = (
+            "UPDATE _gapless_generations SET revision = $2, failure = NULL, "
+            f"committed_at = {self.database.now} WHERE id = $1"
+        )
+        execute, new = self.database.execute, uuid4().hex
+        if execute(f"{update} AND revision = $3", generation.id, new, generation.revision):
+            return generation
+        execute(update, generation.id, new)
+        now = self.find(generation.name, generation.role)
+        if now is None or now.id != generation.id or not unless(now):
+            raise Superseded(f"Another process has changed {generation.name} meanwhile.")
+        return now
 
     def _interrupt(self, name: str) -> None:
         update = "UPDATE _gapless_generations SET revision = $2 WHERE name = $1 AND role = 'live'"

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from gapless import errors
 from gapless.core.database import Database
 from gapless.core.events import StoredEvent
 
-_FIELDS = ("state", "reason", *StoredEvent.__struct_fields__)
+_FIELDS = ("state", "reason", "log", *StoredEvent.__struct_fields__)
 _MAX_REASON = 1000
 
 
@@ -32,6 +32,7 @@ class Entry(Struct, frozen=True):
     state: State
     reason: str
     event: StoredEvent
+    log: str
 
     @property
     def place(self) -> str:
@@ -49,9 +50,11 @@ class Quarantine:
 
     database: Database
     generation: str
+    log: str | None = None
+    """The log whose entries it reads, or None for all."""
 
     def entries(self, states: Iterable[State] = State, limit: int | None = None) -> list[Entry]:
-        where = f"state IN {self.database.each('$2')}"
+        where = f"state IN {self.database.each('$3')}"
         return self._select(where, limit, [state.value for state in states])
 
     def due(self, limit: int) -> list[Entry]:
@@ -59,29 +62,31 @@ class Quarantine:
         return self._select(
             "state IN ('released', 'parked') AND (state = 'released' OR NOT EXISTS ("
             "SELECT 1 FROM _gapless_quarantine ahead WHERE ahead.generation = $1 AND "
-            "ahead.state = 'bad' AND ahead.stream = q.stream AND ahead.position < q.position))",
+            "ahead.log = q.log AND ahead.state = 'bad' AND ahead.stream = q.stream AND ahead.position < q.position))",
             limit,
         )
 
     def summary(self) -> list[tuple[str, State, str, int]]:
         """Every entry's id, state, stream and position, without the bytes."""
         rows = self.database.rows(
-            "SELECT id, state, stream, position FROM _gapless_quarantine WHERE generation = $1",
-            self.generation,
+            f"SELECT id, state, stream, position FROM {self._own}", *self._scope
         )
         return [(id, State(state), stream, position) for id, state, stream, position in rows]
 
+    def listed(self) -> dict[tuple[str, str], State]:
+        """The state of each entry, by its log and its event's id."""
+        rows = self.database.rows(f"SELECT log, id, state FROM {self._own}", *self._scope)
+        return {(log, id): State(state) for log, id, state in rows}
+
     def states(self, partitions: Collection[int]) -> dict[str, str]:
         """The state of each entry of these partitions, by event id."""
-        select = "SELECT id, state FROM _gapless_quarantine WHERE generation = $1 AND partition IN"
+        select = f"SELECT id, state FROM {self._own} AND partition IN"
         listed = ", ".join(map(str, partitions))
-        return dict(self.database.rows(f"{select} ({listed})", self.generation))
+        return dict(self.database.rows(f"{select} ({listed})", *self._scope))
 
     def counts(self) -> dict[State, int]:
-        rows = self.database.rows(
-            "SELECT state, count(*) FROM _gapless_quarantine WHERE generation = $1 GROUP BY state",
-            self.generation,
-        )
+        select = f"SELECT state, count(*) FROM {self._own} GROUP BY state"
+        rows = self.database.rows(select, *self._scope)
         return {State(state): count for state, count in rows}
 
     def settle(self, entries: Sequence[Entry], state: State, *, are_named: bool) -> int:
@@ -97,30 +102,45 @@ class Quarantine:
             )
         # A held event is still ahead of the cursor, where the next batch tries it again.
         moved = [e for e in chosen if e.state is not State.HELD or state is State.DISCARDED]
-        self.put([Entry(state, entry.reason, entry.event) for entry in moved])
+        self.put([replace(entry, state=state) for entry in moved])
         return len(chosen)
 
     def put(self, entries: Sequence[Entry]) -> None:
-        self.remove([entry.event.id for entry in entries])
+        for log in {entry.log for entry in entries}:
+            self.remove(log, [entry.event.id for entry in entries if entry.log == log])
         rows = [
-            (self.generation, entry.state.value, printable(entry.reason), *astuple(entry.event))
-            for entry in entries
+            (
+                self.generation,
+                each.state.value,
+                printable(each.reason),
+                each.log,
+                *astuple(each.event),
+            )
+            for each in entries
         ]
         if rows:
             self.database.insert("_gapless_quarantine", ("generation", *_FIELDS), rows)
 
-    def remove(self, ids: Sequence[str]) -> None:
+    def remove(self, log: str, ids: Sequence[str]) -> None:
         if ids:
             self.database.execute(
                 "DELETE FROM _gapless_quarantine "
-                f"WHERE generation = $1 AND id IN {self.database.each('$2')}",
-                *(self.generation, list(ids)),
+                f"WHERE generation = $1 AND log = $2 AND id IN {self.database.each('$3')}",
+                *(self.generation, log, list(ids)),
             )
+
+    @property
+    def _own(self) -> str:
+        return "_gapless_quarantine q WHERE generation = $1 AND $2 IN ('', log)"
+
+    @property
+    def _scope(self) -> tuple[str, str]:
+        return self.generation, self.log or ""
 
     def _select(self, where: str, limit: int | None, *parameters: object) -> list[Entry]:
         rows = self.database.rows(
-            f"SELECT {', '.join(_FIELDS)} FROM _gapless_quarantine q WHERE generation = $1 "
-            f"AND {where} ORDER BY partition, position {f'LIMIT {limit:d}' if limit else ''}",
-            *(self.generation, *parameters),
+            f"SELECT {', '.join(_FIELDS)} FROM {self._own} AND {where} "
+            f"ORDER BY log, partition, position {f'LIMIT {limit:d}' if limit else ''}",
+            *(*self._scope, *parameters),
         )
-        return [Entry(State(row[0]), row[1], StoredEvent.from_row(row[2:])) for row in rows]
+        return [Entry(State(r[0]), r[1], StoredEvent.from_row(r[3:]), r[2]) for r in rows]

@@ -43,9 +43,10 @@ def first_ahead(project: ProjectContext, generation: Generation) -> Ahead | None
 def lost_position(project: ProjectContext, generation: Generation) -> str | None:
     """Return where it has applied, or holds in quarantine, an event that the store has lost."""
     # Any other entry lies behind a cursor, or is discarded, and so outlives every rebuild.
-    events = [entry.event for entry in project.models.quarantine(generation).entries([State.HELD])]
-    held = [(event.partition, Cursor(Head(event.position, event.checksum))) for event in events]
+    entries = project.models.quarantine(generation).entries([State.HELD])
     for log, cursors in generation.cursors.items():
+        events = (entry.event for entry in entries if entry.log == log)
+        held = [(event.partition, Cursor(Head(event.position, event.checksum))) for event in events]
         if any(cursor.foreign for cursor in cursors.values()):
             continue
         lost: Iterable[Ahead] = [Ahead(log, p, c) for p, c in cursors.items() if c.diverged]

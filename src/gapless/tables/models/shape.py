@@ -10,6 +10,7 @@ from gapless.tables.models.dialects import DIALECTS
 from gapless.tables.models.dialects.base import kind_of
 from gapless.tables.models.dialects.postgres import MAX_NAME_BYTES as MAX_NAME_BYTES
 from gapless.tables.models.dialects.postgres import clipped as clipped
+from gapless.tables.projections.plan import Relation
 
 
 class Column(Struct, frozen=True, array_like=True):
@@ -31,9 +32,11 @@ class Column(Struct, frozen=True, array_like=True):
         return DIALECTS[dialect].from_database(self.name, self.type, values)
 
 
-class Shape(Struct, frozen=True):
+class Shape(Struct, frozen=True, omit_defaults=True):
     columns: tuple[Column, ...]
     key: tuple[str, ...] | None
+    deletes_by_value: bool = False
+    """Whether rows leave though it has no key. An index on whole rows then finds them."""
 
     @property
     def names(self) -> list[str]:
@@ -67,3 +70,8 @@ class Shape(Struct, frozen=True):
                 f"{', '.join(self.names)}. Correct `indexes` in gapless.toml."
             )
         return [known[name.lower()] for name in names]
+
+
+def shape_of(relation: Relation) -> Shape:
+    columns = tuple(Column(each.name, each.dataType.simpleString()) for each in relation.schema)
+    return Shape(columns, relation.key, relation.key is None and not relation.is_append_only)

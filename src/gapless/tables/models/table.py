@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,7 +10,7 @@ from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
 from gapless.core.database import Database, identifier, identifiers
-from gapless.errors import Denied, Rejected
+from gapless.errors import Denied, GaplessError, Rejected, Superseded
 from gapless.tables.models.dialects import DIALECTS
 from gapless.tables.models.dialects.base import Dialect
 from gapless.tables.models.shape import Shape
@@ -69,6 +69,7 @@ class ModelTable:
         self.dialect.ensure_replica_identity()
         key = None if self.dialect.has_own_key() else self.shape.key
         lists = [identifiers(self.shape.resolve(each)) for each in (key, *declared) if each]
+        lists += [self.dialect.whole_row()] * self.shape.deletes_by_value
         wanted = {self._index_name(names): names for names in lists}
         rows = self.database.rows(self.dialect.list_indexes, self.name)
         present = {name for (name,) in rows if name.startswith(_INDEX_PREFIX)}
@@ -92,23 +93,47 @@ class ModelTable:
         self.database.execute(f"DELETE FROM {self}")
 
     def delete(self, replaced: pa.Table) -> None:
+        """Delete the rows that have these keys, or with no key, one copy for each of these rows."""
+        if self.shape.key is None:
+            copies = Counter(self.dialect.values(self.shape.names, replaced))
+            return self._require_deleted(self.dialect.delete_copies(copies), replaced.num_rows)
         if not self.shape.key:
             return self.clear()
-        # No index serves IS NOT DISTINCT FROM, so keys are grouped by which parts are null.
-        groups = defaultdict(list)
-        for key in self.dialect.values(self.shape.key, replaced):
-            nulls = tuple(part is None for part in key)
-            groups[nulls].append([part for part in key if part is not None])
-        for nulls, keys in groups.items():
-            given = [name for name, null in zip(self.shape.key, nulls, strict=True) if not null]
-            tests = [f"{identifier(name)} IS NULL" for name in self.shape.key if name not in given]
+        for tests, given, keys in self._by_nulls(replaced):
             self.dialect.delete(tests, given, keys)
         return None
 
+    def with_keys(self, keys: pa.Table, schema: pa.Schema) -> pa.Table:
+        found = (row for each in self._by_nulls(keys) for row in self.dialect.select(*each))
+        return self.as_arrow(list(found), schema)
+
+    def pages(self, schema: pa.Schema) -> Iterator[pa.Table]:
+        """All rows of a table that nothing writes, with no connection held between two pages."""
+        names, count = identifiers(self.shape.names), 0
+        for where in self.dialect.pages():
+            if rows := self.database.rows(f"SELECT {names} FROM {self} WHERE {where}"):
+                count += len(rows)
+                yield self.as_arrow(rows, schema)
+        if self.database.rows(f"SELECT count(*) FROM {self}") != [(count,)]:
+            raise Superseded(f"The rows of {self.name} moved while they were being read.")
+
+    def as_arrow(self, rows: Sequence[Sequence[Any]], schema: pa.Schema) -> pa.Table:
+        import pyarrow as pa
+
+        values = list(zip(*rows, strict=True)) or [()] * len(self.shape.columns)
+        columns, dialect = zip(self.shape.columns, values, strict=True), self.database.dialect
+        try:
+            return pa.table([list(c.from_database(dialect, v)) for c, v in columns], schema=schema)
+        except (ArithmeticError, IndexError, TypeError, ValueError, pa.ArrowException) as error:
+            raise _changed_by_hand("holds a value of another type") from error
+
     def delete_selected(self, select: str) -> None:
-        """The same as `delete`, for the keys that a query on PostgreSQL returns."""
+        """The same as `delete`, for the rows that a query on PostgreSQL returns."""
+        [(count,)] = self.database.rows(f"SELECT count(*) FROM ({select}) s")
+        if self.shape.key is None:
+            return self._require_deleted(self.dialect.delete_selected(select), count)
         if not self.shape.key:
-            return self.clear()
+            return self.clear() if count else None
         names = list(map(identifier, self.shape.key))
         flags = ", ".join(f"{name} IS NULL" for name in names)
         for nulls in self.database.rows(f"SELECT DISTINCT {flags} FROM ({select}) s"):
@@ -148,6 +173,24 @@ class ModelTable:
         names = ", ".join(f"{self}.{identifier(name)}" for name in self.shape.names)
         return self.database.stream(f"SELECT {names} FROM {self} WHERE {where}", 50_000)
 
+    def _by_nulls(self, rows: pa.Table) -> Iterator[tuple[list[str], list[str], list[list[Any]]]]:
+        """No index serves IS NOT DISTINCT FROM, so keys are grouped by which parts are null."""
+        groups, names = defaultdict(list), self.dialect.key
+        for key in self.dialect.values(names, rows):
+            nulls = tuple(part is None for part in key)
+            groups[nulls].append([part for part in key if part is not None])
+        for nulls, keys in groups.items():
+            given = [name for name, null in zip(names, nulls, strict=True) if not null]
+            yield (
+                [f"{identifier(name)} IS NULL" for name in names if name not in given],
+                given,
+                keys,
+            )
+
+    def _require_deleted(self, deleted: int, wanted: int) -> None:
+        if deleted != wanted:
+            raise _changed_by_hand("lacks a row that it was given")
+
     def _admit_null_keys(self) -> None:
         if not self.dialect.key_takes_nulls and self.dialect.has_own_key():
             self.dialect.drop_key()
@@ -158,3 +201,7 @@ class ModelTable:
 
     def _index_name(self, names: str) -> str:
         return _INDEX_PREFIX + sha256(f"{self} {names}".encode()).hexdigest()[:16]
+
+
+def _changed_by_hand(what: str) -> GaplessError:
+    return GaplessError(f"A table {what}, so it was changed by hand. Run `gapless audit --repair`.")

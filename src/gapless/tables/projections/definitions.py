@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 from sqlglot import exp
@@ -17,21 +17,23 @@ from gapless.schema.decoding import Decoder
 from gapless.schema.fingerprints import Fingerprint, digest
 from gapless.schema.fingerprints.fstrings import Style
 from gapless.schema.typed_decoder import TypedColumns
-from gapless.tables.projections import sql
-from gapless.tables.projections.input_filters import with_input_filters
-from gapless.tables.projections.logs import decoder, former_fingerprint
+from gapless.tables.projections import groups
+from gapless.tables.projections.logs import decoder, former_fingerprint, is_log
 from gapless.tables.projections.plan import Plan
 from gapless.tables.projections.python import planner
 from gapless.tables.projections.python.fold import FoldPlan
+from gapless.tables.projections.sql import planner as sql
 from gapless.tables.projections.sql.source import parse
+from gapless.tables.projections.topic_decoder import ForeignColumns
 
 __all__ = ["FOLDER", "Definition", "Definitions", "decoder", "load", "mentioned_in", "version"]
 
+IsTable = Callable[[str], bool]
 FOLDER = "projections"
 _WATCHED = (f"{FOLDER}/[!.]*.sql", f"{FOLDER}/[!.]*.py", "schemas/[!.]*", "schemas/*/*.json")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Definition:
     name: str
     plan: Plan
@@ -41,6 +43,21 @@ class Definition:
     """The schema versions that it can read, for each log that has event classes."""
     former: frozenset[str] = frozenset()
     """The fingerprints that release 0.1 gave it."""
+    parents: dict[str, Definition] = field(default_factory=dict, repr=False)
+    """The projections that it reads."""
+    group: list[Definition] = field(default_factory=list, repr=False)
+    """The projections that commit together with it, itself too, each after those that it reads."""
+
+    @cached_property
+    def lineage(self) -> list[Definition]:
+        """All projections below it, lowest first, and then itself."""
+        below = (each for parent in self.parents.values() for each in parent.lineage)
+        return [*dict.fromkeys(below), self]
+
+    @property
+    def logs(self) -> list[str]:
+        """The logs and foreign topics that it reads, itself or through other projections."""
+        return list({log: None for each in self.lineage for log in each.plan.logs})
 
     @property
     def is_recomputed(self) -> bool:
@@ -48,12 +65,14 @@ class Definition:
 
     @property
     def is_ordered(self) -> bool:
-        return self.plan.ordered if self.settings.ordered is None else self.settings.ordered
+        is_needed = self.plan.is_ordered or any(view.is_latest for view in self.plan.views)
+        return is_needed if self.settings.ordered is None else self.settings.ordered
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
         """A hash of the definition. Rows computed under two fingerprints never share a table."""
         decoders = {log: each.fingerprint for log, each in self.decoders.items()}
+        decoders |= {f"table {name}": each.fingerprint for name, each in self.parents.items()}
         return _combined(self.plan.fingerprint, self.settings, decoders)
 
     def matches(self, saved: str) -> bool:
@@ -83,13 +102,23 @@ class Definitions:
 def load(root: Path, settings: Settings) -> Definitions:
     code.refresh(root)
     found = Definitions({}, {})
-    for name, file, define in _candidates(root, found):
+    candidates = list(_candidates(root, found))
+    paths = {name: file for name, file, _ in candidates}
+
+    @cache
+    def is_table(name: str) -> bool:
+        return name in paths and not is_log(root, name)
+
+    for name, file, define in candidates:
         try:
             if found.good.pop(name, None) or name in found.bad:
                 raise InvalidInput(f"Two projections are named {name!r}. Rename one.")
-            found.good[name] = define(_checked(name, settings.projection(name)))
+            found.good[name] = _for_topics(
+                define(_checked(name, settings.projection(name)), is_table)
+            )
         except GaplessError as error:
             found.bad[name] = InvalidInput(f"{FOLDER}/{file.name}: {error}")
+    _link(found, paths)
     for name in settings.projections.keys() - set(found.names):
         found.bad[name] = InvalidInput(
             f"{FILE_NAME} has [projections.{name}], and {FOLDER}/ defines no such projection. "
@@ -108,7 +137,7 @@ def version(root: Path) -> list[tuple[Path, int]]:
 
 def _candidates(
     root: Path, found: Definitions
-) -> Iterator[tuple[str, Path, Callable[[ProjectionSettings], Definition]]]:
+) -> Iterator[tuple[str, Path, Callable[[ProjectionSettings, IsTable], Definition]]]:
     """Yields each projection. A file that cannot be imported counts as a bad one of its name."""
     for file in sorted((root / FOLDER).glob("[!.]*.sql")):
         yield file.stem, file, partial(_from_sql, root, file)
@@ -127,6 +156,61 @@ def _candidates(
                 yield name, file, partial(_from_python, root, module, attribute, name)
 
 
+def _link(found: Definitions, paths: Mapping[str, Path]) -> None:
+    """Gives each definition its parents and its group, or finds it bad."""
+    order, cycles = groups.in_order({name: d.plan.tables for name, d in found.good.items()})
+    for name in order:
+        definition = found.good.pop(name)
+        if problem := _unlinkable(definition, found, cycles.get(name)):
+            found.bad[name] = InvalidInput(f"{FOLDER}/{paths[name].name}: {problem}")
+        else:
+            definition.parents.update({each: found.good[each] for each in definition.plan.tables})
+            found.good[name] = definition
+    reads = {name: () if d.is_recomputed else d.plan.tables for name, d in found.good.items()}
+    for names in groups.connected(reads):
+        for name in names:
+            found.good[name].group.extend(found.good[each] for each in names)
+
+
+def _unlinkable(definition: Definition, found: Definitions, cycle: list[str] | None) -> str | None:
+    if cycle == [name := definition.name] * 2:
+        return (
+            f"{name} reads itself, which is a cycle. If it is to read a log of that name, the log "
+            "has no schema yet; `gapless import` saves one, or events.py can declare its events."
+        )
+    if cycle:
+        return f"Projections may not read one another in a cycle: {' reads '.join(cycle)}."
+    for parent in definition.plan.tables:
+        if parent not in found.good:
+            return f"It reads the projection {parent}, which is not valid."
+        if found.good[parent].is_recomputed and not definition.is_recomputed:
+            return (
+                f"It reads {parent}, which is recomputed and so has no changes to follow. Set "
+                f"recompute_every in [projections.{name}] too, or remove it from {parent}."
+            )
+    return None
+
+
+def _for_topics(definition: Definition) -> Definition:
+    """Applies the settings of the foreign topics that it reads."""
+    plan, views = definition.plan, []
+    for view in plan.views:
+        if isinstance(topic := definition.decoders.get(view.source), ForeignColumns):
+            view = view.of_topic(topic.settings, topic.columns, len(plan.logs) == 1)
+        if view.is_latest and isinstance(plan, FoldPlan) and not definition.is_recomputed:
+            raise InvalidInput(
+                f'[topics.{view.source}] says tombstones = "delete", and a fold cannot take a '
+                "replaced record back. Write a SELECT, or set recompute_every."
+            )
+        if view.is_latest and definition.settings.ordered is False and not definition.is_recomputed:
+            raise InvalidInput(
+                f"Only the latest events of {view.source} count. That needs order: remove "
+                "`ordered` from the projection."
+            )
+        views.append(view)
+    return replace(definition, plan=replace(plan, views=tuple(views)))
+
+
 def _checked(name: str, settings: ProjectionSettings) -> ProjectionSettings:
     check_name("projection", name)
     if settings.recompute_every is not None and settings.on_bad_event == "quarantine":
@@ -134,20 +218,23 @@ def _checked(name: str, settings: ProjectionSettings) -> ProjectionSettings:
     return settings
 
 
-def _from_sql(root: Path, file: Path, settings: ProjectionSettings) -> Definition:
+def _from_sql(
+    root: Path, file: Path, settings: ProjectionSettings, is_table: IsTable
+) -> Definition:
     try:
         text = files.decode(file.read_bytes())  # PowerShell's `echo` writes UTF-16
     except UnicodeDecodeError:
         raise InvalidInput("It is not UTF-8 text. Save it as UTF-8.") from None
     is_recomputed = settings.recompute_every is not None
-    plan = sql.make_plan(text, lambda log: decoder(root, log).columns, recomputed=is_recomputed)
+    plan = sql.make_plan(
+        text, lambda log: decoder(root, log).columns, recomputed=is_recomputed, is_table=is_table
+    )
     uses = mentioned_in(text)
     decoders = {log: decoder(root, log, uses=uses) for log in plan.logs}
     typed = (log for log, each in decoders.items() if isinstance(each, TypedColumns))
     reads = {log: catalog.reader(root, log).reads() for log in typed}
     styled = ({log: former_fingerprint(d, uses, s) for log, d in decoders.items()} for s in Style)
-    former = frozenset(_combined(plan.fingerprint, settings, each) for each in styled)
-    plan = with_input_filters(plan, decoders, settings)
+    former = frozenset(_combined(plan.fingerprint, settings, e) for e in styled if not plan.tables)
     return Definition(file.stem, plan, decoders, settings, reads, former)
 
 
@@ -165,13 +252,18 @@ def mentioned_in(query: str) -> Callable[[str], bool]:
 
 
 def _from_python(
-    root: Path, module: str, attribute: str, name: str, settings: ProjectionSettings
+    root: Path,
+    module: str,
+    attribute: str,
+    name: str,
+    settings: ProjectionSettings,
+    is_table: IsTable,
 ) -> Definition:
-    planned = planner.make_plan(root, module, attribute)
+    planned = planner.make_plan(
+        root, module, attribute, is_table, settings.recompute_every is not None
+    )
     if isinstance(planned.plan, FoldPlan) and settings.ordered is False:
         raise InvalidInput(f"A fold is always ordered. Remove `ordered` from [projections.{name}].")
-    [log] = planned.plan.logs
-    decoders, reads = {log: planned.decoder}, {log: planned.reads} if planned.reads.majors else {}
-    former = frozenset(_combined(plan, settings, {log: each}) for plan, each in planned.former)
-    plan = with_input_filters(planned.plan, decoders, settings)
-    return Definition(name, plan, decoders, settings, reads, former)
+    pairs = ((plan, dict.fromkeys(planned.decoders, each)) for plan, each in planned.former)
+    former = frozenset(_combined(plan, settings, decoders) for plan, decoders in pairs)
+    return Definition(name, planned.plan, planned.decoders, settings, planned.reads, former)

@@ -12,8 +12,8 @@ from gapless.schema.fingerprints.fstrings import Style
 from gapless.schema.from_json import JsonColumns
 from gapless.schema.records.writer_schemas import Writers
 from gapless.schema.typed_decoder import TypedColumns
-from gapless.tables.projections.input_filters import field_of
 from gapless.tables.projections.topic_decoder import ForeignColumns
+from gapless.tables.projections.views import field_of
 
 
 def decoder(
@@ -47,6 +47,14 @@ def decoder(
         "events.py can declare its events. "
         + did_you_mean(log, [*log_schema.logs(root), *catalog.logs(root)])
     )
+
+
+def is_log(root: Path, name: str) -> bool:
+    """Whether the project declares a log or a topic of this name, with a schema or not yet."""
+    declared = _with_topics(root)
+    names = {*log_schema.logs(root), *catalog.logs(root), *declared.topics}
+    names |= {topic.ingest_into for topic in declared.topics.values() if topic.ingest_into}
+    return name in names | {source.log or each for each, source in declared.sources.items()}
 
 
 def former_fingerprint(found: Decoder, uses: Callable[[str], bool], style: Style) -> str:

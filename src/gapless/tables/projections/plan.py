@@ -2,24 +2,57 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol, TypeAlias, runtime_checkable
+from typing import TYPE_CHECKING, Protocol
 
+from gapless.schema.decoding import text
 from gapless.schema.types import quote
+from gapless.tables.projections.views import View
 
 if TYPE_CHECKING:
     import pyarrow as pa
-    from pyspark.sql import DataFrame
+    from pyspark.sql import DataFrame, SparkSession
+    from pyspark.sql.types import DataType, StructType
 
-StateLookup: TypeAlias = Callable[[Sequence[str]], dict[str, str]]
-"""Fetches what earlier steps saved under these keys. Keys that were never saved are left out."""
+    from gapless.tables.operators.graph import Graph
 
 EXACT_JSON = (
     "map('timestampFormat', \"yyyy-MM-dd'T'HH:mm:ss.SSSSSSXXX\", 'ignoreNullFields', 'false')"
 )
 """Options under which Spark's `to_json` loses nothing."""
+DIGEST_JSON = (
+    "map('timestampFormat', \"yyyy-MM-dd'T'HH:mm:ss.SSSSSSXXX\", "
+    "'timestampNTZFormat', \"yyyy-MM-dd'T'HH:mm:ss.SSSSSS\", "
+    "'ignoreNullFields', 'false', 'mode', 'FAILFAST')"
+)
+NESTED = ("array", "map", "struct")
+
+
+class State(Protocol):
+    """What earlier steps have saved. Keys are ASCII, with no character from `~` on."""
+
+    def get(self, keys: Sequence[str]) -> dict[str, str]:
+        """The entries with these keys. Keys that were never saved are left out."""
+
+    def scan(self, prefixes: Collection[str], first: int | None = None) -> dict[str, str]:
+        """The entries whose keys start with one of these.
+
+        With `first`, only that many of each in key order, and those that tie with the last one in
+        all but the final 32 characters.
+        """
+
+
+class _NoState:
+    def get(self, keys: Sequence[str]) -> dict[str, str]:
+        return {}
+
+    def scan(self, prefixes: Collection[str], first: int | None = None) -> dict[str, str]:
+        return {}
+
+
+NO_STATE: State = _NoState()
 
 
 @dataclass(frozen=True)
@@ -29,10 +62,10 @@ class Changes:
     rows: pa.Table
     """Rows to insert."""
     replaced: pa.Table | None = None
-    """Keys whose rows are deleted first. Under an empty key, any table here deletes the one row."""
-    state: Mapping[str, str] = field(default_factory=dict)
-    """State for later steps to look up. Keys are ASCII and at most 64 characters long."""
-    again: Callable[[StateLookup], Changes] | None = None
+    """Rows to delete first, of which only the key is needed if the table has one."""
+    state: Mapping[str, str | None] = field(default_factory=dict)
+    """State for later steps. None deletes an entry."""
+    again: Callable[[State], Changes] | None = None
     """Gives the same events' changes on top of other saved state, without reading them again."""
 
 
@@ -46,62 +79,85 @@ class DistributedChanges:
     """The new saved state, with the columns `key` and `state`."""
 
 
-@runtime_checkable
-class Distributable(Protocol):
-    """A plan that reads its events in exactly one action, and can bypass the driver."""
+@dataclass(frozen=True)
+class Relation:
+    """A log's decoded events or a table's rows, as far as planning needs to know them."""
 
-    def distribute(
-        self, events: DataFrame, look_up_state: StateLookup
-    ) -> AbstractContextManager[DistributedChanges]:
-        """The same as `step`, but `look_up_state` is called on executors."""
+    schema: StructType
+    key: tuple[str, ...] | None = None
+    is_append_only: bool = True
 
 
-class Plan(Protocol):
+@dataclass(frozen=True)
+class Plan(ABC):
     """How one read model is computed.
 
     A log's DataFrame has its payload's columns, then `META_COLUMNS`, in no particular order of
     rows. Each caller has a SparkSession of its own, so a plan may name temporary views freely.
     """
 
+    views: tuple[View, ...]
+    fingerprint: str
+    """Changes when the same events could give other rows."""
+    is_ordered: bool
+    """Whether a stream's later events should wait behind one that cannot be applied."""
+
     @property
     def logs(self) -> tuple[str, ...]:
-        """The logs that it reads: exactly one, unless it is recomputed."""
+        """The logs and foreign topics that it reads itself."""
+        return tuple({view.source: None for view in self.views if not view.is_table})
 
     @property
-    def key(self) -> tuple[str, ...] | None:
-        """The columns that identify a row, or None if rows are only ever added."""
+    def tables(self) -> tuple[str, ...]:
+        return tuple({view.source: None for view in self.views if view.is_table})
 
-    @property
-    def ordered(self) -> bool:
-        """Whether a stream's later events should wait behind one that cannot be applied."""
+    @abstractmethod
+    def answer(self, inputs: Mapping[str, DataFrame]) -> DataFrame:
+        """The whole table as one plain batch computation, which uses no operator."""
 
-    @property
-    def fingerprint(self) -> str:
-        """Changes when the same events could give other rows, or saved state another meaning."""
+    @abstractmethod
+    def graph(self, spark: SparkSession, inputs: Mapping[str, Relation]) -> Graph:
+        """The operators that keep it. Raises `InvalidInput` if none can."""
 
-    def explain(self) -> str:
-        """A description of the plan, as `gapless explain` prints it."""
 
-    def answer(self, logs: Mapping[str, DataFrame]) -> DataFrame:
-        """The whole table as one plain batch computation, sharing no logic with `step`."""
-
-    def step(self, events: DataFrame, look_up_state: StateLookup) -> Changes:
-        """The effect of these events on top of all earlier ones. It writes nothing itself.
-
-        The first step of a new table has no events, so that `count(*)` can start at 0.
-        """
+def digest(expressions: Sequence[str]) -> str:
+    """Spark SQL for 32 hexadecimal digits that identify these values, and tell null from empty."""
+    fields = ", ".join(f"'v{index}', {each}" for index, each in enumerate(expressions))
+    return f"left(sha2(to_json(named_struct({fields}), {DIGEST_JSON}), 256), 32)"
 
 
 def storable(frame: DataFrame) -> DataFrame:
     """The frame as a database holds it: arrays, maps and structs become JSON text."""
-    nested = ("array", "map", "struct")
-    if not any(kind.startswith(nested) for _, kind in frame.dtypes):
+    if not any(kind.startswith(NESTED) for _, kind in frame.dtypes):
         return frame
     return frame.selectExpr(
         *(
             f"to_json({quote(name)}, {EXACT_JSON}) AS {quote(name)}"
-            if kind.startswith(nested)
+            if kind.startswith(NESTED)
             else quote(name)
             for name, kind in frame.dtypes
         )
     )
+
+
+def restored(value: str, kind: DataType) -> str:
+    """Spark SQL for a value of this type that `storable` has prepared, or a database has held."""
+    from pyspark.sql.types import DoubleType, FloatType
+
+    if isinstance(kind, DoubleType | FloatType):  # SQLite loses the sign of a zero
+        return f"CAST({value} + 0D AS {kind.simpleString()})"
+    if not kind.simpleString().startswith(NESTED):
+        return value
+    options = EXACT_JSON.replace("map(", "map('mode', 'FAILFAST', ")
+    parsed = f"from_json({value}, {text((readable := _with_text_keys(kind)).json())}, {options})"
+    return parsed if readable == kind else f"CAST({parsed} AS {kind.simpleString()})"
+
+
+def _with_text_keys(kind: DataType) -> DataType:
+    from pyspark.sql import types as t
+
+    if isinstance(kind, t.MapType):
+        return t.MapType(t.StringType(), _with_text_keys(kind.valueType))
+    if isinstance(kind, t.StructType):
+        return t.StructType([t.StructField(f.name, _with_text_keys(f.dataType)) for f in kind])
+    return t.ArrayType(_with_text_keys(kind.elementType)) if isinstance(kind, t.ArrayType) else kind

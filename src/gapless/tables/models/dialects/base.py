@@ -109,6 +109,26 @@ class Dialect(ABC):
         """Delete the rows that pass these tests and have one of the keys in these columns."""
 
     @abstractmethod
+    def select(self, tests: list[str], names: Sequence[str], keys: list[list[Any]]) -> list[Any]:
+        """The rows that `delete` would delete."""
+
+    @abstractmethod
+    def whole_row(self) -> str:
+        """What an index must be on to serve `delete_copies`."""
+
+    @abstractmethod
+    def delete_copies(self, copies: Mapping[tuple[Any, ...], int]) -> int:
+        """Delete so many copies of each row, and return how many were found."""
+
+    def delete_selected(self, select: str) -> int:
+        """The same, for the rows of a query. Only a cluster needs it, and so only PostgreSQL."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def pages(self) -> Iterator[str]:
+        """Conditions that split the rows, as they lie now, into parts that fit in memory."""
+
+    @abstractmethod
     def has_own_key(self) -> bool:
         """Whether the table has the primary key that `add_key` makes, and not a user's or none."""
 

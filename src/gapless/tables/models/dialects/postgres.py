@@ -6,7 +6,7 @@ key. From then on it has a plain index, and its replica identity is the whole ro
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 from uuid import uuid4
 
@@ -75,11 +75,57 @@ class PostgresDialect(Dialect):
             super().insert(rows)
 
     def delete(self, tests: list[str], names: Sequence[str], keys: list[list[Any]]) -> None:
-        arrays = (f"${n}::{self.bare(self.columns[name])}[]" for n, name in enumerate(names, 1))
-        listed = f"({identifiers(names)}) IN (SELECT * FROM unnest({', '.join(arrays)}))"
-        where = " AND ".join([*tests, listed] if names else tests)
         columns = map(list, zip(*keys, strict=True))
-        self.database.execute(f"DELETE FROM {self} WHERE {where}", *columns)
+        self.database.execute(f"DELETE FROM {self} WHERE {self._where(tests, names)}", *columns)
+
+    def select(self, tests: list[str], names: Sequence[str], keys: list[list[Any]]) -> list[Any]:
+        select = f"SELECT {identifiers(self.columns)} FROM {self} WHERE {self._where(tests, names)}"
+        return self.database.rows(select, *map(list, zip(*keys, strict=True)))
+
+    def whole_row(self, table: str = "") -> str:
+        """A hash, since an entry of an index holds under 3 kB."""
+        return f"hash_record_extended(ROW({', '.join(self._comparable(table))}), 0)"
+
+    def delete_copies(self, copies: Mapping[tuple[Any, ...], int]) -> int:
+        columns = [*map(list, zip(*copies, strict=True)), list(copies.values())]
+        arrays = f"{self._arrays(list(self.columns))}, ${len(columns)}::bigint[]"
+        names = f"{identifiers(self.columns)}, _gapless_copies"
+        return self._delete_copies(f"unnest({arrays}) s ({names})", *columns)
+
+    def delete_selected(self, select: str) -> int:
+        values = self._comparable("")
+        named = (f"{v} AS {identifier(name)}" for v, name in zip(values, self.columns, strict=True))
+        groups = ", ".join(str(number + 1) for number in range(len(values)))
+        counted = f"SELECT {', '.join(named)}, count(*) AS _gapless_copies FROM ({select}) s"
+        return self._delete_copies(f"({counted} GROUP BY {groups}) s")
+
+    def pages(self) -> Iterator[str]:
+        size = "SELECT pg_relation_size($1::regclass) / current_setting('block_size')::int"
+        for start in range(0, int(self._catalog(size)[0]), 500):
+            yield f"ctid >= '({start},0)' AND ctid < '({start + 500},0)'"
+
+    def _delete_copies(self, source: str, *parameters: object) -> int:
+        pairs = zip(self._comparable("t."), self._comparable("s."), strict=True)
+        tests = [f"{self.whole_row('t.')} = {self.whole_row('s.')}"]
+        tests += [f"{ours} IS NOT DISTINCT FROM {theirs}" for ours, theirs in pairs]
+        found = f"SELECT ctid FROM {self} t WHERE {' AND '.join(tests)} LIMIT s._gapless_copies"
+        places = f"SELECT found.ctid FROM {source}, LATERAL ({found}) found"
+        return self.database.execute(
+            f"DELETE FROM {self} WHERE ctid = ANY (ARRAY({places}))", *parameters
+        )
+
+    def _comparable(self, table: str) -> list[str]:
+        """JSON has no equality, so its text stands for it."""
+        casts = {name: "::text" * (self.bare(t) == "json") for name, t in self.columns.items()}
+        return [f"{table}{identifier(name)}{cast}" for name, cast in casts.items()]
+
+    def _arrays(self, names: Sequence[str]) -> str:
+        kinds = (self.bare(self.columns[name]).replace("json", "text") for name in names)
+        return ", ".join(f"${number}::{kind}[]" for number, kind in enumerate(kinds, 1))
+
+    def _where(self, tests: list[str], names: Sequence[str]) -> str:
+        listed = f"({identifiers(names)}) IN (SELECT * FROM unnest({self._arrays(names)}))"
+        return " AND ".join([*tests, listed] if names else tests)
 
     def ensure_replica_identity(self) -> None:
         """PostgreSQL refuses to delete from a published table that has none."""

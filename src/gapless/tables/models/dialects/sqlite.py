@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -79,9 +79,39 @@ class SqliteDialect(Dialect):
             new.create()
 
     def delete(self, tests: list[str], names: Sequence[str], keys: list[list[Any]]) -> None:
-        where = " AND ".join([*tests, *(f"{identifier(name)} = ?" for name in names)])
         with self.database.holding() as connection:
-            connection.executemany(f"DELETE FROM {self} WHERE {where}", keys)
+            connection.executemany(f"DELETE FROM {self} WHERE {_where(tests, names)}", keys)
+
+    def select(self, tests: list[str], names: Sequence[str], keys: list[list[Any]]) -> list[Any]:
+        select = f"SELECT {identifiers(self.columns)} FROM {self} WHERE {_where(tests, names)}"
+        with self.database.holding() as connection:
+            return [row for key in keys for row in connection.execute(select, key)]
+
+    def whole_row(self) -> str:
+        return identifiers(self.columns)
+
+    def delete_copies(self, copies: Mapping[tuple[Any, ...], int]) -> int:
+        where = " AND ".join(f"{identifier(name)} IS ?" for name in self.columns)
+        found = f"SELECT {self._rowid} FROM {self} WHERE {where} LIMIT ?"
+        delete = f"DELETE FROM {self} WHERE {self._rowid} IN ({found})"
+        with self.database.holding() as connection:
+            rows = ((*row, count) for row, count in copies.items())
+            return int(connection.executemany(delete, rows).rowcount)
+
+    def pages(self) -> Iterator[str]:
+        rowid, after = self._rowid, -(2**63)
+        while True:
+            page = f"SELECT {rowid} AS n FROM {self} WHERE {rowid} > $1 ORDER BY 1 LIMIT 50000"
+            [(last,)] = self.database.rows(f"SELECT max(n) FROM ({page})", after)
+            if last is None:
+                return
+            yield f"{rowid} > {after} AND {rowid} <= {last}"
+            after = last
+
+    @property
+    def _rowid(self) -> str:
+        taken = {name.lower() for name in self.columns}
+        return next(name for name in ("_rowid_", "rowid", "oid") if name not in taken)
 
     def has_own_key(self) -> bool:
         return bool(_OWN_KEY.search(self._body()))
@@ -132,3 +162,7 @@ class SqliteDialect(Dialect):
         yield
         for (sql,) in attached:
             self.database.execute(sql)
+
+
+def _where(tests: list[str], names: Sequence[str]) -> str:
+    return " AND ".join([*tests, *(f"{identifier(name)} = ?" for name in names)])

@@ -28,6 +28,7 @@ class FrameDeclaration:
     key: tuple[str, ...]
     by: tuple[str, ...]
     deleted: str | None
+    others: tuple[str, ...] = ()
 
 
 def fold(log: str, *, key: Names = "_stream") -> Callable[[F], F]:
@@ -43,18 +44,19 @@ def fold(log: str, *, key: Names = "_stream") -> Callable[[F], F]:
 
 def projection(
     log: str,
-    *,
+    *others: str,
     events: Any = Any,
     merge: Merge = "append",
     key: Names = (),
     by: Names = "_version",
     deleted: str | None = None,
 ) -> Callable[[F], F]:
-    """Keep a table from `function(events: DataFrame) -> DataFrame`, which works row by row.
+    """Keep a table from `function(events: DataFrame) -> DataFrame`, which may join and aggregate.
 
+    It gets a DataFrame for each name: a log, `latest.LOG` or another projection.
     `merge` says what becomes of its rows: `"append"` keeps all; `"latest"` keeps for each `key` the
     greatest `by`, unless its column `deleted` is true; `{"column": "sum"}` totals them by `key`.
-    `events` is a class or a union of classes, and other types are skipped.
+    `events` is a class or a union of classes, and the first log's other types are skipped.
     """
     totals = merge.values() if isinstance(merge, Mapping) else ()
     if merge not in ("append", "latest") and not (totals and set(totals) <= set(get_args(Total))):
@@ -66,7 +68,9 @@ def projection(
         raise InvalidInput('merge="latest" needs key=, and merge="append" takes none.')
     if merge != "latest" and (deleted or by != "_version"):
         raise InvalidInput('by= and deleted= go with merge="latest" only. Remove them.')
-    return _declaring(FrameDeclaration(log, events, merge, _names(key), _names(by), deleted))
+    return _declaring(
+        FrameDeclaration(log, events, merge, _names(key), _names(by), deleted, others)
+    )
 
 
 def _names(names: Names) -> tuple[str, ...]:

@@ -16,34 +16,37 @@ from gapless.core import formats
 from gapless.errors import Rejected
 from gapless.schema.decoding import PROBLEM, text
 from gapless.schema.types import Columns, Scalar, StructType, quote
-from gapless.tables.projections.plan import EXACT_JSON, Changes, StateLookup, storable
+from gapless.tables.projections.plan import (
+    EXACT_JSON,
+    Changes,
+    Plan,
+    Relation,
+    State,
+    digest,
+    storable,
+)
 from gapless.tables.projections.python import timeline
 from gapless.tables.projections.python.fold_runner import FoldRunner, FunctionAddress, Row
 from gapless.tables.projections.python.frame import of_types
 from gapless.tables.projections.python.timeline import SavedTimeline, TimelineChunk
-from gapless.tables.projections.sql.aggregates import digest
 
 if TYPE_CHECKING:
     import pyarrow as pa
-    from pyspark.sql import DataFrame
+    from pyspark.sql import DataFrame, SparkSession
+
+    from gapless.tables.operators.graph import Graph
 
 _SAVED, _KEPT = "_gapless_saved", "_gapless_kept"
 _ROWS_PER_BATCH = 2_000
 
 
 @dataclass(frozen=True)
-class FoldPlan:
+class FoldPlan(Plan):
     address: FunctionAddress
     key: tuple[str, ...]
     columns: Columns
     """The table's columns: the key, then the state's fields."""
     types: frozenset[str] | None
-    fingerprint: str
-    ordered = True
-
-    @property
-    def logs(self) -> tuple[str, ...]:
-        return (self.address.log,)
 
     @property
     def spans_streams(self) -> bool:
@@ -61,10 +64,18 @@ class FoldPlan:
             f"{self.address.name}() gets each key's events {order}"
         )
 
-    def answer(self, logs: Mapping[str, DataFrame]) -> DataFrame:
+    def graph(self, spark: SparkSession, inputs: Mapping[str, Relation]) -> Graph:
+        from gapless.tables.operators.builder import Builder
+        from gapless.tables.operators.fold import FoldGraph
+        from gapless.tables.spark.catalyst.optimizer import placeholder
+
+        events = placeholder(spark, self.address.log, inputs[self.address.log].schema)
+        return Builder(spark, self.views, inputs).graph(events, partial(FoldGraph, self))
+
+    def answer(self, inputs: Mapping[str, DataFrame]) -> DataFrame:
         from pyspark.sql.functions import expr
 
-        events = of_types(logs[self.address.log], self.types)
+        events = of_types(self.views[0].rows(inputs[self.address.log]), self.types)
         keys = ", ".join(map(quote, self.key))
         time = f"max(_time) OVER (PARTITION BY {keys}, _stream ORDER BY _version)"
         ranked = events.selectExpr(f"struct({keys}) AS key", f"{time} AS time", "struct(*) AS row")
@@ -80,10 +91,10 @@ class FoldPlan:
             "struct(*) AS row",
         )
 
-    def step(self, events: DataFrame, look_up_state: StateLookup) -> Changes:
+    def step(self, events: DataFrame, saved: State) -> Changes:
         import pyarrow.compute as pc
 
-        rows = self._with_saved(self.hashed(events), look_up_state)
+        rows = self._with_saved(self.hashed(events), saved)
         if self.spans_streams:
             rows = rows.selectExpr("*", f"to_json(row, {EXACT_JSON}) AS json")
         order = ("hash", "row._partition", "row._position")
@@ -97,7 +108,7 @@ class FoldPlan:
         kept = found.filter(found[_KEPT]).select(list(self.columns))
         return Changes(kept, found.select(list(self.key)), state)
 
-    def _with_saved(self, rows: DataFrame, look_up_state: StateLookup) -> DataFrame:
+    def _with_saved(self, rows: DataFrame, saved: State) -> DataFrame:
         """Adds for each known key a row with only `start`, and the events to fold again."""
         import pyarrow as pa
         from pyspark.sql.functions import expr
@@ -105,11 +116,11 @@ class FoldPlan:
         first = expr("min(struct(time, row._partition, row._position))").alias("first")
         touched = rows.groupBy("hash").agg(first).toArrow().to_pylist()
         earliest = {each["hash"]: tuple(each["first"].values()) for each in touched}
-        starts, again = timeline.rewind(earliest, look_up_state)
+        starts, again = timeline.rewind(earliest, saved.get)
         if not starts:
             return rows.selectExpr("*", "string(NULL) AS start")
-        saved = [(key, None, None, formats.encode(start)) for key, start in starts.items()]
-        columns = map(list, zip(*saved, *((*each, None) for each in again), strict=True))
+        known = [(key, None, None, formats.encode(start)) for key, start in starts.items()]
+        columns = map(list, zip(*known, *((*each, None) for each in again), strict=True))
         schema = {"hash": pa.string(), "time": pa.int64(), "row": pa.string(), "start": pa.string()}
         earlier = rows.sparkSession.createDataFrame(pa.table(list(columns), pa.schema(schema)))
         row = f"from_json(row, {text(rows.schema['row'].dataType.json())}, {EXACT_JSON}) AS row"

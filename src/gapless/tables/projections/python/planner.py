@@ -15,7 +15,6 @@ from gapless.schema.fingerprints.fingerprint import in_ascii
 from gapless.schema.reducer import Reducer
 from gapless.schema.typed_decoder import TypedColumns
 from gapless.schema.types import META_COLUMNS, ArrayType, Columns, StructType
-from gapless.tables.projections import sql
 from gapless.tables.projections.logs import decoder, former_fingerprint
 from gapless.tables.projections.plan import Plan
 from gapless.tables.projections.python import timeline
@@ -27,6 +26,8 @@ from gapless.tables.projections.python.decorators import (
 from gapless.tables.projections.python.fold import FoldPlan
 from gapless.tables.projections.python.fold_runner import FunctionAddress
 from gapless.tables.projections.python.frame import ROWS, FramePlan
+from gapless.tables.projections.sql import planner as sql
+from gapless.tables.projections.views import View
 
 _SELECTS = re.compile(r"^\.select(Expr)?$", re.MULTILINE)
 _TAKES_ALL = re.compile(r"^\*$|\(\*\)|\.(columns|schema|dtypes|colRegex)\b", re.MULTILINE)
@@ -41,10 +42,10 @@ def declared_in(root: Path, module: str) -> Iterator[tuple[str, FunctionType]]:
 @dataclass(frozen=True)
 class PlannedProjection:
     plan: Plan
-    decoder: Decoder
-    reads: catalog.Reads
+    decoders: dict[str, Decoder]
+    reads: dict[str, catalog.Reads]
     former: set[tuple[str, str]]
-    """The fingerprints that release 0.1 gave the plan and the decoder."""
+    """The fingerprints that release 0.1 gave the plan and its one decoder."""
 
 
 @dataclass(frozen=True)
@@ -68,48 +69,70 @@ class _Usage:
         return {name: columns[name] for name in used}
 
 
-def make_plan(root: Path, module: str, name: str) -> PlannedProjection:
+def make_plan(
+    root: Path, module: str, name: str, is_table: Callable[[str], bool], recomputed: bool
+) -> PlannedProjection:
     function = getattr(code.module(root, module), name)
     spec: FoldDeclaration | FrameDeclaration = getattr(function, DECLARATION)
-    events, texts = catalog.reader(root, spec.log), former.texts(function)
+    is_fold, texts = isinstance(spec, FoldDeclaration), former.texts(function)
+    names = (spec.log, *(spec.others if isinstance(spec, FrameDeclaration) else ()))
+    first, *_ = views = tuple({View.named(each, is_table): None for each in names})
     takes = Reducer(function).takes if isinstance(spec, FoldDeclaration) else spec.events
-    types = events.types_of(takes)
+    if (is_fold and first.is_latest) or (first.is_table and (is_fold or takes is not Any)):
+        what = "A fold" if is_fold else "events="
+        raise InvalidInput(f"{what} needs a log's events, and {spec.log} has rows that change.")
+    events = catalog.reader(root, first.source)
+    types = None if first.is_table else events.types_of(takes)
     given: list[Any] = [k.cls for k in events.newest.values() if types is None or k.name in types]
-    reached = as_imported((function,), tuple(given) if isinstance(spec, FoldDeclaration) else ())
+    reached = as_imported((function,), tuple(given) if is_fold else ())
     code.track(root)
     words = reached.words
-    uses = _Usage(spec, words, bool(_SELECTS.search(words)) and not _TAKES_ALL.search(words))
-    found = decoder(root, spec.log, types, uses)
-    if events.kinds and not isinstance(found, TypedColumns):
-        raise InvalidInput(
-            f"The log {spec.log!r} has both event classes and schemas/{spec.log}.toml. Remove one."
-        )
+    names_columns = bool(_SELECTS.search(words)) and not _TAKES_ALL.search(words)
+    uses = _Usage(spec, words, names_columns and len(names) == 1)
+    logs = {view.source: None for view in views if not view.is_table}
+    kinds = {log: types if log == first.source and len(names) == 1 else None for log in logs}
+    decoders = {log: _decoder(root, log, kinds[log], uses) for log in logs}
     before: object
     after: list[object]
     if isinstance(spec, FoldDeclaration):
-        columns = _table(function, spec, found.columns | META_COLUMNS)
+        columns = _table(function, spec, decoders[spec.log].columns | META_COLUMNS)
         before, after = timeline.FORMAT, [StructType(columns)]
     else:
-        # This changes with the format in which SQL plans save their state.
         before = sql.make_plan(f"SELECT count(*) FROM {ROWS}", lambda _: {}).fingerprint
         after = [spec.merge, spec.by, spec.deleted]
+        if names != tuple(logs)[:1]:
+            after.append(names)
 
     def parts(text: str, usage: _Usage) -> list[str]:
-        used = StructType(usage.of(found.columns))
-        return list(map(str, (before, text, spec.key, sorted(types or ()), used, *after)))
+        used = (StructType(usage.of(each.columns)) for each in decoders.values())
+        return list(map(str, (before, text, spec.key, sorted(types or ()), *used, *after)))
 
     fingerprint = digest(*map(in_ascii, parts(reached.digest, uses)))
     plan: Plan
     if isinstance(spec, FoldDeclaration):
         address = FunctionAddress(code.Shipment.of(root), module, name, spec.log)
-        plan = FoldPlan(address, spec.key, columns, types, fingerprint)
+        plan = FoldPlan(views, fingerprint, True, address, spec.key, columns, types)
     else:
-        plan = FramePlan(root, function, spec, types, list(uses.of(found.columns)), fingerprint)
+        used = {log: list(uses.of(each.columns)) for log, each in decoders.items()}
+        is_ordered = spec.merge == "latest"
+        plan = FramePlan(
+            views, fingerprint, is_ordered, recomputed, root, function, spec, types, used
+        )
     earlier = set()
-    for style, text in texts.items():
-        usage = _Usage(spec, text, former.names_columns(text))
+    for style, text in texts.items() if names == tuple(logs)[:1] else ():
+        usage, found = _Usage(spec, text, former.names_columns(text)), decoders[spec.log]
         earlier.add((digest(*parts(text, usage)), former_fingerprint(found, usage, style)))
-    return PlannedProjection(plan, found, events.reads(types), earlier)
+    reads = {log: catalog.reader(root, log).reads(kinds[log]) for log in logs}
+    return PlannedProjection(plan, decoders, {n: r for n, r in reads.items() if r.majors}, earlier)
+
+
+def _decoder(root: Path, log: str, types: frozenset[str] | None, uses: _Usage) -> Decoder:
+    found = decoder(root, log, types, uses)
+    if catalog.reader(root, log).kinds and not isinstance(found, TypedColumns):
+        raise InvalidInput(
+            f"The log {log!r} has both event classes and schemas/{log}.toml. Remove one."
+        )
+    return found
 
 
 def _table(function: Callable[..., Any], spec: FoldDeclaration, available: Columns) -> Columns:

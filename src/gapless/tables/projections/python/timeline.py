@@ -7,13 +7,11 @@ keeps its events in chunks, each with what was saved before it. A late event rew
 many chunks as it must.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeAlias
 
 from msgspec import Struct
 from msgspec.json import decode
-
-from gapless.tables.projections.plan import StateLookup
 
 FORMAT = 1
 """This is part of every fold's fingerprint."""
@@ -40,7 +38,7 @@ def chunk_key(key: str, number: int) -> str:
 
 
 def rewind(
-    earliest: Mapping[str, Rank], look_up_state: StateLookup
+    earliest: Mapping[str, Rank], look_up_state: Callable[[list[str]], dict[str, str]]
 ) -> tuple[dict[str, SavedTimeline], list[tuple[str, int, str]]]:
     """What each key had saved before its earliest new event, and the events to fold again."""
     saved = look_up_state([*earliest])

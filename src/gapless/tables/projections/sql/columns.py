@@ -6,10 +6,11 @@ from sqlglot import exp
 
 from gapless.errors import InvalidInput, did_you_mean
 from gapless.schema.types import Columns, StructType, Type, quote
-from gapless.tables.projections.sql.grouping import GroupKey
+from gapless.tables.projections.sql import functions
 from gapless.tables.projections.sql.names import Output, Scope
 from gapless.tables.projections.sql.source import Call, TextSpan, calls, offset_of
 
+_SIMPLE_CLAUSES = {"expressions", "from_", "where", "group", "having"}
 _IMPLICIT_NAMES = ("window", "session_window", "col", "pos", "key", "value")
 """Columns that Spark's windows and generators bring with them."""
 
@@ -57,32 +58,15 @@ def used_fields(
     return used
 
 
-def require_grouped(
-    select: exp.Select,
-    scope: Scope,
-    source: TextSpan,
-    keys: Sequence[GroupKey],
-    aggregates: Sequence[Call],
-) -> None:
-    if any(node.is_star for node in select.expressions):
-        raise InvalidInput("SELECT * cannot be combined with aggregates. Name the columns.")
-    if any(source.holds(call.span.start) for call in aggregates):
-        raise InvalidInput("WHERE cannot hold an aggregate. Move that condition to HAVING.")
-    for call in aggregates:
-        if any(other is not call and other.span.holds(call.span.start) for other in aggregates):
-            raise InvalidInput(f"{call.span} is inside another aggregate. Remove one of the two.")
-    grouped = {name.lower() for key in keys for name in key.reads}
-    aliases = {node.alias.lower() for node in select.expressions}
-    for column in select.find_all(exp.Column):
-        root, at = scope.path(column)[0], offset_of(column)
-        if source.holds(at) or any(call.span.holds(at) for call in aggregates):
-            continue
-        is_alias = root.lower() in aliases and column.find_ancestor(exp.Having)
-        if scope.has(root) and root.lower() not in grouped and not is_alias:
-            raise InvalidInput(
-                f"Column {root!r} is neither grouped nor aggregated. Add it to GROUP BY, or take "
-                f"its latest value with max_by({quote(root)}, _version)."
-            )
+def is_simple(query: TextSpan, tree: exp.Query) -> bool:
+    """Whether it is one SELECT from one name, so that each column's owner is known."""
+    if not isinstance(tree, exp.Select) or len(list(tree.find_all(exp.Query))) > 1:
+        return False
+    clauses = {clause for clause, value in tree.args.items() if value}
+    has_aliases = any(alias.columns for alias in tree.find_all(exp.TableAlias))
+    adds_columns = any(c.name in (*functions.GENERATORS, "session_window") for c in calls(query))
+    is_nested = tree.find(exp.Join, exp.Lateral, exp.Pivot, exp.Values, exp.Window)
+    return clauses <= _SIMPLE_CLAUSES and not (has_aliases or adds_columns or is_nested)
 
 
 def require_known_names(tree: exp.Query, logs: Mapping[str, Columns]) -> None:

@@ -3,14 +3,34 @@
 The lists are Spark's, not the parser's, and a test compares them with Spark's own registry.
 """
 
+from gapless.errors import InvalidInput
+from gapless.tables.projections.sql.source import calls, tokenized
+
+
+def number_of_aggregate(sql: str, start: int) -> int | None:
+    """The place of the call at this offset among the query's different `BASIC` calls."""
+    basic = [call for call in calls(tokenized(sql)) if call.name in BASIC]
+    different = list({tuple(call.span.words): None for call in basic})
+    return next(
+        (different.index(tuple(c.span.words)) for c in basic if c.span.start == start), None
+    )
+
+
+def not_deterministic(
+    what: str, fix: str = "Use a value from the events, such as _time or _id"
+) -> InvalidInput:
+    return InvalidInput(
+        f"{what} is not deterministic, so the same events could give another table. {fix}."
+    )
+
 
 def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-INCREMENTAL = ("sum", "count", "min", "max", "avg", "min_by", "max_by")
+BASIC = ("sum", "count", "min", "max", "avg", "min_by", "max_by")
 
-AGGREGATES = frozenset(INCREMENTAL) | _names(
+AGGREGATES = frozenset(BASIC) | _names(
     """
     any any_value approx_count_distinct approx_percentile approx_top_k approx_top_k_accumulate
     approx_top_k_combine array_agg bit_and bit_or bit_xor bitmap_and_agg bitmap_construct_agg
@@ -60,5 +80,12 @@ ORDER_BLIND = _names("array_contains array_max array_min array_size array_sort s
 OPAQUE = _names("identifier java_method reflect try_reflect")
 """Functions that run code, or name things, that the query's text does not show."""
 
-NESTING = _names("array map named_struct split struct")
-"""The common functions that return an array, a map or a struct."""
+ESTIMATING = {
+    "mode": "Use mode(x, true), which takes the lowest of the most frequent values",
+    **dict.fromkeys(("approx_percentile", "percentile_approx"), "Use percentile or median"),
+    **dict.fromkeys(
+        (name for name in AGGREGATES if name.startswith(("approx_top_k", "kll_", "histogram_"))),
+        "Use an exact aggregate, or set recompute_every",
+    ),
+}
+"""Aggregates whose estimate, or choice among ties, depends on that order, each with the fix."""

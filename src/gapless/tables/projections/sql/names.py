@@ -7,27 +7,29 @@ from sqlglot import exp
 from sqlglot.tokenizer_core import TokenType
 
 from gapless.errors import InvalidInput, did_you_mean
-from gapless.schema.types import META_COLUMNS, ArrayType, Columns, StructType, Type
+from gapless.schema.types import ArrayType, Columns, StructType, Type
 from gapless.tables.projections.sql.source import TextSpan, offset_of
+from gapless.tables.projections.views import LATEST, View
 
 
-def logs_of(tree: exp.Query, columns_of: Callable[[str], Columns]) -> dict[str, Columns]:
-    """The logs that a query reads, each with all its columns."""
-    logs: dict[str, Columns] = {}
+def views_of(tree: exp.Query, is_table: Callable[[str], bool]) -> list[tuple[exp.Table, View]]:
+    """What each name after a FROM or a JOIN stands for, in the order of the text."""
+    views = []
     for table in sorted(tree.find_all(exp.Table), key=offset_of):
-        if table.db or not isinstance(table.this, exp.Identifier):
+        is_latest = table.db.lower() == LATEST[:-1] and not table.catalog
+        if (table.db and not is_latest) or not isinstance(table.this, exp.Identifier):
             raise InvalidInput(
-                f"{table.sql('spark')} is not a log. A projection reads logs only, by their plain "
-                "names; bring a file in with `gapless import`."
+                f"{table.sql('spark')} is not a log. A projection reads logs and other projections "
+                "by their plain names, or latest.LOG; bring a file in with `gapless import`."
             )
-        if is_log(table):
-            logs[table.name] = columns_of(table.name) | META_COLUMNS
-    if not logs:
+        if is_latest or is_input(table):
+            views.append((table, View.named(LATEST * is_latest + table.name, is_table)))
+    if not views:
         raise InvalidInput("The query reads no log. Name one after FROM.")
-    return logs
+    return views
 
 
-def is_log(source: exp.Expr) -> bool:
+def is_input(source: exp.Expr) -> bool:
     """Whether this is a table that no WITH in scope defines."""
     child = source
     while parent := child.parent:

@@ -1,1 +1,0 @@
-"""Input filters, which apply a foreign topic's `dedupe_by` and `tombstones` before a plan."""

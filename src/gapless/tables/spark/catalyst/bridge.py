@@ -1,0 +1,65 @@
+"""Catalyst's classes and Scala's collections, through Py4J."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from typing import Any, TypeAlias
+
+from py4j.java_gateway import JavaClass
+from pyspark import SparkContext
+from pyspark.sql import DataFrame, SparkSession
+
+Java: TypeAlias = Any
+
+
+@cache
+def java_class(name: str) -> Java:
+    """A class under `org.apache.spark`."""
+    gateway: Java = SparkContext._gateway
+    return JavaClass(f"org.apache.spark.{name}", gateway._gateway_client)
+
+
+def logical(name: str) -> Java:
+    return java_class(f"sql.catalyst.plans.logical.{name}")
+
+
+def expression(name: str) -> Java:
+    return java_class(f"sql.catalyst.expressions.{name}")
+
+
+def seq(values: Iterable[Java]) -> Java:
+    return java_class("api.python.PythonUtils").toSeq(list(values))
+
+
+def option(value: Java = None) -> Java:
+    jvm: Java = SparkContext._jvm
+    return jvm.scala.Option.apply(value)
+
+
+def replacing(pairs: Mapping[Java, Java]) -> Java:
+    """A Scala map, which Catalyst's `transform` methods take as a partial function."""
+    return java_class("api.python.PythonUtils").toScalaMap(dict(pairs))
+
+
+def items(values: Java) -> list[Java]:
+    indexed = values.toVector()
+    return [indexed.apply(index) for index in range(indexed.size())]
+
+
+def walk(tree: Java) -> Iterator[Java]:
+    """An expression and all that it contains, or a plan and all below it."""
+    yield tree
+    for child in items(tree.children()):
+        yield from walk(child)
+
+
+def walk_with_subqueries(plan: Java) -> Iterator[Java]:
+    for root in (plan, *items(plan.subqueriesAll())):
+        yield from walk(root)
+
+
+def plan_of(frame: DataFrame) -> Java:
+    return frame._jdf.queryExecution().analyzed()
+
+
+def frame_of(spark: SparkSession, plan: Java) -> DataFrame:
+    return DataFrame(java_class("sql.classic.Dataset").ofRows(spark._jsparkSession, plan), spark)

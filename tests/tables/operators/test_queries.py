@@ -1,0 +1,125 @@
+"""Each kind of query over changing rows, against Spark's answer to the same text."""
+
+import random
+from contextlib import closing
+from decimal import Decimal
+
+import pytest
+
+from gapless.schema.types import ArrayType, DecimalType, Scalar
+from gapless.tables.projections.plan import storable
+from tests.tables.operators.kit import Kept, Logs, as_lists, assert_same_rows
+
+COLUMNS = {
+    "k": Scalar.BIGINT,
+    "n": Scalar.BIGINT,
+    "s": Scalar.STRING,
+    "p": DecimalType(9, 2),
+    "f": Scalar.DOUBLE,
+    "tags": ArrayType(Scalar.STRING),
+}
+QUERIES = {
+    "latest by key": "SELECT _stream, n FROM latest.a WHERE n > 0",
+    "latest with no key": "SELECT k, s, tags, f FROM latest.a",
+    "inner join": "SELECT a.n, b.s FROM latest.a JOIN latest.b ON a.k = b.k AND a.n <= b.n",
+    "keyed join": "SELECT a._stream, b.n FROM latest.a JOIN latest.b ON b._stream = string(a.k)",
+    "join of events": "SELECT a.n, b.s FROM a JOIN b USING (k)",
+    "left join": "SELECT a.k, b.n FROM latest.a LEFT JOIN latest.b ON a.k = b.k AND a.n < b.n",
+    "right join": "SELECT a.s, b.tags FROM latest.a RIGHT JOIN b ON a.s <=> b.s",
+    "full join": "SELECT a.k, b.k AS j FROM latest.a FULL JOIN latest.b ON a.f = b.f",
+    "cross join": "SELECT a.n, b.s FROM latest.a CROSS JOIN latest.b",
+    "semi join": "SELECT k FROM latest.a WHERE EXISTS (SELECT 1 FROM latest.b WHERE b.k = a.k)",
+    "NOT IN": "SELECT k FROM latest.a WHERE k NOT IN (SELECT n FROM latest.b WHERE s = 'x')",
+    "IN under OR": "SELECT k, n FROM latest.a WHERE n = 1 OR k IN (SELECT k FROM latest.b)",
+    "bare EXISTS": "SELECT k FROM latest.a WHERE EXISTS (SELECT * FROM latest.b WHERE n = 2)",
+    "scalar subqueries": """
+        SELECT n, (SELECT count(*) FROM latest.b WHERE b.k = a.k) AS c FROM latest.a
+        WHERE n >= (SELECT avg(n) FROM latest.b)""",
+    "subqueries around an aggregate": """
+        SELECT k, sum(n + (SELECT max(n) FROM b)) - (SELECT min(k) FROM latest.b) AS t
+        FROM latest.a GROUP BY k""",
+    "correlated LIMIT": """
+        SELECT k, (SELECT n FROM latest.b WHERE b.k = a.k ORDER BY n DESC LIMIT 1) AS top
+        FROM latest.a""",
+    "sums and extremes": """
+        SELECT k, count(*), count(n), sum(n), avg(n), sum(p), avg(p), sum(CAST(p AS decimal(38,9))),
+               min(s), max(f), min(p) FILTER (WHERE n > 0), max_by(tags, _position),
+               count(DISTINCT n), sum(DISTINCT p), bool_or(n > 1)
+        FROM latest.a GROUP BY k""",
+    "one row": "SELECT count(*), sum(n), max(_time), count(DISTINCT s) FROM latest.a",
+    "other aggregates": """
+        SELECT s, sum(f), median(n), percentile(p, 0.9), stddev(n), mode(n, true),
+               sort_array(collect_list(k))
+        FROM latest.a GROUP BY s""",
+    "one row of others": "SELECT sum(f), median(n), count(*) FROM latest.a",
+    "nested group": "SELECT tags, count(*) FROM latest.a GROUP BY tags",
+    "CUBE": "SELECT k, s, grouping(k), sum(n) FROM latest.a GROUP BY CUBE (k, s)",
+    "set operations": """
+        (SELECT k FROM latest.a UNION SELECT n FROM b) UNION ALL
+        (SELECT k FROM latest.a INTERSECT ALL SELECT k FROM latest.b) UNION ALL
+        (SELECT n FROM latest.a EXCEPT SELECT k FROM latest.b) UNION ALL
+        (SELECT n FROM latest.b EXCEPT ALL SELECT k FROM latest.a) UNION ALL SELECT 7""",
+    "windows": """
+        SELECT k, n, rank() OVER (PARTITION BY k ORDER BY n) AS r, sum(p) OVER (ORDER BY n) AS t,
+               lag(s) OVER (PARTITION BY k ORDER BY _position) AS before
+        FROM latest.a""",
+    "QUALIFY": """
+        SELECT s, n FROM latest.a QUALIFY row_number() OVER (PARTITION BY s ORDER BY n DESC) <= 2""",
+    "top-N": "SELECT f, p FROM latest.a ORDER BY f DESC NULLS FIRST, p LIMIT 3 OFFSET 1",
+    "top-N of events": "SELECT s, n FROM a ORDER BY s DESC, n LIMIT 4",
+    "explode": "SELECT t, count(*) FROM latest.a LATERAL VIEW OUTER explode(tags) AS t GROUP BY t",
+    "sliding windows": """
+        SELECT window.start, sum(n) FROM latest.a GROUP BY window(_time, '1 hour', '20 minutes')""",
+    "session windows": """
+        SELECT k, session_window.start, session_window.end, count(*)
+        FROM latest.a GROUP BY k, session_window(_time, '25 minutes')""",
+    "WITH, VALUES and a final ORDER BY": """
+        WITH t AS (SELECT k, sum(n) AS n FROM latest.a GROUP BY k)
+        SELECT x.k, y.k AS j, v.name FROM t x JOIN t y ON x.n = y.n
+        LEFT JOIN VALUES (1, 'one') v (k, name) ON v.k = x.k ORDER BY 1""",
+}
+
+
+def random_payload(rng):
+    def maybe(*values):
+        return rng.choice([None, *values])
+
+    values = [maybe(0, 1, 2), maybe(-1, 0, 1, 2, 2), maybe("", "x", "é\"\\")]
+    values += [maybe(Decimal("1.50"), Decimal("-0.07"), Decimal("0.00"))]
+    values += [maybe(0.0, 0.1, -2.5, 1e300, float("inf")), maybe([], ["u"], ["u", None, "v"])]
+    return dict(zip(COLUMNS, values, strict=True))
+
+
+def random_changes(rng, logs, most=8):
+    """Inserts, updates and deletes, also of rows that do not exist, and now and then of all."""
+    batch = {}
+    for log in logs.events:
+        streams = [str(rng.randrange(7)) for _ in range(rng.choice([0, 1, most]))]
+        changes = [(s, random_payload(rng) if rng.random() < 0.75 else None) for s in streams]
+        if rng.random() < 0.1:
+            changes = [(each["_stream"], None) for each in logs.latest(log)]
+        batch[log] = [logs.add(log, *change) for change in changes]
+    return batch
+
+
+def verbatim(logs, query):
+    """Spark's answer to the text itself, over latest rows that the test has worked out."""
+    for log in logs.events:
+        logs.frame(log).createOrReplaceTempView(log)
+        logs.frame(log, logs.latest(log)).createOrReplaceTempView(f"latest_{log}")
+        query = query.replace(f"latest.{log}", f"latest_{log} {log}")
+    return as_lists(storable(logs.spark.sql(query)).toArrow())
+
+
+@pytest.mark.parametrize("name", QUERIES)
+def test_the_table_equals_sparks_answer_through_inserts_updates_and_deletes(spark, tmp_path, name):
+    rng, logs = random.Random(name), Logs(spark, {"a": COLUMNS, "b": COLUMNS})
+    with closing(Kept(logs, f"sqlite:///{tmp_path}/models.db", QUERIES[name])) as kept:
+        seen = 0
+        for number in range(8):
+            kept.apply(**random_changes(rng, logs))
+            if number in (3, 7):
+                assert_same_rows(rows := kept.rows(), verbatim(logs, QUERIES[name]))
+                seen += len(rows)
+        assert_same_rows(kept.rows(), kept.answer())
+        assert seen
