@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING
 
 from gapless.core.settings.foreign import TopicSettings
-from gapless.errors import Rejected
-from gapless.schema.decoding import META, PROBLEM, text
-from gapless.schema.from_json import json_field, json_problem, parse_json
-from gapless.schema.records.transcoder import FRAME_BYTES, TOMBSTONE, Transcoder
+from gapless.schema.records.transcoder import FRAME_BYTES, schema_id
 from gapless.schema.records.writer_schemas import Writers
-from gapless.schema.types import Columns, quote
+from gapless.schema.types import Columns
 
 if TYPE_CHECKING:
     import pyarrow as pa
     from pyspark.sql import DataFrame
 
-_FOR_META = ("stream", "version", "type", "time", "id", "partition", "position")
+    from gapless.schema.arrow.columns import Decode
+
 _IS_FRAMED = f"length(payload) >= {FRAME_BYTES} AND substring(payload, 1, 1) = X'00'"
 _SCHEMA_ID = f"cast(conv(hex(substring(payload, 2, {FRAME_BYTES - 1})), 16, 10) AS bigint)"
 
@@ -49,53 +46,31 @@ class ForeignColumns:
         return text
 
     def decode(self, events: DataFrame) -> DataFrame:
-        parsed = self._as_json(events).selectExpr("*", *parse_json(self.columns, "json", "parsed"))
-        values = (f"{json_field(self.columns, 'parsed', n)} AS {quote(n)}" for n in self.columns)
-        return parsed.selectExpr(*values, *META, f"{self._problem()} AS {PROBLEM}")
-
-    def _as_json(self, events: DataFrame) -> DataFrame:
-        """Adds `json`, and `fault` where there is none. Schemas are fetched here, on the driver."""
+        from gapless.schema.arrow.columns import in_spark
         from gapless.tables.spark import session
 
-        if self.settings.format == "json":
-            body = f"IF({_IS_FRAMED}, substring(payload, {FRAME_BYTES + 1}), payload)"
-            return events.selectExpr("*", f"{body} AS json", "cast(NULL AS string) AS fault")
         ids = []
-        if not self.settings.writer_schema:
+        if self._needs_registry:
             with session.translating():
                 found = events.where(_IS_FRAMED).selectExpr(f"collect_set({_SCHEMA_ID})")
                 ids = found.collect()[0][0]
-        kept = events.select(*_FOR_META, "payload")
-        schema = ", ".join(f"{name} {kind}" for name, kind in kept.dtypes[:-1])
-        work = partial(_transcode, self.writers.transcoder(ids))
-        return kept.mapInArrow(work, f"{schema}, json binary, fault string")
+        inputs = {name: name for name in ("stream", "type", "payload")}
+        return in_spark(events, inputs, self._decoding(ids), self.columns)
 
-    def _problem(self) -> str:
-        section = f"[topics.{self.name}]"
-        if self.settings.tombstones == "delete":
-            keyless = text(f'The record has no key, and {section} says tombstones = "delete".')
-            cases = f"WHEN stream = '' THEN {keyless} WHEN type = '{TOMBSTONE}' THEN NULL"
-        else:
-            fix = f'Set tombstones = "delete" or "skip" in {section}.'
-            cases = f"WHEN type = '{TOMBSTONE}' THEN {text(f'The record is a tombstone. {fix}')}"
-        unreadable = json_problem(self.columns, "json", "parsed")
-        return f"CASE {cases} ELSE coalesce(fault, {unreadable}) END"
+    def decode_arrow(self, events: pa.Table) -> pa.Table:
+        from gapless.schema.arrow.columns import in_arrow
 
+        ids = map(schema_id, events["payload"].to_pylist()) if self._needs_registry else ()
+        return in_arrow(events, self._decoding(ids), self.columns)
 
-def _transcode(
-    transcoder: Transcoder, batches: Iterable[pa.RecordBatch]
-) -> Iterator[pa.RecordBatch]:
-    import pyarrow as pa
+    @property
+    def _needs_registry(self) -> bool:
+        return self.settings.format != "json" and not self.settings.writer_schema
 
-    def read(type: str, payload: bytes) -> tuple[bytes | None, str | None]:
-        try:
-            return None if type == TOMBSTONE else transcoder.json(payload), None
-        except Rejected as error:
-            return None, str(error)
+    def _decoding(self, ids: Iterable[int | None]) -> Decode:
+        """Schemas are fetched here, on the driver."""
+        from gapless.schema.arrow.foreign_batch import ForeignBatch
 
-    for batch in batches:
-        found = list(map(read, batch["type"].to_pylist(), batch["payload"].to_pylist()))
-        values = pa.array([value for value, _ in found], pa.binary())
-        faults = pa.array([fault for _, fault in found], pa.string())
-        kept = batch.drop_columns("payload")
-        yield kept.append_column("json", values).append_column("fault", faults)
+        transcoder = None if self.settings.format == "json" else self.writers.transcoder(ids)
+        deletes = self.settings.tombstones == "delete"
+        return ForeignBatch(self.name, self.columns, transcoder, deletes)

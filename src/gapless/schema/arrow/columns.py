@@ -1,0 +1,115 @@
+"""The Arrow form of a decoder's result, and the two ways to run a decoding function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from gapless.schema.decoding import PROBLEM
+from gapless.schema.types import (
+    META_COLUMNS,
+    ArrayType,
+    Columns,
+    DecimalType,
+    Scalar,
+    StructType,
+    Type,
+    quote,
+)
+
+if TYPE_CHECKING:
+    from pyspark.sql import Column, DataFrame
+
+Decode: TypeAlias = Callable[[pa.RecordBatch], pa.StructArray]
+"""Maps a batch of events to one struct for each: the payload's columns, then `PROBLEM`."""
+Rows: TypeAlias = np.ndarray[Any, Any]
+"""Indexes into a batch, or a boolean for each of its rows."""
+
+_BATCH_ROWS = 50_000
+_SCALARS = {
+    Scalar.STRING: pa.string(),
+    Scalar.BOOLEAN: pa.bool_(),
+    Scalar.BIGINT: pa.int64(),
+    Scalar.DOUBLE: pa.float64(),
+    Scalar.DATE: pa.date32(),
+    Scalar.TIMESTAMP: pa.timestamp("us", "UTC"),
+    Scalar.BINARY: pa.binary(),
+}
+
+
+def arrow_type(of: Type, leaf: Callable[[Type], pa.DataType | None] = lambda _: None) -> Any:
+    """The type that Spark converts `of` to, except where `leaf` gives another."""
+    match of:
+        case ArrayType(element):
+            return pa.list_(pa.field("element", arrow_type(element, leaf)))
+        case StructType(fields):
+            return pa.struct([(name, arrow_type(each, leaf)) for name, each in fields.items()])
+        case DecimalType(precision, scale):
+            return leaf(of) or pa.decimal128(precision, scale)
+    return leaf(of) or _SCALARS[of]
+
+
+def with_problem(columns: Columns) -> StructType:
+    return StructType(columns | {PROBLEM: Scalar.STRING})
+
+
+def in_spark(
+    events: DataFrame, inputs: Mapping[str, Column | str], decode: Decode, columns: Columns
+) -> DataFrame:
+    """Decodes in Python workers. Only `inputs` go there, and Spark prunes the other columns."""
+    from pyspark.sql.pandas.functions import arrow_udf  # type: ignore[attr-defined]
+
+    names = list(inputs)
+
+    def decoded(*arrays):  # type: ignore[no-untyped-def]  # PySpark would interpret annotations
+        return decode(pa.record_batch(list(arrays), names=names))
+
+    # If it were deterministic, Spark would decode once more for each filter that it pushes down.
+    udf = arrow_udf(decoded, str(with_problem(columns))).asNondeterministic()
+    sources = [name.removeprefix("_") for name in META_COLUMNS]
+    return events.select(*sources, udf(*inputs.values()).alias("decoded")).selectExpr(
+        *(f"decoded.{quote(name)} AS {quote(name)}" for name in columns),
+        *(f"{'timestamp_micros(time)' if each == 'time' else each} AS _{each}" for each in sources),
+        f"decoded.{PROBLEM} AS {PROBLEM}",
+    )
+
+
+def in_arrow(events: pa.Table, decode: Decode, columns: Columns) -> pa.Table:
+    """The same as `in_spark`, in this process."""
+    decoded = [decode(batch) for batch in events.to_batches(_BATCH_ROWS) if batch.num_rows]
+    *values, problems = pa.chunked_array(decoded, arrow_type(with_problem(columns))).flatten()
+    meta = [events[n.removeprefix("_")].cast(arrow_type(of)) for n, of in META_COLUMNS.items()]
+    return pa.table([*values, *meta, problems], names=[*columns, *META_COLUMNS, PROBLEM])
+
+
+def structs(of: pa.StructType, arrays: Mapping[str, pa.Array], count: int) -> pa.StructArray:
+    """Assembles arrays by name. The fields that have none are null."""
+    children = [arrays[f.name] if f.name in arrays else pa.nulls(count, f.type) for f in of]
+    return pa.StructArray.from_arrays(children, fields=list(of))
+
+
+def lists(like: pa.ListArray, items: pa.Array, nulls: pa.Array | None) -> pa.ListArray:
+    """Lists as long as those of `like`, with `items` in place of `like.flatten()`."""
+    offsets = np.concatenate([[0], np.cumsum(lengths(like))]).astype(np.int32)
+    of = pa.list_(pa.field("element", items.type))
+    return pa.ListArray.from_arrays(offsets, items, type=of, mask=nulls)
+
+
+def lengths(array: pa.ListArray) -> Rows:
+    return np.asarray(array.value_lengths().fill_null(0))
+
+
+def flags(array: pa.BooleanArray) -> Rows:
+    """Converts booleans to NumPy's, with false for null."""
+    return np.asarray(array.fill_null(False))
+
+
+def in_order(parts: Sequence[tuple[Rows, pa.Array]]) -> pa.Array:
+    """Merges the results for several sets of ascending indexes, which together cover a batch."""
+    if len(parts) == 1:
+        return parts[0][1]
+    order = np.argsort(np.concatenate([rows for rows, _ in parts]), kind="stable")
+    return pa.concat_arrays([array for _, array in parts]).take(order)
