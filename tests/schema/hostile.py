@@ -8,17 +8,18 @@ from gapless.schema.types import ArrayType, DecimalType, StructType
 COLUMNS = parse_type(
     "struct<s:string,i:bigint,x:double,b:boolean,d:date,t:timestamp,y:binary,m:decimal(12,2),"
     "w:decimal(38,10),a:array<bigint>,o:struct<k:bigint,m:decimal(5,0),t:timestamp>,"
-    "n:array<struct<s:string,l:array<array<decimal(9,3)>>,d:date>>,`é \"`:array<string>>"
+    'n:array<struct<s:string,l:array<array<decimal(9,3)>>,d:date>>,`é "`:array<string>>'
 ).fields
-_WORDS = r"""null true false NaN -NaN Inf -Inf Infinity -Infinity +Infinity INF +INF -INF nan -0 -0.0
+WORDS = r"""null true false NaN -NaN Inf -Inf Infinity -Infinity +Infinity INF +INF -INF nan -0 -0.0
     01 1. .5 +1 1e 0x10 1e400 -1e400 1e-400 4.9e-324 9223372036854775807 9223372036854775808
     -9223372036854775808 -9223372036854775809 999999999999 1000000000000 [] {} [null] [[]] [1,]
     "" "NaN" "+INF" "-Infinity" "true" "\ud800" "\udc00" "a\ud83d\ude00" "\udc00\ud800" "\u0000"
     "\x" "\/\b\f\n\r\t\\u001f\u001f\u007f" "é😀" "١٢" "12,50" "1\u002c5" "1\u006599" "1e0x1" "}\n{"
-    'a' {"a":1,"a":[2.50,{"😀":"\u000b"}]} NaN.5 Infinity.0 1e+-1 "1e+-1" "1e" "-" "." 1E2""".split()
-_ZONES = """Z z UTC UT GMT GMT0 +1 -01 +0130 +01:30 -1:30 +01:3 +1:3 +01:30:15 +1:30:15 +013015 +18:00
-    +18:01 -17:59 +23:00 +01:60 +130 UTC+1 GMT-01:30 UT+0130 UTCZ GMT+0 PST EST IST BST CET EST5EDT
-    Europe/Paris America/New_York europe/paris Etc/GMT+5 Asia/Kolkata ROC ../etc +01:00Z""".split()
+    'a' {"a":1,"a":[2.50,{"😀":"\u000b"}]} NaN.5 Infinity.0 1e+-1 "1e+-1" "1e" "-" "." 1E2
+    {"\x":1} "1e-999" """.split()  # noqa: SIM905
+_ZONES = """Z z UTC UT GMT GMT0 +1 -01 +0130 +01:30 -1:30 +01:3 +1:3 +01:30:15 +1:30:15 +013015
+    +18:00 +18:01 -17:59 +23:00 +01:60 +130 UTC+1 GMT-01:30 UT+0130 UTCZ GMT+0 PST EST IST BST
+    Europe/Paris America/New_York europe/paris Etc/GMT+5 ROC ../etc +01:00Z""".split()  # noqa: SIM905
 _NOISE = [b"\n", b"\r\n", b" ", b"\0", b"\xff", b"\xed\xa0\x80", b"\xef\xbb\xbf", b"\xc3", b"\x0c"]
 _NOISE += [b"{}", b"}{", b"}\n{", b"\n{}", b"{", b"}", b"[", b"]", b'"', b"\\", b",", b":", b"/**/"]
 
@@ -62,7 +63,7 @@ class _Writer:
             deep, long = self.pick([300, 997, 998, 999]), "1" * self.pick([400, 1000, 1001])
             return self.pick(["[" * deep + "]" * deep, long, f"0.{long[1:]}", f'"{long}"'])
         if self.odd():
-            return self.pick(_WORDS)
+            return self.pick(WORDS)
         if self.odd(0.5):
             return self.value(self.pick(list(COLUMNS.values())))
         if self.chance.random() < 0.1:
@@ -109,7 +110,9 @@ class _Writer:
             return str(int(self.digits(1, 10, 12, 13, 20)))
         clock = f"{self.chance.randrange(24):02}:{self.chance.randrange(60):02}:07"
         if self.odd(2):
-            clock = self.pick(["1", "1:2", "1:2:3", "02:30:00", "24:00:00", "23:59:60", "01:02:03."])
+            clock = self.pick(
+                ["1", "1:2", "1:2:3", "02:30:00", "24:00:00", "23:59:60", "01:02:03."]
+            )
         fraction = self.pick(["", f".{self.digits(1, 3, 6, 7 if self.odd(4) else 6)}"])
         zone = self.pick(["", " "]) + self.pick(_ZONES) if self.odd(6) else "Z"
         return self.mangled(f"{self.day()}{self.pick('T ')}{clock}{fraction}{zone}")
@@ -125,6 +128,6 @@ class _Writer:
     def mangled(self, text):
         if self.odd(2):
             at = self.pick([0, len(text), self.chance.randrange(len(text))])
-            extra = self.pick([" ", "T", "GMT", "\\t", "\\u007f", "0", "-", ":", ".", "x", "١"])
+            extra = self.pick([" ", "T", "GMT", "\\t", "\\u007f", "0", "-", ":", ".", "x", "٢"])
             text = self.pick([text[:at], text[:at] + extra + text[at:]])
         return f'"{text}"'

@@ -4,11 +4,13 @@ from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from uuid import UUID
 
+import pyarrow as pa
 import pytest
 
 from gapless.errors import InvalidInput, Rejected
 from gapless.schema import catalog, review
 from gapless.schema.decoding import PROBLEM
+from gapless.store import arrow
 from gapless.tables.projections.definitions import decoder
 from tests.client.logs.shop import classes, edit, put
 
@@ -49,8 +51,10 @@ def stored(project):
 def in_spark(spark, project):
     from gapless.tables.spark import frames
 
-    decoded = decoder(project.root, "shop").decode(frames.of(spark, stored(project)))
-    return sorted(decoded.toArrow().to_pylist(), key=lambda row: row["_version"])
+    columns, events = decoder(project.root, "shop"), stored(project)
+    decoded = columns.decode(frames.of(spark, events)).toArrow().sort_by("_version")
+    assert columns.decode_arrow(pa.table(arrow.batch(events))) == decoded
+    return decoded.to_pylist()
 
 
 def in_python(project):
@@ -99,6 +103,19 @@ def test_every_field_type_survives_each_encoding_and_garbage_is_a_problem(make, 
     assert read[:3] == sent
     assert [bool(row[PROBLEM]) for row in rows[3:]] == [True] * 12
     assert [type(each) for each in read[3:]] == [str] * 12
+
+
+def test_the_driver_needs_no_spark_for_what_gapless_wrote(make, monkeypatch):
+    monkeypatch.delattr("pyspark.sql.SparkSession.active")
+    project = make(EVERYTHING, ONE)
+    events, values = classes(project), everything()
+    typed = values | {"lines": [events.Line(**values["lines"][0])]}
+    kinds = (events.AsJson, events.AsProtobuf, events.AsAvro)
+    project.log("shop").append("s", [cls(**typed) for cls in kinds])
+
+    decoded = decoder(project.root, "shop").decode_arrow(pa.table(arrow.batch(stored(project))))
+    expected = values | {"key": str(UUID(int=5)), PROBLEM: None}
+    assert decoded.select(list(expected)).to_pylist() == [expected] * 3
 
 
 @pytest.mark.parametrize(

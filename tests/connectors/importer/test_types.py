@@ -3,8 +3,9 @@ from decimal import Decimal
 import pytest
 
 from gapless.core.events import from_micros
-from gapless.schema.from_json import json_field, parse_json
+from gapless.schema.from_json import JsonColumns
 from gapless.schema.types import DecimalType, Scalar
+from gapless.tables.spark import frames
 
 
 def table(*values: str) -> str:
@@ -106,8 +107,6 @@ def test_a_type_that_stored_events_may_not_fit_is_refused(shop):
 def test_spark_reads_the_oldest_events_under_the_widened_schema(shop, spark):
     shop.load("key,n,at\n536365,2,2024-03-31 01:30:00.000001")
     report = shop.load("key,n,at,day\nC1,0.001,2024-03-31 02:00,2024-03-31")
-    payloads = spark.createDataFrame([(event.payload,) for event in shop.events()], "p binary")
-    parsed = payloads.selectExpr(*parse_json(report.columns, "p", "r"))
-    key, n, at, day = (json_field(report.columns, "r", name) for name in ("key", "n", "at", "day"))
-    rows = parsed.selectExpr(key, n, f"unix_micros({at}) % 1000", f"string({day})").collect()
+    decoded = JsonColumns(report.columns).decode(frames.of(spark, shop.events()))
+    rows = decoded.selectExpr("key", "n", "unix_micros(at) % 1000", "string(day)").collect()
     assert rows == [("536365", 2, 1, None), ("C1", Decimal("0.001"), 0, "2024-03-31")]

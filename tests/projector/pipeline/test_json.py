@@ -3,10 +3,13 @@
 from datetime import UTC, datetime
 from decimal import Decimal
 
+import pyarrow as pa
+
 from gapless.core.events import JSON, StoredEvent
 from gapless.schema import log_schema
 from gapless.schema.decoding import PROBLEM
 from gapless.schema.from_json import JsonColumns
+from gapless.store import arrow
 from gapless.tables.spark import frames
 
 COLUMNS = {
@@ -35,7 +38,8 @@ BAD = {
     '{"amount":1}}': NO_OBJECT,
     '{"amount":1': NO_OBJECT,
     '[{"amount":1}]': NO_OBJECT,
-    '{"buyer":7}': NO_OBJECT,
+    '{"buyer":7}': "buyer does not fit its type, struct",
+    '{"amount":1},"other":2': NO_OBJECT,
     "null": NO_OBJECT,
     "": NO_OBJECT,
 }
@@ -53,7 +57,9 @@ def decoded(spark, payloads):
         StoredEvent(0, n, "s", n, str(n), "Said", "1.0", JSON, 0, "", payload.encode(), True, 0)
         for n, payload in enumerate(payloads)
     ]
-    return decoder.decode(frames.of(spark, events)).orderBy("_position").toArrow()
+    in_spark = decoder.decode(frames.of(spark, events)).orderBy("_position").toArrow()
+    assert decoder.decode_arrow(pa.table(arrow.batch(events))) == in_spark
+    return in_spark
 
 
 def test_what_spark_would_misread_or_cut_short_is_a_bad_event(spark):

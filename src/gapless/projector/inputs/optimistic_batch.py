@@ -59,9 +59,11 @@ class OptimisticBatch:
             f"offset + CASE partition {shifts} END)"
         )
         records, sums = frames.from_kafka(spark, self.kafka, self.topic, self.spans), Observation()
-        observed = records.withColumn("position", position).observe(
-            sums, expr("count(*) AS count"), expr(f"bit_xor({frames.READ_EVENT_HASH}) AS hashes")
+        # Spark compiles the hash only outside `observe`.
+        hashed = records.withColumn("position", position).selectExpr(
+            "*", f"{frames.READ_EVENT_HASH} AS hash"
         )
+        observed = hashed.observe(sums, expr("count(*) AS count"), expr("bit_xor(hash) AS hashes"))
         return observed.select(*frames.FIELDS), lambda: _reported(sums) == self.expected
 
 

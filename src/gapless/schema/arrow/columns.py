@@ -60,7 +60,7 @@ def in_spark(
     events: DataFrame, inputs: Mapping[str, Column | str], decode: Decode, columns: Columns
 ) -> DataFrame:
     """Decodes in Python workers. Only `inputs` go there, and Spark prunes the other columns."""
-    from pyspark.sql.pandas.functions import arrow_udf  # type: ignore[attr-defined]
+    from pyspark.sql.pandas.functions import arrow_udf
 
     names = list(inputs)
 
@@ -68,7 +68,7 @@ def in_spark(
         return decode(pa.record_batch(list(arrays), names=names))
 
     # If it were deterministic, Spark would decode once more for each filter that it pushes down.
-    udf = arrow_udf(decoded, str(with_problem(columns))).asNondeterministic()
+    udf = arrow_udf(decoded, str(with_problem(columns))).asNondeterministic()  # type: ignore[call-overload]
     sources = [name.removeprefix("_") for name in META_COLUMNS]
     return events.select(*sources, udf(*inputs.values()).alias("decoded")).selectExpr(
         *(f"decoded.{quote(name)} AS {quote(name)}" for name in columns),

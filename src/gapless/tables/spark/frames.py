@@ -6,20 +6,15 @@ from contextlib import closing, contextmanager, suppress
 from functools import partial
 
 import pyarrow as pa
-from msgspec.structs import astuple
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.pandas.types import from_arrow_schema
 
 from gapless.core.events import EVENT_HASH_SQL, StoredEvent
 from gapless.kafka import java_client, record_format
-from gapless.store import open_store
+from gapless.store import arrow, open_store
 
 FIELDS = StoredEvent.__struct_fields__
-_TYPES = {int: ("bigint", pa.int64()), str: ("string", pa.string())}
-_TYPES |= {bytes: ("binary", pa.binary()), bool: ("boolean", pa.bool_())}
-_DDL = ", ".join(f"{name} {_TYPES[StoredEvent.__annotations__[name]][0]}" for name in FIELDS)
-_ARROW = pa.schema([(name, _TYPES[StoredEvent.__annotations__[name]][1]) for name in FIELDS])
 _EVENTS_PER_TASK = 100_000
-_BATCH_EVENTS, _BATCH_BYTES = 5000, 16_000_000
 
 
 def _digest(*texts: str) -> str:
@@ -110,11 +105,13 @@ def from_store(
     events = sum(until - after for _, after, until in pieces)
     tasks = min(len(pieces), 1 + 2 * events // _EVENTS_PER_TASK)
     indexes = spark.range(len(pieces), numPartitions=tasks)
-    return indexes.mapInArrow(partial(_read_store, url, log, pieces), _DDL)
+    return indexes.mapInArrow(
+        partial(_read_store, url, log, pieces), from_arrow_schema(arrow.SCHEMA)
+    )
 
 
 def of(spark: SparkSession, events: Sequence[StoredEvent]) -> DataFrame:
-    return spark.createDataFrame(pa.Table.from_batches([_batch(events)]))
+    return spark.createDataFrame(pa.Table.from_batches([arrow.batch(events)]))
 
 
 def collect(frame: DataFrame) -> list[StoredEvent]:
@@ -161,25 +158,7 @@ def _read_store(
 ) -> Iterator[pa.RecordBatch]:
     with closing(open_store(url, existing=True)) as store:
         for index in (index for batch in indexes for index in batch["id"].to_pylist()):
-            yield from _batches(store.read(log, *pieces[index]))
-
-
-def _batches(events: Iterable[StoredEvent]) -> Iterator[pa.RecordBatch]:
-    """Arrow batches of events, limited by size too, since a column holds at most 2 GiB."""
-    some, size = [], 0
-    for event in events:
-        some.append(event)
-        size += len(event.payload) + len(event.metadata)
-        if len(some) == _BATCH_EVENTS or size >= _BATCH_BYTES:
-            yield _batch(some)
-            some, size = [], 0
-    if some:
-        yield _batch(some)
-
-
-def _batch(events: Sequence[StoredEvent]) -> pa.RecordBatch:
-    columns = list(zip(*map(astuple, events), strict=True)) or [()] * len(FIELDS)
-    return pa.record_batch(list(map(list, columns)), schema=_ARROW)
+            yield from arrow.read(store, log, *pieces[index])
 
 
 def _header(name: str) -> str:
