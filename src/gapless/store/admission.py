@@ -1,6 +1,7 @@
 """Validates new events, and refuses those that could never be relayed or projected."""
 
 import re
+from collections.abc import Collection, Sequence
 
 from gapless.core import limits
 from gapless.core.events import JSON, NewEvent
@@ -11,6 +12,8 @@ MAX_NAME_BYTES = limits.NAME_BYTES
 
 _NAMES = ("stream name", "id", "type", "schema version", "content type")
 _NUL_ESCAPE = re.compile(rb"(?<!\\)(?:\\\\)*\\u0000")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_UTF8_BYTES = 4
 _YEARS_1_TO_9999 = range(-62_135_596_800_000_000, 253_402_300_800_000_000)
 
 
@@ -38,6 +41,39 @@ def check(stream: str, event: NewEvent, max_event_bytes: int) -> None:
         )
     if event.time is not None and event.time not in _YEARS_1_TO_9999:
         raise InvalidInput(f"An event of stream {stream!r} needs a time in the years 1 to 9999.")
+
+
+def surely_admits(streams: Collection[str], events: Sequence[NewEvent], max_event_bytes: int) -> bool:
+    """Whether `check` would pass all these events. If not, only `check` can tell which it fails."""
+    names = (
+        streams,
+        [event.id for event in events],
+        {event.type for event in events},
+        {event.schema_version for event in events},
+        {event.content_type for event in events},
+    )
+    if not events or not all(map(are_names, names)):
+        return False
+    payloads, metadata = [event.payload for event in events], {event.metadata for event in events}
+    times = [event.time for event in events if event.time is not None] or [0]
+    characters = sum(max(map(len, texts)) for texts in (*names, metadata))
+    return (
+        _UTF8_BYTES * characters + max(map(len, payloads)) + ENVELOPE_BYTES <= max_event_bytes
+        and _is_storable("".join(metadata))
+        and b"\\u0000" not in b"".join(payloads)
+        and min(times) in _YEARS_1_TO_9999
+        and max(times) in _YEARS_1_TO_9999
+    )
+
+
+def are_names(texts: Collection[str]) -> bool:
+    """Whether `name` would surely pass all of these."""
+    longest = max(map(len, texts), default=0)
+    return all(texts) and _UTF8_BYTES * longest <= MAX_NAME_BYTES and _is_storable("".join(texts))
+
+
+def _is_storable(text: str) -> bool:
+    return "\0" not in text and (text.isascii() or not _SURROGATE.search(text))
 
 
 def name(what: str, text: str) -> str:

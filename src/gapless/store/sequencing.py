@@ -22,21 +22,43 @@ class Sequencer:
         self._log, self._versions, self._known, self._now = log, dict(versions), dict(known), now
 
     def take(self, append: Append, partition: int) -> Receipt:
-        stream = append.stream
-        is_plain = len(append.events) == 1 and append.events[0].id not in self._known
-        fresh = append.events if is_plain else self._fresh(append)
-        version = self._versions.get(stream, 0)
+        stream, events, known = append.stream, append.events, self._known
+        is_plain = len(events) == 1 and events[0].id not in known
+        fresh = events if is_plain else self._fresh(append)
+        version, head = self._versions.get(stream, 0), self.heads[partition]
         # A retry with no new event has succeeded already, whatever the stream's version is now.
-        if append.expected_version is not None and (fresh or not append.events):
-            repeated = 0 if is_plain else len({event.id for event in append.events}) - len(fresh)
+        if append.expected_version is not None and (fresh or not events):
+            repeated = 0 if is_plain else len({event.id for event in events}) - len(fresh)
             if version != append.expected_version + repeated:
                 raise VersionConflict(stream, append.expected_version, version)
+        if not events:
+            return Receipt(self._log, stream, version, partition, head.position, 0)
+        if not fresh:
+            last = known[events[-1].id]
+            return Receipt(self._log, stream, last.version, partition, last.position, 0)
+        position, checksum = head.position, head.checksum
         for event in fresh:
-            self._add(stream, partition, event, event is fresh[-1])
-        if not append.events:
-            return Receipt(self._log, stream, version, partition, self.heads[partition].position, 0)
-        last = self._known[(fresh or append.events)[-1].id]
-        return Receipt(self._log, stream, last.version, partition, last.position, len(fresh))
+            position, version, ends_append = position + 1, version + 1, event is fresh[-1]
+            time = self._now if event.time is None else event.time
+            checksum ^= hash_at(digest(stream, event, time, ends_append), position, version)
+            known[event.id] = stored = StoredEvent(
+                partition,
+                position,
+                stream,
+                version,
+                event.id,
+                event.type,
+                event.schema_version,
+                event.content_type,
+                time,
+                event.metadata,
+                event.payload,
+                ends_append,
+                checksum,
+            )
+            self.added.append(stored)
+        self.heads[partition], self._versions[stream] = Head(position, checksum), version
+        return Receipt(self._log, stream, version, partition, position, len(fresh))
 
     def _fresh(self, append: Append) -> list[NewEvent]:
         fresh: dict[str, NewEvent] = {}
@@ -48,29 +70,6 @@ class Sequencer:
             ):
                 raise IdReused(event.id)
         return list(fresh.values())
-
-    def _add(self, stream: str, partition: int, event: NewEvent, ends_append: bool) -> None:
-        head = self.heads[partition]
-        self._versions[stream] = version = self._versions.get(stream, 0) + 1
-        position, time = head.position + 1, self._now if event.time is None else event.time
-        stored = StoredEvent(
-            partition,
-            position,
-            stream,
-            version,
-            event.id,
-            event.type,
-            event.schema_version,
-            event.content_type,
-            time,
-            event.metadata,
-            event.payload,
-            ends_append,
-            head.checksum ^ hash_at(digest(stream, event, time, ends_append), position, version),
-        )
-        self.heads[partition] = Head(stored.position, stored.checksum)
-        self._known[event.id] = stored
-        self.added.append(stored)
 
 
 def _content(event: NewEvent | StoredEvent) -> tuple[str, str, bytes]:

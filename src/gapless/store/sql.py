@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import starmap
+from itertools import chain, starmap
 from pathlib import Path
 
 from msgspec.structs import astuple, fields
@@ -29,6 +29,7 @@ _COPY_TYPES = {int: "int8", str: "text", bytes: "bytea", bool: "bool"}
 # Of `log`, `stored_at` and `partition`, and then of an event's other fields.
 _TYPES = ("int4", "int8", "int4", *(_COPY_TYPES[field.type] for field in fields(StoredEvent)[1:]))
 _BULK = 100
+_APPENDS_AT_ONCE = 200
 _LOGS = "SELECT id, name, partitions, max_event_bytes, epoch, fence FROM _gapless_logs"
 
 
@@ -71,7 +72,7 @@ class SqlStore(Store):
         return self.log(name)
 
     def append(self, name: str, appends: Sequence[Append]) -> list[Receipt]:
-        count = sum(len(append.events) for append in appends)
+        count = sum([len(append.events) for append in appends])
         if count == len(appends) == 1 and self.database.has_durable_writing_ctes:
             if receipt := single_append.append(self.database, self._known(name), appends[0]):
                 return [receipt]
@@ -97,7 +98,10 @@ class SqlStore(Store):
         """Does the work of `append`, inside a transaction that the caller commits."""
         if log.fence:
             raise StoreRewound(log.fence)
-        streams = {admission.name("stream name", each.stream) for each in appends}
+        streams = {each.stream for each in appends}
+        if not admission.are_names(streams):
+            for each in appends:
+                admission.name("stream name", each.stream)
         partitions = {stream: partition_of(stream, log.partitions) for stream in streams}
         heads = self.lock_heads(log, sorted(set(partitions.values())))
         ids = [] if are_new else [admission.name("id", e.id) for a in appends for e in a.events]
@@ -107,16 +111,21 @@ class SqlStore(Store):
         sequencer = Sequencer(log.name, heads, versions, known, now)
         receipts = []
 
-        def sequenced() -> Iterator[StoredEvent]:  # while the database stores the earlier ones
-            for append in appends:
-                for event in append.events:
-                    admission.check(append.stream, event, log.max_event_bytes)
-                before = len(sequencer.added)
-                receipts.append(sequencer.take(append, partitions[append.stream]))
-                yield from sequencer.added[before:]
+        def sequenced() -> Iterator[list[StoredEvent]]:  # while the database stores earlier ones
+            for start in range(0, len(appends), _APPENDS_AT_ONCE):
+                some, before = appends[start : start + _APPENDS_AT_ONCE], len(sequencer.added)
+                events = [event for append in some for event in append.events]
+                names = [append.stream for append in some]
+                is_admitted = admission.surely_admits(names, events, log.max_event_bytes)
+                for append in some:
+                    if not is_admitted:
+                        for event in append.events:
+                            admission.check(append.stream, event, log.max_event_bytes)
+                    receipts.append(sequencer.take(append, partitions[append.stream]))
+                yield sequencer.added[before:]
+            self._recent.remember(log.id, heads, sequencer.heads, sequencer.added)
 
-        self.put(log, sequenced())
-        self._recent.remember(log.id, heads, sequencer.heads, sequencer.added)
+        self.put(log, chain.from_iterable(sequenced()))
         return receipts
 
     def lock_heads(self, log: LogInfo, partitions: Sequence[int]) -> dict[int, Head]:

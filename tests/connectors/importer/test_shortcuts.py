@@ -34,7 +34,7 @@ def grids(draw):
     columns = [KINDS[0], *draw(st.lists(st.sampled_from(KINDS), min_size=3, max_size=3))]
     cells = [st.sampled_from(kind * 9 + GAPS) for kind in columns]
     rows = draw(st.lists(st.tuples(*cells).map(list), min_size=5, max_size=9))
-    return Grid(["key", 'a"b', "c", "column_4"], lambda: iter(enumerate(rows, 2)))
+    return Grid(["key", 'a"b', "c", "column_4"], lambda: iter([list(enumerate(rows, 2))]))
 
 
 def outcome(source, options):
@@ -51,7 +51,7 @@ def outcome(source, options):
 @given(grids(), st.booleans(), st.sampled_from([{}, {"time": "c"}, {"id": "c", "type": 'a"b'}]))
 def test_by_column_equals_by_row(grid, trim, roles):
     options = ImportOptions(log="log", stream="key", trim=trim, nulls=frozenset("?"), **roles)
-    by_row = RowReader(lambda: grid.rows(grid.records()), dict.fromkeys(grid.names[:3]), ",")
+    by_row = RowReader(lambda: grid.rows(*grid.chunks()), dict.fromkeys(grid.names[:3]), ",")
     assert outcome(replace(by_row, grid=grid), options) == outcome(by_row, options)
 
 

@@ -30,7 +30,9 @@ class Draft(Struct, gc=False, array_like=True):
     metadata: str = ""
 
     def event(self) -> NewEvent:
-        return NewEvent(self.id, self.type, self.payload, self.time, metadata=self.metadata)
+        if self.metadata:  # a keyword is slow, and only a file's first row needs it
+            return NewEvent(self.id, self.type, self.payload, self.time, metadata=self.metadata)
+        return NewEvent(self.id, self.type, self.payload, self.time)
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,17 @@
-"""Drafts delimited text a column at a time, converting each distinct text once."""
+"""Drafts delimited text a column at a time, and converts each distinct text at most once."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import repeat
 from typing import Any
 
+from gapless.connectors.importer import plain_columns
 from gapless.connectors.importer.drafts import DEFAULT_TYPE, Draft, Drafter, spelling
-from gapless.connectors.importer.payloads import Converter, Misfit, encode
+from gapless.connectors.importer.payloads import Converter, Converters, Misfit, encode
 from gapless.connectors.importer.rows import BadRow, ColumnPath, Grid, Record
+from gapless.connectors.importer.shapes import ShapeKind
+from gapless.connectors.importer.survey import Profile
+from gapless.schema.types import StructType
 
 _MEMO_BYTES, _ENTRY_BYTES = 32_000_000, 200
 
@@ -15,8 +19,8 @@ _MEMO_BYTES, _ENTRY_BYTES = 32_000_000, 200
 class _Memo(dict[str, Any]):
     """A cache of one column's converted texts, which is cleared when it outgrows its room."""
 
-    def __init__(self, column: str, compute: Callable[[str], Any], room: int) -> None:
-        self._column, self._compute, self._room, self._size = column, compute, room, 0
+    def __init__(self, compute: Callable[[str], Any], room: int) -> None:
+        self._compute, self._room, self._size = compute, room, 0
 
     def __missing__(self, text: str) -> Any:
         if self._size > self._room:
@@ -26,30 +30,27 @@ class _Memo(dict[str, Any]):
         self[text] = result = self._compute(text)
         return result
 
-    def over(self, columns: dict[str, tuple[str, ...]]) -> Iterable[Any]:
-        return map(self.__getitem__, columns.get(self._column) or repeat(""))
+    def over(self, texts: list[str]) -> Iterable[Any]:
+        return map(self.__getitem__, texts)
 
 
 class GridDrafter:
     """A faster way to the same drafts that its `Drafter` would give."""
 
-    def __init__(self, drafter: Drafter, grid: Grid) -> None:
-        self._drafter, self._grid, roles = drafter, grid, drafter.roles
+    def __init__(
+        self, drafter: Drafter, grid: Grid, converters: Converters, of: StructType, root: Profile
+    ) -> None:
+        self._drafter, self._grid, self._options = drafter, grid, converters.options
         memo = partial(_Memo, room=_MEMO_BYTES // (len(drafter.fields) + 4))
-
-        def role(path: ColumnPath | None, read: Callable[..., Any], default: Any) -> _Memo:
-            if path is None:
-                return memo("", lambda _: default)
-            return memo(path[0], lambda text: read(0, {path[0]: text}, path))
-
-        name = partial(drafter.name, role="")
-        self._stream = role(roles.stream, name, "")
-        self._type = role(roles.type, name, DEFAULT_TYPE)
-        self._time, self._id = role(roles.time, drafter.time, None), role(roles.id, name, "")
-        self._members = [
-            memo(key, partial(_member, b"," + encode(name) + b":", convert))
-            for key, name, convert in drafter.fields
-        ]
+        time = drafter.roles.time or ("",)
+        self._name = memo(lambda text: drafter.name(0, {"": text}, ("",), ""))
+        self._time = memo(lambda text: drafter.time(0, {time[0]: text}, time))
+        self._fields = []
+        for key, name, convert in drafter.fields:
+            prefix = b"," + encode(name) + b":"
+            mark = partial(converters.styles.of, root.fields[key], ShapeKind.NUMBER, key)
+            at_once = plain_columns.encoder(of.fields[name], mark, self._options)
+            self._fields.append((key, prefix, at_once, memo(partial(_member, prefix, convert))))
 
     def drafts(self, block: list[Record], *, spelled: bool) -> Iterable[Draft]:
         try:
@@ -58,8 +59,7 @@ class GridDrafter:
             return self._drafter.drafts(self._grid.rows(block), spelled=spelled)
 
     def _by_column(self, block: list[Record], spelled: bool) -> list[Draft]:
-        columns = self._grid.columns(block)
-        members = zip(*(memo.over(columns) for memo in self._members), strict=False)
+        columns, roles = self._grid.columns(block), self._drafter.roles
         spellings: Iterator[str] = repeat("")
         if spelled:
             spellings = (spelling(values) for _, values in self._grid.rows(block))
@@ -67,14 +67,36 @@ class GridDrafter:
             map(
                 Draft,
                 [line for line, _ in block],
-                self._stream.over(columns),
-                self._type.over(columns),
-                self._time.over(columns),
-                (b"{%b}" % joined[1:] for joined in map(b"".join, members)),
-                self._id.over(columns),
+                self._names(columns, roles.stream, ""),
+                self._names(columns, roles.type, DEFAULT_TYPE),
+                self._time.over(columns[roles.time[0]]) if roles.time else repeat(None),
+                self._payloads(columns, len(block)),
+                self._names(columns, roles.id, ""),
                 spellings,
             )
         )
+
+    def _names(
+        self, columns: dict[str, list[str]], path: ColumnPath | None, default: str
+    ) -> Iterable[str]:
+        if path is None:
+            return repeat(default)
+        texts, nulls = columns[path[0]], self._options.nulls | {""}
+        is_verbatim = plain_columns.are_verbatim(texts, nulls, trim=self._options.trim)
+        return texts if is_verbatim else self._name.over(texts)
+
+    def _payloads(self, columns: dict[str, list[str]], count: int) -> list[bytes]:
+        members = []
+        for key, prefix, at_once, memo in self._fields:
+            if (texts := columns.get(key)) is None:
+                continue
+            if (lines := at_once(texts)) is None:
+                members.append(memo.over(texts))
+            else:
+                lines = prefix + lines.replace(b"\n", b"\n" + prefix) + b"\n"
+                members.append(lines.replace(prefix + b"\n", b"\n").split(b"\n"))
+        rows = map(b"".join, zip(repeat(b"{", count), *members, repeat(b"}"), strict=False))
+        return b"\n".join([b"", *rows]).replace(b"\n{,", b"\n{").split(b"\n")[1:]
 
 
 def _member(prefix: bytes, convert: Converter, text: str) -> bytes:

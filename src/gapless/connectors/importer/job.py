@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import groupby, islice
-from operator import itemgetter
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import TypeAlias
@@ -101,20 +99,23 @@ def run(
         store.create_log(log, project.settings.log(log))
         done = added = 0
         for batch in spool.read(waiting):
-            events = ((draft.stream, draft.event()) for draft in batch)
-            added += sum(receipt.added for receipt in store.append(log, appends(events)))
+            events = zip([draft.stream for draft in batch], map(Draft.event, batch), strict=True)
+            added += sum([receipt.added for receipt in store.append(log, appends(events))])
             progress("Storing", done := done + len(batch), report.added)
     # Fewer are new than expected if the same import runs elsewhere too.
     return replace(report, added=added, known=report.known + report.added - added)
 
 
-def _admitted(drafts: Iterable[Draft], max_event_bytes: int) -> Iterator[Draft]:
-    for draft in drafts:
-        try:
-            admission.check(draft.stream, draft.event(), max_event_bytes)
-        except InvalidInput as error:
-            raise BadRow(draft.line, None, str(error)) from None
-        yield draft
+def _admitted(drafts: Iterable[Draft], max_event_bytes: int) -> Iterator[list[Draft]]:
+    for batch in spool.batches(drafts, up_to_error=True):
+        streams, events = [draft.stream for draft in batch], list(map(Draft.event, batch))
+        if not admission.surely_admits(streams, events, max_event_bytes):
+            for draft, event in zip(batch, events, strict=True):
+                try:
+                    admission.check(draft.stream, event, max_event_bytes)
+                except InvalidInput as error:
+                    raise BadRow(draft.line, None, str(error)) from None
+        yield batch
 
 
 def _save_schema(root: Path, log: str, report: ImportReport) -> None:
@@ -128,8 +129,11 @@ def _save_schema(root: Path, log: str, report: ImportReport) -> None:
 def appends(events: Iterable[tuple[str, NewEvent]]) -> list[Append]:
     """Groups consecutive events of one stream into appends of bounded size."""
     grouped = []
-    for stream, pairs in groupby(events, itemgetter(0)):
-        waiting = map(itemgetter(1), pairs)
-        while some := list(islice(waiting, _APPEND_EVENTS)):
+    last, some = None, list[NewEvent]()
+    for stream, event in events:
+        if stream == last and len(some) < _APPEND_EVENTS:
+            some.append(event)
+        else:
+            last, some = stream, [event]
             grouped.append(Append(stream, some))
     return grouped

@@ -1,5 +1,6 @@
 """Profiles a file, plans its columns, then drafts its rows. Spark's executors run this too."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -11,8 +12,8 @@ from gapless.connectors.importer.identity import OPENING_ROWS
 from gapless.connectors.importer.inference import Inference
 from gapless.connectors.importer.options import ImportOptions
 from gapless.connectors.importer.payloads import Converters
-from gapless.connectors.importer.rows import RowReader
-from gapless.connectors.importer.shapes import classifier
+from gapless.connectors.importer.rows import Record, RowReader
+from gapless.connectors.importer.shapes import classifier, outliner
 from gapless.connectors.importer.styles import Styles
 from gapless.connectors.importer.survey import Profile, survey, survey_grid
 from gapless.errors import InvalidInput
@@ -41,8 +42,8 @@ def first_pass(
 ) -> tuple[Profile, int]:
     classify = classifier(options, all_text=reader.delimiter is not None)
     if grid := reader.grid:
-        blocks = grid.blocks(_reporting(grid.records(), report))
-        return survey_grid(reader.declared, grid, blocks, classify)
+        blocks = grid.blocks(_first_rows(grid.chunks(), sys.maxsize, report))
+        return survey_grid(reader.declared, grid, blocks, classify, outliner(options))
     return survey(reader.declared, _reporting(reader.rows(), report), classify)
 
 
@@ -77,15 +78,20 @@ def second_pass(
 ) -> Iterator[Draft]:
     """Drafts the first `count` rows. Any that were added since the first pass are left out."""
     spelled = spelled and not (plan.options.id or plan.options.file_id)  # ids need no row hashes
-    drafter = Drafter(plan.root, plan.row_type, plan.roles, Converters(plan.options, plan.styles))
+    converters = Converters(plan.options, plan.styles)
+    drafter = Drafter(plan.root, plan.row_type, plan.roles, converters)
     if not (grid := reader.grid):
         rows = _reporting(islice(reader.rows(), count), report)
         opening = drafter.drafts(islice(rows, OPENING_ROWS), spelled=True)
         return chain(opening, drafter.drafts(rows, spelled=spelled))
-    records = _reporting(islice(grid.records(), count), report)
-    by_column = GridDrafter(drafter, grid)
-    opening = drafter.drafts(grid.rows(islice(records, OPENING_ROWS)), spelled=True)
-    rest = (by_column.drafts(block, spelled=spelled) for block in grid.blocks(records))
+    blocks = grid.blocks(_first_rows(grid.chunks(), count, report))
+    start: list[Record] = []
+    while len(start) < OPENING_ROWS and (block := next(blocks, None)):
+        start += block
+    by_column = GridDrafter(drafter, grid, converters, plan.row_type, plan.root)
+    opening = drafter.drafts(grid.rows(start[:OPENING_ROWS]), spelled=True)
+    others = filter(None, chain([start[OPENING_ROWS:]], blocks))
+    rest = (by_column.drafts(block, spelled=spelled) for block in others)
     return chain(opening, chain.from_iterable(rest))
 
 
@@ -96,6 +102,20 @@ def _check_stored_events_fit(columns: Columns, saved: Columns) -> None:
                 f"Column {name!r} is stored as {old}, and those events may not fit "
                 f"{columns[name]}. Leave out its --column, or import into a new log."
             )
+
+
+def _first_rows(
+    chunks: Iterable[list[Record]], count: int, report: Callable[[int], None]
+) -> Iterator[list[Record]]:
+    done = 0
+    for chunk in chunks:
+        yield chunk[: count - done]
+        before, done = done, min(count, done + len(chunk))
+        for step in range(before // _PROGRESS_ROWS, done // _PROGRESS_ROWS):
+            report((step + 1) * _PROGRESS_ROWS)
+        if done == count:
+            break
+    report(done)
 
 
 def _reporting(rows: Iterable[T], report: Callable[[int], None]) -> Iterator[T]:

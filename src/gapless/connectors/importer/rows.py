@@ -3,6 +3,8 @@
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 from gapless.core import limits
@@ -17,6 +19,7 @@ Record: TypeAlias = tuple[int, list[str]]
 ColumnPath: TypeAlias = tuple[str, ...]
 
 _BLOCK_CELLS, _BLOCK_CHARACTERS = 80_000, 4_000_000
+_cells = itemgetter(1)
 
 
 @dataclass(frozen=True)
@@ -24,27 +27,29 @@ class Grid:
     """Rows of text under one header. They can be worked on by column, which is much quicker."""
 
     names: list[str]
-    records: Callable[[], Iterator[Record]]
+    chunks: Callable[[], Iterator[list[Record]]]
+    """Reads the records from the start, as many at a time as one read of the file gives."""
 
     def rows(self, records: Iterable[Record]) -> Iterator[Row]:
         for line, cells in records:
             yield line, {name: cell for name, cell in zip(self.names, cells, strict=True) if cell}
 
-    def blocks(self, records: Iterable[Record]) -> Iterator[list[Record]]:
-        """Groups records into blocks with a bounded number of cells and characters."""
+    def blocks(self, chunks: Iterable[list[Record]]) -> Iterator[list[Record]]:
+        """Joins chunks into blocks with a bounded number of cells and characters."""
         block: list[Record] = []
         size, most = 0, _BLOCK_CELLS // len(self.names)
-        for record in records:
-            block.append(record)
-            size += len("".join(record[1]))
+        for chunk in chunks:
+            block += chunk
+            size += len("".join(map("".join, map(_cells, chunk))))
             if len(block) >= most or size >= _BLOCK_CHARACTERS:
                 yield block
                 block, size = [], 0
         if block:
             yield block
 
-    def columns(self, block: list[Record]) -> dict[str, tuple[str, ...]]:
-        return dict(zip(self.names, zip(*[cells for _, cells in block], strict=True), strict=True))
+    def columns(self, block: list[Record]) -> dict[str, list[str]]:
+        cells = list(chain.from_iterable(map(_cells, block)))
+        return {name: cells[n :: len(self.names)] for n, name in enumerate(self.names)}
 
 
 @dataclass(frozen=True)

@@ -55,6 +55,7 @@ _LONGEST_SPELLING = 200
 _SHORT_NUMBER = re.compile(r"[-+]?[0-9.,]{1,18}")
 _WORD = re.compile(r"[A-Za-z]++(?![.,]? )")  # starts no number, and no date as a month's name does
 _ONES = str.maketrans("23456789", "1" * 8)
+_BYTE_ONES = bytes.maketrans(b"23456789", b"1" * 8)
 
 
 def classifier(options: ImportOptions, *, all_text: bool) -> Callable[[object], ValueShape]:
@@ -117,6 +118,37 @@ def classifier(options: ImportOptions, *, all_text: bool) -> Callable[[object], 
         return ValueShape(ShapeKind.TEXT)
 
     return of_value
+
+
+def outliner(options: ImportOptions) -> Callable[[list[str]], list[str]]:
+    """Builds a function that replaces a column's texts by fewer distinct ones of the same shapes.
+
+    For short numbers and for words such as `order-17`, it is enough to know where the zeros are.
+    """
+    marks = (options.decimal,) if options.decimal else numbers.MARKS
+    nulls = {null.translate(_ONES) for null in options.nulls}
+
+    @lru_cache(maxsize=4096)
+    def is_enough(outline: str) -> bool:
+        text = outline.strip()
+        if outline in nulls or text in nulls:
+            return False
+        if _SHORT_NUMBER.fullmatch(text):
+            return _number_shape(text, marks) is not None
+        return not text or (not options.date_format and bool(_WORD.match(text)))
+
+    def outlines(texts: list[str]) -> list[str]:
+        joined = "\0".join(texts).encode(errors="surrogatepass")
+        found = joined.translate(_BYTE_ONES).decode(errors="surrogatepass").split("\0")
+        distinct = set(found)
+        if len(found) != len(texts) or len(distinct) > len(texts) // 2:
+            return texts
+        enough = {each for each in distinct if len(each) <= _LONGEST_SPELLING and is_enough(each)}
+        if enough == distinct:
+            return found
+        return [each if each in enough else text for each, text in zip(found, texts, strict=True)]
+
+    return outlines
 
 
 def _outline(number: str) -> str:

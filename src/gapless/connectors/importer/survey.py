@@ -140,8 +140,9 @@ def survey_grid(
     grid: Grid,
     blocks: Iterable[list[Record]],
     classify: Callable[[object], ValueShape],
+    outlines: Callable[[list[str]], list[str]],
 ) -> tuple[Profile, int]:
-    """Returns what `survey` would, but classifies each distinct text of a block only once."""
+    """Returns what `survey` would, but classifies each distinct outline of a block only once."""
     root, count = survey(declared, (), classify)
     for block in blocks:
         columns = grid.columns(block)
@@ -150,11 +151,13 @@ def survey_grid(
             if len(root.fields) <= limits.COLUMNS:
                 root.fields[name] = Profile()
         for name, column in root.fields.items():
-            for text, times in Counter(filter(None, columns[name])).items():
+            texts = outlines(columns[name])
+            for text, times in Counter(filter(None, texts)).items():
                 shape = classify(text)
                 if (sighting := column.shapes.get(shape)) is None:
-                    line = block[columns[name].index(text)][0]
-                    sighting = column.shapes[shape] = Sighting(line, excerpt(text))
+                    row = texts.index(text)
+                    sighting = Sighting(block[row][0], excerpt(columns[name][row]))
+                    column.shapes[shape] = sighting
                 sighting.count += times
         count += len(block)
     return root, count

@@ -2,10 +2,9 @@
 
 import csv
 import re
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from statistics import median_low
 
 from gapless.connectors.importer.options import ImportOptions
@@ -44,19 +43,20 @@ def read(text: Text, options: ImportOptions) -> RowReader:
     if options.header_line is None and "".join(sample[: header.line - 1]).strip():
         notes += (f"The header is taken from line {header.line}. --header-line names another.",)
 
-    def records() -> Iterator[Record]:
-        below = islice(_records(text, header, options), 1, None)
-        for record in _without_footer(below, options.footer_rows):
-            line, cells = record
-            if len(cells) != len(names) or cells == header.cells:
+    def chunks() -> Iterator[list[Record]]:
+        for chunk in _without_footer(_chunks(text, header, options), options.footer_rows):
+            rows = [cells for _, cells in chunk]
+            if set(map(len, rows)) == {len(names)} and header.cells not in rows:
+                yield chunk
+                continue
+            for line, cells in chunk:  # one at a time, since padding can make each large
                 _check_fields(line, cells, names, header)
-                record = line, (cells + [""] * len(names))[: len(names)]
-            yield record
+                yield [(line, (cells + [""] * len(names))[: len(names)])]
 
     declared = {name: None for name, cell in zip(names, header.cells, strict=True) if cell.strip()}
-    grid = Grid(names, records)
+    grid = Grid(names, chunks)
     return RowReader(
-        lambda: grid.rows(records()), declared, header.delimiter, notes=notes, grid=grid
+        lambda: grid.rows(chain.from_iterable(chunks())), declared, header.delimiter, notes=notes, grid=grid
     )
 
 
@@ -124,29 +124,49 @@ def _names(header: _Header) -> list[str]:
     return list(names.values())
 
 
-def _records(text: Text, header: _Header, options: ImportOptions) -> Iterator[Record]:
-    """Yields the records that are not empty, from the header on, each with its first line."""
+def _chunks(text: Text, header: _Header, options: ImportOptions) -> Iterator[list[Record]]:
+    """Yields the records below the header that are not empty, each with its first line.
+
+    The records before an error are yielded first, since one of them may have an earlier error.
+    """
     first = next(islice(text.lines(), header.line - 1, None), "")
-    line = header.line
+    line, is_new_piece = header.line, False
+
+    def pieces() -> Iterator[str]:
+        nonlocal is_new_piece
+        for piece in _bounded(text, header.delimiter, lambda: line):
+            is_new_piece = True
+            yield piece
+
     reader = csv.reader(
-        islice(split(_bounded(text, header.delimiter, lambda: line)), header.line - 1, None),
+        islice(split(pieces()), header.line - 1, None),
         delimiter=header.delimiter,
         quoting=csv.QUOTE_MINIMAL if options.quotes else csv.QUOTE_NONE,
         skipinitialspace=first.count(f"{header.delimiter} ") == first.count(header.delimiter),
         strict=True,
     )
+    chunk: list[Record] = []
+    start = 1  # the first record is the header
     try:
         for cells in reader:
             if cells and (cells[0].strip() or any(map(str.strip, cells))):
-                yield line, cells
+                chunk.append((line, cells))
+                if is_new_piece:
+                    yield chunk[start:]
+                    chunk, start, is_new_piece = [], 0, False
             line = header.line + reader.line_num
     except csv.Error as error:
+        yield chunk[start:]
         raise BadRow(
             line,
             None,
             f"A quoted field does not end properly ({error}). Double the quotes inside it, or "
             "pass --no-quotes if quotes are plain text in this file.",
         ) from None
+    except InvalidInput:
+        yield chunk[start:]
+        raise
+    yield chunk[start:]
 
 
 def _bounded(text: Text, delimiter: str, line: Callable[[], int]) -> Iterator[str]:
@@ -169,12 +189,15 @@ def _bounded(text: Text, delimiter: str, line: Callable[[], int]) -> Iterator[st
             )
 
 
-def _without_footer(records: Iterable[Record], footer_rows: int | None) -> Iterator[Record]:
-    held: deque[Record] = deque()
-    for record in records:
-        held.append(record)
-        if len(held) > (1 if footer_rows is None else footer_rows):
-            yield held.popleft()
+def _without_footer(
+    chunks: Iterable[list[Record]], footer_rows: int | None
+) -> Iterator[list[Record]]:
+    held: list[Record] = []
+    for chunk in chunks:
+        held += chunk
+        if (ready := len(held) - (1 if footer_rows is None else footer_rows)) > 0:
+            yield held[:ready]
+            del held[:ready]
     if footer_rows is None and held:
         line, cells = held[0]
         label = next(filter(None, map(str.strip, cells)))
@@ -185,7 +208,7 @@ def _without_footer(records: Iterable[Record], footer_rows: int | None) -> Itera
                 f"{excerpt(label)} looks like a row of totals. Pass --footer-rows 1 to leave it "
                 "out, or --footer-rows 0 to import it.",
             )
-        yield line, cells
+        yield held
 
 
 def _check_fields(line: int, cells: list[str], names: list[str], header: _Header) -> None:
