@@ -1,12 +1,20 @@
 """A cache of stream versions, so that a bulk writer need not query those that it assigned."""
 
-from collections.abc import Iterable, Mapping
-from typing import TypeAlias
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
-from gapless.core.events import Head, StoredEvent
+from gapless.core.events import Head
 
-Heads: TypeAlias = Mapping[int, Head]
 _STREAMS = 200_000
+
+
+@dataclass
+class Versions:
+    """The versions of a partition's streams."""
+
+    is_complete: bool
+    """Whether every stream is here, since the partition was empty when this began."""
+    by_stream: dict[str, int] = field(default_factory=dict)
 
 
 class RecentVersions:
@@ -17,20 +25,14 @@ class RecentVersions:
     """
 
     def __init__(self) -> None:
-        self._known: dict[tuple[int, int], tuple[Head, dict[str, int]]] = {}
+        self._known: dict[tuple[int, int], tuple[Head, Versions]] = {}
 
-    def look_up(self, log: int, heads: Heads, partitions: Mapping[str, int]) -> dict[str, int]:
-        known = {partition: self._at(log, partition, head) for partition, head in heads.items()}
-        return {s: version for s, p in partitions.items() if (version := known[p].get(s))}
+    def borrow(self, log: int, partition: int, head: Head) -> Versions:
+        """Takes the entries out, so that a write which fails halfway leaves none behind."""
+        at, versions = self._known.pop((log, partition), (None, None))
+        return versions if versions and at == head else Versions(is_complete=not head.position)
 
-    def remember(self, log: int, before: Heads, after: Heads, added: Iterable[StoredEvent]) -> None:
-        if sum(len(versions) for _, versions in list(self._known.values())) > _STREAMS:
+    def put_back(self, log: int, heads: Mapping[int, Head], known: Mapping[int, Versions]) -> None:
+        self._known |= {(log, p): (heads[p], versions) for p, versions in known.items()}
+        if sum(len(each.by_stream) for _, each in list(self._known.values())) > _STREAMS:
             self._known.clear()
-        known = {partition: self._at(log, partition, head) for partition, head in before.items()}
-        self._known |= {(log, p): (after[p], versions) for p, versions in known.items()}
-        for event in added:
-            known[event.partition][event.stream] = event.version
-
-    def _at(self, log: int, partition: int, head: Head) -> dict[str, int]:
-        at, versions = self._known.get((log, partition), (None, {}))
-        return versions if at == head else {}

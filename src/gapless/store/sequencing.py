@@ -7,25 +7,30 @@ from gapless.errors import IdReused, VersionConflict
 
 
 class Sequencer:
-    """Starts from what is stored, and gathers in `added` and `heads` what must be written."""
+    """Starts from what is stored, and gathers in `added` and `heads` what must be written.
+
+    `versions` has the versions of each partition's streams, and is updated in place.
+    """
 
     def __init__(
         self,
         log: str,
         heads: Mapping[int, Head],
-        versions: Mapping[str, int],
+        versions: Mapping[int, dict[str, int]],
         known: Mapping[str, StoredEvent],
         now: int,
     ) -> None:
         self.heads = dict(heads)
         self.added: list[StoredEvent] = []
-        self._log, self._versions, self._known, self._now = log, dict(versions), dict(known), now
+        self._versions = {partition: versions.get(partition, {}) for partition in heads}
+        self._log, self._known, self._now = log, dict(known), now
 
     def take(self, append: Append, partition: int) -> Receipt:
         stream, events, known = append.stream, append.events, self._known
         is_plain = len(events) == 1 and events[0].id not in known
         fresh = events if is_plain else self._fresh(append)
-        version, head = self._versions.get(stream, 0), self.heads[partition]
+        versions, head = self._versions[partition], self.heads[partition]
+        version = versions.get(stream, 0)
         # A retry with no new event has succeeded already, whatever the stream's version is now.
         if append.expected_version is not None and (fresh or not events):
             repeated = 0 if is_plain else len({event.id for event in events}) - len(fresh)
@@ -57,7 +62,7 @@ class Sequencer:
                 checksum,
             )
             self.added.append(stored)
-        self.heads[partition], self._versions[stream] = Head(position, checksum), version
+        self.heads[partition], versions[stream] = Head(position, checksum), version
         return Receipt(self._log, stream, version, partition, position, len(fresh))
 
     def _fresh(self, append: Append) -> list[NewEvent]:

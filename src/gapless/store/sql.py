@@ -15,7 +15,7 @@ from gapless.core.events import Append, Head, Receipt, StoredEvent, partition_of
 from gapless.core.settings import LogSettings, check_name
 from gapless.errors import IdReused, Rejected, StoreRewound, VersionConflict
 from gapless.store import admission, identity, single_append
-from gapless.store.recent import RecentVersions
+from gapless.store.recent import RecentVersions, Versions
 from gapless.store.sequencing import Sequencer, as_appends
 from gapless.store.store import Branches, LogInfo, Store
 
@@ -98,17 +98,16 @@ class SqlStore(Store):
         """Does the work of `append`, inside a transaction that the caller commits."""
         if log.fence:
             raise StoreRewound(log.fence)
-        streams = {each.stream for each in appends}
+        streams = [each.stream for each in appends]
         if not admission.are_names(streams):
-            for each in appends:
-                admission.name("stream name", each.stream)
-        partitions = {stream: partition_of(stream, log.partitions) for stream in streams}
-        heads = self.lock_heads(log, sorted(set(partitions.values())))
+            for stream in streams:
+                admission.name("stream name", stream)
+        heads = self.lock_heads(log, _partitions_of(streams, log.partitions))
         ids = [] if are_new else [admission.name("id", e.id) for a in appends for e in a.events]
         known, now = self.find(log.name, ids) if ids else {}, time.time_ns() // 1000
-        versions = self._recent.look_up(log.id, heads, partitions)
-        versions |= self._versions(log, [stream for stream in partitions if stream not in versions])
-        sequencer = Sequencer(log.name, heads, versions, known, now)
+        versions = self._versions(log, heads, streams)
+        by_stream = {partition: each.by_stream for partition, each in versions.items()}
+        sequencer = Sequencer(log.name, heads, by_stream, known, now)
         receipts = []
 
         def sequenced() -> Iterator[list[StoredEvent]]:  # while the database stores earlier ones
@@ -121,11 +120,11 @@ class SqlStore(Store):
                     if not is_admitted:
                         for event in append.events:
                             admission.check(append.stream, event, log.max_event_bytes)
-                    receipts.append(sequencer.take(append, partitions[append.stream]))
+                    receipts.append(sequencer.take(append, partition_of(append.stream, log.partitions)))
                 yield sequencer.added[before:]
-            self._recent.remember(log.id, heads, sequencer.heads, sequencer.added)
 
         self.put(log, chain.from_iterable(sequenced()))
+        self._recent.put_back(log.id, sequencer.heads, versions)
         return receipts
 
     def lock_heads(self, log: LogInfo, partitions: Sequence[int]) -> dict[int, Head]:
@@ -262,12 +261,29 @@ class SqlStore(Store):
             return list(starmap(StoredEvent, rows))
         return [StoredEvent.from_row(row) for row in rows]
 
-    def _versions(self, log: LogInfo, streams: list[str]) -> dict[str, int]:
-        if not streams:
-            return {}
-        rows = self.database.rows(
-            "SELECT value, (SELECT max(version) FROM _gapless_events "
-            f"WHERE stream = streams.value AND log = $1) FROM {self.database.each('$2')} streams",
-            *(log.id, streams),
-        )
-        return {stream: version or 0 for stream, version in rows}
+    def _versions(
+        self, log: LogInfo, heads: dict[int, Head], streams: list[str]
+    ) -> dict[int, Versions]:
+        """By partition, versions that include those of all these streams."""
+        known = {p: self._recent.borrow(log.id, p, head) for p, head in heads.items()}
+        if all(each.is_complete for each in known.values()):
+            return known
+        homes = {stream: known[partition_of(stream, log.partitions)] for stream in streams}
+        if missing := [stream for stream, home in homes.items() if stream not in home.by_stream]:
+            rows = self.database.rows(
+                "SELECT value, (SELECT max(version) FROM _gapless_events WHERE "
+                f"stream = streams.value AND log = $1) FROM {self.database.each('$2')} streams",
+                *(log.id, missing),
+            )
+            for stream, version in rows:
+                homes[stream].by_stream[stream] = version or 0
+        return known
+
+
+def _partitions_of(streams: Iterable[str], partitions: int) -> list[int]:
+    found = set()
+    for stream in streams:
+        found.add(partition_of(stream, partitions))
+        if len(found) == partitions:
+            break
+    return sorted(found)

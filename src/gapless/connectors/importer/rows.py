@@ -19,6 +19,8 @@ Record: TypeAlias = tuple[int, list[str]]
 ColumnPath: TypeAlias = tuple[str, ...]
 
 _BLOCK_CELLS, _BLOCK_CHARACTERS = 80_000, 4_000_000
+_BLOCK_ROWS = 1000
+"""A block of this size stays in the processor's cache."""
 _cells = itemgetter(1)
 
 
@@ -37,7 +39,7 @@ class Grid:
     def blocks(self, chunks: Iterable[list[Record]]) -> Iterator[list[Record]]:
         """Joins chunks into blocks with a bounded number of cells and characters."""
         block: list[Record] = []
-        size, most = 0, _BLOCK_CELLS // len(self.names)
+        size, most = 0, min(_BLOCK_ROWS, _BLOCK_CELLS // len(self.names))
         for chunk in chunks:
             block += chunk
             size += len("".join(map("".join, map(_cells, chunk))))
