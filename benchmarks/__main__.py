@@ -5,7 +5,7 @@ import json
 import shutil
 import sys
 
-from benchmarks import appends, latency, others, projections, relay
+from benchmarks import appends, joins, latency, others, projections, relay, release
 from benchmarks.arguments import new_file, positive, thousands
 from benchmarks.stage import stage
 from benchmarks.targets import TARGETS
@@ -21,7 +21,12 @@ BENCHMARKS = {
     "quix": others.quix,
     "connect": others.connect,
     "latency": latency.latency,
+    "latency-tuned": latency.latency_tuned,
     "shared": projections.shared,
+    "join-flink": joins.join_flink,
+    "import": release.import_,
+    "rebuild": release.rebuild,
+    "audit": release.audit,
 }
 
 
@@ -44,8 +49,8 @@ def main() -> None:
     ratios = {}
     with stage(options.events, options.runs) as servers:
         for name in (name for name in BENCHMARKS if name in options.only):
-            if name == "connect" and not shutil.which("mvn"):
-                print("connect: left out, since it needs Maven (mvn).", file=sys.stderr)
+            if lack := _lack(name):
+                print(f"{name}: left out, since it needs {lack}.", file=sys.stderr)
                 continue
             print(f"{name}:", file=sys.stderr)
             result = BENCHMARKS[name](servers)
@@ -57,10 +62,18 @@ def main() -> None:
             )
             times = f"{result.ours:.3f} s against {result.theirs:.3f} s"
             print(
-                f"{name:12} {result.ratio:5.2f}  ({verdict})  {times}  {result.remark}", flush=True
+                f"{name:13} {result.ratio:5.2f}  ({verdict})  {times}  {result.remark}", flush=True
             )
             if options.out:
                 options.out.write_text(json.dumps(ratios, indent=2) + "\n")
+
+
+def _lack(name: str) -> str | None:
+    if name in ("connect", "join-flink") and not shutil.which("mvn"):
+        return "Maven (mvn)"
+    if name in ("import", "rebuild", "audit") and not release.has_history():
+        return f"git, and a clone with the commit {release.RELEASE}"
+    return None
 
 
 if __name__ == "__main__":

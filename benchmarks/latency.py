@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
-from functools import partial
+from functools import cache, partial
 from uuid import uuid4
 
 from benchmarks import streaming
@@ -25,14 +25,30 @@ FROM rows ORDER BY n"""
 
 
 def latency(stage: Stage) -> Result:
-    slowest: dict[Callable, list[float]] = {_gapless: [], _spark: []}
-    medians = stage.race(
-        warm_up=True,
-        gapless=partial(_measure, stage, _gapless, slowest[_gapless]),
-        spark=partial(_measure, stage, _spark, slowest[_spark]),
-    )
-    ours, theirs = (statistics.median(each[1:]) * 1000 for each in slowest.values())
-    return Result(*medians.values(), f"p99 {ours:.0f} against {theirs:.0f} ms")
+    return _against(stage, "spark")
+
+
+def latency_tuned(stage: Stage) -> Result:
+    return _against(stage, "tuned_spark")
+
+
+def _against(stage: Stage, peer: str) -> Result:
+    (ours, our_p99), (theirs, their_p99) = _race(stage)["gapless"], _race(stage)[peer]
+    return Result(ours, theirs, f"p99 {our_p99 * 1000:.0f} against {their_p99 * 1000:.0f} ms")
+
+
+@cache
+def _race(stage: Stage) -> dict[str, tuple[float, float]]:
+    """Each contender's median and 99th percentile."""
+    keepers = {
+        "gapless": _gapless,
+        "spark": partial(_spark, tuned=False),
+        "tuned_spark": partial(_spark, tuned=True),
+    }
+    slowest: dict[str, list[float]] = {name: [] for name in keepers}
+    contenders = {name: partial(_measure, stage, keepers[name], slowest[name]) for name in keepers}
+    medians = stage.race(warm_up=True, **contenders)
+    return {name: (medians[name], statistics.median(slowest[name][1:])) for name in keepers}
 
 
 def _measure(
@@ -86,9 +102,12 @@ def _gapless(stage: Stage, project: ProjectContext) -> Iterator[None]:
 
 
 @contextmanager
-def _spark(stage: Stage, project: ProjectContext) -> Iterator[None]:
-    events = streaming.payments(stage.bootstrap, project.settings.topic(LOG), tuned=False)
-    running = streaming.into_rows(events, project.models_url, stage.folder).start()
+def _spark(stage: Stage, project: ProjectContext, *, tuned: bool) -> Iterator[None]:
+    events = streaming.payments(stage.bootstrap, project.settings.topic(LOG), tuned=tuned)
+    writer = streaming.into_rows(
+        events.coalesce(1) if tuned else events, project.models_url, stage.folder
+    )
+    running = writer.start()
     try:
         running.processAllAvailable()
         yield

@@ -9,25 +9,18 @@ from functools import cache, partial
 from pathlib import Path
 from uuid import uuid4
 
+from benchmarks import peers
 from benchmarks.projections import our_rows
 from benchmarks.stage import COLUMNS, TABLE, Result, Stage, query
 from gapless.core import ports
 from gapless.core.jvm import java
 from gapless.ops.drills.kit.stage import wait_for
 
-_PEERS = Path(__file__).parents[1] / ".venv" / "peers"
 _QUIX = "quixstreams[postgresql]==3.28.1"
 _CONNECT = (
     "org.apache.kafka:connect-runtime:4.2.0",
     "org.apache.logging.log4j:log4j-slf4j-impl:2.25.5",
     "io.debezium:debezium-connector-jdbc:3.5.0.Final",
-)
-_POM = """<project><modelVersion>4.0.0</modelVersion><groupId>gapless</groupId>
-<artifactId>peer</artifactId><version>0</version><dependencies>{}</dependencies>
-<repositories><repository><id>confluent</id><url>file:///none</url></repository></repositories>
-</project>"""  # Debezium names Confluent's repository, and needs nothing from it
-_DEPENDENCY = (
-    "<dependency><groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version></dependency>"
 )
 
 
@@ -57,12 +50,7 @@ def _quix(stage: Stage) -> float:
 @cache
 def _quix_python() -> Path:
     """Quix Streams needs an older confluent-kafka than Gapless does."""
-    python = _PEERS / "quix" / "bin" / "python"
-    subprocess.run([sys.executable, "-m", "venv", _PEERS / "quix"], check=True)
-    subprocess.run(
-        [python, "-m", "pip", "-q", "--disable-pip-version-check", "install", _QUIX], check=True
-    )
-    return python
+    return peers.python_with(peers.PEERS / "quix", _QUIX)
 
 
 def _connect(stage: Stage) -> float:
@@ -123,10 +111,4 @@ def _connect_settings(stage: Stage, url: str, folder: Path) -> dict[str, dict[st
 @cache
 def _jars() -> Path:
     """One class path. As an isolated plugin, Hibernate finds the worker's Jackson modules."""
-    folder = _PEERS / "connect"
-    folder.mkdir(parents=True, exist_ok=True)
-    pom = _PEERS / "pom.xml"
-    pom.write_text(_POM.format("".join(_DEPENDENCY.format(*each.split(":")) for each in _CONNECT)))
-    options = ["-DincludeScope=runtime", f"-DoutputDirectory={folder}"]
-    subprocess.run(["mvn", "-q", "-f", pom, "dependency:copy-dependencies", *options], check=True)
-    return folder
+    return peers.copy_jars(peers.PEERS / "connect", _CONNECT)

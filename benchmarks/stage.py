@@ -80,23 +80,32 @@ class Stage:
         return self.events // 10
 
     def project(self, store: str, topic: str, **projections: str) -> ProjectContext:
-        """A project with an empty database for its read models."""
+        return self.project_of(store, {LOG: (topic, COLUMNS)}, projections)
+
+    def project_of(
+        self,
+        store: str,
+        logs: Mapping[str, tuple[str, Mapping[str, str]]],
+        projections: Mapping[str, str],
+    ) -> ProjectContext:
+        """A project with an empty database for read models. Each log has a topic and columns."""
         root = self.folder / uuid4().hex
         (root / "projections").mkdir(parents=True)
         settings = {
             "store": {"url": store},
             "models": {"url": self.postgres.new_database()},
             "kafka": {"bootstrap.servers": self.bootstrap},
-            "logs": {LOG: {"topic": topic}},
+            "logs": {log: {"topic": topic} for log, (topic, _) in logs.items()},
         }
         (root / "gapless.toml").write_text(tomli_w.dumps(settings))
-        log_schema.save(
-            root, LOG, {name: log_schema.parse_type(kind) for name, kind in COLUMNS.items()}
-        )
+        for log, (_, columns) in logs.items():
+            types = {name: log_schema.parse_type(kind) for name, kind in columns.items()}
+            log_schema.save(root, log, types)
         for name, text in projections.items():
             (root / "projections" / f"{name}.sql").write_text(text)
         project = ProjectContext(root)
-        project.store.create_log(LOG, project.settings.log(LOG))
+        for log in logs:
+            project.store.create_log(log, project.settings.log(log))
         return project
 
     @cached_property

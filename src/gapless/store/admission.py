@@ -43,7 +43,9 @@ def check(stream: str, event: NewEvent, max_event_bytes: int) -> None:
         raise InvalidInput(f"An event of stream {stream!r} needs a time in the years 1 to 9999.")
 
 
-def surely_admits(streams: Collection[str], events: Sequence[NewEvent], max_event_bytes: int) -> bool:
+def surely_admits(
+    streams: Collection[str], events: Sequence[NewEvent], max_event_bytes: int
+) -> bool:
     """Whether `check` would pass all these events. If not, only `check` can tell which it fails."""
     names = (
         streams,

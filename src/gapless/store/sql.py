@@ -120,7 +120,9 @@ class SqlStore(Store):
                     if not is_admitted:
                         for event in append.events:
                             admission.check(append.stream, event, log.max_event_bytes)
-                    receipts.append(sequencer.take(append, partition_of(append.stream, log.partitions)))
+                    receipts.append(
+                        sequencer.take(append, partition_of(append.stream, log.partitions))
+                    )
                 yield sequencer.added[before:]
 
         self.put(log, chain.from_iterable(sequenced()))

@@ -36,7 +36,9 @@ def are_verbatim(texts: list[str], nulls: frozenset[str], *, trim: bool) -> bool
 
 
 def _texts(options: ImportOptions, texts: list[str]) -> bytes | None:
-    if not (are_verbatim(texts, options.nulls, trim=options.trim) and options.nulls.isdisjoint(texts)):
+    if not (
+        are_verbatim(texts, options.nulls, trim=options.trim) and options.nulls.isdisjoint(texts)
+    ):
         return None
     if "\0" in "".join(texts):
         return None

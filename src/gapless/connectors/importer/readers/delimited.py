@@ -56,7 +56,11 @@ def read(text: Text, options: ImportOptions) -> RowReader:
     declared = {name: None for name, cell in zip(names, header.cells, strict=True) if cell.strip()}
     grid = Grid(names, chunks)
     return RowReader(
-        lambda: grid.rows(chain.from_iterable(chunks())), declared, header.delimiter, notes=notes, grid=grid
+        lambda: grid.rows(chain.from_iterable(chunks())),
+        declared,
+        header.delimiter,
+        notes=notes,
+        grid=grid,
     )
 
 
