@@ -17,10 +17,10 @@ FORMAT = 2
 HEADER, METADATA = "gapless", "gapless_metadata"
 HEADERS = (HEADER, "ce_id", "ce_type", "content-type", "ce_time", "ce_source", "ce_specversion")
 """Readers find these by index, so their order is fixed. `METADATA` follows if there is any."""
+_FIXED = len(HEADERS)
 
 NOT_ERASED = "0" * 9
 """The erasure number of an event that is as it was appended."""
-_TEMPLATE = f"{FORMAT} %s %04d {NOT_ERASED} %05d %015d %019d %015d %d %d %s"
 _ADDRESS = re.compile(rb"(\d{1,4}) ([0-9a-f]{16}) (\d{4}) (?:(\d{9}) )?")
 """Format, log identity and partition begin the header in every format from 2 on."""
 ADDRESS = {"identity": (3, 16), "partition": (20, 4), "erasure": (25, 9)}
@@ -29,7 +29,9 @@ BODY = {1: 3, 2: 35}
 """By format, where the part begins that both formats share."""
 NUMBERS = {"epoch": (1, 5), "position": (7, 15), "checksum": (23, 19), "version": (43, 15)}
 """Each number's start within the body, and its width."""
-_PADDED = re.compile(b"".join(rb"\d{%d} " % width for _, width in NUMBERS.values()))
+_PADDED = b"".join(b"0" * width + b" " for _, width in NUMBERS.values())
+_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+_BODY_1, _BODY_2 = BODY[1] - 1, BODY[2] - 1
 HASHED = 59
 """Where the body's rest begins: the flag that ends an append, the time and the schema version."""
 ENVELOPE_BYTES = 700
@@ -58,23 +60,20 @@ class RecordHeader(Struct, frozen=True, gc=False):
 
 def headers(event: StoredEvent, log: str, identity: str, epoch: int) -> list[tuple[str, Any]]:
     time = event.time
-    header = _TEMPLATE % (
-        identity,
-        event.partition,
-        epoch,
-        event.position,
-        event.checksum,
-        event.version,
-        event.ends_append,
-        time,
-        event.schema_version,
+    header = (  # zfill takes half the time of a format with widths
+        f"{_prefix(identity, event.partition, epoch)} {str(event.position).zfill(15)} "
+        f"{str(event.checksum).zfill(19)} {str(event.version).zfill(15)} "
+        f"{'1' if event.ends_append else '0'} {time} {event.schema_version}"
     )
+    moment, source, specification = _general(time, log)
     pairs = [
         (HEADER, header),
         ("ce_id", event.id),
         ("ce_type", event.type),
         ("content-type", event.content_type),
-        *_general(time, log),
+        moment,
+        source,
+        specification,
     ]
     return pairs + _metadata(event.metadata) if event.metadata else pairs
 
@@ -98,19 +97,19 @@ def read(record: Any, own: str = "") -> tuple[str, int, StoredEvent] | None:
     try:
         headers, partition = record.headers(), record.partition()
         identity, body = _split(headers, partition, own)
-        _, (_, id), (_, type), (_, content_type), _, _, _, *more = headers
+        metadata = "" if len(headers) == _FIXED else _metadata_in(headers[_FIXED])
         epoch, position, checksum, version, ends, time, schema = body.split(b" ", 6)
         event = StoredEvent(
             partition,
             int(position),
             record.key().decode(),
             int(version),
-            id.decode(),
-            type.decode(),
+            headers[1][1].decode(),
+            headers[2][1].decode(),
             schema.decode(),
-            content_type.decode(),
+            headers[3][1].decode(),
             int(time),
-            more[0][1].decode() if more and more[0][0] == METADATA else "",
+            metadata,
             record.value() or b"",
             ends == b"1",
             int(checksum),
@@ -130,11 +129,11 @@ def _split(headers: Sequence[tuple[str, Any]], partition: int, own: str) -> tupl
     name, header = headers[0]
     if name != HEADER:
         raise ValueError(name)
-    if header.startswith(b"1 "):
-        identity, body = "", header[BODY[1] - 1 :]
+    if header[:_BODY_1] == b"1 ":
+        identity, body = "", header[_BODY_1:]
     else:
-        identity, body = _identity(header[: BODY[2] - 1], partition, own), header[BODY[2] - 1 :]
-    if not _PADDED.match(body):
+        identity, body = _identity(header[:_BODY_2], partition, own), header[_BODY_2:]
+    if body[: HASHED - 1].translate(_ZEROS) != _PADDED:
         raise ValueError(body)
     return identity, body
 
@@ -160,6 +159,11 @@ def record_hash(record: Any) -> int:
     return xxh64_intdigest(identity) >> 1 | 1
 
 
+@lru_cache(maxsize=64)
+def _prefix(identity: str, partition: int, epoch: int) -> str:
+    return f"{FORMAT} {identity} {partition:04} {NOT_ERASED} {epoch:05}"
+
+
 @lru_cache(maxsize=64)  # the events of an append have one time
 def _general(time: int, log: str) -> tuple[tuple[str, bytes], ...]:
     moment = f"{_second(time // 1_000_000)}.{time % 1_000_000:06}Z"
@@ -170,6 +174,10 @@ def _general(time: int, log: str) -> tuple[tuple[str, bytes], ...]:
 @lru_cache(maxsize=1024)
 def _second(since_1970: int) -> str:
     return from_micros(since_1970 * 1_000_000).isoformat().removesuffix("+00:00")
+
+
+def _metadata_in(header: tuple[str, Any]) -> str:
+    return header[1].decode() if header[0] == METADATA else ""
 
 
 def _metadata(metadata: str) -> list[tuple[str, Any]]:

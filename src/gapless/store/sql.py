@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, starmap
+from operator import attrgetter
 from pathlib import Path
 
 from msgspec.structs import astuple, fields
@@ -28,6 +29,7 @@ _RANGE_IN_ORDER = f"{_RANGE} ORDER BY position"
 _COPY_TYPES = {int: "int8", str: "text", bytes: "bytea", bool: "bool"}
 # Of `log`, `stored_at` and `partition`, and then of an event's other fields.
 _TYPES = ("int4", "int8", "int4", *(_COPY_TYPES[field.type] for field in fields(StoredEvent)[1:]))
+_position = attrgetter("position")
 _BULK = 100
 _APPENDS_AT_ONCE = 200
 _LOGS = "SELECT id, name, partitions, max_event_bytes, epoch, fence FROM _gapless_logs"
@@ -217,7 +219,8 @@ class SqlStore(Store):
         return self._events(name, where, stream, after)
 
     def page(self, name: str, partition: int, after: int, until: int) -> list[StoredEvent]:
-        return self._events(name, _RANGE_IN_ORDER, partition, after, until)
+        # With ORDER BY, PostgreSQL may sort the whole page before it sends the first row.
+        return sorted(self._events(name, _RANGE, partition, after, until), key=_position)
 
     def last_position_within(
         self, name: str, partition: int, after: int, events: int, size: int

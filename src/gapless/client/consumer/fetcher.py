@@ -16,6 +16,8 @@ from gapless.errors import Unavailable
 from gapless.kafka.topic import poll_batch
 
 _log = logging.getLogger(__name__)
+_BATCH_RECORDS = 250
+"""So many stay in the processor's cache until they are handled."""
 
 
 class Fetcher:
@@ -58,7 +60,7 @@ class Fetcher:
             self._paused = blocked
         queues = {key: state.queue for key, state in self._states.items()}
         strays: deque[Any] = deque()
-        for message in poll_batch(self._client, timeout):
+        for message in poll_batch(self._client, timeout, _BATCH_RECORDS):
             queues.get((message.topic(), message.partition()), strays).append(message)
         for message in strays:
             _log.debug("Kafka: %s", message.error())
