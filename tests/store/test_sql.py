@@ -3,8 +3,8 @@
 import pytest
 
 from gapless.core.database import connect
-from gapless.core.events import Append
-from gapless.errors import GaplessError, InvalidInput
+from gapless.core.events import Append, partition_of
+from gapless.errors import GaplessError, InvalidInput, VersionConflict
 from gapless.store import SqlStore
 from tests.store.kit import event, everything
 
@@ -12,6 +12,21 @@ from tests.store.kit import event, everything
 @pytest.fixture(params=["sqlite", "postgres"])
 def server(request):
     return request.param
+
+
+def test_cached_versions_survive_neither_a_failure_nor_another_writer(store, connect, log):
+    def append(writer, stream, *ids):
+        return writer.append(log, [Append(stream, [event(id)]) for id in ids])[-1].version
+
+    first, second = [f"s{n}" for n in range(50) if partition_of(f"s{n}", 3) == 0][:2]
+    assert append(store, first, 1, 2) == 2
+    assert append(connect(), second, 3, 4) == 2
+    assert append(store, second, 5, 6) == 4
+    with pytest.raises(InvalidInput):
+        append(store, second, *range(100, 400), "")
+    with pytest.raises(VersionConflict):
+        store.append(log, [Append(second, [event(7)]), Append(second, [event(8)], 0)])
+    assert (append(store, second, 7, 8), append(store, first, 9, 10)) == (6, 4)
 
 
 def test_an_append_that_rolls_back_leaves_no_hole(store, log):

@@ -8,10 +8,18 @@ from unittest.mock import patch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gapless.connectors.importer import ImportOptions, numbers, shapes, times
+from gapless.connectors.importer import (
+    ImportOptions,
+    numbers,
+    plain_columns,
+    scalars,
+    shapes,
+    times,
+)
 from gapless.connectors.importer.passes import first_pass, make_plan, second_pass
 from gapless.connectors.importer.rows import Grid, RowReader
 from gapless.errors import InvalidInput
+from gapless.schema.types import DecimalType, Scalar
 
 NEVER = re.compile("(?!)")
 NUMBERS = st.from_regex(r"[-+]?[0159]{0,4}([.,][0159]{1,4}){0,2}", fullmatch=True)
@@ -25,6 +33,8 @@ KINDS = [
     ["1", "20", "2.50", " 7 ", "1,234"],
     ["2024-03-31", "31/3/2024 01:30", "2024-03-31T01:30:00Z"],
     ["true", "FALSE"],
+    ["0", "-7", "30", "2.50", "-0.10"],
+    ["id-2", "id-3", "", '"', "\n", '\n""', "{,"],
     ["a", 'say "é"', " b ", "007", "\0"],
 ]
 
@@ -68,6 +78,31 @@ def test_a_shape_is_the_same_without_the_shortcuts(value):
         patch.object(times, "_ISO", NEVER),
     ):
         assert read() == quick
+
+
+@settings(max_examples=300)
+@given(
+    NUMBERS | TIMES | WORDS | st.text("a1290 -.,/\0é"),
+    st.sampled_from([{}, {"decimal": ","}, {"date_format": "e%d"}]),
+    st.booleans(),
+)
+def test_an_outline_has_the_shape_of_its_text(text, options, is_null):
+    options = ImportOptions(log="log", stream="key", nulls=frozenset([text][:is_null]), **options)
+    classify = shapes.classifier(options, all_text=True)
+    texts = [text, text.replace("9", "5"), text.replace("9", "1"), text]
+    assert list(map(classify, shapes.outliner(options)(texts))) == list(map(classify, texts))
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(NUMBERS | st.text("-.01\n", max_size=5), min_size=1, max_size=2),
+    st.sampled_from([Scalar.BIGINT, DecimalType(2, 2), DecimalType(4, 1), DecimalType(2, 0)]),
+)
+def test_a_column_of_numbers_is_encoded_as_each_of_them_is(texts, of):
+    encode = plain_columns.encoder(of, lambda: ".", ImportOptions(log="log", stream="key"))
+    if (lines := encode(texts)) is not None:
+        each = [bytes(scalars.to_exact(of, ".", text)) if text else b"" for text in texts]
+        assert lines.split(b"\n") == each
 
 
 @given(NUMBERS)

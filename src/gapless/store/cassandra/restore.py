@@ -42,9 +42,7 @@ def _tail(
     versions |= {event.stream: event.version for event in branch}
     heads = {partition: Head(branch[-1].position, branch[-1].checksum)}
     known = {event.id: event for event in branch}
-    sequencer = Sequencer(
-        tables.name, heads, dict.fromkeys(heads, dict(versions)), known, writer.now()
-    )
+    sequencer = Sequencer(tables.name, heads, dict.fromkeys(heads, versions), known, writer.now())
     receipts = [sequencer.take(append, partition) for append in as_appends(moved)]
     streams = {receipt.stream for receipt in receipts if receipt.added}
     return [*kept, *branch, *sequencer.added], [e for e in moved if e.stream in streams]

@@ -92,9 +92,7 @@ class Writer:
         versions = tables.streams.versions(list({append.stream for append in appends}))
         known = tables.find([event.id for append in appends for event in append.events])
         heads = {partition: row.commit.head for partition, row in seen.items()}
-        sequencer = Sequencer(
-            tables.name, heads, dict.fromkeys(heads, dict(versions)), known, now()
-        )
+        sequencer = Sequencer(tables.name, heads, dict.fromkeys(heads, versions), known, now())
         try:
             receipts = {n: sequencer.take(self._appends[n], p) for n, p in self._left.items()}
         except (VersionConflict, IdReused):
