@@ -99,23 +99,24 @@ def run(
         store.create_log(log, project.settings.log(log))
         done = added = 0
         for batch in spool.read(waiting):
-            events = zip([draft.stream for draft in batch], map(Draft.event, batch), strict=True)
-            added += sum([receipt.added for receipt in store.append(log, appends(events))])
-            progress("Storing", done := done + len(batch), report.added)
+            some = appends((draft.stream, draft.event()) for draft in batch)
+            added += sum([receipt.added for receipt in store.append(log, some)])
+            done += sum([len(append.events) for append in some])
+            progress("Storing", done, report.added)
     # Fewer are new than expected if the same import runs elsewhere too.
     return replace(report, added=added, known=report.known + report.added - added)
 
 
 def _admitted(drafts: Iterable[Draft], max_event_bytes: int) -> Iterator[list[Draft]]:
-    for batch in spool.batches(drafts, up_to_error=True):
-        streams, events = [draft.stream for draft in batch], list(map(Draft.event, batch))
+    for piece in spool.pieces(drafts):
+        streams, events = [draft.stream for draft in piece], list(map(Draft.event, piece))
         if not admission.surely_admits(streams, events, max_event_bytes):
-            for draft, event in zip(batch, events, strict=True):
+            for draft, event in zip(piece, events, strict=True):
                 try:
                     admission.check(draft.stream, event, max_event_bytes)
                 except InvalidInput as error:
                     raise BadRow(draft.line, None, str(error)) from None
-        yield batch
+        yield piece
 
 
 def _save_schema(root: Path, log: str, report: ImportReport) -> None:

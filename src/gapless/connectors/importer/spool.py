@@ -1,6 +1,7 @@
 """Spools drafts to disk, so what is stored is what was checked, even if the file changes."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain, groupby
 from typing import IO
 
 import msgspec
@@ -10,43 +11,61 @@ from gapless.errors import InvalidInput
 
 _BATCH_EVENTS = 10_000
 _BATCH_BYTES = 8_000_000
+_PIECE_EVENTS = 500
+"""So many stay in the processor's cache while they are worked on."""
 _LENGTH_BYTES = 8
 
 
-def batches(drafts: Iterable[Draft], *, up_to_error: bool = False) -> Iterator[list[Draft]]:
-    """Groups drafts into batches of a bounded number and size.
+def batches(drafts: Iterable[Draft]) -> Iterator[list[Draft]]:
+    """Groups drafts into batches of a bounded number and size."""
+    return map(list, _joined(pieces(drafts)))
 
-    With `up_to_error`, the drafts before a bad row are yielded before its error is raised.
+
+def pieces(drafts: Iterable[Draft]) -> Iterator[list[Draft]]:
+    """Yields each batch in pieces, and an empty piece after it.
+
+    The drafts before a bad row are yielded first, since one of them may have an earlier error.
     """
-    batch: list[Draft] = []
-    size = 0
+    piece: list[Draft] = []
+    count = size = 0
     try:
         for draft in drafts:
-            batch.append(draft)
-            size += len(draft.payload)
-            if len(batch) == _BATCH_EVENTS or size >= _BATCH_BYTES:
-                yield batch
-                batch, size = [], 0
+            piece.append(draft)
+            count, size = count + 1, size + len(draft.payload)
+            if count == _BATCH_EVENTS or size >= _BATCH_BYTES:
+                yield from (piece, [])
+                piece, count, size = [], 0, 0
+            elif not count % _PIECE_EVENTS:
+                yield piece
+                piece = []
     except InvalidInput:
-        if up_to_error:
-            yield batch
+        if piece:
+            yield piece
         raise
-    if batch:
-        yield batch
+    yield piece
 
 
-def write(file: IO[bytes], batches: Iterable[list[Draft]]) -> int:
+def write(file: IO[bytes], pieces: Iterable[list[Draft]]) -> int:
     """Writes the drafts, and returns how many there were."""
     count = 0
-    for batch in batches:
-        data = msgspec.msgpack.encode(batch)
+    for piece in pieces:
+        data = msgspec.msgpack.encode(piece)
         file.write(len(data).to_bytes(_LENGTH_BYTES) + data)
-        count += len(batch)
+        count += len(piece)
     file.flush()
     return count
 
 
-def read(file: IO[bytes]) -> Iterator[list[Draft]]:
-    file.seek(0)
-    while length := int.from_bytes(file.read(_LENGTH_BYTES)):
-        yield msgspec.msgpack.decode(file.read(length), type=list[Draft])
+def read(file: IO[bytes]) -> Iterator[Iterator[Draft]]:
+    """Yields the batches. Each must be used up before the next."""
+
+    def written() -> Iterator[list[Draft]]:
+        file.seek(0)
+        while length := int.from_bytes(file.read(_LENGTH_BYTES)):
+            yield msgspec.msgpack.decode(file.read(length), type=list[Draft])
+
+    return _joined(written())
+
+
+def _joined(pieces: Iterable[list[Draft]]) -> Iterator[Iterator[Draft]]:
+    return (chain.from_iterable(run) for is_filled, run in groupby(pieces, bool) if is_filled)
