@@ -3,7 +3,8 @@
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import starmap
+from itertools import chain, starmap
+from operator import attrgetter
 from pathlib import Path
 
 from msgspec.structs import astuple, fields
@@ -15,7 +16,7 @@ from gapless.core.events import Append, Head, Receipt, StoredEvent, partition_of
 from gapless.core.settings import LogSettings, check_name
 from gapless.errors import IdReused, Rejected, StoreRewound, VersionConflict
 from gapless.store import admission, identity, single_append
-from gapless.store.recent import RecentVersions
+from gapless.store.recent import RecentVersions, Versions
 from gapless.store.sequencing import Sequencer, as_appends
 from gapless.store.store import Branches, LogInfo, Store
 
@@ -28,7 +29,9 @@ _RANGE_IN_ORDER = f"{_RANGE} ORDER BY position"
 _COPY_TYPES = {int: "int8", str: "text", bytes: "bytea", bool: "bool"}
 # Of `log`, `stored_at` and `partition`, and then of an event's other fields.
 _TYPES = ("int4", "int8", "int4", *(_COPY_TYPES[field.type] for field in fields(StoredEvent)[1:]))
+_position = attrgetter("position")
 _BULK = 100
+_APPENDS_AT_ONCE = 200
 _LOGS = "SELECT id, name, partitions, max_event_bytes, epoch, fence FROM _gapless_logs"
 
 
@@ -71,7 +74,7 @@ class SqlStore(Store):
         return self.log(name)
 
     def append(self, name: str, appends: Sequence[Append]) -> list[Receipt]:
-        count = sum(len(append.events) for append in appends)
+        count = sum([len(append.events) for append in appends])
         if count == len(appends) == 1 and self.database.has_durable_writing_ctes:
             if receipt := single_append.append(self.database, self._known(name), appends[0]):
                 return [receipt]
@@ -97,26 +100,35 @@ class SqlStore(Store):
         """Does the work of `append`, inside a transaction that the caller commits."""
         if log.fence:
             raise StoreRewound(log.fence)
-        streams = {admission.name("stream name", each.stream) for each in appends}
-        partitions = {stream: partition_of(stream, log.partitions) for stream in streams}
-        heads = self.lock_heads(log, sorted(set(partitions.values())))
+        streams = [each.stream for each in appends]
+        if not admission.are_names(streams):
+            for stream in streams:
+                admission.name("stream name", stream)
+        heads = self.lock_heads(log, _partitions_of(streams, log.partitions))
         ids = [] if are_new else [admission.name("id", e.id) for a in appends for e in a.events]
         known, now = self.find(log.name, ids) if ids else {}, time.time_ns() // 1000
-        versions = self._recent.look_up(log.id, heads, partitions)
-        versions |= self._versions(log, [stream for stream in partitions if stream not in versions])
-        sequencer = Sequencer(log.name, heads, versions, known, now)
+        versions = self._versions(log, heads, streams)
+        by_stream = {partition: each.by_stream for partition, each in versions.items()}
+        sequencer = Sequencer(log.name, heads, by_stream, known, now)
         receipts = []
 
-        def sequenced() -> Iterator[StoredEvent]:  # while the database stores the earlier ones
-            for append in appends:
-                for event in append.events:
-                    admission.check(append.stream, event, log.max_event_bytes)
-                before = len(sequencer.added)
-                receipts.append(sequencer.take(append, partitions[append.stream]))
-                yield from sequencer.added[before:]
+        def sequenced() -> Iterator[list[StoredEvent]]:  # while the database stores earlier ones
+            for start in range(0, len(appends), _APPENDS_AT_ONCE):
+                some, before = appends[start : start + _APPENDS_AT_ONCE], len(sequencer.added)
+                events = [event for append in some for event in append.events]
+                names = [append.stream for append in some]
+                is_admitted = admission.surely_admits(names, events, log.max_event_bytes)
+                for append in some:
+                    if not is_admitted:
+                        for event in append.events:
+                            admission.check(append.stream, event, log.max_event_bytes)
+                    receipts.append(
+                        sequencer.take(append, partition_of(append.stream, log.partitions))
+                    )
+                yield sequencer.added[before:]
 
-        self.put(log, sequenced())
-        self._recent.remember(log.id, heads, sequencer.heads, sequencer.added)
+        self.put(log, chain.from_iterable(sequenced()))
+        self._recent.put_back(log.id, sequencer.heads, versions)
         return receipts
 
     def lock_heads(self, log: LogInfo, partitions: Sequence[int]) -> dict[int, Head]:
@@ -207,7 +219,8 @@ class SqlStore(Store):
         return self._events(name, where, stream, after)
 
     def page(self, name: str, partition: int, after: int, until: int) -> list[StoredEvent]:
-        return self._events(name, _RANGE_IN_ORDER, partition, after, until)
+        # With ORDER BY, PostgreSQL may sort the whole page before it sends the first row.
+        return sorted(self._events(name, _RANGE, partition, after, until), key=_position)
 
     def last_position_within(
         self, name: str, partition: int, after: int, events: int, size: int
@@ -253,12 +266,29 @@ class SqlStore(Store):
             return list(starmap(StoredEvent, rows))
         return [StoredEvent.from_row(row) for row in rows]
 
-    def _versions(self, log: LogInfo, streams: list[str]) -> dict[str, int]:
-        if not streams:
-            return {}
-        rows = self.database.rows(
-            "SELECT value, (SELECT max(version) FROM _gapless_events "
-            f"WHERE stream = streams.value AND log = $1) FROM {self.database.each('$2')} streams",
-            *(log.id, streams),
-        )
-        return {stream: version or 0 for stream, version in rows}
+    def _versions(
+        self, log: LogInfo, heads: dict[int, Head], streams: list[str]
+    ) -> dict[int, Versions]:
+        """By partition, versions that include those of all these streams."""
+        known = {p: self._recent.borrow(log.id, p, head) for p, head in heads.items()}
+        if all(each.is_complete for each in known.values()):
+            return known
+        homes = {stream: known[partition_of(stream, log.partitions)] for stream in streams}
+        if missing := [stream for stream, home in homes.items() if stream not in home.by_stream]:
+            rows = self.database.rows(
+                "SELECT value, (SELECT max(version) FROM _gapless_events WHERE "
+                f"stream = streams.value AND log = $1) FROM {self.database.each('$2')} streams",
+                *(log.id, missing),
+            )
+            for stream, version in rows:
+                homes[stream].by_stream[stream] = version or 0
+        return known
+
+
+def _partitions_of(streams: Iterable[str], partitions: int) -> list[int]:
+    found = set()
+    for stream in streams:
+        found.add(partition_of(stream, partitions))
+        if len(found) == partitions:
+            break
+    return sorted(found)
