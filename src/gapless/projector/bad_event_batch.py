@@ -4,6 +4,7 @@ import logging
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import TypeAlias
 
 import pyarrow as pa
@@ -138,11 +139,9 @@ class BadEventBatch:
                 e.reason for e in self._quarantines[name].entries([State.HELD]) if e.event.id == id
             )
             said = next((reason for reason in known if reason.startswith(printable(problem))), None)
-            generation = self._commit.generations[failed.name]
-            problem = (
-                said
-                or f"{problem} {explain_row(self._project, self._commit.group.graphs.spark, failed, generation, error.cause)}"
-            )
+            spark, own = self._commit.group.graphs.spark, self._commit.generations[failed.name]
+            explain = partial(explain_row, self._project, spark, failed, own, error.cause)
+            problem = said or f"{problem} {explain()}"
         return name, replace(case, problem=problem, holds=is_joined or name != failed.name)
 
     def _settle(self, verdicts: Mapping[str, TriageResult], last: BatchEvent | None = None) -> None:

@@ -58,13 +58,8 @@ class Rebuild:
         accept_loss: bool = False,
         tell: Callable[[str], None] = _log.warning,
     ) -> None:
-        self._project, self._models, self._graphs, self._tell = (
-            project,
-            project.models,
-            graphs,
-            tell,
-        )
-        self._named, self._from_snapshot = named, from_snapshot
+        self._project, self._models, self._graphs = project, project.models, graphs
+        self._named, self._from_snapshot, self._tell = named, from_snapshot, tell
         self._guards_rows = not (accept_loss or from_snapshot)
         self._shadows: dict[str, Generation] = {}
         self._groups: list[list[Definition]] = []
@@ -162,9 +157,8 @@ class Rebuild:
         for each in self.rebuilt:
             self._shadows[each.name] = own = begin(self._project, self._graphs, each, Role.SHADOW)
             if each.parents and not each.is_recomputed:
-                for self._shadows[each.name] in fill(
-                    models, self._graphs, each, own, self._shadows
-                ):
+                for filled in fill(models, self._graphs, each, own, dict(self._shadows)):
+                    self._shadows[own.name] = filled
                     yield
 
     def _filler(self, members: Sequence[Definition]) -> Projector | Recomputer:

@@ -104,11 +104,15 @@ def assert_same_rows(actual, expected, said=""):
     """Floats may differ by the rounding of another order of addition."""
 
     def in_order(rows):
-        return sorted(rows, key=lambda r: [f"{v + 0:.6g}" if type(v) is float else repr(v) for v in r])
+        return sorted(
+            rows, key=lambda r: [f"{v + 0:.6g}" if type(v) is float else repr(v) for v in r]
+        )
 
     def agree(a, b):
         if type(a) is float and type(b) is float:
-            return math.isclose(a, b, rel_tol=1e-9, abs_tol=1e-9) or (math.isnan(a) and math.isnan(b))
+            return math.isclose(a, b, rel_tol=1e-9, abs_tol=1e-9) or (
+                math.isnan(a) and math.isnan(b)
+            )
         return a == b
 
     ours, theirs = in_order(actual), in_order(expected)

@@ -64,7 +64,8 @@ QUERIES = {
                lag(s) OVER (PARTITION BY k ORDER BY _position) AS before
         FROM latest.a""",
     "QUALIFY": """
-        SELECT s, n FROM latest.a QUALIFY row_number() OVER (PARTITION BY s ORDER BY n DESC) <= 2""",
+        SELECT s, n FROM latest.a
+        QUALIFY row_number() OVER (PARTITION BY s ORDER BY n DESC) <= 2""",
     "top-N": "SELECT f, p FROM latest.a ORDER BY f DESC NULLS FIRST, p LIMIT 3 OFFSET 1",
     "top-N of events": "SELECT s, n FROM a ORDER BY s DESC, n LIMIT 4",
     "explode": "SELECT t, count(*) FROM latest.a LATERAL VIEW OUTER explode(tags) AS t GROUP BY t",
@@ -84,7 +85,7 @@ def random_payload(rng):
     def maybe(*values):
         return rng.choice([None, *values])
 
-    values = [maybe(0, 1, 2), maybe(-1, 0, 1, 2, 2), maybe("", "x", "é\"\\")]
+    values = [maybe(0, 1, 2), maybe(-1, 0, 1, 2, 2), maybe("", "x", 'é"\\')]
     values += [maybe(Decimal("1.50"), Decimal("-0.07"), Decimal("0.00"))]
     values += [maybe(0.0, 0.1, -2.5, 1e300, float("inf")), maybe([], ["u"], ["u", None, "v"])]
     return dict(zip(COLUMNS, values, strict=True))

@@ -91,7 +91,7 @@ class Projecting(Worker):
         troubles = members.edited | {each.name: error for each, error in self._unborn.items()}
         self._keep(members.kept)
         if not (members.kept or members.stale):  # no back-off, so that it goes on after a rebuild
-            self._report(troubles, [])
+            self._note(troubles, [])
             self._lease.resign()
             return Pace.DONE
         if not (self.once or (self._is_divisible and len(newest) == 1) or self._lease.share(1)):
@@ -104,7 +104,7 @@ class Projecting(Worker):
         )
         if self._refilling.step(members.stale, lambda: self._graphs):
             pace = Pace.BUSY
-        self._report(troubles | self._refilling.troubles, holds)
+        self._note(troubles | self._refilling.troubles, holds)
         return pace
 
     def on_failure(self, error: GaplessError) -> None:
@@ -158,7 +158,7 @@ class Projecting(Worker):
             self._updater, self._kept = None, kept
             self._followed |= {each.name: each for each in kept}
 
-    def _report(self, troubles: dict[str, GaplessError], holds: list[str]) -> None:
+    def _note(self, troubles: dict[str, GaplessError], holds: list[str]) -> None:
         if len(self._newest) == 1 and troubles:
             [self.trouble] = troubles.values()
         else:
@@ -185,11 +185,11 @@ class Projecting(Worker):
             return Pace.BUSY, []
         self._prune_if_due(now)
         self._snapshot_if_due(now)
-        for name, each in now.items():
-            if each.failure:
+        for name, own in now.items():
+            if own.failure:
                 self._project.models.note_failure(name, None)
-            if self.once and each.events > live[name].events:
-                _log.info("%s: %s applied.", name, counted(each.events, "event"))
+            if self.once and own.events > live[name].events:
+                _log.info("%s: %s applied.", name, counted(own.events, "event"))
         holds = list({hold: None for each in now.values() for hold in each.holds})
         if self.once and self._is_done(projected):
             return Pace.DONE, holds
@@ -283,10 +283,8 @@ class Projecting(Worker):
         now = projected.generations.values()
         if any(self._project.models.quarantine(each).due(1) for each in now):
             return False
-        if (
-            not (self._goals and all(self._goals.values()))
-            or (any(each.holds for each in now)
-            and len(self._goals) > 1)
+        if not (self._goals and all(self._goals.values())) or (
+            any(each.holds for each in now) and len(self._goals) > 1
         ):
             return not projected.has_more
         reads = ((projected.generations[d.name], log) for d in self._kept for log in d.plan.logs)

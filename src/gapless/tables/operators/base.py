@@ -159,8 +159,8 @@ class Operator(ABC):
     @property
     def hashes_floats(self) -> bool:
         """Whether the text of a floating-point number goes into the keys of its entries."""
-        kinds = (c.type for each in (self, *self.inputs) for c in each.columns)
-        return any(contains(kind, DoubleType, FloatType) for kind in kinds)
+        columns = [*self.columns, *(column for each in self.inputs for column in each.columns)]
+        return any(contains(each.type, DoubleType, FloatType) for each in columns)
 
     @abstractmethod
     def keyed(self, index: int, change: DataFrame) -> DataFrame:

@@ -39,7 +39,7 @@ class Dedupe(Operator):
     def describe(self) -> Description:
         field, seconds = ".".join(self.rule.field), self.rule.window / 1e6
         return Description(
-            f"dedupe: records with one {field} count once, within {seconds:,g} s by their timestamps",
+            f"dedupe: records with one {field} count once within {seconds:,g} s of record time",
             "a small entry for each value in the window",
             "one entry",
         )

@@ -1,4 +1,4 @@
-"""A Python fold as the end of a graph, so that it can follow `Dedupe` and other tables can read it."""
+"""A Python fold as the end of a graph, so that it can follow `Dedupe` and tables can read it."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace

@@ -131,8 +131,8 @@ class Join(Operator):
         )
         if self._test:
             # In this form the optimizer cannot move a part of the condition below the join.
-            matches = f"c{len(names)}"
-            is_match = f"IF({matches}, {WEIGHT}.lold + {WEIGHT}.lnew, 0) * ({WEIGHT}.rold + {WEIGHT}.rnew) > 0"
+            left_copies, right_copies = (f"({WEIGHT}.{s}old + {WEIGHT}.{s}new)" for s in _SIDES)
+            is_match = f"IF(c{len(names)}, {left_copies}, 0) * {right_copies} > 0"
             pairs = self._test(pairs).where(is_match)
         return pairs.selectExpr(*names, f"{WEIGHT}.*")
 

@@ -118,7 +118,7 @@ def _replacing(keeps_rows: bool, state: State, events: pa.Table) -> pa.Table:
     rows: list[tuple[str | None, str, int, str | None, str | None, bool]] = []
     for record in won:
         key, new, rank = record.key, record.row, ranks[record.key]
-        old = (saved[key].split(" ", 2)[2:] or [None])[0] if key in saved else None
+        old = next(iter(saved.get(key, "").split(" ", 2)[2:]), None)
         if not keeps_rows:
             old = "{}" if key in saved else None
         is_changed = old != new or not keeps_rows

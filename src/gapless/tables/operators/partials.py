@@ -93,21 +93,14 @@ def _sum(name: str, value: str, kind: t.DataType) -> list[Partial]:
     if isinstance(kind, t.IntegralType):
         kind, value = t.DecimalType(20, 0), sums.widened(value)
     if not isinstance(kind, t.DecimalType):
-        total = kind if isinstance(kind, t.DayTimeIntervalType) else t.DoubleType()
-        typed = f"CAST({{}} AS {total.simpleString()})".format
+        wide = kind if isinstance(kind, t.DayTimeIntervalType) else t.DoubleType()
+        typed = f"CAST({{}} AS {wide.simpleString()})".format
         term = f"{typed(value)} * {WEIGHT}"
-        return [Partial(name, total, typed(f"sum({term})"), f"sum({name})", added)]
+        return [Partial(name, wide, typed(f"sum({term})"), f"sum({name})", added)]
     total = t.DecimalType(38, kind.scale)
     if kind.precision + 10 < 38:
-        return [
-            Partial(
-                name,
-                total,
-                f"CAST(sum({value} * {_SIGNED}) AS {total.simpleString()})",
-                f"sum({name})",
-                added,
-            )
-        ]
+        of_rows = f"CAST(sum({value} * {_SIGNED}) AS {total.simpleString()})"
+        return [Partial(name, total, of_rows, f"sum({name})", added)]
     halves, carry = sums.Halves(kind.scale), f"{name}_high"
     low = f"coalesce({halves.low(f'old_{name}')}, 0) + coalesce({name}, 0)"
     high = f"(coalesce({halves.high(f'old_{name}')}, 0) + coalesce({carry}, 0))"

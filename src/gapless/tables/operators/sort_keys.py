@@ -75,4 +75,4 @@ def _spelled(value: str, kind: t.DataType) -> tuple[str, bool]:
 
 def _signed(value: str, digits: str) -> str:
     negative = f"concat('1', translate({digits}, '0123456789', '9876543210'))"
-    return f"CASE WHEN {value} < 0 THEN {negative} WHEN {value} = 0 THEN '2' ELSE concat('3', {digits}) END"
+    return f"IF({value} < 0, {negative}, IF({value} = 0, '2', concat('3', {digits})))"

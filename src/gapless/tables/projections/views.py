@@ -67,8 +67,8 @@ class View:
         """The view under a foreign topic's settings."""
         if self.is_latest and settings.tombstones == "skip":
             raise InvalidInput(
-                f"{self.name} would keep deleted keys, since [topics.{self.source}] says tombstones "
-                '= "skip". Set it to "delete".'
+                f"{self.name} would keep deleted keys, since [topics.{self.source}] says "
+                'tombstones = "skip". Set it to "delete".'
             )
         if by := settings.dedupe_by:
             window, prefix = int(settings.dedupe_window * 1e6), "" if is_only else f"{self.source} "

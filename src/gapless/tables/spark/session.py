@@ -61,6 +61,7 @@ _DEFAULTS = {
     "spark.sql.artifact.isolation.enabled": "false",
     # Spark sizes what executors read from a database by its list of tasks, so any log looks tiny.
     "spark.sql.autoBroadcastJoinThreshold": "-1",
+    "spark.sql.codegen.cache.maxEntries": "2000",  # a join's batch runs dozens of small plans
     "spark.sql.execution.arrow.localRelationThreshold": "2m",  # which the planner evaluates itself
     "spark.sql.inMemoryColumnarStorage.compressed": "false",
     # Without Kafka, whose V1 reader turns every record and header into objects and back.

@@ -30,9 +30,15 @@ from gapless.tables.spark.catalyst.optimizer import (
 _WITHOUT_EFFECT = ("Sort", "Repartition", "RepartitionByExpression", "RebalancePartitions")
 _CONSTANT = ("LocalRelation", "OneRowRelation", "EmptyRelation", "Range", "LogicalRDD")
 _JOINS: dict[str, nodes.JoinKind] = {
-    "Inner": "inner", "Cross": "inner", "LeftOuter": "left", "RightOuter": "right",
-    "FullOuter": "full", "LeftSemi": "semi", "LeftAnti": "anti",
-    "ExistenceJoin": "exists", "LeftSingle": "single",
+    "Inner": "inner",
+    "Cross": "inner",
+    "LeftOuter": "left",
+    "RightOuter": "right",
+    "FullOuter": "full",
+    "LeftSemi": "semi",
+    "LeftAnti": "anti",
+    "ExistenceJoin": "exists",
+    "LeftSingle": "single",
 }
 
 
