@@ -26,6 +26,15 @@ def expression(name: str) -> Java:
     return java_class(f"sql.catalyst.expressions.{name}")
 
 
+def scala_object(name: str) -> Java:
+    """A singleton under `org.apache.spark.sql`."""
+    return getattr(java_class(f"sql.{name}$"), "MODULE$")
+
+
+def literal(value: int | str) -> Java:
+    return scala_object("catalyst.expressions.Literal").apply(value)
+
+
 def seq(values: Iterable[Java]) -> Java:
     return java_class("api.python.PythonUtils").toSeq(list(values))
 

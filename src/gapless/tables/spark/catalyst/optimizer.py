@@ -18,6 +18,7 @@ from gapless.tables.spark.catalyst.bridge import (
     option,
     plan_of,
     replacing,
+    scala_object,
     seq,
     walk,
     walk_with_subqueries,
@@ -129,8 +130,8 @@ def with_ties(order: Sequence[Java], node: Java) -> list[Java]:
 
 
 def ascending(value: Java) -> Java:
-    direction = getattr(expression("Ascending$"), "MODULE$")
-    return expression("SortOrder").apply(value, direction, seq([]))
+    direction = scala_object("catalyst.expressions.Ascending")
+    return expression("SortOrder")(value, direction, direction.defaultNullOrdering(), seq([]))
 
 
 def in_window_order(window: Java, rows: Java, shuffles: bool) -> Java:
@@ -212,8 +213,7 @@ def _by_value(call: Java) -> Java:
 def _orderable(value: Java) -> Java:
     if expression("RowOrdering").isOrderable(value.dataType()):
         return value
-    text = getattr(java_class("sql.types.StringType$"), "MODULE$")
-    return expression("Cast")(value, text, option("UTC"))
+    return expression("Cast")(value, scala_object("types.StringType"), option("UTC"))
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from gapless.tables.spark.catalyst.bridge import (
     logical,
     option,
     replacing,
+    scala_object,
     seq,
     walk,
 )
@@ -120,8 +121,8 @@ def _without_subqueries(node: Java, child: nodes.Node) -> tuple[Java, nodes.Node
     if node.subqueries().isEmpty():
         return node, child
     found = (each for root in items(node.expressions()) for each in walk(root))
-    single, columns = getattr(java_class("sql.catalyst.plans.LeftSingle$"), "MODULE$"), {}
-    plan = logical("LocalRelation").apply(seq(column.java for column in child.columns))
+    single, columns = scala_object("catalyst.plans.LeftSingle"), {}
+    plan = logical("LocalRelation")(seq(c.java for c in child.columns), seq([]), False, option())
     for subquery in {each: None for each in found if each.nodeName() == "ScalarSubquery"}:
         value = fresh(subquery.plan().output().head(), "subquery")
         rows = logical("Project")(seq([value]), subquery.plan())

@@ -8,7 +8,7 @@ from gapless.tables.spark.catalyst.bridge import (
     Java,
     expression,
     items,
-    java_class,
+    literal,
     logical,
     option,
     seq,
@@ -32,7 +32,7 @@ def of_aggregate(node: Java) -> Rerun:
     def rebuilt(child: Java, _: DataFrame) -> tuple[Java, Java]:
         groups, key = items(node.groupingExpressions()), named(WEIGHT)
         if not groups:  # it has a row even where its input has none
-            return node.withNewChildren(seq([child])), _no_key()
+            return node.withNewChildren(seq([child])), literal(NO_KEY)
         values = seq([*items(node.aggregateExpressions()), key])
         return logical("Aggregate")(seq([*groups, key]), values, child, option()), key
 
@@ -52,8 +52,8 @@ def of_limit(child: Java, order: Sequence[Java], skip: int, stop: int | None) ->
     def rebuilt(rows: Java, _: DataFrame) -> tuple[Java, Java]:
         rows = logical("Sort")(seq(order), True, rows, option()) if order else rows
         if stop is not None:
-            rows = logical("Limit").apply(expression("Literal").apply(stop), rows)
-        return logical("Offset")(expression("Literal").apply(skip), rows), _no_key()
+            rows = logical("Limit").apply(literal(stop), rows)
+        return logical("Offset")(literal(skip), rows), literal(NO_KEY)
 
     return _of_one(child, child, rebuilt)
 
@@ -83,7 +83,3 @@ def _of_one(
         return as_frame(frame, plan, items(node.output()), key)
 
     return rerun
-
-
-def _no_key() -> Java:
-    return java_class("sql.catalyst.expressions.Literal").apply(NO_KEY)

@@ -5,7 +5,7 @@ from functools import reduce
 
 from pyspark.sql import DataFrame
 
-from gapless.tables.spark.catalyst.bridge import Java, expression, items, logical, seq
+from gapless.tables.spark.catalyst.bridge import Java, items, literal, logical, seq
 from gapless.tables.spark.catalyst.expressions import (
     WEIGHT,
     Expression,
@@ -70,7 +70,7 @@ def mapping(node: Java, child: Node) -> Stateless:
         rows = frame.where(f"{WEIGHT} * {sign} > 0")
         rows = rows.selectExpr("*", f"explode(sequence(1L, abs({WEIGHT}))) AS copy")
         plan = node.withNewChildren(seq([as_child(rows, child.columns, [])]))
-        mapped = as_frame(frame, plan, items(node.output()), expression("Literal").apply(sign))
+        mapped = as_frame(frame, plan, items(node.output()), literal(sign))
         return mapped.withColumn(WEIGHT, mapped[WEIGHT].cast("bigint"))
 
     def apply(frame: DataFrame) -> DataFrame:
