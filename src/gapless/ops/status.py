@@ -10,6 +10,7 @@ from msgspec import Struct
 from gapless.core import journal
 from gapless.core.lease import LEASE_SECONDS, holders
 from gapless.errors import Unavailable, counted
+from gapless.projector.alignment import is_in_step
 from gapless.projector.holds import Explainer
 from gapless.projector.inputs.base import Lag as Lag
 from gapless.projector.inputs.kinds import inputs_of
@@ -53,9 +54,13 @@ class ProjectionStatus(Struct, frozen=True):
     is_rebuilding: bool = False
     advice: list[str] = []
     reads: list[str] = []
-    """Its logs and foreign topics."""
+    """The logs and foreign topics that it reads itself."""
     skipped: dict[str, int] = {}
     """Records of a foreign topic that its settings leave out, by reason."""
+    tables: list[str] = []
+    """The projections that it reads."""
+    state_entries: int = 0
+    """The size of its saved state. PostgreSQL estimates a large one."""
 
 
 class FlowStatus(Struct, frozen=True):
@@ -144,14 +149,18 @@ def _projection(
     if name in defined.bad:
         return ProjectionStatus(name, "invalid", advice=[str(defined.bad[name])])
     definition, models = defined.good[name], project.models
-    live, lag = models.find(name), None
+    found = models.find_all([name, *definition.parents])
+    live, lag = found.get(name), None
     inputs = [each.status(live, outages) for each in inputs_of(project, definition)]
     if len(lags := [each.lag for each in inputs if each.lag]) == len(inputs):
         lag = Lag(sum(each.events for each in lags), max((x.seconds for x in lags), default=0.0))
     counts = models.quarantine(live).counts() if live else {}
     waiting = counts.get(State.BAD, 0) + counts.get(State.PARKED, 0)
-    state, advice = _state(definition, live, lag, name in models.paused())
-    if live and (damage := models.damage(live)):
+    state, advice = _state(definition, live, lag, models.paused())
+    is_stale = live and not (definition.is_recomputed or is_in_step(definition, found))
+    if is_stale and state in ("current", "behind", "following"):
+        state, advice = "behind", ["It lacks changes of a table below it. `gapless run` fills it."]
+    if damage := live and models.damage(live):
         state, advice = "failed", [f"{damage} Run `gapless rebuild {name}`."]
     # Checked here too, since `status` is the first command after a restore.
     if live and (ahead := rewinds.first_ahead(project, live)):
@@ -178,21 +187,26 @@ def _projection(
         discarded=counts.get(State.DISCARDED, 0),
         is_rebuilding=models.find(name, Role.SHADOW) is not None,
         advice=advice,
-        reads=definition.logs,
+        reads=list(definition.plan.logs),
         skipped=dict(sum((Counter(each.skipped) for each in inputs), Counter[str]())),
+        tables=list(definition.parents),
+        state_entries=models.state_size(live) if live and not damage else 0,
     )
 
 
 def _state(
-    definition: definitions.Definition, live: Generation | None, lag: Lag | None, is_paused: bool
+    definition: definitions.Definition, live: Generation | None, lag: Lag | None, paused: set[str]
 ) -> tuple[ProjectionState, list[str]]:
     name = definition.name
-    if is_paused:
+    if name in paused:
         return "paused", [f"`gapless resume {name}` lets it go on."]
+    for other in (each.name for each in definition.group if each.name in paused):
+        return "paused", [f"It commits together with {other}: `gapless resume {other}`."]
     if live is None:
         return "new", ["`gapless run` makes its table, once Spark has started."]
     if not definition.matches(live.fingerprint):
-        edited = f"Its definition or its log's schema changed. Run `gapless rebuild {name}`."
+        below = ", or a table that it reads," * bool(definition.parents)
+        edited = f"Its definition or its log's schema{below} changed. Run `gapless rebuild {name}`."
         return "edited", [edited, *live.holds]
     if live.failure:
         return "failed", [live.failure]

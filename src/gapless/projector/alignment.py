@@ -10,6 +10,8 @@ from msgspec.structs import replace
 
 from gapless.core.events import Head
 from gapless.tables.models.cursor import Cursor
+from gapless.tables.models.models import Generation
+from gapless.tables.projections.definitions import Definition
 
 
 def lowest(cursors: Iterable[Cursor]) -> Cursor:
@@ -45,6 +47,12 @@ def common(tables: Sequence[Mapping[int, Cursor]]) -> dict[int, Cursor]:
     """The cursors of a table that gets a log's events through these others."""
     partitions = sorted({partition for each in tables for partition in each})
     return {p: lowest(each.get(p, Cursor()) for each in tables) for p in partitions}
+
+
+def is_in_step(definition: Definition, found: Mapping[str, Generation]) -> bool:
+    """Whether the table has had every change of those that it reads."""
+    stamps = {name: found[name].stamp for name in definition.parents if name in found}
+    return len(stamps) == len(definition.parents) and found[definition.name].follows == stamps
 
 
 def beyond(positions: Mapping[int, int]) -> str:

@@ -75,12 +75,6 @@ def fill(
     yield _same(models, own)
 
 
-def is_in_step(definition: Definition, found: Generations) -> bool:
-    """Whether the table has had every change of those that it reads."""
-    stamps = {name: found[name].stamp for name in definition.parents if name in found}
-    return len(stamps) == len(definition.parents) and found[definition.name].follows == stamps
-
-
 def fits(graph: Graph, generation: Generation) -> bool:
     """Whether the graph can use the saved state. Another Spark may plan the query otherwise."""
     return generation.layout == graph.layout if generation.layout else upgrade.is_possible(graph)

@@ -12,7 +12,8 @@ from pyspark.sql import SparkSession
 
 from gapless.errors import GaplessError, InvalidInput, Superseded
 from gapless.projector import takeover
-from gapless.projector.generation_start import adopt, begin, fill, fits, is_in_step
+from gapless.projector.alignment import is_in_step
+from gapless.projector.generation_start import adopt, begin, fill, fits
 from gapless.projector.group import Generations, Graphs, Group
 from gapless.projector.inputs.base import Input
 from gapless.projector.log_projector import LogProjector

@@ -9,7 +9,6 @@ from types import SimpleNamespace
 
 import fastavro
 import pytest
-from gapless.tables.projections.filters import repeats
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -24,6 +23,7 @@ from gapless.schema.records import inference
 from gapless.schema.records.avro import AvroWriter
 from gapless.schema.records.protobuf import message_path
 from gapless.schema.records.transcoder import Transcoder
+from gapless.tables.operators import repeats
 
 
 class Partition:

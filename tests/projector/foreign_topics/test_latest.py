@@ -3,7 +3,8 @@
 import random
 
 import pytest
-from gapless.tables.projections.filters.latest import KeyedRecord, winners
+
+from gapless.tables.operators.latest import KeyedRecord, winners
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -12,7 +13,8 @@ def test_the_winner_depends_neither_on_the_batches_nor_on_the_order_of_partition
     for _ in range(200):
         keys = [rng.choice("abc") for _ in range(rng.randint(1, 20))]
         records = [
-            KeyedRecord(rng.randrange(3), n, k, rng.randrange(6), k) for n, k in enumerate(keys)
+            KeyedRecord(rng.randrange(3), n, k, rng.randrange(6), "{}", k)
+            for n, k in enumerate(keys)
         ]
         owners = {k: max((r.time, r.partition) for r in records if r.key == k)[1] for k in keys}
         wanted = {r.key: r for r in records if r.partition == owners[r.key]}
@@ -29,6 +31,6 @@ def test_the_winner_depends_neither_on_the_batches_nor_on_the_order_of_partition
 
 
 def test_state_of_the_first_release_is_read_and_written_alike():
-    earlier, later = KeyedRecord(0, 1, "k", 7, "k"), KeyedRecord(0, 2, "k", 9, "k")
+    earlier, later = KeyedRecord(0, 1, "k", 7, "{}", "k"), KeyedRecord(0, 2, "k", 9, "{}", "k")
     assert winners([earlier], {"k": "8 1"}) == ([], {})
     assert winners([earlier, later], {"k": "8 1"}) == ([later], {"k": "9 0"})

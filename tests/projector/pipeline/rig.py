@@ -58,14 +58,19 @@ class Rig:
         if self.project:
             self.project.close()
 
-    def declare(self, columns=None):
+    def declare(self, columns=None, log="log"):
         columns = columns or {"amount": "bigint"}
         log_schema.save(
-            self.root, "log", {name: log_schema.parse_type(t) for name, t in columns.items()}
+            self.root, log, {name: log_schema.parse_type(t) for name, t in columns.items()}
         )
         if self.project.has_store:
-            self.project.store.create_log("log", self.project.settings.log("log"))
+            self.project.store.create_log(log, self.project.settings.log(log))
         return self
+
+    def add_log(self, log, columns):
+        self.settings["logs"][log] = self.settings["logs"]["log"] | {"topic": f"{self.topic}.{log}"}
+        self.reopen()
+        return self.declare(columns, log)
 
     def define(self, name, query, **settings):
         (self.root / "projections" / f"{name}.sql").write_text(query)
@@ -100,6 +105,20 @@ class Rig:
             yield run
         finally:
             run.stop()
+
+    def wait_until_current(self, run, *names, seconds=120):
+        """Until these tables have every stored event of their logs."""
+
+        def is_current(name):
+            assert not (troubles := [w.trouble for w in run.workers if w.trouble]), troubles
+            live = self.project.models.find(name)
+            return live and all(
+                live.cursor(log, partition).head == head
+                for log in live.logs
+                for partition, head in self.project.store.heads(log).items()
+            )
+
+        eventually(lambda: all(map(is_current, names)), seconds)
 
     def cli(self, *arguments):
         """A command's exit status and output, run in this process to share its Spark."""

@@ -39,6 +39,10 @@ class Logs:
         self.events[log].append(event := meta | (payload or {}))
         return event
 
+    def extend(self, log, events):
+        self.events[log] += events
+        return events
+
     def rows(self, log, events):
         table = pa.Table.from_pylist(events, arrow_schema(self.schemas[log]))
         return Rows(table, self.schemas[log], len(events))

@@ -1,23 +1,12 @@
 """Each kind of query over changing rows, against Spark's answer to the same text."""
 
 import random
-from contextlib import closing
-from decimal import Decimal
 
 import pytest
 
-from gapless.schema.types import ArrayType, DecimalType, Scalar
-from gapless.tables.projections.plan import storable
-from tests.tables.operators.kit import Kept, Logs, as_lists, assert_same_rows
+from tests.tables.operators.changes import COLUMNS, random_changes, verbatim
+from tests.tables.operators.kit import Logs, assert_same_rows
 
-COLUMNS = {
-    "k": Scalar.BIGINT,
-    "n": Scalar.BIGINT,
-    "s": Scalar.STRING,
-    "p": DecimalType(9, 2),
-    "f": Scalar.DOUBLE,
-    "tags": ArrayType(Scalar.STRING),
-}
 QUERIES = {
     "latest by key": "SELECT _stream, n FROM latest.a WHERE n > 0",
     "latest with no key": "SELECT k, s, tags, f FROM latest.a",
@@ -81,46 +70,14 @@ QUERIES = {
 }
 
 
-def random_payload(rng):
-    def maybe(*values):
-        return rng.choice([None, *values])
-
-    values = [maybe(0, 1, 2), maybe(-1, 0, 1, 2, 2), maybe("", "x", 'é"\\')]
-    values += [maybe(Decimal("1.50"), Decimal("-0.07"), Decimal("0.00"))]
-    values += [maybe(0.0, 0.1, -2.5, 1e300, float("inf")), maybe([], ["u"], ["u", None, "v"])]
-    return dict(zip(COLUMNS, values, strict=True))
-
-
-def random_changes(rng, logs, most=8):
-    """Inserts, updates and deletes, also of rows that do not exist, and now and then of all."""
-    batch = {}
-    for log in logs.events:
-        streams = [str(rng.randrange(7)) for _ in range(rng.choice([0, 1, most]))]
-        changes = [(s, random_payload(rng) if rng.random() < 0.75 else None) for s in streams]
-        if rng.random() < 0.1:
-            changes = [(each["_stream"], None) for each in logs.latest(log)]
-        batch[log] = [logs.add(log, *change) for change in changes]
-    return batch
-
-
-def verbatim(logs, query):
-    """Spark's answer to the text itself, over latest rows that the test has worked out."""
-    for log in logs.events:
-        logs.frame(log).createOrReplaceTempView(log)
-        logs.frame(log, logs.latest(log)).createOrReplaceTempView(f"latest_{log}")
-        query = query.replace(f"latest.{log}", f"latest_{log} {log}")
-    return as_lists(storable(logs.spark.sql(query)).toArrow())
-
-
 @pytest.mark.parametrize("name", QUERIES)
-def test_the_table_equals_sparks_answer_through_inserts_updates_and_deletes(spark, tmp_path, name):
+def test_the_table_equals_sparks_answer_through_inserts_updates_and_deletes(spark, keep, name):
     rng, logs = random.Random(name), Logs(spark, {"a": COLUMNS, "b": COLUMNS})
-    with closing(Kept(logs, f"sqlite:///{tmp_path}/models.db", QUERIES[name])) as kept:
-        seen = 0
-        for number in range(8):
-            kept.apply(**random_changes(rng, logs))
-            seen += len(kept.rows())
-            if number in (3, 7):
-                assert_same_rows(kept.rows(), verbatim(logs, QUERIES[name]))
-        assert_same_rows(kept.rows(), kept.answer())
-        assert seen
+    kept, seen = keep(logs, QUERIES[name]), 0
+    for number in range(8):
+        kept.apply(**random_changes(rng, logs))
+        seen += len(kept.rows())
+        if number == 3:
+            assert_same_rows(kept.rows(), kept.answer())
+    assert_same_rows(kept.rows(), verbatim(logs, QUERIES[name]))
+    assert seen

@@ -1,17 +1,17 @@
 """The incremental plan against Spark's batch answer, over random events and random batch cuts."""
 
-import math
 import random
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from itertools import pairwise
 
-import pyarrow as pa
 import pytest
 
+from gapless.errors import Rejected
 from gapless.schema.types import META_COLUMNS, ArrayType, DecimalType, Scalar, StructType
 from gapless.tables.projections.plan import storable
-from gapless.tables.projections.sql import make_plan
+from gapless.tables.projections.sql.planner import make_plan
+from tests.tables.operators.kit import Logs, as_lists, assert_same_rows
 
 COLUMNS = {
     "country": Scalar.STRING,
@@ -110,136 +110,86 @@ def random_event(rng, position):
     return dict(zip(COLUMNS | META_COLUMNS, payload + meta, strict=True))
 
 
-def arrow_type(kind):
-    match kind:
-        case DecimalType(precision, scale):
-            return pa.decimal128(precision, scale)
-        case ArrayType(element):
-            return pa.list_(arrow_type(element))
-        case StructType(fields):
-            return pa.struct({name: arrow_type(of) for name, of in fields.items()})
-        case Scalar.TIMESTAMP:
-            return pa.timestamp("us", "UTC")
-    return pa.type_for_alias("int64" if kind == Scalar.BIGINT else kind.value)
-
-
-def frame(spark, events):
-    schema = pa.schema(arrow_type(StructType(COLUMNS | META_COLUMNS)))
-    return spark.createDataFrame(pa.Table.from_pylist(events, schema))
-
-
 def events_with(**columns):
     rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
     return [{"_partition": 0, "_position": n, **row} for n, row in enumerate(rows, 1)]
 
 
-class ReadModel:
-    """A list of rows and a dict of state, changed as a database would change them."""
-
-    def __init__(self, spark, query):
-        self.spark, self.plan = spark, make_plan(query, lambda log: COLUMNS)
-        self.rows, self.state, self.recalled = [], {}, []
-
-    def look_up_state(self, keys):
-        self.recalled = list(keys)
-        return {key: self.state[key] for key in keys if key in self.state}
-
-    def apply(self, events):
-        changes = self.plan.step(frame(self.spark, events), self.look_up_state)
-        if changes.replaced is not None:
-            key = self.plan.key
-            gone = [[row[name] for name in key] for row in changes.replaced.to_pylist()]
-            self.rows = [r for r in self.rows if key and [r[name] for name in key] not in gone]
-        assert all(key.isascii() and len(key) <= 64 for key in changes.state)
-        self.rows += changes.rows.to_pylist()
-        self.state |= changes.state
-        return changes
-
-    def answer(self, events):
-        return storable(self.plan.answer({"sales": frame(self.spark, events)})).toArrow()
+@pytest.fixture
+def sales(spark):
+    return Logs(spark, {"sales": COLUMNS})
 
 
-def assert_same_rows(actual, expected):
-    def in_order(rows):
-        return sorted(rows, key=lambda r: [f"{v:.6g}" if type(v) is float else repr(v) for v in r])
-
-    assert len(actual) == len(expected)
-    for ours, theirs in zip(in_order(actual), in_order(expected), strict=True):
-        for a, b in zip(ours, theirs, strict=True):
-            assert a == b or (type(a) is float and math.isclose(a, b, rel_tol=1e-9)), (ours, theirs)
+def apply(kept, events):
+    return kept.apply(sales=kept.logs.extend("sales", events))
 
 
 @pytest.mark.parametrize("name", QUERIES)
-def test_any_split_into_batches_gives_the_batch_answer(spark, name):
+def test_any_split_into_batches_gives_the_batch_answer(sales, keep, name):
     rng = random.Random(name)
     events = [random_event(rng, position) for position in range(1, 121)]
-    model = ReadModel(spark, QUERIES[name])
+    kept = keep(sales, QUERIES[name])
     cuts = [0, 0, *sorted(rng.sample(range(1, len(events)), 2)), len(events)]
-    steps = [model.apply(events[start:end]) for start, end in pairwise(cuts)]
+    steps = [apply(kept, events[start:end]) for start, end in pairwise(cuts)]
 
-    ours = model.plan.answer({"sales": frame(spark, events)})
-    verbatim = storable(spark.sql(QUERIES[name]).toDF(*ours.columns))
+    ours = kept.plan.answer({"sales": sales.frame("sales")})
+    sales.frame("sales").createOrReplaceTempView("sales")
+    verbatim = storable(sales.spark.sql(QUERIES[name]).toDF(*ours.columns))
     assert storable(ours).dtypes == verbatim.dtypes
     expected = verbatim.toArrow()
     for changes in steps:
         assert changes.rows.schema.names == expected.schema.names
         assert changes.rows.schema.types == expected.schema.types
     assert expected.num_rows
-    assert_same_rows(
-        [list(row.values()) for row in model.rows],
-        [list(row.values()) for row in expected.to_pylist()],
-    )
+    assert_same_rows(kept.rows(), as_lists(expected))
 
 
-def test_a_count_starts_at_zero(spark):
-    model = ReadModel(spark, "SELECT count(*), sum(n) FROM sales")
-    model.apply([])
-    assert model.rows == [{"count(*)": 0, "sum(n)": None}]
+def test_a_count_starts_at_zero(sales, keep):
+    assert keep(sales, "SELECT count(*), sum(n) FROM sales").rows() == [[0, None]]
 
 
-def test_ties_go_by_position_and_null_ranks_are_passed_over(spark):
-    model = ReadModel(spark, "SELECT min_by(country, n) AS a, max_by(country, n) AS z FROM sales")
+def test_ties_go_by_position_and_null_ranks_are_passed_over(sales, keep):
+    kept = keep(sales, "SELECT min_by(country, n) AS a, max_by(country, n) AS z FROM sales")
     events = events_with(country=["p", "q", "r", None, "t"], n=[None, 1, 1, 1, None])
-    model.apply(events[2:])
-    model.apply(events[:2])
-    assert model.rows == model.answer(events).to_pylist() == [{"a": "q", "z": None}]
+    apply(kept, events[2:])
+    apply(kept, events[:2])
+    assert kept.rows() == kept.answer() == [["q", None]]
 
 
-def test_a_sum_that_overflows_across_batches_is_an_error(spark):
-    model = ReadModel(spark, "SELECT sum(n) AS total FROM sales")
-    model.apply(events_with(n=[5 * 10**18]))
-    with pytest.raises(Exception, match="ARITHMETIC_OVERFLOW"):
-        model.apply(events_with(n=[5 * 10**18]))
+def test_a_sum_that_overflows_across_batches_is_an_error(sales, keep):
+    kept = keep(sales, "SELECT sum(n) AS total FROM sales")
+    apply(kept, events_with(n=[5 * 10**18]))
+    with pytest.raises(Rejected, match="A sum does not fit"):
+        apply(kept, events_with(n=[5 * 10**18]))
 
 
-def test_a_cast_that_fails_is_an_error_and_not_null(spark):
-    model = ReadModel(spark, "SELECT sum(CAST(country AS int)) AS total FROM sales")
-    with pytest.raises(Exception, match="CAST_INVALID_INPUT"):
-        model.apply(events_with(country=["DE"]))
+def test_a_cast_that_fails_is_an_error_and_not_null(sales, keep):
+    kept = keep(sales, "SELECT sum(CAST(country AS int)) AS total FROM sales")
+    with pytest.raises(Rejected, match="CAST_INVALID_INPUT"):
+        apply(kept, events_with(country=["DE"]))
 
 
-def test_an_average_rounds_exact_halves_away_from_zero_in_both_paths(spark):
-    model = ReadModel(spark, "SELECT n, avg(price) AS mean FROM sales GROUP BY n")
+def test_an_average_rounds_exact_halves_away_from_zero_in_both_paths(sales, keep):
+    kept = keep(sales, "SELECT n, avg(price) AS mean FROM sales GROUP BY n")
     cents = range(-41, 42, 2)
     events = events_with(
         n=[total for total in cents for _ in range(160)],
         price=[Decimal(0 if i else total) / 100 for total in cents for i in range(160)],
     )
-    model.apply(events)
+    apply(kept, events)
     exact = {n: (Decimal(n) / 16000).quantize(Decimal("1E-6"), "ROUND_HALF_UP") for n in cents}
-    assert {row["n"]: row["mean"] for row in model.rows} == exact
-    assert {row["n"]: row["mean"] for row in model.answer(events).to_pylist()} == exact
+    assert dict(kept.rows()) == dict(kept.answer()) == exact
 
 
-def test_a_distinct_count_looks_up_only_the_values_in_the_batch(spark):
-    model = ReadModel(spark, "SELECT count(DISTINCT n) AS different FROM sales")
-    model.apply(events_with(n=range(500)))
-    changes = model.apply(events_with(n=[499, 500]))
-    assert model.rows == [{"different": 501}]
-    assert (len(model.recalled), len(changes.state)) == (3, 2)
+def test_a_distinct_count_looks_up_only_the_values_in_the_batch(sales, keep):
+    kept = keep(sales, "SELECT count(DISTINCT n) AS different FROM sales")
+    apply(kept, events_with(n=range(500)))
+    changes = apply(kept, events_with(n=[499, 500]))
+    assert kept.rows() == [[501]]
+    assert (kept.looked_up, len(changes.state)) == (2, 2)
 
 
-def test_a_recomputed_query_may_join_rank_and_nest(spark):
+def test_a_recomputed_query_may_join_rank_and_nest(sales):
     query = """
         WITH totals AS (SELECT country, sum(n) AS n, max_by(order, n) AS top FROM sales GROUP BY 1)
         SELECT max_by(t.country, t.n), max(rank) AS ranks
@@ -247,6 +197,6 @@ def test_a_recomputed_query_may_join_rank_and_nest(spark):
         JOIN `old-sales` o ON o.country = t.country
     """
     plan = make_plan(query, lambda log: COLUMNS, recomputed=True)
-    events = frame(spark, events_with(country=["a", "b", "c"], n=[2, 2, 1]))
+    events = sales.frame("sales", events_with(country=["a", "b", "c"], n=[2, 2, 1]))
     answer = plan.answer(dict.fromkeys(plan.logs, events)).toArrow()
     assert answer.to_pylist() == [{"max_by(t.country, t.n)": "b", "ranks": 2}]

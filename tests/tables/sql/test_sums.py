@@ -3,11 +3,11 @@
 import random
 from decimal import Context, Decimal
 
-import pyarrow as pa
 import pytest
 
 from gapless.schema.types import DecimalType, Scalar
-from gapless.tables.projections.sql import make_plan
+from gapless.tables.projections.sql.planner import make_plan
+from tests.tables.operators.kit import Logs
 
 EXACT = Context(prec=100, rounding="ROUND_HALF_UP")
 SCALES = {"whole": 0, "money": 18, "fine": 25, "fraction": 38}
@@ -32,12 +32,6 @@ def groups(count):
         yield [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
-def frame(spark, rows):
-    types = {"g": pa.int64(), "n": pa.int64()}
-    types |= {name: pa.decimal128(38, scale) for name, scale in SCALES.items()}
-    return spark.createDataFrame(pa.Table.from_pylist(rows, pa.schema(types))).coalesce(1)
-
-
 def total(values):
     result = Decimal(0)
     for value in values:
@@ -47,14 +41,24 @@ def total(values):
 
 def answer(spark, query, rows, **options):
     plan = make_plan(query, lambda _: COLUMNS, **options)
-    return sorted(map(tuple, plan.answer({"sales": frame(spark, rows)}).collect()))
+    return sorted(
+        map(
+            tuple,
+            plan.answer(
+                {"sales": Logs(spark, {"sales": COLUMNS}).frame("sales", rows).coalesce(1)}
+            ).collect(),
+        )
+    )
 
 
-def listed(changes):
-    return sorted(tuple(row.values()) for row in changes.rows.to_pylist())
+def kept(spark, keep, query, *batches):
+    table = keep(Logs(spark, {"sales": COLUMNS}), query)
+    for batch in batches:
+        table.apply(sales=batch)
+    return sorted(map(tuple, table.rows()))
 
 
-def test_batch_and_incremental_sums_are_exact_where_a_running_sum_overflows(spark):
+def test_batch_and_incremental_sums_are_exact_where_a_running_sum_overflows(spark, keep):
     made = list(groups(40))
     rows = [row for group in made for row in group]
     expected = [
@@ -66,10 +70,8 @@ def test_batch_and_incremental_sums_are_exact_where_a_running_sum_overflows(spar
         spark.sql(SUMS).collect()
 
     # The later batch's own sum does not fit, and the saved one brings it back.
-    plan = make_plan(SUMS, lambda _: COLUMNS)
-    first = plan.step(frame(spark, [group[2] for group in made]), lambda _: {})
     later = [row for group in made for row in (*group[:2], group[3])]
-    assert listed(plan.step(frame(spark, later), lambda _: dict(first.state))) == expected
+    assert kept(spark, keep, SUMS, [group[2] for group in made], later) == expected
 
 
 def test_a_recomputed_query_may_nest_filter_and_window_such_sums(spark):
@@ -88,18 +90,17 @@ def test_a_recomputed_query_may_nest_filter_and_window_such_sums(spark):
     assert found == [(big - 5, 10**38 - 3, big - 5, 10**38 - 3, None, None)]
 
 
-def test_an_average_of_wide_decimals_does_not_overflow_on_the_way(spark):
+def test_an_average_of_wide_decimals_does_not_overflow_on_the_way(spark, keep):
     large = EXACT.scaleb(10**38 - 1, -18)
     rows = [{"money": each} for each in (large, large, EXACT.minus(large), EXACT.minus(large), 1)]
     query = "SELECT avg(money) AS mean FROM sales"
-    step = make_plan(query, lambda _: COLUMNS).step(frame(spark, rows), lambda _: {})
-    assert answer(spark, query, rows) == listed(step) == [(Decimal("0.2"),)]
+    assert answer(spark, query, rows) == kept(spark, keep, query, rows) == [(Decimal("0.2"),)]
 
 
 @pytest.mark.parametrize(("name", "largest"), [("n", 2**63 - 1), ("whole", 10**38 - 1)])
-def test_a_total_that_does_not_fit_is_an_error(spark, name, largest):
+def test_a_total_that_does_not_fit_is_an_error(spark, keep, name, largest):
     rows, query = [{name: largest}, {name: 1}], f"SELECT sum({name}) AS total FROM sales"
     with pytest.raises(Exception, match="A sum does not fit"):
         answer(spark, query, rows)
     with pytest.raises(Exception, match="A sum does not fit"):
-        make_plan(query, lambda _: COLUMNS).step(frame(spark, rows), lambda _: {})
+        kept(spark, keep, query, rows)

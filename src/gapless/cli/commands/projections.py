@@ -59,9 +59,10 @@ def explain(name: ProjectionName) -> None:
     with open_project() as project:
         definition = definitions.load(project.root, project.settings).get(name)
         if definition.is_recomputed:
+            logs = ", ".join(map(repr, definition.logs))
             out.print(
-                f"Recomputed: the query runs over all events of {', '.join(map(repr, definition.logs))} "
-                "and its answer replaces the table. The cost grows with the length of the logs."
+                f"Recomputed: the query runs over all events of {logs} and its answer replaces "
+                "the table. The cost grows with the length of the logs."
             )
         else:
             from gapless.projector.group import Graphs

@@ -30,7 +30,7 @@ quarantine = typer.Typer(
 )
 app.add_typer(quarantine, name="quarantine", rich_help_panel=OPERATE)
 
-Places = Annotated[list[str] | None, typer.Argument(metavar="PARTITION:POSITION")]
+Places = Annotated[list[str] | None, typer.Argument(metavar="[LOG:]PARTITION:POSITION")]
 Stream = Annotated[str | None, typer.Option(help="The events of this stream.")]
 Reason = Annotated[str | None, typer.Option(help="The events whose reason contains this.")]
 Everything = Annotated[bool, typer.Option("--all", help="Every event.")]
@@ -42,10 +42,14 @@ def list_(
 ) -> None:
     """List a projection's held, bad, parked, released and discarded events."""
     entries = _chosen(_entries(name), None, stream, reason)
+    has_logs = len({entry.log for entry in entries}) > 1
     if as_json:
         print_json(list(map(_described, entries)))
     elif entries:
-        rows = [(e.place, e.state, e.event.stream, e.event.version, e.reason) for e in entries]
+        rows = [
+            (f"{e.log}:" * has_logs + e.place, e.state, e.event.stream, e.event.version, e.reason)
+            for e in entries
+        ]
         print_table(("event", "state", "stream", "version", "reason"), rows)
     else:
         err.print(f"There is no such event in the quarantine of {name}.")
@@ -54,7 +58,7 @@ def list_(
 @quarantine.command(epilog="Example: gapless quarantine show revenue 2:17")
 def show(
     name: ProjectionName,
-    place: Annotated[str, typer.Argument(metavar="PARTITION:POSITION")],
+    place: Annotated[str, typer.Argument(metavar="[LOG:]PARTITION:POSITION")],
     as_json: AsJson = False,
 ) -> None:
     """Show one event: its position, its bytes and the reason."""
@@ -122,23 +126,33 @@ def _entries(name: str) -> list[Entry]:
 def _chosen(
     entries: list[Entry], places: list[str] | None, stream: str | None, reason: str | None
 ) -> list[Entry]:
-    wanted = {"{}:{}".format(*parse_position(place)) for place in places or ()}
-    if absent := wanted - {entry.place for entry in entries}:
-        partition, position = parse_position(min(absent))
-        following, hint = f"{partition}:{position + 1}", ""
-        if any(entry.place == following for entry in entries):
-            hint = f" If {position} is an offset, you mean {following}: positions count from 1."
-        raise InvalidInput(
-            f"Event {min(absent)} is not in this quarantine.{hint} "
-            "`gapless quarantine list` shows all."
-        )
+    wanted = {_named(entries, place) for place in places or ()}
     return [
         entry
         for entry in entries
-        if (not wanted or entry.place in wanted)
+        if (not wanted or (entry.log, entry.place) in wanted)
         and stream in (None, entry.event.stream)
         and (reason or "") in entry.reason
     ]
+
+
+def _named(entries: list[Entry], place: str) -> tuple[str, str]:
+    """The log and the place of the one entry that an argument means."""
+    log, _, rest = place.partition(":") if place.count(":") == 2 else ("", "", place)
+    partition, position = parse_position(rest)
+    own = {(entry.log, entry.place) for entry in entries if log in ("", entry.log)}
+    found = sorted(each for each in own if each[1] == f"{partition}:{position}")
+    if len(found) > 1:
+        names = " or ".join(map(":".join, found))
+        raise InvalidInput(f"Several logs have an event {place} here. Name it as {names}.")
+    if not found:
+        following, hint = f"{partition}:{position + 1}", ""
+        if any(each[1] == following for each in own):
+            hint = f" If {position} is an offset, you mean {following}: positions count from 1."
+        raise InvalidInput(
+            f"Event {place} is not in this quarantine.{hint} `gapless quarantine list` shows all."
+        )
+    return found[0]
 
 
 def _described(entry: Entry) -> dict[str, Any]:
@@ -149,6 +163,7 @@ def _described(entry: Entry) -> dict[str, Any]:
     return {
         "state": entry.state.value,
         "reason": entry.reason,
+        "log": entry.log,
         **{name: getattr(event, name) for name in fields},
         "time": from_micros(event.time).isoformat(),
         "payload_base64": b64encode(event.payload).decode(),

@@ -11,7 +11,7 @@ from gapless.cli.app import OPERATE, AsJson, app, open_project, out
 from gapless.cli.printing import print_json, print_table
 
 if TYPE_CHECKING:
-    from gapless.ops.status import Lag, ProjectStatus
+    from gapless.ops.status import Lag, ProjectionStatus, ProjectStatus
 
 
 @app.command(rich_help_panel=OPERATE, epilog="Example: gapless status --json")
@@ -35,12 +35,9 @@ def _print(found: ProjectStatus) -> None:
             [(log.name, log.state, log.events, *_lag(log.lag)) for log in found.logs],
         )
         out.print()
-    rows = [
-        (p.name, p.state + ", rebuilding" * p.is_rebuilding, p.applied, *_lag(p.lag), p.quarantined)
-        for p in found.projections
-    ]
-    if rows:
-        print_table(("projection", "state", "events", "behind", "for", "quarantined"), rows)
+    if found.projections:
+        titles = ("projection", "state", "events", "behind", "for", "quarantined", "saved", "reads")
+        print_table(titles, list(map(_row, found.projections)))
     else:
         out.print("There are no projections yet. Write a SELECT in projections/NAME.sql.")
     for kind, flows in (("source", found.sources), ("sink", found.sinks)):
@@ -56,6 +53,12 @@ def _print(found: ProjectStatus) -> None:
     for parts in (found.logs, found.projections, found.sources, found.sinks):
         for name, line in ((part.name, line) for part in parts for line in part.advice):
             out.print(f"\n{name}: {line}")
+
+
+def _row(table: ProjectionStatus) -> tuple[int | str, ...]:
+    state = table.state + ", rebuilding" * table.is_rebuilding
+    counts = (table.applied, *_lag(table.lag), table.quarantined, table.state_entries)
+    return table.name, state, *counts, ", ".join([*table.reads, *table.tables])
 
 
 def _lag(lag: Lag | None) -> tuple[int | str, str]:

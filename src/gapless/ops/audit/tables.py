@@ -11,8 +11,9 @@ from gapless.ops.audit import rounding, state
 from gapless.ops.audit.foreign import doubts
 from gapless.ops.audit.report import EXAMPLES, ModelAudit, StateEntry
 from gapless.ops.audit.table_rows import TableRows, table_rows
+from gapless.projector.alignment import is_in_step
 from gapless.projector.answers import Recomputation, as_input, logs_at
-from gapless.projector.generation_start import check_fingerprint, fits, is_in_step, outline
+from gapless.projector.generation_start import check_fingerprint, fits, outline
 from gapless.projector.group import Graphs
 from gapless.projector.inputs.kinds import input_named
 from gapless.projector.lost_rows import spelled

@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gapless.errors import GaplessError
-from gapless.projector.generation_start import Edited, check_fingerprint, is_in_step
+from gapless.projector.alignment import is_in_step
+from gapless.projector.generation_start import Edited, check_fingerprint
 from gapless.tables.models.models import Generation
 from gapless.tables.projections.definitions import Definition
 

@@ -49,13 +49,16 @@ class FlowNode(Struct, frozen=True):
     """The ids of the nodes that feed it."""
     facts: list[str] = []
     advice: list[str] = []
+    layer: int = 0
+    """How many tables lie between it and the logs."""
 
 
 def nodes(found: ProjectStatus, settings: Settings, relays: Mapping[str, int]) -> list[FlowNode]:
     """The graph's nodes in drawing order. `relays` counts the processes that relay each log."""
+    below = {each.name: each.tables for each in found.projections}
     known = [
         *(node for log in found.logs for node in _log(log, settings, relays.get(log.name, 0))),
-        *(_table(each, settings) for each in found.projections),
+        *(replace(_table(t, settings), layer=_layer(t.name, below)) for t in found.projections),
         *(_connector("sink", s, f"topic {settings.sinks[s.name].log}") for s in found.sinks),
     ]
     graph = {node.id: node for node in known}
@@ -68,7 +71,11 @@ def nodes(found: ProjectStatus, settings: Settings, relays: Mapping[str, int]) -
         source = _connector("source" if each.name in settings.sources else "topic", each)
         graph[source.id] = source
         graph[outlet] = replace(graph[outlet], reads=[*graph[outlet].reads, source.id])
-    return sorted(graph.values(), key=lambda node: (node.stage, node.name))
+    return sorted(graph.values(), key=lambda node: (node.stage, node.layer, node.name))
+
+
+def _layer(name: str, below: Mapping[str, list[str]]) -> int:
+    return max((_layer(each, below) + 1 for each in below[name]), default=0)
 
 
 def _log(log: LogStatus, settings: Settings, relays: int) -> Iterator[FlowNode]:
@@ -95,15 +102,17 @@ def _table(table: ProjectionStatus, settings: Settings) -> FlowNode:
     is_recomputed = interval is not None
     facts = ["rebuilding"] * table.is_rebuilding + ["recomputed"] * is_recomputed
     facts += [f"{table.quarantined:,} in quarantine"] * bool(table.quarantined)
+    facts += [f"saved state: {table.state_entries:,}"] * bool(table.state_entries)
     facts += [f"skipped: {count:,} {reason}" for reason, count in table.skipped.items() if count]
     from_store = {name for name in table.reads if is_recomputed and name not in settings.topics}
+    logs = (f"{'log' if name in from_store else 'topic'} {name}" for name in table.reads)
     return FlowNode(
         *(f"table {table.name}", FlowStage.TABLES, "table", table.name, table.state),
         tone=_tone(table.state, table.lag, interval or 0),
         events=table.applied,
         behind=table.lag.events if table.lag else None,
         seconds=table.lag.seconds if table.lag else None,
-        reads=[f"{'log' if name in from_store else 'topic'} {name}" for name in table.reads],
+        reads=[*logs, *(f"table {name}" for name in table.tables)],
         facts=facts,
         advice=table.advice,
     )

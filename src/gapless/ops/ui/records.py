@@ -87,7 +87,7 @@ def _heals(project: ProjectContext) -> HealsView:
 def _quarantine(project: ProjectContext, name: str) -> QuarantineView | None:
     if not (live := project.models.find(name)):
         return None
-    quarantine, logs = project.models.quarantine(live), {}
+    quarantine, logs = project.models.quarantine(live), dict[str, None]()
     found = quarantine.counts()
     counts = {state: found[state] for state in State if state in found}
     entries: list[EntryView] = []

@@ -157,6 +157,15 @@ class Models:
     def saved(self, generation: Generation) -> SavedState:
         return SavedState(self.database, generation.state_table)
 
+    def state_size(self, generation: Generation) -> int:
+        """The number of entries of saved state. It is 0 if a rebuild has just dropped them."""
+        try:
+            return self.state(generation).dialect.size()
+        except GaplessError:
+            if self.is_current(generation):
+                raise
+            return 0
+
     def damage(self, generation: Generation) -> str | None:
         """A sentence on how the definitions of its table and its saved state were changed."""
         flaws = self.table(generation).flaws()

@@ -62,7 +62,8 @@ class Quarantine:
         return self._select(
             "state IN ('released', 'parked') AND (state = 'released' OR NOT EXISTS ("
             "SELECT 1 FROM _gapless_quarantine ahead WHERE ahead.generation = $1 AND "
-            "ahead.log = q.log AND ahead.state = 'bad' AND ahead.stream = q.stream AND ahead.position < q.position))",
+            "ahead.log = q.log AND ahead.state = 'bad' AND ahead.stream = q.stream AND "
+            "ahead.position < q.position))",
             limit,
         )
 

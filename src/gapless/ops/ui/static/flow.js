@@ -13,15 +13,16 @@ export function flow(page) {
   const nodes = page.state.flow.value;
   if (!nodes) return card("flow", "Flow", null, unanswered(page.state.flow));
   if (!nodes.length) return card("flow", "Flow", null, empty("idle", "No events yet", BEGIN));
-  const stages = STAGES.map((_, stage) => stage).filter((s) => nodes.some((n) => n.stage === s));
+  const title = (node) => (node.layer ? `Tables, layer ${node.layer + 1}` : STAGES[node.stage]);
+  const stages = [...new Set(nodes.map(title))];
   const rows = arrange(nodes);
   const column = (stage, index) =>
     h(
       "div.stage",
-      { "data-key": STAGES[stage], style: `--column: ${index + 1}` },
-      h("h3", STAGES[stage]),
+      { "data-key": stage, style: `--column: ${index + 1}` },
+      h("h3", stage),
       nodes
-        .filter((node) => node.stage === stage)
+        .filter((node) => title(node) === stage)
         .sort((a, b) => rows.get(a)[0] - rows.get(b)[0])
         .map((node) => box(page, node, rows.get(node))),
     );
@@ -38,12 +39,12 @@ export function flow(page) {
   );
 }
 
-/** By node, its first row and how many it spans. A node lines up with the first that it reads. */
+/** By node, its first row and how many it spans. A node lines up with the last that it reads. */
 function arrange(nodes) {
   const rows = new Map();
   const inputs = (node) => nodes.filter((other) => node.reads.includes(other.id));
   const sources = (node) => inputs(node).filter((other) => other.stage === SOURCES);
-  const parent = new Map(nodes.map((n) => [n, inputs(n).find((o) => o.stage !== SOURCES)]));
+  const parent = new Map(nodes.map((n) => [n, inputs(n).findLast((o) => o.stage !== SOURCES)]));
   const place = (node, first) => {
     let next = first;
     for (const child of nodes) if (parent.get(child) === node) next += place(child, next);

@@ -93,6 +93,10 @@ class Dialect(ABC):
         nulls = " OR ".join(f"{identifier(name)} IS NULL" for name in self.key) or "false"
         return bool(self.database.rows(f"SELECT 1 FROM {source} s WHERE {nulls} LIMIT 1"))
 
+    def size(self) -> int:
+        """The number of rows, or an estimate where counting them would take long."""
+        return int(self.database.rows(f"SELECT count(*) FROM {self}")[0][0])
+
     def ensure_replica_identity(self) -> None:  # noqa: B027
         """Let logical replication identify rows that have no primary key."""
 

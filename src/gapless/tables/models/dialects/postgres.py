@@ -99,6 +99,11 @@ class PostgresDialect(Dialect):
         counted = f"SELECT {', '.join(named)}, count(*) AS _gapless_copies FROM ({select}) s"
         return self._delete_copies(f"({counted} GROUP BY {groups}) s")
 
+    def size(self) -> int:
+        [(count,)] = self.database.rows(f"SELECT count(*) FROM (SELECT FROM {self} LIMIT 50000) s")
+        estimate = self._catalog("SELECT pg_stat_get_live_tuples($1::regclass)")[0]
+        return int(count if count < 50_000 else max(count, int(estimate)))
+
     def pages(self) -> Iterator[str]:
         size = "SELECT pg_relation_size($1::regclass) / current_setting('block_size')::int"
         for start in range(0, int(self._catalog(size)[0]), 500):
