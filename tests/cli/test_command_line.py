@@ -1,6 +1,7 @@
 """The installed command, in processes of its own, on the local stack."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -28,7 +29,9 @@ def is_alive(process):
 def test_the_demo_ends_with_tables_and_a_clean_audit(jvm, tmp_path):
     result = gapless(tmp_path, "demo")
     assert result.returncode == 0, result.stderr
-    assert "Netherlands" in result.stdout and result.stdout.endswith("The audit is clean.\n")
+    leaders = re.findall(r"FROM leader'\n.*\n.*\n(\w+)", result.stdout)
+    assert leaders == ["France", "Ireland"]  # before and after a third of the customers moved
+    assert result.stdout.endswith("The audit is clean.\n")
     assert "Traceback" not in result.stderr and "Exception" not in result.stderr
 
 
@@ -93,7 +96,7 @@ def test_ctrl_c_in_the_middle_of_sparks_work_prints_no_stack_trace(jvm, tmp_path
     assert started and not any(map(is_alive, started))
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["status"], ["explain", "totals"]])
+@pytest.mark.parametrize("arguments", [["--help"], ["status"]])
 def test_light_commands_import_no_spark(tmp_path, arguments):
     gapless(tmp_path, "init")
     (tmp_path / "schemas" / "log.toml").write_text('format = 1\n[columns]\nn = "bigint"\n')

@@ -182,7 +182,7 @@ def test_a_column_that_only_reached_code_names_is_given_to_the_function(tmp_path
         "import gapless\nPICK = {'a': lambda: 'cents'}\n@gapless.projection('plain')\n"
         "def frame(events): return events.select(PICK['a']())\n"
     )
-    assert reaching.definitions_in(tmp_path).get("frame").plan.columns == ["cents"]
+    assert reaching.definitions_in(tmp_path).get("frame").plan.columns == {"plain": ["cents"]}
 
 
 def test_a_column_that_a_librarys_constant_names_is_given_to_the_function(tmp_path, monkeypatch):
@@ -193,7 +193,7 @@ def test_a_column_that_a_librarys_constant_names_is_given_to_the_function(tmp_pa
         "import gapless\nfrom shop_columns import WANTED\n@gapless.projection('plain')\n"
         "def frame(events): return events.select(WANTED)\n"
     )
-    assert reaching.definitions_in(tmp_path).get("frame").plan.columns == ["note"]
+    assert reaching.definitions_in(tmp_path).get("frame").plan.columns == {"plain": ["note"]}
 
 
 def test_a_function_without_source_is_refused(tmp_path):

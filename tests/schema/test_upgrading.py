@@ -7,10 +7,10 @@ import pyarrow as pa
 import gapless
 from gapless.ops.runner.projecting import Projecting
 from gapless.ops.status import status
+from gapless.tables.changes import Changes
 from gapless.tables.models import generations
 from gapless.tables.models.models import Role
 from gapless.tables.models.shape import Column, Shape
-from gapless.tables.projections.plan import Changes
 from tests.schema import reaching
 from tests.schema.test_fingerprints import RELEASED
 
@@ -33,10 +33,9 @@ def test_its_fingerprint_is_replaced_once_and_only_by_a_projector(tmp_path):
         assert (state(), saved()) == ("current", {released})
 
         definition = reaching.definitions_in(tmp_path).get(NAME)
-        models.set_paused(NAME, True)  # so that the step needs no Spark
-        with closing(Projecting(project, definition, True, lambda _: False, lambda _: None)) as run:
-            run.step()
-        models.set_paused(NAME, False)
+        worker = Projecting(project, [definition], {}, True, lambda _: False, lambda _: None)
+        with closing(worker):
+            worker.step()  # its log has no events, so that it needs no Spark
         assert (state(), saved()) == ("current", {definition.fingerprint})
         assert models.get(NAME).id == live.id
 

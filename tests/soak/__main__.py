@@ -92,7 +92,7 @@ class Soak:
         figures = [
             ("seed", self._seed),
             ("events acknowledged", len(record)),
-            ("  in all four tables when the writers stopped", applied),
+            ("  in all tables when the writers stopped", applied),
             ("seconds from then until caught up", round(caught_up)),
             ("forked workers that wrote", self._record.processes - len(_WRITERS)),
             ("faults", self._faults.done.total()),

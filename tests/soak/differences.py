@@ -9,7 +9,12 @@ import psycopg
 from gapless.ops.drills.kit.topics import Message
 from tests.soak.record import Payment
 
-COLUMNS = {"lines": "id, stream, version, cents", "balances": "stream, payments, balance, latest"}
+COLUMNS = {
+    "lines": "id, stream, version, cents",
+    "balances": "stream, payments, balance, latest",
+    "pairs": "stream, other, cents",
+    "rivals": "stream, others, most",
+}
 
 
 def in_store(url: str, record: Sequence[Payment]) -> int:
@@ -36,8 +41,14 @@ def in_table(table: str, rows: Iterable[tuple], record: Sequence[Payment]) -> in
     streams = defaultdict(list)
     for payment in sorted(record, key=lambda payment: payment.version):
         streams[payment.stream].append(payment.cents)
-    expected = ((stream, len(cents), sum(cents), cents[-1]) for stream, cents in streams.items())
-    return _difference(expected, rows)
+    last = {stream: cents[-1] for stream, cents in streams.items()}
+    alike = {a: {b: y for b, y in last.items() if x % 50 == y % 50} for a, x in last.items()}
+    expected = {
+        "balances": ((s, len(cents), sum(cents), cents[-1]) for s, cents in streams.items()),
+        "pairs": ((s, *other) for s, others in alike.items() for other in others.items()),
+        "rivals": ((s, len(others), max(others.values())) for s, others in alike.items()),
+    }
+    return _difference(expected[table], rows)
 
 
 def rows_of(table: str, url: str) -> list[tuple]:
@@ -49,8 +60,10 @@ def heads(url: str) -> dict[int, int]:
 
 
 def applied(url: str) -> int:
-    """How many events the slower of a project's two tables has taken in."""
-    sql = "SELECT least((SELECT count(*) FROM lines), coalesce(sum(payments), 0)) FROM balances"
+    """How many events the slowest of a project's tables has taken in."""
+    sql = """SELECT least((SELECT count(*) FROM lines), coalesce(sum(payments), 0), (
+        SELECT coalesce(sum(position), 0) FROM _gapless_cursors JOIN _gapless_generations
+        ON generation = id WHERE name = 'rivals' AND role = 'live')) FROM balances"""
     try:
         return int(_rows(url, sql)[0][0])
     except psycopg.errors.UndefinedTable:

@@ -24,6 +24,11 @@ QUERIES = {
         "SELECT _stream AS stream, count(*) AS payments, sum(cents) AS balance, "
         f"max_by(cents, _version) AS latest FROM {LOG} GROUP BY _stream"
     ),
+    "pairs": (
+        "SELECT a._stream AS stream, b._stream AS other, b.cents "
+        f"FROM latest.{LOG} a JOIN latest.{LOG} b ON pmod(a.cents, 50) = pmod(b.cents, 50)"
+    ),
+    "rivals": "SELECT stream, count(*) AS others, max(cents) AS most FROM pairs GROUP BY stream",
 }
 GAPLESS_RUN = (sys.executable, "-m", "gapless", "run")
 _WRITER_PATIENCE_SECONDS = 300

@@ -20,12 +20,14 @@ subprocess.Popen(["./java", "-c", "import time; time.sleep(600)", main], start_n
 time.sleep(600)
 """
 TABLES = """
-CREATE TABLE _gapless_generations AS
-    SELECT name AS id, name, 'live' AS role FROM unnest('{lines,balances}'::text[]) name;
+CREATE TABLE _gapless_generations AS SELECT name AS id, name, 'live' AS role
+    FROM unnest('{lines,balances,pairs,rivals}'::text[]) name;
 CREATE TABLE _gapless_cursors AS
     SELECT id AS generation, 0 AS partition, 2 AS position FROM _gapless_generations;
 CREATE TABLE lines (id, stream, version, cents) AS VALUES ('a', 's', 1, 10), ('b', 's', 2, 5);
 CREATE TABLE balances (stream, payments, balance, latest) AS VALUES ('s', 2, 15, 5);
+CREATE TABLE pairs (stream, other, cents) AS VALUES ('s', 's', 5);
+CREATE TABLE rivals (stream, others, most) AS VALUES ('s', 1, 5);
 """
 
 
@@ -58,7 +60,7 @@ def test_an_end_that_no_fault_caused_is_noted(process, victim, words):
     assert words in death
 
 
-@pytest.mark.parametrize(("cents", "differences"), [(5, 0), (6, 4), (None, 5)])
+@pytest.mark.parametrize(("cents", "differences"), [(5, 0), (6, 8), (None, 11)])
 def test_a_snapshot_waits_for_an_append_in_doubt_and_is_then_judged(
     postgres, tmp_path, cents, differences
 ):
@@ -73,11 +75,11 @@ def test_a_snapshot_waits_for_an_append_in_doubt_and_is_then_judged(
     acknowledge("a", 1, 10)
     acknowledge("c", 3, 99)  # beyond the cursors
     checker.check()
-    assert (checker.comparisons.total(), checker.deferred) == (0, 2)
+    assert (checker.comparisons.total(), checker.deferred) == (0, 4)
     if cents:
         acknowledge("b", 2, cents)
     checker.settle(record_is_whole=not cents)
-    assert (checker.comparisons.total(), checker.differences) == (2, differences)
+    assert (checker.comparisons.total(), checker.differences) == (4, differences)
 
 
 def test_a_standstill_in_one_partition_is_no_recovery(postgres, tmp_path):

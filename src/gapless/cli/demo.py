@@ -1,50 +1,43 @@
-"""A generated shop: a file of order lines, and three tables over it."""
+"""A generated shop: files of orders and customers, later changes to both, and tables over them."""
 
 import csv
 import random
-from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
+from collections.abc import Iterable
 from pathlib import Path
 
 from gapless.cli import scaffold
 
-FILE = "sales.csv"
 PROJECTIONS = {
-    "revenue": """\
-SELECT country, sum(quantity * price) AS revenue, count(DISTINCT customer) AS customers
-FROM sales
-GROUP BY country
+    "exposure": """\
+SELECT c.country, count(*) AS orders, sum(o.total) AS total
+FROM latest.orders o JOIN latest.customers c ON c.id = o.customer
+WHERE o.status = 'open'
+GROUP BY c.country
 """,
-    "daily": """\
-SELECT to_date(_time) AS day, count(*) AS lines, sum(quantity) FILTER (WHERE price > 20) AS premium
-FROM sales
-GROUP BY day
-""",
-    "large_lines": """\
-SELECT _stream AS invoice, product, quantity * price AS amount
-FROM sales
-WHERE quantity * price > 400
-""",
+    "leader": "SELECT country, total FROM exposure ORDER BY total DESC LIMIT 1\n",
 }
-_PRICES = {"mug": "7.90", "teapot": "34.50", "spoon": "1.25", "tray": "19.99", "kettle": "49.00"}
-_COUNTRIES = ("France", "Germany", "Ireland", "Netherlands", "Portugal")
+IMPORTS = (
+    {"orders.csv": "orders", "customers.csv": "customers"},
+    {"paid.csv": "orders", "moved.csv": "customers"},
+)
+"""The files of each round, with their logs."""
+_COUNTRIES = ("France", "Germany", "Ireland")
 
 
 def write_shop(root: Path) -> None:
     scaffold.init(root)
     for name, query in PROJECTIONS.items():
         (root / "projections" / f"{name}.sql").write_text(query, "utf-8")
-    with (root / FILE).open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file)
-        writer.writerow(("invoice", "at", "customer", "country", "product", "quantity", "price"))
-        writer.writerows(_lines(random.Random(1)))
+    pick = random.Random(1).randrange
+    orders = [(n, pick(1, 901), f"{pick(5, 400)}.{pick(100):02}") for n in range(1, 10_001)]
+    header = ("id", "customer", "total", "status")
+    _write(root / "orders.csv", header, ((*each, "open") for each in orders))
+    _write(root / "paid.csv", header, ((*each, "paid") for each in orders[::2]))
+    homes = ((n, _COUNTRIES[n % 4 % 3]) for n in range(1, 901))
+    _write(root / "customers.csv", ("id", "country"), homes)
+    _write(root / "moved.csv", ("id", "country"), ((n, "Ireland") for n in range(1, 301)))
 
 
-def _lines(chance: random.Random) -> Iterator[tuple[object, ...]]:
-    at = datetime(2026, 3, 2, 8, tzinfo=UTC)
-    for invoice in range(1, 4001):
-        at += timedelta(seconds=chance.randrange(200))
-        customer = chance.randrange(1, 900)
-        buyer = (f"invoice-{invoice}", at.isoformat(), customer, _COUNTRIES[customer % 7 % 5])
-        for product in chance.sample(list(_PRICES), chance.randint(1, 4)):
-            yield (*buyer, product, chance.randint(1, 9), _PRICES[product])
+def _write(path: Path, header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([header, *rows])

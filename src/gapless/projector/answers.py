@@ -13,11 +13,11 @@ from gapless.projector.inputs.kinds import input_named
 from gapless.schema.decoding import PROBLEM
 from gapless.schema.fingerprints import digest
 from gapless.schema.types import quote
+from gapless.tables.changes import restored, storable
 from gapless.tables.context import ProjectContext
 from gapless.tables.models.cursor import Cursors
 from gapless.tables.models.models import Models
 from gapless.tables.projections.definitions import Definition
-from gapless.tables.projections.plan import restored, storable
 from gapless.tables.spark import frames, session
 
 Listed = Collection[tuple[str, str]]

@@ -19,11 +19,11 @@ from gapless.projector.tracing import explain_row
 from gapless.projector.triage import BatchEvent, Policy, TriageResult, first_holds, triage
 from gapless.schema.decoding import PROBLEM
 from gapless.schema.types import quote
+from gapless.tables.changes import Changes
 from gapless.tables.context import ProjectContext
 from gapless.tables.models.cursor import Cursor
 from gapless.tables.models.quarantine import Entry, State, printable
 from gapless.tables.operators.failures import RowRejected
-from gapless.tables.projections.plan import Changes
 from gapless.tables.spark import frames, session
 
 _log = logging.getLogger(__name__)

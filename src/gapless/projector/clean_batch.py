@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
+import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from gapless.errors import Rejected
@@ -13,7 +14,9 @@ from gapless.schema.decoding import PROBLEM
 from gapless.tables.models.cursor import PartitionCursors
 from gapless.tables.models.quarantine import State
 from gapless.tables.models.state import RemoteState
+from gapless.tables.operators.base import Rows
 from gapless.tables.spark import session
+from gapless.tables.spark.frames import Events
 
 # To Spark the partition's id is unpredictable. So it computes this for every event, whatever the
 # query filters out, and does not push it below the decoding, which would then run once more.
@@ -37,14 +40,14 @@ class CleanBatch:
 
     def apply(
         self,
-        decoded: Mapping[str, DataFrame],
+        decoded: Mapping[str, Events],
         count: int,
         after: PartitionCursors,
         is_proven: Callable[[], bool] = lambda: True,
     ) -> bool:
         """Return whether it has committed. `is_proven` is called once the events are read."""
-        events = {name: _guarded(each) for name, each in decoded.items()}
         try:
+            events = {name: _guarded(each) for name, each in decoded.items()}
             with session.translating(), self._changes(events, count) as changes:
                 if is_verified := is_proven():
                     self._commit(changes, after)
@@ -53,7 +56,7 @@ class CleanBatch:
             return False
 
     @contextmanager
-    def _changes(self, events: Mapping[str, DataFrame], count: int) -> Iterator[AllChanges]:
+    def _changes(self, events: Mapping[str, Rows | DataFrame], count: int) -> Iterator[AllChanges]:
         commit, models = self._commit, self._commit.models
         first, *others = commit.group.members
         graph, generation = commit.group.graphs.of(first), commit.generations[first.name]
@@ -71,6 +74,10 @@ class CleanBatch:
             yield {first.name: staged}
 
 
-def _guarded(decoded: DataFrame) -> DataFrame:
+def _guarded(decoded: Events) -> Rows | DataFrame:
+    if isinstance(decoded, pa.Table):
+        if decoded[PROBLEM].null_count < decoded.num_rows:
+            raise Rejected("A payload cannot be read.")
+        return Rows.of(decoded.drop_columns(PROBLEM))
     guarded = decoded.selectExpr("*", _GUARD).where("_gapless_guard >= 0")
     return guarded.drop(PROBLEM, "_gapless_guard")

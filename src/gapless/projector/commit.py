@@ -10,11 +10,11 @@ from gapless.errors import Superseded
 from gapless.projector import alignment
 from gapless.projector.group import Generations, Group, blaming
 from gapless.projector.staging import Staged
+from gapless.tables.changes import Changes, State
 from gapless.tables.models import generations
 from gapless.tables.models.cursor import Cursor, PartitionCursors, without_vanished
 from gapless.tables.models.models import Generation, Models
 from gapless.tables.models.quarantine import Entry
-from gapless.tables.projections.plan import Changes, State
 
 _MERGE_SECONDS = 120
 

@@ -7,6 +7,7 @@ from gapless.errors import GaplessError, Rejected, Superseded
 from gapless.projector import alignment
 from gapless.projector.answers import answer_without_events
 from gapless.projector.group import Generations, Graphs, table_change
+from gapless.tables.changes import NO_STATE, Changes, storable
 from gapless.tables.context import ProjectContext
 from gapless.tables.models import generations
 from gapless.tables.models.models import Generation, Models, Role
@@ -14,7 +15,6 @@ from gapless.tables.models.shape import Column, Shape, shape_of
 from gapless.tables.operators import upgrade
 from gapless.tables.operators.graph import Graph
 from gapless.tables.projections.definitions import Definition
-from gapless.tables.projections.plan import NO_STATE, Changes, storable
 from gapless.tables.spark import session
 from gapless.tables.spark.catalyst.prepared import arrow_schema
 

@@ -6,15 +6,14 @@ from typing import TypeAlias
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql.pandas.types import from_arrow_schema
 
 from gapless.errors import GaplessError, Rejected
 from gapless.schema.decoding import PROBLEM
+from gapless.tables.changes import Changes, Relation, State
 from gapless.tables.models.models import Generation, Models
 from gapless.tables.operators.base import Rows
 from gapless.tables.operators.graph import Graph, StateDamaged
 from gapless.tables.projections.definitions import Definition
-from gapless.tables.projections.plan import Changes, Relation, State
 from gapless.tables.spark import frames, session
 from gapless.tables.spark.catalyst.expressions import WEIGHT
 
@@ -101,7 +100,7 @@ def table_change(added: pa.Table, removed: pa.Table | None = None) -> Rows:
     """A table's changed rows, as the graphs above it take them."""
     sides = ((rows, weight) for rows, weight in ((added, 1), (removed, -1)) if rows is not None)
     table = pa.concat_tables(r.append_column(WEIGHT, pa.repeat(w, r.num_rows)) for r, w in sides)
-    return Rows(table, from_arrow_schema(table.schema, True), table.num_rows)
+    return Rows.of(table)
 
 
 @contextmanager

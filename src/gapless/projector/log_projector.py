@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
-from pyspark.sql import DataFrame
+import pyarrow as pa
 
 from gapless.core import journal
 from gapless.core.events import Head
@@ -25,6 +25,7 @@ from gapless.tables.models import rewinds
 from gapless.tables.models.cursor import PartitionCursors
 from gapless.tables.models.models import Role
 from gapless.tables.spark import frames, session
+from gapless.tables.spark.frames import Events
 
 _log = logging.getLogger(__name__)
 _RELEASES_PER_BATCH = 10_000
@@ -89,7 +90,7 @@ class LogProjector:
                 after = self._explainer.cursors(batch.reads)
                 events = self._own_events(commit, batch.events, after)
                 for name, again in released.items():
-                    events[name] = events[name].unionByName(again) if name in events else again
+                    events[name] = frames.union(self._spark, [events.get(name), again])
                 if not events:
                     is_changed = any(cursor != cursors[p] for p, cursor in after.items())
                     if is_changed := is_changed or commit.is_unsettled:
@@ -97,22 +98,23 @@ class LogProjector:
                     return self._after(commit, batch, is_changed)
                 count = batch.records + batch.backfilled
                 if not (clean.is_possible and clean.apply(self._decoded(events), count, after)):
-                    BadEventBatch(self._project, commit, after).apply(events)
+                    own = {name: frames.of(self._spark, each) for name, each in events.items()}
+                    BadEventBatch(self._project, commit, after).apply(own)
                     if len(cursors) == len(mine):  # the wait counts from the end of a long search
                         self.retry.restart()
         return self._after(commit, batch, True, has_more=bool(released))
 
-    def _released(self, before: Generations, mine: Sequence[int]) -> dict[str, DataFrame]:
+    def _released(self, before: Generations, mine: Sequence[int]) -> dict[str, Events]:
         released = {}
         for name in self._decoders:
             due = self._models.quarantine(before[name], self._log).due(_RELEASES_PER_BATCH)
             if events := [entry.event for entry in due if entry.event.partition in mine]:
-                released[name] = frames.of(self._spark, events)
+                released[name] = frames.table(events)
         return released
 
     def _own_events(
-        self, commit: Commit, events: DataFrame | None, after: PartitionCursors
-    ) -> dict[str, DataFrame]:
+        self, commit: Commit, read: Events | None, after: PartitionCursors
+    ) -> dict[str, Events]:
         """The events that each table takes. It notes the tables that join the others with them."""
 
         def has(partition: int, head: Head) -> bool:
@@ -123,8 +125,8 @@ class LogProjector:
             )
 
         if commit.is_aligned:
-            return {} if events is None else dict.fromkeys(self._decoders, events)
-        taken = {}
+            return {} if read is None else dict.fromkeys(self._decoders, read)
+        events, taken = None if read is None else frames.of(self._spark, read), {}
         for name, joined in commit.joined.items():
             own = {p: commit.generations[name].cursor(self._log, p) for p in after}
             joined |= {
@@ -141,8 +143,11 @@ class LogProjector:
                 taken[name] = events.where(alignment.beyond(positions))
         return taken
 
-    def _decoded(self, events: Mapping[str, DataFrame]) -> dict[str, DataFrame]:
-        return {name: self._decoders[name].decode(each) for name, each in events.items()}
+    def _decoded(self, events: Mapping[str, Events]) -> dict[str, Events]:
+        pairs = ((name, self._decoders[name], each) for name, each in events.items())
+        return {
+            n: d.decode_arrow(e) if isinstance(e, pa.Table) else d.decode(e) for n, d, e in pairs
+        }
 
     def _try_optimistic(
         self, clean: CleanBatch, cursors: PartitionCursors

@@ -12,11 +12,11 @@ from gapless.projector.group import Generations
 from gapless.projector.inputs.kinds import inputs_of, pin
 from gapless.projector.log_projector import Projected
 from gapless.projector.lost_rows import refuse_shrinking, save_if_lost
+from gapless.tables.changes import DistributedChanges, storable
 from gapless.tables.context import ProjectContext
 from gapless.tables.models import rewinds
 from gapless.tables.models.models import Role
 from gapless.tables.projections.definitions import Definition
-from gapless.tables.projections.plan import DistributedChanges, storable
 from gapless.tables.spark import session
 
 _log = logging.getLogger(__name__)

@@ -17,12 +17,12 @@ from pyspark.sql import DataFrame
 
 from gapless.core.database import Database, connect, identifier
 from gapless.errors import GaplessError, Unavailable
+from gapless.tables.changes import DistributedChanges
 from gapless.tables.models import generations
 from gapless.tables.models.models import Generation, Models
 from gapless.tables.models.shape import Column, Shape
 from gapless.tables.models.state import STATE
 from gapless.tables.models.table import ModelTable
-from gapless.tables.projections.plan import DistributedChanges
 
 _PREFIX = "_gapless_stage_"
 _ATTEMPT = Column("_gapless_attempt", "bigint")

@@ -22,7 +22,7 @@ from gapless.schema.records.transcoder import Transcoder
 from gapless.schema.types import Scalar
 from gapless.tables import query
 from gapless.tables.context import ProjectContext
-from gapless.tables.projections import sql
+from gapless.tables.projections.sql.planner import make_plan
 
 
 class Noted(gapless.Event, log="notes"):
@@ -89,7 +89,7 @@ def type_text(_: Path, content: str) -> None:
 
 
 def projection(_: Path, content: str) -> None:
-    sql.make_plan(content, lambda _: {"a": Scalar.BIGINT})
+    make_plan(content, lambda _: {"a": Scalar.BIGINT})
 
 
 def select(root: Path, content: str) -> None:

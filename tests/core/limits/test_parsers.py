@@ -40,8 +40,8 @@ from gapless.schema.records import avro_bounds
 from gapless.schema.records.transcoder import schema_id, unframed
 from gapless.schema.types import Scalar
 from gapless.schema.versions import Schema
-from gapless.tables.projections import sql
 from gapless.tables.projections.sql import source
+from gapless.tables.projections.sql.planner import make_plan
 from gapless.tables.query import statement
 
 quick = settings(max_examples=30)
@@ -229,7 +229,10 @@ def test_delimited_text_is_read_as_the_csv_module_wrote_it(file, cells, delimite
     csv.writer(text, delimiter=delimiter).writerows([["key", "one", "two"], *rows])
     file.write_bytes(text.getvalue().encode(encoding))
     grid = open_reader(file, ImportOptions(log="log", stream="key")).grid
-    assert (grid.names, [cells for _, cells in grid.records()]) == (["key", "one", "two"], rows)
+    assert (grid.names, [cells for chunk in grid.chunks() for _, cells in chunk]) == (
+        ["key", "one", "two"],
+        rows,
+    )
 
 
 @settings(max_examples=80)
@@ -265,7 +268,7 @@ def test_a_calls_arguments_are_cut_from_the_text_as_written(arguments):
 def test_any_sql_is_a_query_or_refused(outputs, keys):
     for text in (f"SELECT {outputs} FROM l", f"SELECT a, sum(a) AS s FROM l GROUP BY {keys}"):
         with suppress(InvalidInput):
-            assert sql.make_plan(text, lambda _: {"a": Scalar.BIGINT}).logs == ("l",)
+            assert make_plan(text, lambda _: {"a": Scalar.BIGINT}).logs == ("l",)
         with suppress(InvalidInput):
             assert statement.parse(text).key in ("select", "subquery")
 

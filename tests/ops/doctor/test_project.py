@@ -18,12 +18,12 @@ from gapless.kafka.truncation import Checkpoint, OffsetHistory
 from gapless.ops import doctor
 from gapless.ops.doctor import rules
 from gapless.ops.doctor.facts import BrokerFacts, ClusterFacts, Config, DatabaseFacts
+from gapless.tables.changes import Changes
 from gapless.tables.context import ProjectContext
 from gapless.tables.models import generations
 from gapless.tables.models.cursor import Cursor
 from gapless.tables.models.models import Role
 from gapless.tables.models.shape import Column, Shape
-from gapless.tables.projections.plan import Changes
 from tests.ops.doctor.kit import Findings, Stage, gapless
 
 HEALED = {"replication-factor": "warning", "power-cut": "warning"}

@@ -16,13 +16,13 @@ from gapless.ops.ui.board import Board
 from gapless.ops.ui.server import Server
 from gapless.schema import log_schema
 from gapless.store.relay.progress import ProgressStore
+from gapless.tables.changes import Changes
 from gapless.tables.context import ProjectContext
 from gapless.tables.models import generations
 from gapless.tables.models.cursor import Cursor
 from gapless.tables.models.models import Role
 from gapless.tables.models.shape import Column, Shape
 from gapless.tables.projections import definitions
-from gapless.tables.projections.plan import Changes
 
 MARKUP = '<img src=x onerror="document.title=1"></pre><script>document.title=1</script>&amp;'
 

@@ -78,17 +78,12 @@ def test_saving_does_not_pin_the_address_of_the_projects_own_broker(theirs, monk
 @pytest.mark.parametrize(
     ("section", "query", "outcome"),
     [
-        ('tombstones = "delete"', "SELECT * FROM pay", ("_stream",)),
-        ('tombstones = "delete"', "SELECT p._STREAM AS k, amount FROM pay p", ("k",)),
-        ('tombstones = "delete"', "SELECT amount FROM pay", "Add the key"),
-        ('tombstones = "delete"', "SELECT * EXCEPT (_stream) FROM pay", "Add the key"),
-        ('tombstones = "delete"', "SELECT lower(_stream) AS _stream FROM pay", "Add the key"),
-        ('tombstones = "delete"', "SELECT sum(amount) FROM pay", "recompute_every"),
+        ('tombstones = "skip"', "SELECT * FROM latest.pay", 'Set it to "delete"'),
         ('dedupe_by = "amonut"', "SELECT * FROM pay", "Did you mean 'amount'"),
         ('dedupe_by = "amount"\ntombstones = "delete"', "SELECT * FROM pay", "Remove dedupe_by"),
     ],
 )
-def test_a_query_that_cannot_follow_deletes_is_refused_with_a_cure(
+def test_settings_that_do_not_fit_the_query_are_refused_with_a_cure(
     tmp_path, section, query, outcome
 ):
     (tmp_path / "gapless.toml").write_text(f"[topics.pay]\n{section}")
@@ -96,11 +91,5 @@ def test_a_query_that_cannot_follow_deletes_is_refused_with_a_cure(
     (tmp_path / "projections" / "p.sql").write_text(query)
     log_schema.save(tmp_path, "pay", {"amount": log_schema.parse_type("bigint")})
 
-    def key():
-        return definitions.load(tmp_path, settings.load(tmp_path)).get("p").plan.key
-
-    if isinstance(outcome, tuple):
-        assert key() == outcome
-    else:
-        with pytest.raises(InvalidInput, match=outcome):
-            key()
+    with pytest.raises(InvalidInput, match=outcome):
+        definitions.load(tmp_path, settings.load(tmp_path)).get("p")

@@ -28,11 +28,11 @@ def check(rig, scale, numbers):
     for name, query in queries.items():
         rig.define(name, query)
     answers = {name: [] for name in queries}
-    with rig.running() as run:
+    with rig.running():
         for batch in batches(tpch, tables):
             for table, appends in batch.items():
                 rig.project.store.append(f"{table}_changes", appends)
-            rig.wait_until_current(run, *queries, seconds=1500)
+            rig.wait_until_current(*queries, seconds=1500)
             for name, query in queries.items():
                 answers[name].append(expected := tpch.rows(query))
                 assert_same_answer(rig.sql(f"SELECT * FROM {name}"), expected)

@@ -99,18 +99,18 @@ class Rig:
 
     @contextmanager
     def running(self, *only):
-        run = Run(self.project, only=only)
+        self._run = run = Run(self.project, only=only)
         run.start()
         try:
             yield run
         finally:
             run.stop()
 
-    def wait_until_current(self, run, *names, seconds=120):
+    def wait_until_current(self, *names, seconds=120):
         """Until these tables have every stored event of their logs."""
 
         def is_current(name):
-            assert not (troubles := [w.trouble for w in run.workers if w.trouble]), troubles
+            assert not (troubles := [w.trouble for w in self._run.workers if w.trouble]), troubles
             live = self.project.models.find(name)
             return live and all(
                 live.cursor(log, partition).head == head

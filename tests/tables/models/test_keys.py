@@ -1,6 +1,7 @@
 """Primary keys, replica identities and damaged definitions, on both databases and with no Spark."""
 
 from contextlib import closing
+from dataclasses import replace
 
 import pyarrow as pa
 import pytest
@@ -9,10 +10,10 @@ import sqlalchemy
 from gapless.core.database import connect
 from gapless.errors import GaplessError, Rejected
 from gapless.projector.staging import Staged, StagingTable
+from gapless.tables.changes import Changes
 from gapless.tables.models import generations
 from gapless.tables.models.models import Models, Role
 from gapless.tables.models.shape import Column, Shape
-from gapless.tables.projections.plan import Changes
 
 COLUMNS = (Column("k", "bigint"), Column("odd, (name)", "string"), Column("n", "bigint"))
 SCHEMA = pa.schema({"k": pa.int64(), "odd, (name)": pa.string(), "n": pa.int64()})
@@ -34,7 +35,8 @@ class Tables:
             self.database.execute("CREATE PUBLICATION everything FOR ALL TABLES")
 
     def begin(self, key, *rows, role=Role.LIVE):
-        return generations.begin(self.models, "t", role, "", Shape(COLUMNS, key), changes(*rows))
+        first = replace(changes(*rows), replaced=None)
+        return generations.begin(self.models, "t", role, "", Shape(COLUMNS, key), first)
 
     def apply(self, change):
         with self.models.changing("t") as live:
@@ -42,7 +44,8 @@ class Tables:
 
     def rebuild(self, key, *rows):
         shadow = self.begin(key, *rows, role=Role.SHADOW)
-        generations.take_over(self.models, shadow, self.models.get("t"), {}, [])
+        with self.models.committing(live := self.models.get("t")):
+            generations.take_over(self.models, shadow, live, {}, [])
 
     def start(self):
         with self.database.transaction():

@@ -3,7 +3,7 @@
 from decimal import Decimal
 
 from gapless.schema.types import ArrayType, DecimalType, Scalar
-from gapless.tables.projections.plan import storable
+from gapless.tables.changes import storable
 from tests.tables.operators.kit import as_lists
 
 COLUMNS = {
@@ -26,11 +26,11 @@ def random_payload(rng):
     return dict(zip(COLUMNS, values, strict=True))
 
 
-def random_changes(rng, logs, most=8):
+def random_changes(rng, logs, sizes=(0, 1, 8, 8)):
     """Inserts, updates and deletes, also of rows that do not exist, and now and then of all."""
     batch = {}
     for log in logs.events:
-        streams = [str(rng.randrange(7)) for _ in range(rng.choice([0, 1, most]))]
+        streams = [str(rng.randrange(7)) for _ in range(rng.choice(sizes))]
         changes = [(s, random_payload(rng) if rng.random() < 0.75 else None) for s in streams]
         if rng.random() < 0.1:
             changes = [(each["_stream"], None) for each in logs.latest(log)]

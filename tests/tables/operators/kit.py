@@ -8,11 +8,11 @@ from pyspark.sql import types
 
 from gapless.core.database import connect
 from gapless.schema.types import META_COLUMNS, StructType
+from gapless.tables.changes import NO_STATE, Relation, storable
 from gapless.tables.models import generations
 from gapless.tables.models.models import Models, Role
 from gapless.tables.models.shape import shape_of
 from gapless.tables.operators.base import Rows
-from gapless.tables.projections.plan import NO_STATE, Relation, storable
 from gapless.tables.projections.sql.planner import make_plan
 from gapless.tables.spark.catalyst.prepared import arrow_schema, from_arrow
 

@@ -3,8 +3,8 @@
 import pytest
 
 from gapless.errors import InvalidInput
+from gapless.tables.changes import Relation
 from gapless.tables.operators.drawing import draw
-from gapless.tables.projections.plan import Relation
 from gapless.tables.projections.sql.planner import make_plan
 from gapless.tables.spark import session
 from tests.tables.operators.kit import Logs

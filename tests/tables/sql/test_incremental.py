@@ -9,7 +9,7 @@ import pytest
 
 from gapless.errors import Rejected
 from gapless.schema.types import META_COLUMNS, ArrayType, DecimalType, Scalar, StructType
-from gapless.tables.projections.plan import storable
+from gapless.tables.changes import storable
 from gapless.tables.projections.sql.planner import make_plan
 from tests.tables.operators.kit import Logs, as_lists, assert_same_rows
 

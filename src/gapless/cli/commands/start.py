@@ -27,7 +27,7 @@ def demo(
         Path | None, typer.Argument(metavar="[DIR]", help="Keep the project here.")
     ] = None,
 ) -> None:
-    """Take a generated shop through Kafka and Spark into tables, and audit them."""
+    """Keep a join over a generated shop's changing rows, through Kafka and Spark, and audit it."""
     from gapless.cli import demo
     from gapless.cli.commands.audit import print_audit
     from gapless.cli.results import as_table
@@ -40,20 +40,22 @@ def demo(
     with nullcontext(folder) if folder else TemporaryDirectory(prefix="gapless-demo-") as root:
         demo.write_shop(Path(root))
         with ProjectContext(Path(root)) as project:
-            _show(f"import {demo.FILE} --log sales --stream invoice --time at")
-            options = ImportOptions(log="sales", stream="invoice", time="at")
-            out.print(f"{import_file(project, project.root / demo.FILE, options).added:,} events")
-            _show("run --once")
-            if Run(project, once=True)():
-                raise typer.Exit(1)
-            for sql in (
-                "SELECT * FROM revenue ORDER BY revenue DESC",
-                "SELECT * FROM daily ORDER BY day",
-                "SELECT * FROM large_lines ORDER BY invoice LIMIT 3",
-            ):
-                _show(f"query '{sql}'")
-                with query.read(project.models_url, sql) as result:
-                    out.print("\n".join(as_table(result)))
+            for name, sql in demo.PROJECTIONS.items():
+                out.print(f"\n$ cat projections/{name}.sql", style="bold")
+                out.print(sql.rstrip())
+            for files in demo.IMPORTS:
+                for file, log in files.items():
+                    _show(f"import {file} --log {log} --stream id")
+                    options = ImportOptions(log=log, stream="id")
+                    done = import_file(project, project.root / file, options)
+                    out.print(f"{done.added:,} events")
+                _show("run --once")
+                if Run(project, once=True)():
+                    raise typer.Exit(1)
+                for sql in ("SELECT * FROM exposure ORDER BY country", "SELECT * FROM leader"):
+                    _show(f"query '{sql}'")
+                    with query.read(project.models_url, sql) as result:
+                        out.print("\n".join(as_table(result)))
             _show("audit")
             print_audit(report := audit(project))
     raise typer.Exit(0 if report.is_clean else 1)

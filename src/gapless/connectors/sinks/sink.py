@@ -115,7 +115,7 @@ class Sink:
         is_due = time.time() > before.saved_at + _RENEW_SECONDS
         if batch.events is None and cursors == before.cursors and not is_due:
             return before
-        events = frames.of(self._spark, []) if batch.events is None else batch.events
+        events = frames.of(self._spark, [] if batch.events is None else batch.events)
         decoder = logs.decoder(self._project.root, log)  # these events may have come with a column
         with frames.pinned(screening.with_limits(decoder.decode(events))) as decoded:
             bad = screening.first_bad(name, events, decoded, self._skip)

@@ -17,7 +17,7 @@ from pyspark.sql import DataFrame
 
 from gapless.core import formats
 from gapless.schema.types import Scalar
-from gapless.tables.projections.plan import EXACT_JSON
+from gapless.tables.changes import EXACT_JSON
 from gapless.tables.projections.python import timeline
 from gapless.tables.projections.python.fold import FoldPlan, mapped
 from gapless.tables.projections.python.fold_runner import FoldRunner, FunctionAddress, Row

@@ -7,10 +7,10 @@ from pyspark.sql import SparkSession
 from gapless.projector.inputs.kinds import input_named, inputs_of
 from gapless.schema.decoding import PROBLEM
 from gapless.schema.types import quote
+from gapless.tables.changes import digest
 from gapless.tables.context import ProjectContext
 from gapless.tables.models.models import Generation
 from gapless.tables.projections.definitions import Definition, mentioned_in
-from gapless.tables.projections.plan import digest
 from gapless.tables.projections.sql.planner import SqlPlan
 from gapless.tables.projections.views import View
 from gapless.tables.spark import session

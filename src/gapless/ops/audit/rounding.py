@@ -6,7 +6,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import DataType, StructType
 
 from gapless.schema.types import quote
-from gapless.tables.projections.plan import storable
+from gapless.tables.changes import storable
 from gapless.tables.spark.catalyst.expressions import WEIGHT
 
 TOLERANCE = 1e-9

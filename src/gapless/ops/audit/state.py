@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import reduce
 
+import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql.functions import expr
 from pyspark.sql.types import StructType
@@ -17,17 +18,19 @@ from pyspark.sql.types import StructType
 from gapless.ops.audit.folds import fold_differences
 from gapless.ops.audit.rounding import flattened, surplus
 from gapless.schema.types import quote
+from gapless.tables.changes import NO_STATE, digest, storable
 from gapless.tables.operators import repeats
 from gapless.tables.operators.base import ENTRY, STATE, Operator
 from gapless.tables.operators.dedupe import Dedupe
 from gapless.tables.operators.fold import FoldGraph
 from gapless.tables.operators.graph import Graph
 from gapless.tables.operators.latest import Latest
-from gapless.tables.projections.plan import NO_STATE, digest, storable
+from gapless.tables.projections.python.fold import FoldPlan
 from gapless.tables.spark import frames
 from gapless.tables.spark.catalyst.expressions import WEIGHT
 
-_SIDES = ("saved", "expected")
+_SIDES, _COLUMNS = ("saved", "expected"), ["key", "state"]
+_FEW_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class Context:
     """Keeps what was computed until the comparison has been read."""
     logs: Mapping[str, DataFrame]
     tables: Mapping[str, DataFrame]
+    rows: int
+    """About how many these and the saved state have."""
     compacted: frozenset[str] = frozenset()
     clocks: Mapping[str, int] | None = None
     """The latest timestamp that the cursors have seen in each foreign topic."""
@@ -45,13 +50,8 @@ def differences(graph: Graph, saved: DataFrame, at: Context) -> DataFrame:
     """Return the entries that differ: `key`, `saved` and `expected`. A missing side is null."""
     if not (graph.operators or isinstance(graph, FoldGraph)):
         return unequal(saved, None)
-    tables = {n: storable(t).selectExpr("*", f"1L AS {WEIGHT}") for n, t in at.tables.items()}
-    expected, folded = None, None
-    if graph.operators:
-        spread = graph.distribute({**at.logs, **tables}, NO_STATE, is_first=True)
-        written = at.stack.enter_context(spread).state
-        expected = written and written.where("state IS NOT NULL")
-    if isinstance(graph, FoldGraph):
+    expected, folded = _from_nothing(graph, at) if graph.operators else None, None
+    if isinstance(graph, FoldGraph) and isinstance(graph.plan, FoldPlan):
         is_own = f"startswith(key, '{repeats.SEEN}') OR key <=> '{repeats.COUNT}'"
         is_own = is_own if graph.operators else "false"
         [view] = graph.plan.views
@@ -62,6 +62,18 @@ def differences(graph: Graph, saved: DataFrame, at: Context) -> DataFrame:
         for operator in graph.operators:
             found = _without_excused(graph, operator, found, at)
     return found.union(folded) if folded else found
+
+
+def _from_nothing(graph: Graph, at: Context) -> DataFrame | None:
+    """The state that one batch of all inputs saves. Few rows take fewer jobs on the driver."""
+    tables = {n: storable(t).selectExpr("*", f"1L AS {WEIGHT}") for n, t in at.tables.items()}
+    if at.rows > _FEW_ROWS:
+        spread = graph.distribute({**at.logs, **tables}, NO_STATE, is_first=True)
+        written = at.stack.enter_context(spread).state
+        return written and written.where("state IS NOT NULL")
+    state = Graph.step(graph, {**at.logs, **tables}, NO_STATE, is_first=True).state
+    columns = (pa.array(each, pa.string()) for each in (state, state.values()))
+    return graph.spark.createDataFrame(pa.table(list(columns), _COLUMNS).drop_null())
 
 
 def unequal(saved: DataFrame, expected: DataFrame | None) -> DataFrame:

@@ -18,13 +18,13 @@ from gapless.projector.group import Graphs
 from gapless.projector.inputs.kinds import input_named
 from gapless.projector.lost_rows import spelled
 from gapless.schema.types import quote
+from gapless.tables.changes import storable
 from gapless.tables.context import ProjectContext
 from gapless.tables.models.cursor import foreign_offsets
 from gapless.tables.models.models import Generation
 from gapless.tables.models.rewinds import lost_position
 from gapless.tables.operators import upgrade
 from gapless.tables.projections.definitions import Definition
-from gapless.tables.projections.plan import storable
 from gapless.tables.spark import frames, session
 from gapless.tables.spark.catalyst.expressions import WEIGHT
 
@@ -145,8 +145,11 @@ def _compare_state(
             compacted = frozenset(log for log in logs if input_named(project, log).is_compacted())
             offsets = {log: foreign_offsets(live.cursors.get(log, {})).values() for log in logs}
             clocks = {log: max((at.clock for at in offsets[log]), default=0) for log in logs}
+            size = live.events + (saved.count if saved else 0)
             rows = rows if live.layout else upgrade.upgraded(graph, rows)
-            found = state.differences(graph, rows, state.Context(stack, *inputs, compacted, clocks))
+            found = state.differences(
+                graph, rows, state.Context(stack, *inputs, size, compacted, clocks)
+            )
         found = stack.enter_context(frames.pinned(found))
         count, shown = found.count(), (f"left({side}, {_SHOWN_STATE})" for side in found.columns)
         first = found.orderBy("key").selectExpr(*shown).limit(EXAMPLES)

@@ -182,7 +182,7 @@ class BackfillingReader(KafkaReader):
             return None
         offsets = {p: history.last.resume for p, history in known.items()}
         arrived = self._tail.take(offsets, _TAIL_SECONDS, most)
-        found = Fetched(self.spark, arrived, self._topic.identity)
+        found = Fetched(arrived, self._topic.identity)
         windows = {
             p: OffsetWindow(
                 known[p], range(offsets[p], last.offset() + 1), record_hash(last), False

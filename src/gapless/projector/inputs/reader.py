@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from dataclasses import dataclass
 
 from msgspec.structs import replace
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 
 from gapless.core.events import Head
 from gapless.core.settings import ProjectionSettings
@@ -28,7 +28,7 @@ CACHED_EVENTS = 250_000
 @dataclass(frozen=True)
 class Batch:
     reads: dict[int, PartitionRead]
-    events: DataFrame | None = None
+    events: frames.Events | None = None
     """None if no partition has an event to apply."""
     records: int = 0
     """The number of records read from Kafka."""
@@ -122,9 +122,7 @@ class StoreReader(Reader):
                     held = PartitionRead(cursors[damage.partition], trouble=damage.reason)
                     reads = reads | {damage.partition: held}
             taken = found.taken({p: r.offsets for p, r in reads.items()}) if found else None
-            if taken is not None:
-                events = taken if events is None else taken.unionByName(events)
-            yield Batch(reads, events)
+            yield Batch(reads, frames.union(self.spark, [taken, events]))
 
     def _unless_damaged(self, partition: int, cursor: Cursor, read: PartitionRead) -> PartitionRead:
         """A cursor at a damaged row looks like one that is ahead of a rewound store."""
@@ -134,9 +132,9 @@ class StoreReader(Reader):
                     return PartitionRead(replace(cursor, diverged=False), trouble=ahead.damage)
         return read
 
-    def _stored(self, spans: list[tuple[int, range]]) -> AbstractContextManager[DataFrame]:
+    def _stored(self, spans: list[tuple[int, range]]) -> AbstractContextManager[frames.Events]:
         if sum(len(span) for _, span in spans) > FEW:
             events = frames.from_store(self.spark, self.project.store_url, self.log, spans)
             return frames.pinned(events, eager=True)
         reads = (self.project.store.read(self.log, p, s.start - 1, s[-1]) for p, s in spans)
-        return nullcontext(frames.of(self.spark, [event for read in reads for event in read]))
+        return nullcontext(frames.table([event for read in reads for event in read]))

@@ -1,13 +1,12 @@
 """Reads the records of a batch's windows once, with their headers for the sequence check.
 
 The driver fetches a small number itself, since starting Spark's consumers would take longer than
-the rest of the batch. Either way, Spark decodes them and runs the query.
+the rest of the batch. Either way, Spark runs the query.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import reduce
 from typing import Any
 
 import pyarrow as pa
@@ -19,7 +18,7 @@ from gapless.kafka import record_format
 from gapless.kafka.log_topic import LogTopic
 from gapless.kafka.record_format import RecordHeader
 from gapless.tables.spark import frames, session
-from gapless.tables.spark.frames import READ_EVENT_HASH
+from gapless.tables.spark.frames import READ_EVENT_HASH, Events
 
 Headers = Mapping[int, list[RecordHeader]]
 """By partition, in the order of their offsets."""
@@ -35,13 +34,13 @@ class Records(ABC):
     largest: int
 
     @abstractmethod
-    def taken(self, offsets: Mapping[int, Sequence[int]]) -> DataFrame | None: ...
+    def taken(self, offsets: Mapping[int, Sequence[int]]) -> Events | None: ...
 
 
 class Fetched(Records):
-    def __init__(self, spark: SparkSession, messages: Iterable[Any], identity: str) -> None:
+    def __init__(self, messages: Iterable[Any], identity: str) -> None:
         """Stop early after more than `FEW_BYTES` of payloads."""
-        self._spark, self.size, self.largest = spark, 0, 0
+        self.size, self.largest = 0, 0
         self.headers = {}
         self.last: dict[int, Any] = {}
         self._events: dict[tuple[int, int], StoredEvent] = {}
@@ -59,9 +58,9 @@ class Fetched(Records):
             if self.size > FEW_BYTES:
                 return
 
-    def taken(self, offsets: Mapping[int, Sequence[int]]) -> DataFrame | None:
+    def taken(self, offsets: Mapping[int, Sequence[int]]) -> Events | None:
         events = [self._events[p, offset] for p, each in offsets.items() for offset in each]
-        return frames.of(self._spark, events) if events else None
+        return frames.table(events) if events else None
 
 
 class _Pinned(Records):
@@ -89,30 +88,29 @@ class _Pinned(Records):
 class JoinedRecords(Records):
     """Presents several reads of consecutive offsets as one."""
 
-    def __init__(self, parts: Sequence[Records]) -> None:
-        self._parts = parts
+    def __init__(self, spark: SparkSession, parts: Sequence[Records]) -> None:
+        self._spark, self._parts = spark, parts
         self.size = sum(part.size for part in parts)
         self.largest = max(part.largest for part in parts)
         self.headers = {}
         for partition, headers in (each for part in parts for each in part.headers.items()):
             self.headers.setdefault(partition, []).extend(headers)
 
-    def taken(self, offsets: Mapping[int, Sequence[int]]) -> DataFrame | None:
+    def taken(self, offsets: Mapping[int, Sequence[int]]) -> Events | None:
         wanted, found = {partition: set(each) for partition, each in offsets.items()}, []
         for part in self._parts:
             own = {
                 p: [header.offset for header in headers if header.offset in wanted.get(p, ())]
                 for p, headers in part.headers.items()
             }
-            if (frame := part.taken(own)) is not None:
-                found.append(frame)
-        return reduce(lambda first, second: first.unionByName(second), found) if found else None
+            found.append(part.taken(own))
+        return frames.union(self._spark, found)
 
 
 @contextmanager
 def read(spark: SparkSession, topic: LogTopic, spans: Mapping[int, range]) -> Iterator[Records]:
     if sum(map(len, spans.values())) <= FEW:
-        fetched = Fetched(spark, topic.read(spans), topic.identity)
+        fetched = Fetched(topic.read(spans), topic.identity)
         if fetched.size <= FEW_BYTES:
             yield fetched
             return

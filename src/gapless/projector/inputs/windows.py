@@ -79,7 +79,7 @@ class WindowReader:
                     break
                 spans = {p: range(short[p].offsets.stop, w.offsets.stop) for p, w in longer.items()}
                 parts.append(stack.enter_context(records.read(self._spark, self._topic, spans)))
-                windows, found = windows | longer, JoinedRecords(parts)
+                windows, found = windows | longer, JoinedRecords(self._spark, parts)
             yield windows, found
 
     def _open(self, cursors: PartitionCursors, limit: int, aligned: bool = False) -> Windows:
@@ -97,7 +97,7 @@ class WindowReader:
     def _last_headers(self, spans: Mapping[int, range]) -> Headers:
         """Read back to the end of an append, if one is near. This also samples record sizes."""
         ends = self._topic.read({p: span[-1:] for p, span in spans.items()})
-        sample = Fetched(self._spark, ends, self._topic.identity)
+        sample = Fetched(ends, self._topic.identity)
         self._largest = max(self._largest, sample.largest)
         last = {partition: sample.headers.get(partition, []) for partition in spans}
         unfinished = {p: spans[p][-FEW:] for p, h in last.items() if h and not h[0].ends_append}

@@ -8,13 +8,13 @@ import msgspec
 from msgspec.structs import replace
 
 from gapless.errors import GaplessError, InvalidInput, Rejected, Superseded
+from gapless.tables.changes import Changes
 from gapless.tables.models import decisions
 from gapless.tables.models.cursor import Cursors
 from gapless.tables.models.models import Generation, Models, Role
 from gapless.tables.models.quarantine import State
 from gapless.tables.models.shape import Column, Shape
 from gapless.tables.models.table import ModelTable
-from gapless.tables.projections.plan import Changes
 
 
 def begin(

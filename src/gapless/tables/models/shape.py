@@ -6,11 +6,11 @@ from typing import Any
 from msgspec import Struct
 
 from gapless.errors import InvalidInput
+from gapless.tables.changes import Relation
 from gapless.tables.models.dialects import DIALECTS
 from gapless.tables.models.dialects.base import kind_of
 from gapless.tables.models.dialects.postgres import MAX_NAME_BYTES as MAX_NAME_BYTES
 from gapless.tables.models.dialects.postgres import clipped as clipped
-from gapless.tables.projections.plan import Relation
 
 
 class Column(Struct, frozen=True, array_like=True):

@@ -14,6 +14,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql.functions import expr
 from pyspark.sql.types import DoubleType, FloatType
 
+from gapless.tables.changes import State
 from gapless.tables.operators import encoding
 from gapless.tables.operators.base import (
     DAMAGED,
@@ -29,7 +30,6 @@ from gapless.tables.operators.base import (
     Rows,
 )
 from gapless.tables.operators.partials import Partial, Split, count
-from gapless.tables.projections.plan import State
 from gapless.tables.spark.catalyst.expressions import WEIGHT, numbered
 from gapless.tables.spark.catalyst.nodes import Call
 

@@ -9,10 +9,11 @@ from typing import Any, ClassVar, Protocol, TypeAlias
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
+from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import DataType, DoubleType, FloatType, LongType, StructField, StructType
 
+from gapless.tables.changes import State
 from gapless.tables.operators.encoding import contains
-from gapless.tables.projections.plan import State
 from gapless.tables.spark.catalyst.expressions import WEIGHT, Transform, numbered
 
 KEY, ENTRY, STATE, IS_WRITTEN = "key", "entry", "state", "is_written"
@@ -43,6 +44,10 @@ class Rows:
     data: Any
     schema: StructType
     count: int
+
+    @classmethod
+    def of(cls, table: pa.Table) -> Rows:
+        return cls(table, from_arrow_schema(table.schema, True), table.num_rows)
 
 
 class Evaluator(Protocol):

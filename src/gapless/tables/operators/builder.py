@@ -7,6 +7,7 @@ from typing import TypeVar
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as t
 
+from gapless.tables.changes import Relation
 from gapless.tables.operators import encoding, partials
 from gapless.tables.operators.aggregate import Aggregate, Measure
 from gapless.tables.operators.base import Branch, Column, Flow, Operator, Source, Step
@@ -17,7 +18,6 @@ from gapless.tables.operators.inputs import Inputs
 from gapless.tables.operators.join import Join
 from gapless.tables.operators.sort_keys import SortColumn
 from gapless.tables.operators.top_n import TopN
-from gapless.tables.projections.plan import Relation
 from gapless.tables.projections.sql.functions import not_deterministic, number_of_aggregate
 from gapless.tables.projections.views import View
 from gapless.tables.spark.catalyst import nodes, optimizer, reading

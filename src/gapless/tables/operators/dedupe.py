@@ -8,6 +8,7 @@ from functools import partial
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
+from gapless.tables.changes import State, digest
 from gapless.tables.operators import repeats
 from gapless.tables.operators.base import (
     ENTRY,
@@ -20,7 +21,6 @@ from gapless.tables.operators.base import (
     Operator,
     Rows,
 )
-from gapless.tables.projections.plan import State, digest
 from gapless.tables.projections.views import Deduplication
 from gapless.tables.spark.catalyst.expressions import WEIGHT, numbered
 

@@ -12,6 +12,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql.functions import expr
 
 from gapless.errors import GaplessError
+from gapless.tables.changes import State
 from gapless.tables.operators import encoding
 from gapless.tables.operators.base import (
     DAMAGED,
@@ -25,7 +26,6 @@ from gapless.tables.operators.base import (
     Operator,
     Rows,
 )
-from gapless.tables.projections.plan import State
 from gapless.tables.spark.catalyst.expressions import WEIGHT, numbered
 
 

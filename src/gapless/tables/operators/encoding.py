@@ -6,7 +6,7 @@ from pyspark.sql import types as t
 
 from gapless.schema.decoding import text
 from gapless.schema.types import quote
-from gapless.tables.projections.plan import digest
+from gapless.tables.changes import digest
 
 _WRITING = "map('ignoreNullFields', 'true')"
 

@@ -11,6 +11,7 @@ from pyspark.sql.functions import expr
 from pyspark.sql.pandas.types import from_arrow_type
 from pyspark.sql.types import StructField, StructType
 
+from gapless.tables.changes import NO_STATE, State
 from gapless.tables.operators.base import (
     ENTRY,
     IS_WRITTEN,
@@ -21,7 +22,6 @@ from gapless.tables.operators.base import (
     WithState,
     change_schema,
 )
-from gapless.tables.projections.plan import NO_STATE, State
 from gapless.tables.spark import frames
 from gapless.tables.spark.catalyst.expressions import WEIGHT
 from gapless.tables.spark.catalyst.prepared import Prepared, arrow_schema, from_arrow

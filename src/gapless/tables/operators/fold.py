@@ -3,18 +3,33 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Protocol
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
 from gapless.schema import types
+from gapless.tables.changes import Changes, Relation, State, storable
 from gapless.tables.operators.base import Flow, Operator
 from gapless.tables.operators.graph import Given, Graph
-from gapless.tables.projections.plan import Changes, Relation, State, storable
-from gapless.tables.projections.python.fold import FoldPlan
 from gapless.tables.spark.catalyst.expressions import WEIGHT
 from gapless.tables.spark.catalyst.prepared import arrow_schema, from_arrow
+
+
+class Fold(Protocol):
+    @property
+    def key(self) -> tuple[str, ...]: ...
+
+    @property
+    def columns(self) -> types.Columns: ...
+
+    @property
+    def spans_streams(self) -> bool: ...
+
+    def explain(self) -> str: ...
+
+    def step(self, events: DataFrame, saved: State) -> Changes: ...
 
 
 class FoldGraph(Graph):
@@ -24,7 +39,7 @@ class FoldGraph(Graph):
 
     def __init__(
         self,
-        plan: FoldPlan,
+        plan: Fold,
         spark: SparkSession,
         schema: StructType,
         flow: Flow,

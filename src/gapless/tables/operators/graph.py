@@ -13,12 +13,12 @@ from pyspark.sql import types as t
 from gapless.errors import GaplessError, Rejected
 from gapless.schema.fingerprints import digest
 from gapless.schema.types import quote
+from gapless.tables.changes import NESTED, Changes, DistributedChanges, Relation, State
 from gapless.tables.operators import encoding, output
 from gapless.tables.operators.base import DAMAGED, Branch, Evaluator, Flow, Operator, Rows, Source
 from gapless.tables.operators.evaluators import OnDriver, OnExecutors, Plans
 from gapless.tables.operators.failures import Failed, RowRejected, about_values
 from gapless.tables.operators.latest import Latest
-from gapless.tables.projections.plan import NESTED, Changes, DistributedChanges, Relation, State
 from gapless.tables.spark import session
 from gapless.tables.spark.catalyst.expressions import WEIGHT
 from gapless.tables.spark.catalyst.prepared import arrow_schema

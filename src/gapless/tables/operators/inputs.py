@@ -6,9 +6,9 @@ from functools import partial
 from pyspark.sql import DataFrame
 
 from gapless.schema.types import quote
+from gapless.tables.changes import Relation, restored
 from gapless.tables.operators import dedupe, latest
 from gapless.tables.operators.base import Branch, Column, Flow, Operator, Source, Step
-from gapless.tables.projections.plan import Relation, restored
 from gapless.tables.projections.views import View
 from gapless.tables.spark.catalyst.expressions import WEIGHT
 

@@ -19,6 +19,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 
+from gapless.tables.changes import State
 from gapless.tables.operators import bags, encoding
 from gapless.tables.operators.bags import MATCHES, NEW, OLD, ROW
 from gapless.tables.operators.base import (
@@ -33,7 +34,6 @@ from gapless.tables.operators.base import (
     Operator,
     Rows,
 )
-from gapless.tables.projections.plan import State
 from gapless.tables.spark.catalyst import nodes
 from gapless.tables.spark.catalyst.expressions import WEIGHT, numbered, transform
 

@@ -14,6 +14,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from gapless.errors import GaplessError
+from gapless.tables.changes import State, digest
 from gapless.tables.operators import bags, encoding
 from gapless.tables.operators.bags import ROW
 from gapless.tables.operators.base import (
@@ -29,7 +30,6 @@ from gapless.tables.operators.base import (
     Operator,
     Rows,
 )
-from gapless.tables.projections.plan import State, digest
 from gapless.tables.projections.views import IS_DELETED
 from gapless.tables.spark.catalyst.expressions import WEIGHT, numbered
 

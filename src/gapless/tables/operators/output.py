@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
-from gapless.tables.projections.plan import DistributedChanges, storable
+from gapless.tables.changes import DistributedChanges, storable
 from gapless.tables.spark.catalyst.expressions import WEIGHT
 
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 
+from gapless.tables.changes import State
 from gapless.tables.operators import bags, encoding
 from gapless.tables.operators.bags import NEW, OLD, ROW
 from gapless.tables.operators.base import (
@@ -27,7 +28,6 @@ from gapless.tables.operators.base import (
     Rows,
 )
 from gapless.tables.operators.sort_keys import SortColumn, sort_key
-from gapless.tables.projections.plan import State
 from gapless.tables.spark.catalyst.expressions import WEIGHT, numbered
 
 

@@ -13,13 +13,13 @@ from pyspark.sql.types import StructField, StructType
 
 from gapless.schema.decoding import text
 from gapless.schema.types import quote
+from gapless.tables.changes import DIGEST_JSON
 from gapless.tables.models.state import SavedState
 from gapless.tables.operators.aggregate import Aggregate
 from gapless.tables.operators.dedupe import Dedupe
 from gapless.tables.operators.distinct import Distinct
 from gapless.tables.operators.graph import Graph
 from gapless.tables.operators.latest import Latest
-from gapless.tables.projections.plan import DIGEST_JSON
 from gapless.tables.spark.catalyst.expressions import WEIGHT
 
 IS_OLD = "^([0-9a-f]{32}){1,2}$"

@@ -3,89 +3,17 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from gapless.schema.decoding import text
-from gapless.schema.types import quote
+from gapless.tables.changes import Relation
 from gapless.tables.projections.views import View
 
 if TYPE_CHECKING:
-    import pyarrow as pa
     from pyspark.sql import DataFrame, SparkSession
-    from pyspark.sql.types import DataType, StructType
 
     from gapless.tables.operators.graph import Graph
-
-EXACT_JSON = (
-    "map('timestampFormat', \"yyyy-MM-dd'T'HH:mm:ss.SSSSSSXXX\", 'ignoreNullFields', 'false')"
-)
-"""Options under which Spark's `to_json` loses nothing."""
-DIGEST_JSON = (
-    "map('timestampFormat', \"yyyy-MM-dd'T'HH:mm:ss.SSSSSSXXX\", "
-    "'timestampNTZFormat', \"yyyy-MM-dd'T'HH:mm:ss.SSSSSS\", "
-    "'ignoreNullFields', 'false', 'mode', 'FAILFAST')"
-)
-NESTED = ("array", "map", "struct")
-
-
-class State(Protocol):
-    """What earlier steps have saved. Keys are ASCII, with no character from `~` on."""
-
-    def get(self, keys: Sequence[str]) -> dict[str, str]:
-        """The entries with these keys. Keys that were never saved are left out."""
-
-    def scan(self, prefixes: Collection[str], first: int | None = None) -> dict[str, str]:
-        """The entries whose keys start with one of these.
-
-        With `first`, only that many of each in key order, and those that tie with the last one in
-        all but the final 32 characters.
-        """
-
-
-class _NoState:
-    def get(self, keys: Sequence[str]) -> dict[str, str]:
-        return {}
-
-    def scan(self, prefixes: Collection[str], first: int | None = None) -> dict[str, str]:
-        return {}
-
-
-NO_STATE: State = _NoState()
-
-
-@dataclass(frozen=True)
-class Changes:
-    """What a batch of events does to a read model. It commits whole, with the cursors."""
-
-    rows: pa.Table
-    """Rows to insert."""
-    replaced: pa.Table | None = None
-    """Rows to delete first, of which only the key is needed if the table has one."""
-    state: Mapping[str, str | None] = field(default_factory=dict)
-    """State for later steps. None deletes an entry."""
-    again: Callable[[State], Changes] | None = None
-    """Gives the same events' changes on top of other saved state, without reading them again."""
-
-
-@dataclass(frozen=True)
-class DistributedChanges:
-    """`Changes` that stay on the executors."""
-
-    rows: DataFrame
-    replaced: DataFrame | None = None
-    state: DataFrame | None = None
-    """The new saved state, with the columns `key` and `state`."""
-
-
-@dataclass(frozen=True)
-class Relation:
-    """A log's decoded events or a table's rows, as far as planning needs to know them."""
-
-    schema: StructType
-    key: tuple[str, ...] | None = None
-    is_append_only: bool = True
 
 
 @dataclass(frozen=True)
@@ -118,46 +46,3 @@ class Plan(ABC):
     @abstractmethod
     def graph(self, spark: SparkSession, inputs: Mapping[str, Relation]) -> Graph:
         """The operators that keep it. Raises `InvalidInput` if none can."""
-
-
-def digest(expressions: Sequence[str]) -> str:
-    """Spark SQL for 32 hexadecimal digits that identify these values, and tell null from empty."""
-    fields = ", ".join(f"'v{index}', {each}" for index, each in enumerate(expressions))
-    return f"left(sha2(to_json(named_struct({fields}), {DIGEST_JSON}), 256), 32)"
-
-
-def storable(frame: DataFrame) -> DataFrame:
-    """The frame as a database holds it: arrays, maps and structs become JSON text."""
-    if not any(kind.startswith(NESTED) for _, kind in frame.dtypes):
-        return frame
-    return frame.selectExpr(
-        *(
-            f"to_json({quote(name)}, {EXACT_JSON}) AS {quote(name)}"
-            if kind.startswith(NESTED)
-            else quote(name)
-            for name, kind in frame.dtypes
-        )
-    )
-
-
-def restored(value: str, kind: DataType) -> str:
-    """Spark SQL for a value of this type that `storable` has prepared, or a database has held."""
-    from pyspark.sql.types import DoubleType, FloatType
-
-    if isinstance(kind, DoubleType | FloatType):  # SQLite loses the sign of a zero
-        return f"CAST({value} + 0D AS {kind.simpleString()})"
-    if not kind.simpleString().startswith(NESTED):
-        return value
-    options = EXACT_JSON.replace("map(", "map('mode', 'FAILFAST', ")
-    parsed = f"from_json({value}, {text((readable := _with_text_keys(kind)).json())}, {options})"
-    return parsed if readable == kind else f"CAST({parsed} AS {kind.simpleString()})"
-
-
-def _with_text_keys(kind: DataType) -> DataType:
-    from pyspark.sql import types as t
-
-    if isinstance(kind, t.MapType):
-        return t.MapType(t.StringType(), _with_text_keys(kind.valueType))
-    if isinstance(kind, t.StructType):
-        return t.StructType([t.StructField(f.name, _with_text_keys(f.dataType)) for f in kind])
-    return t.ArrayType(_with_text_keys(kind.elementType)) if isinstance(kind, t.ArrayType) else kind

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from gapless.tables.projections.plan import Plan, Relation
+from gapless.tables.changes import Relation
+from gapless.tables.projections.plan import Plan
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession

@@ -3,7 +3,8 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
-from functools import partial
+from functools import partial, reduce
+from typing import TypeAlias
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
@@ -12,6 +13,9 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from gapless.core.events import EVENT_HASH_SQL, StoredEvent
 from gapless.kafka import java_client, record_format
 from gapless.store import arrow, open_store
+
+Events: TypeAlias = DataFrame | pa.Table
+"""A few events stay on the driver as Arrow, so that they can go into plans that exist already."""
 
 FIELDS = StoredEvent.__struct_fields__
 _EVENTS_PER_TASK = 100_000
@@ -110,8 +114,22 @@ def from_store(
     )
 
 
-def of(spark: SparkSession, events: Sequence[StoredEvent]) -> DataFrame:
-    return spark.createDataFrame(pa.Table.from_batches([arrow.batch(events)]))
+def table(events: Sequence[StoredEvent]) -> pa.Table:
+    return pa.Table.from_batches([arrow.batch(events)])
+
+
+def of(spark: SparkSession, events: Sequence[StoredEvent] | Events) -> DataFrame:
+    if isinstance(events, DataFrame):
+        return events
+    return spark.createDataFrame(events if isinstance(events, pa.Table) else table(events))
+
+
+def union(spark: SparkSession, parts: Iterable[Events | None]) -> Events | None:
+    if not (present := [each for each in parts if each is not None]):
+        return None
+    if all(isinstance(each, pa.Table) for each in present):
+        return pa.concat_tables(present)
+    return reduce(lambda a, b: a.unionByName(b), (of(spark, each) for each in present))
 
 
 def collect(frame: DataFrame) -> list[StoredEvent]:

@@ -27,7 +27,7 @@ from gapless.connectors.sinks.bigquery import client, columns
 from gapless.connectors.sinks.bigquery.client import CALL, JOB_SECONDS, STALE, translating
 from gapless.connectors.sinks.bigquery.columns import BigQueryColumn
 from gapless.errors import GaplessError, InvalidInput, Superseded
-from gapless.tables.projections.plan import storable
+from gapless.tables.changes import storable
 
 _STAGING_LIFE = timedelta(hours=6)
 _CLUSTERED = ("STRING", "INT64", "NUMERIC", "BIGNUMERIC", "DATE", "TIMESTAMP")

@@ -14,9 +14,9 @@ from gapless.connectors.sinks.streaming.lookup import saved_rows
 from gapless.errors import InvalidInput, did_you_mean
 from gapless.schema.decoding import text
 from gapless.schema.types import quote
+from gapless.tables.changes import Changes, storable
 from gapless.tables.models.shape import Column, Shape
 from gapless.tables.models.table import ModelTable
-from gapless.tables.projections.plan import Changes, storable
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

@@ -23,9 +23,9 @@ from gapless.core.notes import Note
 from gapless.errors import InvalidInput, Superseded, Unavailable
 from gapless.kafka.topic import Topic
 from gapless.schema.decoding import text
+from gapless.tables.changes import Changes
 from gapless.tables.models.shape import MAX_NAME_BYTES, clipped
 from gapless.tables.models.table import ModelTable
-from gapless.tables.projections.plan import Changes
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

@@ -16,15 +16,8 @@ from gapless.core import formats
 from gapless.errors import Rejected
 from gapless.schema.decoding import PROBLEM, text
 from gapless.schema.types import Columns, Scalar, StructType, quote
-from gapless.tables.projections.plan import (
-    EXACT_JSON,
-    Changes,
-    Plan,
-    Relation,
-    State,
-    digest,
-    storable,
-)
+from gapless.tables.changes import EXACT_JSON, Changes, Relation, State, digest, storable
+from gapless.tables.projections.plan import Plan
 from gapless.tables.projections.python import timeline
 from gapless.tables.projections.python.fold_runner import FoldRunner, FunctionAddress, Row
 from gapless.tables.projections.python.frame import of_types

@@ -13,7 +13,7 @@ from gapless.schema import code
 from gapless.schema.catalog import described
 from gapless.schema.decoding import text
 from gapless.schema.types import META_COLUMNS, Scalar, quote
-from gapless.tables.projections.plan import EXACT_JSON, Relation
+from gapless.tables.changes import EXACT_JSON, Relation
 from gapless.tables.projections.python.decorators import FrameDeclaration
 from gapless.tables.projections.query_plan import QueryPlan
 from gapless.tables.projections.sql.planner import SqlPlan, make_plan
