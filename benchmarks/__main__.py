@@ -5,7 +5,7 @@ import json
 import shutil
 import sys
 
-from benchmarks import appends, joins, latency, others, projections, relay, release
+from benchmarks import appends, joins, latency, others, projections, relay, release, tpch
 from benchmarks.arguments import new_file, positive, thousands
 from benchmarks.stage import stage
 from benchmarks.targets import TARGETS
@@ -23,6 +23,7 @@ BENCHMARKS = {
     "latency": latency.latency,
     "latency-tuned": latency.latency_tuned,
     "shared": projections.shared,
+    "join-change": tpch.join_change,
     "join-flink": joins.join_flink,
     "import": release.import_,
     "rebuild": release.rebuild,

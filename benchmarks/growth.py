@@ -5,17 +5,11 @@ python -m benchmarks.growth [--events N] [--times N]
 
 import argparse
 import statistics
-import subprocess
-import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
 from uuid import uuid4
 
-import psutil
-
 from benchmarks.arguments import positive, thousands
+from benchmarks.commands import command, cpu, measure, say
 from benchmarks.stage import (
     COLUMNS,
     LOG,
@@ -54,7 +48,7 @@ def main() -> None:
         with _project(servers, large) as project:
             for name, (seconds, peak) in _steps(project, large).items():
                 longer, larger = seconds / before[name][0], peak / before[name][1]
-                _say(f"{name}: {longer:.1f} times as long, {larger:.2f} times the memory")
+                say(f"{name}: {longer:.1f} times as long, {larger:.2f} times the memory")
             _many_keys(project, large)
             _small_batches(project, large)
         with _project(servers, 0) as project:
@@ -72,14 +66,14 @@ def _project(servers: Stage, count: int) -> ProjectContext:
 
 
 def _steps(project: ProjectContext, count: int) -> dict[str, tuple[float, int]]:
-    figures = {name: _measure(f"{name} of {count:,}", project, *_STEPS[name]) for name in _STEPS}
+    figures = {name: measure(f"{name} of {count:,}", project, *_STEPS[name]) for name in _STEPS}
     _check(project, "totals", min(count, _KEYS), count)
     return figures
 
 
 def _many_keys(project: ProjectContext, count: int) -> None:
     _define(project, "pairs", f"SELECT n div 2 AS pair, sum(amount) AS total FROM {LOG} GROUP BY 1")
-    _measure(f"{count // 2:,} keys", project, "run", "--once", "--only", "pairs")
+    measure(f"{count // 2:,} keys", project, "run", "--once", "--only", "pairs")
     _check(project, "pairs", count // 2, count)
 
 
@@ -87,9 +81,9 @@ def _hot_stream(project: ProjectContext, count: int) -> None:
     file = project.root / "payments.csv"
     lines = file.read_text().splitlines()
     file.write_text("\n".join([lines[0], *(f"{line[:-2]}NL" for line in lines[1:])]))
-    _measure(f"import of one stream of {count:,}", project, *_IMPORT, "country")
+    measure(f"import of one stream of {count:,}", project, *_IMPORT, "country")
     _define(project, "hot", f"SELECT _stream, sum(amount) AS total FROM {LOG} GROUP BY 1")
-    _measure(
+    measure(
         "its relay and projection", project, "run", "--once", "--only", "relay", "--only", "hot"
     )
     _check(project, "hot", 1, count)
@@ -99,7 +93,7 @@ def _small_batches(project: ProjectContext, count: int) -> None:
     """Also the idle pipeline, and the cold start."""
     _define(project, "rows", ROWS)
     only = ("--only", "relay", "--only", "rows")
-    _measure(f"{count:,} rows", project, "run", "--once", *only)
+    measure(f"{count:,} rows", project, "run", "--once", *only)
 
     def add() -> None:
         project.store.append(LOG, [as_append(payment(n, 1000)) for n in range(100)])
@@ -113,21 +107,21 @@ def _small_batches(project: ProjectContext, count: int) -> None:
         while not is_level():
             time.sleep(0.002)
 
-    with _command(project, "run", *only) as process:
+    with command(project, "run", *only) as process:
         add()
         wait_for("the first batch", is_level)
         seconds = statistics.median([timed(batch) for _ in range(100)][50:])
-        _say(f"100 events onto {count:,} rows: {seconds * 1000:.0f} ms")
+        say(f"100 events onto {count:,} rows: {seconds * 1000:.0f} ms")
         time.sleep(20)
-        before = _cpu(process)
+        before = cpu(process)
         time.sleep(20)
-        _say(f"idle: {(_cpu(process) - before) / 20:.1%} of a core")
+        say(f"idle: {(_cpu(process) - before) / 20:.1%} of a core")
         process.terminate()
     assert query(project.models_url, "SELECT count(*) FROM rows") == [(count + 10_100,)]
     for _ in range(3 * (not count)):
         add()
-        _measure("cold run --once of 100 events", project, "run", "--once", *only)
-        _measure("run --once with nothing to do", project, "run", "--once", *only)
+        measure("cold run --once of 100 events", project, "run", "--once", *only)
+        measure("run --once with nothing to do", project, "run", "--once", *only)
 
 
 def _define(project: ProjectContext, name: str, text: str) -> None:
@@ -137,46 +131,6 @@ def _define(project: ProjectContext, name: str, text: str) -> None:
 def _check(project: ProjectContext, table: str, rows: int, count: int) -> None:
     total = sum(payment(n, 1)["amount"] for n in range(1000)) * (count // 1000)  # they repeat
     assert query(project.models_url, f"SELECT count(*), sum(total) FROM {table}") == [(rows, total)]
-
-
-def _measure(title: str, project: ProjectContext, *arguments: str) -> tuple[float, int]:
-    """Seconds, and the peak of the resident memory of the command with its JVM and workers."""
-    start, peak = time.perf_counter(), 0
-    with _command(project, *arguments) as process:
-        while process.poll() is None:
-            with suppress(psutil.Error):
-                peak = max(peak, sum(each.memory_info().rss for each in _family(process)))
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(0.25)
-    seconds = time.perf_counter() - start
-    assert process.returncode == 0, Path(project.root, "log").read_text()[-2000:]
-    _say(f"{title}: {seconds:.1f} s, {peak / 2**20:,.0f} MiB")
-    return seconds, peak
-
-
-@contextmanager
-def _command(project: ProjectContext, *arguments: str) -> Iterator[subprocess.Popen]:
-    command = [sys.executable, "-m", "gapless", *arguments]
-    with (
-        (project.root / "log").open("wb") as log,
-        subprocess.Popen(command, cwd=project.root, stdout=log, stderr=log) as process,
-    ):
-        try:
-            yield process
-        finally:
-            process.terminate()
-
-
-def _family(process: subprocess.Popen) -> list[psutil.Process]:
-    return [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
-
-
-def _cpu(process: subprocess.Popen) -> float:
-    return sum(sum(each.cpu_times()[:2]) for each in _family(process))
-
-
-def _say(text: str) -> None:
-    print(text, flush=True)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ TARGETS = {
     "floor": 0.6,
     "latency": 4.0,
     "shared": 5.0,
+    "join-change": 10.0,
     "join-flink": 1.0,
     "import": 2.5,
     "rebuild": 3.0,

@@ -63,8 +63,8 @@ def test_an_aggregates_saved_state_is_audited_where_no_row_shows_it(each_rig):
     groups = [key for (key,) in rig.sql(f"SELECT key FROM {state} WHERE state != '' ORDER BY 1")]
     [(value,)] = rig.sql(f"SELECT min(key) FROM {state} WHERE state = ''")
     rig.sql(f"DELETE FROM {state} WHERE key IN ('{groups[0]}', '{value}')")
-    for key, old, new in [(1, '_1_n":', '_1_n":1'), (2, '"_stream":"s', '"_stream":"t')]:
-        edit = f"replace(state, '{old}', '{new}')"
+    for key in (1, 2):
+        edit = f"""replace(state, '"{key - 1}":', '"{key - 1}":1')"""
         rig.sql(f"UPDATE {state} SET state = {edit} WHERE key = '{groups[key]}'")
     rig.sql(f"UPDATE {state} SET state = 'junk' WHERE key = '{groups[3]}'")
     rig.sql(f"INSERT INTO {state} VALUES ('stray', '')")

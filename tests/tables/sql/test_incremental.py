@@ -39,7 +39,7 @@ QUERIES = {
     "every aggregate": """
         SELECT country, sum(n), count(*), count(price), min(_time), max(country), sum(price * 3),
                avg(price), avg(wide), avg(n), sum(ratio), min(blob), max(customer), max(wide),
-               max(_time - TIMESTAMP '2024-01-01 00:00:00') AS longest
+               string(max(_time - TIMESTAMP '2024-01-01 00:00:00')) AS longest
         FROM sales GROUP BY country;
     """,
     "no GROUP BY": """

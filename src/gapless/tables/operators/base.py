@@ -18,7 +18,7 @@ from gapless.tables.spark.catalyst.expressions import WEIGHT, Transform, numbere
 
 KEY, ENTRY, STATE, IS_WRITTEN = "key", "entry", "state", "is_written"
 """Rows with one `KEY` meet in `with_state`. A row that `IS_WRITTEN` saves `STATE` under `ENTRY`."""
-DAMAGED = "GAPLESS_DAMAGED_STATE"
+DAMAGED = "DAMAGED_SAVED_STATE"
 
 WithState: TypeAlias = Callable[[State, pa.Table], pa.Table]
 

@@ -102,7 +102,8 @@ def _sum(name: str, value: str, kind: t.DataType) -> list[Partial]:
         of_rows = f"CAST(sum({value} * {_SIGNED}) AS {total.simpleString()})"
         return [Partial(name, total, of_rows, f"sum({name})", added)]
     halves, carry = sums.Halves(kind.scale), f"{name}_high"
-    low = f"coalesce({halves.low(f'old_{name}')}, 0) + coalesce({name}, 0)"
+    zero = f"CAST(0 AS {total.simpleString()})"  # beside an integer, Spark would drop decimals
+    low = f"coalesce({halves.low(f'old_{name}')}, {zero}) + coalesce({name}, {zero})"
     high = f"(coalesce({halves.high(f'old_{name}')}, 0) + coalesce({carry}, 0))"
     has_terms = f"coalesce(old_{name}, {name}) IS NOT NULL"
     joined = sums.required(halves.joined(high, f"({low})"), "true", total.simpleString())

@@ -12,10 +12,20 @@ Java: TypeAlias = Any
 
 
 @cache
+def jvm_class(name: str) -> Java:
+    gateway: Java = SparkContext._gateway
+    return JavaClass(name, gateway._gateway_client)
+
+
 def java_class(name: str) -> Java:
     """A class under `org.apache.spark`."""
-    gateway: Java = SparkContext._gateway
-    return JavaClass(f"org.apache.spark.{name}", gateway._gateway_client)
+    return jvm_class(f"org.apache.spark.{name}")
+
+
+@cache
+def static(name: str, member: str) -> Java:
+    """Py4J would ask the JVM for it at each use."""
+    return getattr(jvm_class(name), member)
 
 
 def logical(name: str) -> Java:
@@ -28,7 +38,7 @@ def expression(name: str) -> Java:
 
 def scala_object(name: str) -> Java:
     """A singleton under `org.apache.spark.sql`."""
-    return getattr(java_class(f"sql.{name}$"), "MODULE$")
+    return static(f"org.apache.spark.sql.{name}$", "MODULE$")
 
 
 def literal(value: int | str) -> Java:
@@ -36,12 +46,11 @@ def literal(value: int | str) -> Java:
 
 
 def seq(values: Iterable[Java]) -> Java:
-    return java_class("api.python.PythonUtils").toSeq(list(values))
+    return static("org.apache.spark.api.python.PythonUtils", "toSeq")(list(values))
 
 
 def option(value: Java = None) -> Java:
-    jvm: Java = SparkContext._jvm
-    return jvm.scala.Option.apply(value)
+    return static("scala.Option", "apply")(value)
 
 
 def replacing(pairs: Mapping[Java, Java]) -> Java:

@@ -23,7 +23,8 @@ def _require_unordered(value: Java, is_sorted: bool) -> None:
     if value.nodeName() == "AggregateExpression":
         function = value.aggregateFunction()
         name = function.prettyName()
-        has_order = name in ("listagg", "string_agg", "mode") and function.orderingFilled()
+        has_order = name in ("listagg", "string_agg") and function.orderingFilled()
+        has_order |= name == "mode" and function.reverseOpt().isDefined()
         if name in functions.ORDER_DEPENDENT:
             raise functions.not_deterministic(f"{name}()", "Use min_by or max_by, say by _version")
         if name in functions.COLLECTING and not (is_sorted or has_order):

@@ -16,7 +16,7 @@ from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.types import StructType
 from pyspark.util import _load_from_socket
 
-from gapless.tables.spark.catalyst.bridge import Java, java_class, seq
+from gapless.tables.spark.catalyst.bridge import Java, java_class, jvm_class, seq, static
 
 _ROWS_PER_BATCH = 50_000
 _BYTES_AS_ARGUMENT = 100_000
@@ -40,9 +40,10 @@ class Prepared:
         is_reusable = "Exchange " not in plan and "Subquery " not in plan
         self._rdd = self._frame._jdf.toArrowBatchRdd() if is_reusable else None
         # Tasks read the session's settings from the properties of the thread that starts the job.
-        self._context, jvm = spark._jsparkSession.sparkContext(), spark._jvm
-        self._settings = jvm.java.util.Properties()  # type: ignore[union-attr]
-        self._settings.putAll({k: v for k, v in spark.conf.getAll.items() if "spark.sql." in k})
+        session: Java = spark._jsparkSession
+        self._context, self._settings = session.sparkContext(), jvm_class("java.util.Properties")()
+        as_java = static("scala.jdk.javaapi.CollectionConverters", "asJava")
+        self._settings.putAll(as_java(session.conf().getAll()))
 
     def __call__(self, *tables: pa.Table) -> pa.Table:
         for partition, table in zip(self._partitions, tables, strict=True):
@@ -62,7 +63,7 @@ class Prepared:
         before = self._context.getLocalProperties()
         self._context.setLocalProperties(self._settings)
         try:
-            return java_class("api.python.PythonRDD").collectAndServe(self._rdd)
+            return static("org.apache.spark.api.python.PythonRDD", "collectAndServe")(self._rdd)
         finally:
             self._context.setLocalProperties(before)
 
