@@ -115,7 +115,7 @@ def _small_batches(project: ProjectContext, count: int) -> None:
         time.sleep(20)
         before = cpu(process)
         time.sleep(20)
-        say(f"idle: {(_cpu(process) - before) / 20:.1%} of a core")
+        say(f"idle: {(cpu(process) - before) / 20:.1%} of a core")
         process.terminate()
     assert query(project.models_url, "SELECT count(*) FROM rows") == [(count + 10_100,)]
     for _ in range(3 * (not count)):

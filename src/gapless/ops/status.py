@@ -205,9 +205,11 @@ def _state(
     if live is None:
         return "new", ["`gapless run` makes its table, once Spark has started."]
     if not definition.matches(live.fingerprint):
+        if definition.widens(live.basis) and not live.failure:
+            return "behind", ["Its log's schema was widened. `gapless run` fills it again."]
         below = ", or a table that it reads," * bool(definition.parents)
         edited = f"Its definition or its log's schema{below} changed. Run `gapless rebuild {name}`."
-        return "edited", [edited, *live.holds]
+        return "edited", [edited, *filter(None, [live.failure]), *live.holds]
     if live.failure:
         return "failed", [live.failure]
     if live.holds:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from gapless.core.database import connect
 from gapless.errors import GaplessError, Rejected, Superseded
 from gapless.projector import alignment
@@ -28,9 +30,10 @@ def begin(
     shape, first = outline(project, graphs, definition)
     layout = "" if definition.is_recomputed else graphs.of(definition).layout
     name, fingerprint = definition.name, definition.fingerprint
-    return generations.begin(
+    made = generations.begin(
         project.models, name, role, fingerprint, shape, first, layout, definition.logs
     )
+    return adopt(project.models, definition, made)
 
 
 def outline(
@@ -97,14 +100,14 @@ def upgrade_state(models: Models, graph: Graph, generation: Generation) -> Gener
     return _same(models, generation)
 
 
-def adopt(models: Models, definition: Definition, live: Generation) -> Generation:
-    """Return the live generation, after updating a fingerprint that an earlier release made."""
-    if live.fingerprint != definition.fingerprint and definition.matches(live.fingerprint):
-        generations.replace_fingerprint(
-            models, live.name, definition.former, definition.fingerprint
-        )
-        return models.get(definition.name)
-    return live
+def adopt(models: Models, definition: Definition, own: Generation) -> Generation:
+    """Return the generation, after saving the basis and fingerprint of a matching definition."""
+    now = definition.fingerprint, definition.basis
+    if (own.fingerprint, own.basis) == now or not definition.matches(own.fingerprint):
+        return own
+    generations.replace_fingerprint(models, own.name, definition.former, definition.fingerprint)
+    models.save_basis(own, definition.basis)
+    return replace(own, fingerprint=definition.fingerprint, basis=definition.basis)
 
 
 class Edited(GaplessError):

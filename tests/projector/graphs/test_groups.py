@@ -52,10 +52,11 @@ def test_a_join_and_the_tables_around_it_follow_changes_and_are_audited(each_rig
 
 def test_a_new_table_is_filled_from_those_below_it_while_they_go_on(shop):
     shop.define("open_orders").churn()
-    with shop.rig.running():
+    with shop.rig.running() as run:
         shop.rig.wait_until_current("open_orders")
         for name in ("exposure", "leaders"):
             (shop.rig.root / "projections" / f"{name}.sql").write_text(TABLES[name])
+            run.start()  # which looks for new files
             shop.churn()
         eventually(lambda: shop.tables() == shop.expected())
         shop.churn()
@@ -103,6 +104,20 @@ def test_a_table_that_spark_plans_otherwise_is_filled_again_by_itself(shop):
     rig.sql(f"UPDATE {rig.project.models.get('exposure').state_table} SET state = 'otherwise'")
     shop.churn()
     shop.settles()
+
+
+def test_a_wider_schema_refills_the_tables_that_it_touches_and_a_narrower_one_does_not(shop):
+    rig = shop.define("open_orders").rig.define("total", "SELECT sum(total) FROM open_orders")
+    shop.write("orders", ("a", {"customer": "c", "total": 1, "status": "open"}))
+    assert rig.run() == []
+    rig.declare(COLUMNS["orders"] | {"total": "decimal(21,2)"}, "orders")
+    shop.write("orders", ("b", {"customer": "c", "total": 0.25, "status": "open"}))
+    assert rig.state("total")["state"] == "behind"
+    assert rig.run() == []
+    assert rig.rows("total") == Counter([("1.25",)])
+    rig.declare(COLUMNS["orders"], "orders")
+    assert "gapless rebuild open_orders" in rig.run()[0]
+    assert rig.rows("total") == Counter([("1.25",)])
 
 
 def test_a_cycle_is_refused_by_name_and_other_tables_go_on(shop):

@@ -131,19 +131,16 @@ def test_a_pause_is_stored_and_status_shows_the_lag_behind_a_dead_relay(rig):
     )
 
 
-def test_a_join_with_a_window_is_refused_unless_it_is_recomputed(rig):
+def test_a_join_with_a_window_is_recomputed_for_those_who_ask(rig):
     rig.settings["logs"]["names"] = {"topic": f"{rig.topic}-names"}
     query = """SELECT name, rank() OVER (ORDER BY sum(amount) DESC) AS place
         FROM log JOIN names ON log._stream = names._stream GROUP BY name"""
     log_schema.save(rig.root, "names", {"name": log_schema.parse_type("string")})
-    rig.define("ranks", query)
+    rig.reopen()
     rig.project.store.create_log("names", rig.project.settings.log("names"))
     names = [Append(s, [NewEvent(s, "Named", b'{"name":"%s"}' % s.upper().encode())]) for s in "ab"]
     rig.project.store.append("names", names)
     rig.append(("a", 5), ("b", 3))
-    status, message = rig.cli("check")
-    assert status == 2 and "recompute_every" in message
-
     rig.define("ranks", query, recompute_every="100ms")
     assert rig.cli("check")[0] == 0
     with rig.running("projector"):

@@ -5,6 +5,7 @@ from base64 import b64decode
 
 import pytest
 
+from gapless.projector import takeover
 from gapless.tables.models import generations
 from tests.projector.pipeline.rig import ROWS, TOTALS
 
@@ -22,14 +23,15 @@ def states(rig):
 
 def once_before(monkeypatch, name, act):
     """Something happens just before a rebuild first calls this function."""
-    real, pending = getattr(generations, name), [act]
+    module = takeover if name == "take_over" else generations
+    real, pending = getattr(module, name), [act]
 
     def call(*arguments):
         while pending:
             pending.pop()()
         return real(*arguments)
 
-    monkeypatch.setattr(generations, name, call)
+    monkeypatch.setattr(module, name, call)
     return pending
 
 

@@ -15,7 +15,7 @@ class Membership:
     kept: list[Definition] = field(default_factory=list)
     """Those that batches update. One that was edited goes on under its old definition."""
     stale: list[Definition] = field(default_factory=list)
-    """Those that must be filled anew, since they lack changes of a table that they read."""
+    """Those that must be filled anew, though their queries are as they were."""
     edited: dict[str, GaplessError] = field(default_factory=dict)
 
 
@@ -30,10 +30,12 @@ def sort(
     for new in (each for each in newest if each.name in live):
         own = live[new.name]
         definition = new if new.matches(own.fingerprint) else followed.get(new.name, new)
+        if is_widened := not new.matches(own.fingerprint) and new.widens(own.basis):
+            found.stale.append(new)
         try:
             check_fingerprint(definition, own)
         except Edited as error:
-            found.edited[new.name] = error
+            found.edited |= {} if is_widened else {new.name: error}
             continue
         kept = {each.fingerprint for each in found.kept}
         below = {each.fingerprint for each in definition.parents.values()}

@@ -1,7 +1,7 @@
-"""Fills tables anew beside a worker's batches, where nothing but their saved state is out of date.
+"""Fills tables anew beside a worker's batches, where no edit of their queries calls for it.
 
-That is so for a new table on top of others, for one that was left out while they went on, and for
-one whose query another version of Spark plans otherwise.
+That is so for a new table on top of others, for one that was left out while they went on, for
+one whose log's schema has been widened, and for one that another Spark plans otherwise.
 """
 
 import logging

@@ -204,7 +204,7 @@ def _create(
         _drop(models, earlier)
     database.execute(
         "INSERT INTO _gapless_generations "
-        f"VALUES ($1, $2, $3, $4, $5, '', {database.now}, 0, NULL, '', $1, '{{}}', $6)",
+        f"VALUES ($1, $2, $3, $4, $5, '', {database.now}, 0, NULL, '', $1, '{{}}', $6, '')",
         *(uuid4().hex[:16], name, role.value, fingerprint, msgspec.json.encode(shape).decode()),
         msgspec.json.encode(logs).decode(),
     )
@@ -227,6 +227,7 @@ def _copy(models: Models, source: Generation, role: Role, live: Generation) -> G
     models.save_cursors(copy, source.cursors)
     models.mark(copy, source.stamp, source.follows)
     models.save_layout(copy, source.layout)
+    models.save_basis(copy, source.basis)
     return models.get(source.name, role)
 
 

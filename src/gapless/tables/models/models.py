@@ -55,6 +55,8 @@ class Generation(msgspec.Struct, frozen=True):
     """The stamps of the tables that it reads, as of its last commit."""
     logs: list[str] = []
     """The logs that it reads, itself or through other tables."""
+    basis: str = ""
+    """The `Definition.basis` under which it was last kept."""
 
     @property
     def state_table(self) -> str:
@@ -91,8 +93,8 @@ class Models:
         rows = self.database.rows(  # one statement, so that revision and cursors belong together
             f"SELECT id, fingerprint, shape, revision, {now} - committed_at, yields_until > {now}, "
             "failure, log, partition, position, checksum, hold, hints, "
-            "EXISTS (SELECT 1 FROM _gapless_pauses WHERE name = $1), layout, stamp, follows, logs "
-            "FROM _gapless_generations LEFT JOIN _gapless_cursors ON generation = id "
+            "EXISTS (SELECT 1 FROM _gapless_pauses WHERE name = $1), layout, stamp, follows, logs,"
+            " basis FROM _gapless_generations LEFT JOIN _gapless_cursors ON generation = id "
             "WHERE name = $1 AND role = $2 ORDER BY log, partition",
             *(name, role.value),
         )
@@ -115,6 +117,7 @@ class Models:
             stamp=rows[0][15],
             follows=json.loads(rows[0][16]),
             logs=json.loads(rows[0][17]) or list(cursors),
+            basis=rows[0][18],
         )
 
     def find_all(self, names: Sequence[str], role: Role = Role.LIVE) -> dict[str, Generation]:
@@ -227,6 +230,10 @@ class Models:
     def save_layout(self, generation: Generation, layout: str) -> None:
         update = "UPDATE _gapless_generations SET layout = $2 WHERE id = $1"
         self.database.execute(update, generation.id, layout)
+
+    def save_basis(self, generation: Generation, basis: str) -> None:
+        update = "UPDATE _gapless_generations SET basis = $2 WHERE id = $1"
+        self.database.execute(update, generation.id, basis)
 
     def save_cursors(self, generation: Generation, cursors: Cursors) -> None:
         self.database.execute("DELETE FROM _gapless_cursors WHERE generation = $1", generation.id)

@@ -12,6 +12,7 @@ from gapless.tables.operators import encoding, partials
 from gapless.tables.operators.aggregate import Aggregate, Measure
 from gapless.tables.operators.base import Branch, Column, Flow, Operator, Source, Step
 from gapless.tables.operators.distinct import Distinct
+from gapless.tables.operators.flows import columns_of, joined_key, selected, with_key
 from gapless.tables.operators.general import General
 from gapless.tables.operators.graph import Graph
 from gapless.tables.operators.inputs import Inputs
@@ -26,7 +27,6 @@ from gapless.tables.spark.catalyst.expressions import (
     Expression,
     Transform,
     numbered,
-    transform,
 )
 
 Kind = TypeVar("Kind", bound=Operator)
@@ -79,7 +79,7 @@ class Builder:
             values = (f"c{place} AS c{index}" for index, place in enumerate(node.places))
             return rows.toDF(*numbered(len(rows.columns))).selectExpr(*values, f"1L AS {WEIGHT}")
 
-        return flow.then(Step("python", "", apply), _columns(node.columns))
+        return flow.then(Step("python", "", apply), columns_of(node.columns))
 
     @_flow.register
     def _(self, node: nodes.Constant) -> Flow:
@@ -87,7 +87,7 @@ class Builder:
             frame = node.rows(self._spark).toDF(*numbered(len(node.columns)))
             return frame.selectExpr("*", f"1L AS {WEIGHT}")
 
-        return Flow(_columns(node.columns), (Branch(Source("constant rows", rows=rows)),))
+        return Flow(columns_of(node.columns), (Branch(Source("constant rows", rows=rows)),))
 
     @_flow.register
     def _(self, node: nodes.Stateless) -> Flow:
@@ -97,34 +97,34 @@ class Builder:
         if is_one_to_one and rows.key is not None and set(rows.key) <= set(node.identifies):
             key = tuple(map(node.identifies.index, rows.key))
         return rows.then(
-            Step(node.kind, node.text, node.apply), _columns(node.columns, origins), key
+            Step(node.kind, node.text, node.apply), columns_of(node.columns, origins), key
         )
 
     @_flow.register
     def _(self, node: nodes.Union) -> Flow:
         branches = (branch for child in node.children for branch in self._flow(child).branches)
-        return Flow(_columns(node.columns), tuple(branches))
+        return Flow(columns_of(node.columns), tuple(branches))
 
     @_flow.register
     def _(self, node: nodes.Join) -> Flow:
         children, flows = (node.left, node.right), [self._flow(node.left), self._flow(node.right)]
         keys = zip(flows, children, (node.left_keys, node.right_keys), strict=True)
-        inputs = [_with_key(*each) for each in keys]
+        inputs = [with_key(*each) for each in keys]
         origins = [c.origin for c in (*flows[0].columns, *flows[1].columns)][: len(node.columns)]
         if node.kind == "exists":
             origins[len(node.left.columns) :] = [None]
-        columns = _columns(node.columns, origins)
+        columns = columns_of(node.columns, origins)
         if self._is_quick:
             operator: Operator = self._add(Join, inputs, columns, node)
         else:
             widths = [len(child.columns) for child in children]
             operator = self._add(General, inputs, columns, widths, node.rerun, f"{node.kind} join")
-        return Flow.of(operator, _joined_key(node, flows[0].key, flows[1].key))
+        return Flow.of(operator, joined_key(node, flows[0].key, flows[1].key))
 
     @_flow.register
     def _(self, node: nodes.Window) -> Flow:
         rows = self._flow(node.child)
-        columns = _columns(node.columns, [each.origin for each in rows.columns])
+        columns = columns_of(node.columns, [each.origin for each in rows.columns])
         return Flow.of(self._general(node, rows, node.partition, columns, node.text), rows.key)
 
     @_flow.register
@@ -154,7 +154,7 @@ class Builder:
             for o in node.order
         ]
         partition = list(map(place, node.partition))
-        top = self._add(TopN, _selected(rows, own, values), partition, order, node.skip, node.stop)
+        top = self._add(TopN, selected(rows, own, values), partition, order, node.skip, node.stop)
         is_single = node.stop == node.skip + 1 and partition and max(partition) < len(own)
         kept = Step("read", "", lambda change: change.select(*numbered(len(own)), WEIGHT))
         return Flow.of(top).then(kept, rows.columns, tuple(partition) if is_single else rows.key)
@@ -163,7 +163,7 @@ class Builder:
     def _(self, node: nodes.Aggregate) -> Flow:
         rows, own, count = self._flow(node.child), node.child.columns, len(node.groups)
         _require_plain(node.groups)
-        groups = _selected(rows, own, node.groups).columns
+        groups = selected(rows, own, node.groups).columns
         columns = [*groups, *(Column(call.text, call.result.type) for call in node.calls)]
         is_mergeable = all(partials.is_mergeable(call, rows.is_append_only) for call in node.calls)
         operator: Operator
@@ -186,11 +186,11 @@ class Builder:
         for name, call in zip(_partial_names(node.calls), node.calls, strict=True):
             start, is_extreme = count, call.function in partials.EXTREMES
             if is_apart := not rows.is_append_only if is_extreme else call.is_distinct:
-                selected = _selected(rows, own, [*node.groups, *call.arguments])
+                apart = selected(rows, own, [*node.groups, *call.arguments])
                 if is_extreme:
-                    self._extreme(call, selected, count)
+                    self._extreme(call, apart, count)
                 else:
-                    self._operators.append(Distinct(shared, selected, count, name))
+                    self._operators.append(Distinct(shared, apart, count, name))
                 inputs.append(Flow.of(self._operators[-1]))
             else:
                 start = len(values)
@@ -198,7 +198,7 @@ class Builder:
             arguments = numbered(start + len(call.arguments))[start:]
             split = partials.split(call, name, arguments, rows.is_append_only)
             measures.append(Measure(call, name, len(inputs) if is_apart else 0, split))
-        return self._add(Aggregate, [_selected(rows, own, values), *inputs], columns, measures)
+        return self._add(Aggregate, [selected(rows, own, values), *inputs], columns, measures)
 
     def _extreme(self, call: nodes.Call, rows: Flow, groups: int) -> None:
         last = len(rows.columns) - 1
@@ -214,7 +214,7 @@ class Builder:
         columns: Sequence[Column],
         title: str,
     ) -> General:
-        inputs, widths = [_with_key(rows, node.child, key)], [len(rows.columns)]
+        inputs, widths = [with_key(rows, node.child, key)], [len(rows.columns)]
         operator = self._add(General, inputs, columns, widths, node.rerun, title)
         operator.rounds = _rounds([each.type for each in columns[len(rows.columns) :]])
         return operator
@@ -230,42 +230,6 @@ class Builder:
         view = self._opaque[scan.name][0] if scan.name in self._opaque else self._views[scan.name]
         names = self._relations[view.source].schema.names
         return view, names if scan.name in self._opaque else [names[at] for at in scan.places]
-
-
-def _columns(
-    values: Sequence[Expression], origins: Sequence[tuple[str, str] | None] = ()
-) -> list[Column]:
-    known = [*origins, *[None] * len(values)]
-    return [Column(value.text, value.type, at) for value, at in zip(values, known, strict=False)]
-
-
-def _selected(rows: Flow, own: Sequence[Expression], values: Sequence[Expression]) -> Flow:
-    origins = [None if (at := v.index_in(own)) is None else rows.columns[at].origin for v in values]
-    step = Step("project", ", ".join(value.text for value in values), transform(own, values))
-    return rows.then(step, _columns(values, origins))
-
-
-def _with_key(rows: Flow, node: nodes.Node, key: Sequence[Expression]) -> Flow:
-    """A collated value is left out of the key, since equal ones can be spelled differently."""
-    plain = [value for value in key if not encoding.is_collated(value.type)]
-    return _selected(rows, node.columns, [*node.columns, *plain])
-
-
-def _joined_key(
-    node: nodes.Join, left: tuple[int, ...] | None, right: tuple[int, ...] | None
-) -> Sequence[int] | None:
-    if node.kind in ("semi", "anti", "exists", "single"):
-        return left
-    if left is None or right is None or node.kind == "full":
-        return None
-    shifted = [at + len(node.left.columns) for at in right]
-    if node.kind != "right" and set(right) <= {
-        k.index_in(node.right.columns) for k in node.right_keys
-    }:
-        return left
-    if node.kind != "left" and set(left) <= {k.index_in(node.left.columns) for k in node.left_keys}:
-        return shifted
-    return [*left, *shifted]
 
 
 def _partial_names(calls: Sequence[nodes.Call]) -> list[str]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 
 from sqlglot import exp
@@ -13,13 +13,11 @@ from gapless.core.formats import files
 from gapless.core.settings import FILE_NAME, ProjectionSettings, Settings, check_name
 from gapless.errors import GaplessError, InvalidInput, did_you_mean
 from gapless.schema import catalog, code
-from gapless.schema.decoding import Decoder
-from gapless.schema.fingerprints import Fingerprint, digest
 from gapless.schema.fingerprints.fstrings import Style
 from gapless.schema.typed_decoder import TypedColumns
 from gapless.tables.projections import groups
+from gapless.tables.projections.definition import Definition, combined
 from gapless.tables.projections.logs import decoder, former_fingerprint, is_log
-from gapless.tables.projections.plan import Plan
 from gapless.tables.projections.python import planner
 from gapless.tables.projections.python.fold import FoldPlan
 from gapless.tables.projections.sql import planner as sql
@@ -31,53 +29,6 @@ __all__ = ["FOLDER", "Definition", "Definitions", "decoder", "load", "mentioned_
 IsTable = Callable[[str], bool]
 FOLDER = "projections"
 _WATCHED = (f"{FOLDER}/[!.]*.sql", f"{FOLDER}/[!.]*.py", "schemas/[!.]*", "schemas/*/*.json")
-
-
-@dataclass(frozen=True, eq=False)
-class Definition:
-    name: str
-    plan: Plan
-    decoders: dict[str, Decoder]
-    settings: ProjectionSettings
-    reads: dict[str, catalog.Reads] = field(default_factory=dict)
-    """The schema versions that it can read, for each log that has event classes."""
-    former: frozenset[str] = frozenset()
-    """The fingerprints that release 0.1 gave it."""
-    parents: dict[str, Definition] = field(default_factory=dict, repr=False)
-    """The projections that it reads."""
-    group: list[Definition] = field(default_factory=list, repr=False)
-    """The projections that commit together with it, itself too, each after those that it reads."""
-
-    @cached_property
-    def lineage(self) -> list[Definition]:
-        """All projections below it, lowest first, and then itself."""
-        below = (each for parent in self.parents.values() for each in parent.lineage)
-        return [*dict.fromkeys(below), self]
-
-    @property
-    def logs(self) -> list[str]:
-        """The logs and foreign topics that it reads, itself or through other projections."""
-        return list({log: None for each in self.lineage for log in each.plan.logs})
-
-    @property
-    def is_recomputed(self) -> bool:
-        return self.settings.recompute_every is not None
-
-    @property
-    def is_ordered(self) -> bool:
-        is_needed = self.plan.is_ordered or any(view.is_latest for view in self.plan.views)
-        return is_needed if self.settings.ordered is None else self.settings.ordered
-
-    @cached_property
-    def fingerprint(self) -> str:
-        """A hash of the definition. Rows computed under two fingerprints never share a table."""
-        decoders = {log: each.fingerprint for log, each in self.decoders.items()}
-        decoders |= {f"table {name}": each.fingerprint for name, each in self.parents.items()}
-        return _combined(self.plan.fingerprint, self.settings, decoders)
-
-    def matches(self, saved: str) -> bool:
-        """Whether this definition computed the rows that were saved under that fingerprint."""
-        return Fingerprint(self.fingerprint, self.former).matches(saved)
 
 
 @dataclass(frozen=True)
@@ -234,13 +185,8 @@ def _from_sql(
     typed = (log for log, each in decoders.items() if isinstance(each, TypedColumns))
     reads = {log: catalog.reader(root, log).reads() for log in typed}
     styled = ({log: former_fingerprint(d, uses, s) for log, d in decoders.items()} for s in Style)
-    former = frozenset(_combined(plan.fingerprint, settings, e) for e in styled if not plan.tables)
+    former = frozenset(combined(plan.fingerprint, settings, e) for e in styled if not plan.tables)
     return Definition(file.stem, plan, decoders, settings, reads, former)
-
-
-def _combined(plan: str, settings: ProjectionSettings, decoders: Mapping[str, str]) -> str:
-    by_log = (f"{log} {fingerprint}" for log, fingerprint in sorted(decoders.items()))
-    return digest(plan, settings.recompute_every is not None, *by_log)
 
 
 def mentioned_in(query: str) -> Callable[[str], bool]:
@@ -265,5 +211,5 @@ def _from_python(
     if isinstance(planned.plan, FoldPlan) and settings.ordered is False:
         raise InvalidInput(f"A fold is always ordered. Remove `ordered` from [projections.{name}].")
     pairs = ((plan, dict.fromkeys(planned.decoders, each)) for plan, each in planned.former)
-    former = frozenset(_combined(plan, settings, decoders) for plan, decoders in pairs)
+    former = frozenset(combined(plan, settings, decoders) for plan, decoders in pairs)
     return Definition(name, planned.plan, planned.decoders, settings, planned.reads, former)

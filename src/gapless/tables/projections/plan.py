@@ -27,6 +27,8 @@ class Plan(ABC):
     views: tuple[View, ...]
     fingerprint: str
     """Changes when the same events could give other rows."""
+    logic: str
+    """A hash of the query or the code alone, without the types of the columns that it reads."""
     is_ordered: bool
     """Whether a stream's later events should wait behind one that cannot be applied."""
 

@@ -10,6 +10,9 @@ ALTER TABLE _gapless_generations ADD COLUMN follows TEXT NOT NULL DEFAULT '{}';
 -- The logs that it reads, itself or through other tables. In release 0.1's, the cursors name them.
 ALTER TABLE _gapless_generations ADD COLUMN logs TEXT NOT NULL DEFAULT '[]';
 
+-- Its logic and its logs' columns, by which a schema that has only been widened is recognised.
+ALTER TABLE _gapless_generations ADD COLUMN basis TEXT NOT NULL DEFAULT '';
+
 UPDATE _gapless_generations SET stamp = id;
 
 ALTER TABLE _gapless_quarantine ADD COLUMN log TEXT NOT NULL DEFAULT '';

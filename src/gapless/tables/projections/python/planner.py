@@ -108,16 +108,16 @@ def make_plan(
         return list(map(str, (before, text, spec.key, sorted(types or ()), *used, *after)))
 
     fingerprint = digest(*map(in_ascii, parts(reached.digest, uses)))
+    logic = digest(*(in_ascii(str(each)) for each in (reached.digest, spec.key, names, *after)))
+    hashes = fingerprint, digest(logic, sorted(types or ()))
     plan: Plan
     if isinstance(spec, FoldDeclaration):
         address = FunctionAddress(code.Shipment.of(root), module, name, spec.log)
-        plan = FoldPlan(views, fingerprint, True, address, spec.key, columns, types)
+        plan = FoldPlan(views, *hashes, True, address, spec.key, columns, types)
     else:
         used = {log: list(uses.of(each.columns)) for log, each in decoders.items()}
         is_ordered = spec.merge == "latest"
-        plan = FramePlan(
-            views, fingerprint, is_ordered, recomputed, root, function, spec, types, used
-        )
+        plan = FramePlan(views, *hashes, is_ordered, recomputed, root, function, spec, types, used)
     earlier = set()
     for style, text in texts.items() if names == tuple(logs)[:1] else ():
         usage, found = _Usage(spec, text, former.names_columns(text)), decoders[spec.log]

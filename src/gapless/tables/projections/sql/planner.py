@@ -73,9 +73,8 @@ def make_plan(
         used = {"": "recomputed", **_mentioned_columns(query, tree, logs)}
     edits = [*_naming(outputs), *_tie_breaks(query, tree, logs), *_latest_views(named)]
     is_ordered = not recomputed and any(c.name in ("min_by", "max_by") for c in calls(query))
-    return SqlPlan(
-        views, _fingerprint(query, used), is_ordered, recomputed, text, query.edited(edits)
-    )
+    hashes = _fingerprint(query, used), _fingerprint(query, {})
+    return SqlPlan(views, *hashes, is_ordered, recomputed, text, query.edited(edits))
 
 
 def _outputs(query: TextSpan, tree: exp.Query) -> list[Output]:
