@@ -14,9 +14,10 @@ TABLES = ("region", "nation", "supplier", "customer", "part", "partsupp", "order
 _TYPES = {"VARCHAR": "string", "INTEGER": "bigint"}
 _UPDATES = {
     "nation": "n_regionkey = (n_regionkey + 1) % 5",
-    "supplier": "s_acctbal = s_acctbal + 7, s_nationkey = (s_nationkey + 1) % 25",
+    "supplier": "s_acctbal = s_acctbal + 7, s_nationkey = IF(id % 2 = 0, 2, 20)",
     "customer": "c_acctbal = c_acctbal * 2, c_mktsegment = 'BUILDING'",
-    "part": "p_size = 15, p_container = 'MED BOX', p_brand = 'Brand#23'",
+    "part": """p_size = IF(id % 2 = 0, 15, 5), p_container = 'MED BOX', p_brand = 'Brand#23',
+        p_type = IF(id % 2 = 0, p_type, 'ECONOMY ANODIZED STEEL')""",
     "partsupp": "ps_availqty = ps_availqty + 500, ps_supplycost = ps_supplycost + 1",
     "orders": "o_orderdate = o_orderdate + 30, o_totalprice = o_totalprice + 1",
     "lineitem": "l_quantity = l_quantity + 45, l_shipdate = l_shipdate - 20",

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from gapless.core.database import connect
-from gapless.errors import GaplessError, Rejected, Superseded
+from gapless.errors import GaplessError, InvalidInput, Rejected, Superseded
 from gapless.projector import alignment
 from gapless.projector.answers import answer_without_events
 from gapless.projector.group import Generations, Graphs, table_change
@@ -21,6 +21,7 @@ from gapless.tables.spark import session
 from gapless.tables.spark.catalyst.prepared import arrow_schema
 
 _ENTRIES_PER_UPGRADE = 100_000
+_GUARD = "A query must also have an answer while any of its inputs is empty."
 
 
 def begin(
@@ -47,7 +48,14 @@ def outline(
         else:
             shape = shape_of((graph := graphs.of(definition)).relation)
         shape.check(connect(project.models_url).dialect, definition.settings.indexes)
-        return shape, first if definition.is_recomputed else graph.step({}, NO_STATE, is_first=True)
+        return shape, first if definition.is_recomputed else _first_rows(graph)
+
+
+def _first_rows(graph: Graph) -> Changes:
+    try:
+        return graph.step({}, NO_STATE, is_first=True)
+    except Rejected as error:
+        raise InvalidInput(f"The query fails before the first event. {error} {_GUARD}") from error
 
 
 def fill(
@@ -66,7 +74,8 @@ def fill(
                 with models.committing(own):
                     generations.apply(models, own, changes)
             except Rejected as error:
-                raise GaplessError(f"{own.name} cannot be filled from {name}. {error}") from error
+                cause = f"{own.name} cannot be filled from {name}. {error}"
+                raise GaplessError(f"{cause} {_GUARD}") from error
             yield (own := _same(models, own))
     tables = [below[name].cursors for name in definition.parents]
     logs = {log for each in tables for log in each} - {*definition.plan.logs}

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
+from gapless.errors import InvalidInput
 from gapless.schema.decoding import text
 from gapless.schema.types import quote
 
@@ -15,14 +16,11 @@ if TYPE_CHECKING:
     from pyspark.sql.types import DataType, StructType
 
 EXACT_JSON = (
-    "map('timestampFormat', \"yyyy-MM-dd'T'HH:mm:ss.SSSSSSXXX\", 'ignoreNullFields', 'false')"
+    "map('timestampFormat', \"yyyy-MM-dd'T'HH:mm:ss.SSSSSSXXX\", "
+    "'timestampNTZFormat', \"yyyy-MM-dd'T'HH:mm:ss.SSSSSS\", 'ignoreNullFields', 'false')"
 )
 """Options under which Spark's `to_json` loses nothing."""
-DIGEST_JSON = (
-    "map('timestampFormat', \"yyyy-MM-dd'T'HH:mm:ss.SSSSSSXXX\", "
-    "'timestampNTZFormat', \"yyyy-MM-dd'T'HH:mm:ss.SSSSSS\", "
-    "'ignoreNullFields', 'false', 'mode', 'FAILFAST')"
-)
+DIGEST_JSON = EXACT_JSON.replace("map(", "map('mode', 'FAILFAST', ")
 NESTED = ("array", "map", "struct")
 
 
@@ -94,14 +92,15 @@ def storable(frame: DataFrame) -> DataFrame:
     """The frame as a database holds it: arrays, maps and structs become JSON text."""
     if not any(kind.startswith(NESTED) for _, kind in frame.dtypes):
         return frame
-    return frame.selectExpr(
-        *(
-            f"to_json({quote(name)}, {EXACT_JSON}) AS {quote(name)}"
-            if kind.startswith(NESTED)
-            else quote(name)
-            for name, kind in frame.dtypes
-        )
-    )
+    return frame.selectExpr(*(_storable(quote(each.name), each.dataType) for each in frame.schema))
+
+
+def _storable(name: str, kind: DataType) -> str:
+    if not kind.simpleString().startswith(NESTED):
+        return name
+    readable = _with_text_keys(kind)  # `to_json` would write a date's number
+    value = name if readable == kind else f"CAST({name} AS {type_name(readable)})"
+    return f"to_json({value}, {EXACT_JSON}) AS {name}"
 
 
 def restored(value: str, kind: DataType) -> str:
@@ -112,16 +111,36 @@ def restored(value: str, kind: DataType) -> str:
         return f"CAST({value} + 0D AS {kind.simpleString()})"
     if not kind.simpleString().startswith(NESTED):
         return value
-    options = EXACT_JSON.replace("map(", "map('mode', 'FAILFAST', ")
-    parsed = f"from_json({value}, {text((readable := _with_text_keys(kind)).json())}, {options})"
-    return parsed if readable == kind else f"CAST({parsed} AS {kind.simpleString()})"
+    readable = _with_text_keys(kind)
+    parsed = f"from_json({value}, {text(type_name(readable))}, {DIGEST_JSON})"
+    return parsed if readable == kind else f"CAST({parsed} AS {type_name(kind)})"
+
+
+def type_name(kind: DataType) -> str:
+    """The type in Spark SQL. `simpleString` does not quote the names of fields."""
+    from pyspark.sql import types as t
+
+    if isinstance(kind, t.MapType):
+        return f"map<{type_name(kind.keyType)}, {type_name(kind.valueType)}>"
+    if isinstance(kind, t.StructType):
+        return f"struct<{', '.join(f'{quote(f.name)}: {type_name(f.dataType)}' for f in kind)}>"
+    if isinstance(kind, t.ArrayType):
+        return f"array<{type_name(kind.elementType)}>"
+    return kind.simpleString()
 
 
 def _with_text_keys(kind: DataType) -> DataType:
     from pyspark.sql import types as t
 
     if isinstance(kind, t.MapType):
-        return t.MapType(t.StringType(), _with_text_keys(kind.valueType))
+        if (key := kind.keyType.simpleString()).startswith((*NESTED, "binary")):
+            raise InvalidInput(f"A table's JSON cannot have keys of {key}. Use map_entries(...).")
+        return t.MapType(t.StringType(), _with_text_keys(kind.valueType), kind.valueContainsNull)
     if isinstance(kind, t.StructType):
-        return t.StructType([t.StructField(f.name, _with_text_keys(f.dataType)) for f in kind])
-    return t.ArrayType(_with_text_keys(kind.elementType)) if isinstance(kind, t.ArrayType) else kind
+        fields = (
+            t.StructField(f.name, _with_text_keys(f.dataType), f.nullable, f.metadata) for f in kind
+        )
+        return t.StructType(list(fields))
+    if isinstance(kind, t.ArrayType):
+        return t.ArrayType(_with_text_keys(kind.elementType), kind.containsNull)
+    return kind

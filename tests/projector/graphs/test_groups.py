@@ -120,10 +120,12 @@ def test_a_wider_schema_refills_the_tables_that_it_touches_and_a_narrower_one_do
     assert rig.rows("total") == Counter([("1.25",)])
 
 
-def test_a_cycle_is_refused_by_name_and_other_tables_go_on(shop):
+def test_a_cycle_and_a_query_that_fails_on_no_rows_are_refused_and_other_tables_go_on(shop):
     rig = shop.rig.define("a", "SELECT * FROM b").define("b", "SELECT * FROM a")
     shop.define("open_orders").churn()
-    assert any("a reads b reads a" in trouble for trouble in rig.run())
+    rig.define("rate", "SELECT count_if(total > 20) / count(*) FROM open_orders")
+    troubles = " ".join(rig.run())
+    assert "a reads b reads a" in troubles and "rate: The query fails before" in troubles
     assert rig.rows("open_orders") == shop.expected()["open_orders"]
 
 

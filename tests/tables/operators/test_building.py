@@ -62,6 +62,8 @@ def test_the_key_is_what_no_two_rows_share(spark, query, key):
         ("SELECT 1 FROM sales WHERE sum(n) > 0", "WHERE"),
         ("SELECT approx_percentile(n, 0.5) FROM sales", "not deterministic"),
         ("SELECT mode(n) FROM sales", "not deterministic"),
+        ("SELECT string(sum(make_ym_interval(int(n)))) FROM sales", "cannot hold"),
+        ("SELECT string(lag(_time::variant) OVER (ORDER BY n)) FROM sales", "cannot hold"),
         ("SELECT n FROM sales OFFSET 2", "without ORDER BY"),
         ("SELECT count(*) FROM sales GROUP BY Country COLLATE UTF8_LCASE", "lower"),
     ],

@@ -4,6 +4,8 @@ import random
 
 import pytest
 
+from gapless.projector.answers import as_input
+from gapless.tables.changes import storable
 from tests.tables.operators.changes import COLUMNS, random_changes, verbatim
 from tests.tables.operators.kit import Logs, assert_same_rows
 
@@ -63,6 +65,13 @@ QUERIES = {
     "session windows": """
         SELECT k, session_window.start, session_window.end, count(*)
         FROM latest.a GROUP BY k, session_window(_time, '25 minutes')""",
+    "windows of two lengths": """
+        SELECT w.start, count(*) FROM (SELECT window(_time, '1 hour') AS w FROM a
+        UNION ALL SELECT window(_time, '2 hours') FROM a) GROUP BY w""",
+    "fields of one name": """
+        SELECT size(sort_array(collect_list(struct(a.n, b.n)))) FROM latest.a JOIN b USING (k)""",
+    "a map as the group": "SELECT median(n) FROM latest.a GROUP BY map('k', k)",
+    "a limit on one row": "SELECT * FROM (SELECT max(n) FROM a) ORDER BY 1 LIMIT 1 OFFSET 0",
     "WITH, VALUES and a final ORDER BY": """
         WITH t AS (SELECT k, sum(n) AS n FROM latest.a GROUP BY k)
         SELECT x.k, y.k AS j, v.name FROM t x JOIN t y ON x.n = y.n
@@ -81,3 +90,18 @@ def test_the_table_equals_sparks_answer_through_inserts_updates_and_deletes(spar
             assert_same_rows(kept.rows(), kept.answer())
     assert_same_rows(kept.rows(), verbatim(logs, QUERIES[name]))
     assert seen
+
+
+def test_listagg_breaks_ties_by_the_value_in_the_table_and_in_the_audit(spark, keep):
+    logs = Logs(spark, {"a": COLUMNS})
+    kept = keep(logs, "SELECT listagg(s) WITHIN GROUP (ORDER BY n) FROM latest.a")
+    kept.apply(a=[logs.add("a", s, {"s": s, "n": int(s in "ab")}) for s in "ebdac"])
+    assert kept.rows() == kept.answer() == [["cdeab"]]
+
+
+def test_a_table_above_reads_nested_values_as_they_were_computed(spark):
+    rows = spark.sql("""SELECT map(date'2024-03-30', 1) AS days,
+        named_struct('a b', map(timestamp'2024-03-30 01:02:03.000004', 2)) AS times,
+        array(timestamp_ntz'2024-03-30 01:00:00.123456') AS local""")
+    assert storable(rows).first().days == '{"2024-03-30":1}'
+    assert as_input(storable(rows), rows.schema).collect() == rows.collect()

@@ -7,6 +7,7 @@ from typing import TypeVar
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as t
 
+from gapless.errors import InvalidInput
 from gapless.tables.changes import Relation
 from gapless.tables.operators import encoding, partials
 from gapless.tables.operators.aggregate import Aggregate, Measure
@@ -61,6 +62,8 @@ class Builder:
         self._inputs = Inputs(self._relations, list(map(self._use, scans)))
         flow = self._flow(root)
         operators = [*self._inputs.operators, *self._operators]
+        for operator in operators:
+            _require_savable(operator)
         return kind(self._spark, query.schema.toNullable(), flow, operators, self._inputs.read)
 
     @singledispatchmethod
@@ -242,6 +245,18 @@ def _partial_names(calls: Sequence[nodes.Call]) -> list[str]:
 
 def _rounds(kinds: Sequence[t.DataType]) -> bool:
     return any(encoding.contains(each, t.DoubleType, t.FloatType, t.ArrayType) for each in kinds)
+
+
+def _require_savable(operator: Operator) -> None:
+    rows = [] if isinstance(operator, Aggregate) else operator.inputs
+    for column in (*operator.columns, *(column for each in rows for column in each.columns)):
+        if encoding.contains(
+            column.type, t.VariantType, t.YearMonthIntervalType, t.CalendarIntervalType
+        ):
+            raise InvalidInput(
+                f"{column.name} has the type {column.type.simpleString()}, which saved state "
+                "cannot hold. CAST it to another type before it is joined, grouped or sorted."
+            )
 
 
 def _require_plain(groups: Sequence[Expression]) -> None:

@@ -6,7 +6,7 @@ from pyspark.sql import types as t
 
 from gapless.schema.decoding import text
 from gapless.schema.types import quote
-from gapless.tables.changes import digest
+from gapless.tables.changes import digest, type_name
 
 _WRITING = "map('ignoreNullFields', 'true')"
 
@@ -45,6 +45,14 @@ def bucket(values: Sequence[str]) -> str:
 def identity(values: Sequence[str], kinds: Iterable[t.DataType], *salt: str) -> str:
     """32 digits that only values share which GROUP BY takes as equal."""
     return digest([*salt, *map(_without_negative_zero, values, kinds)] or ["0"])
+
+
+def fields_of(value: str, kind: t.StructType) -> list[tuple[str, t.DataType]]:
+    """Each field of a struct, with its type. Fields of one name are told apart by position."""
+    if len({name.lower() for name in kind.names}) < len(kind):
+        kind = t.StructType([t.StructField(str(n), f.dataType) for n, f in enumerate(kind)])
+        value = f"CAST({value} AS {type_name(kind)})"
+    return [(f"{value}.{quote(each.name)}", each.dataType) for each in kind]
 
 
 def contains(kind: t.DataType, *wanted: type[t.DataType]) -> bool:
@@ -104,7 +112,7 @@ def _plain(value: str, kind: t.DataType, depth: int) -> str:
             element = _plain(f"e{depth}", kind.elementType, depth + 1)
             return f"transform({value}, e{depth} -> {element})"
         case t.StructType():
-            fields = (_plain(f"{value}.{quote(f.name)}", f.dataType, depth) for f in kind)
+            fields = (_plain(*each, depth) for each in fields_of(value, kind))
             return f"IF({value} IS NULL, NULL, {_struct(fields)})"
     return value
 
@@ -137,6 +145,6 @@ def _without_negative_zero(value: str, kind: t.DataType) -> str:
     if isinstance(kind, t.ArrayType):
         return f"transform({value}, e -> {_without_negative_zero('e', kind.elementType)})"
     if isinstance(kind, t.StructType):
-        fields = [_without_negative_zero(f"{value}.{quote(f.name)}", f.dataType) for f in kind]
+        fields = [_without_negative_zero(*each) for each in fields_of(value, kind)]
         return f"if({value} IS NULL, NULL, {_struct(fields, [f'v{n}' for n in range(len(kind))])})"
     return value

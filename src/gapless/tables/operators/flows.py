@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from pyspark.sql.types import MapType
+
 from gapless.tables.operators import encoding
 from gapless.tables.operators.base import Column, Flow, Step
 from gapless.tables.spark.catalyst import nodes
@@ -22,8 +24,9 @@ def selected(rows: Flow, own: Sequence[Expression], values: Sequence[Expression]
 
 
 def with_key(rows: Flow, node: nodes.Node, key: Sequence[Expression]) -> Flow:
-    """A collated value is left out of the key, since equal ones can be spelled differently."""
-    plain = [value for value in key if not encoding.is_collated(value.type)]
+    """Maps and collated values are left out of the key, since equal ones can hash differently."""
+    hashed = (value for value in key if not encoding.contains(value.type, MapType))
+    plain = [value for value in hashed if not encoding.is_collated(value.type)]
     return selected(rows, node.columns, [*node.columns, *plain])
 
 

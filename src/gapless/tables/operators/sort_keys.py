@@ -9,8 +9,7 @@ from dataclasses import dataclass
 
 from pyspark.sql import types as t
 
-from gapless.schema.types import quote
-from gapless.tables.operators.encoding import is_collated
+from gapless.tables.operators.encoding import fields_of, is_collated
 
 _LENGTH = 240
 _REVERSED = "'-0123456789ABCDEF', 'GFEDCBA9876543210'"
@@ -65,8 +64,8 @@ def _spelled(value: str, kind: t.DataType) -> tuple[str, bool]:
     if isinstance(kind, t.StringType | t.BinaryType) and not is_collated(kind):
         return f"concat(hex(substring(binary({value}), 1, {_LENGTH // 2})), '-')", True
     parts, is_whole = ["''"], isinstance(kind, t.StructType)
-    for member in kind if isinstance(kind, t.StructType) else ():
-        body, is_whole = _spelled(name := f"{value}.{quote(member.name)}", member.dataType)
+    for name, member in fields_of(value, kind) if isinstance(kind, t.StructType) else ():
+        body, is_whole = _spelled(name, member)
         parts.append(_or_null(name, body))
         if not is_whole:
             break

@@ -1,5 +1,6 @@
 """Optimizes a query over inputs that have no rows and no statistics, and settles its ties."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -101,7 +102,7 @@ def has_ties(query: DataFrame) -> bool:
     patterns = java_class("sql.catalyst.trees.TreePattern")
     plan = plan_of(query)
     is_ranked = any(plan.containsPattern(getattr(patterns, p)()) for p in ("WINDOW", "SORT"))
-    return is_ranked or any(map(_untied_extremes, walk_with_subqueries(plan)))
+    return is_ranked or any(map(_untied_calls, walk_with_subqueries(plan)))
 
 
 def answer(query: DataFrame, inputs: Mapping[str, DataFrame]) -> DataFrame:
@@ -167,13 +168,21 @@ class Limited:
 
     def require_order(self) -> None:
         """Without one, all rows must be alike, as they are under EXISTS."""
-        projections = (each for each in self.stack if each.nodeName() == "Project")
-        is_constant = any(each.references().isEmpty() for each in projections)
-        if not (self.is_sorted or is_constant or self.below.output().isEmpty()):
+        if not (self.is_sorted or any(map(_are_alike, [*self.stack, self.below]))):
             raise InvalidInput(
                 "A LIMIT or OFFSET without ORDER BY is not deterministic, so the same events could "
                 "give another table. Sort directly before it."
             )
+
+
+def _are_alike(node: Java) -> bool:
+    if (kind := node.nodeName()) == "Union":
+        return all(map(_are_alike, items(node.children())))
+    if kind in ("GlobalLimit", "LocalLimit", "Offset"):
+        return _are_alike(node.child())
+    is_constant = kind == "Project" and node.references().isEmpty()
+    is_single = kind != "Project" and node.maxRows().isDefined() and node.maxRows().get() <= 1
+    return is_constant or is_single or node.output().isEmpty()
 
 
 def _without_ties(plan: Java) -> Java:
@@ -184,23 +193,36 @@ def _without_ties(plan: Java) -> Java:
                 sort = limited.below
                 order = seq(with_ties(items(sort.order()), sort.child()))
                 changed[sort] = logical("Sort")(order, True, sort.child(), option())
-        elif extremes := _untied_extremes(node):
-            changed[node] = node.transformExpressions(
-                replacing({e: _by_value(e) for e in extremes})
-            )
+        elif calls := _untied_calls(node):
+            changed[node] = node.transformExpressions(replacing({e: _by_value(e) for e in calls}))
     return plan.transformDownWithSubqueries(replacing(changed)) if changed else plan
 
 
-def _untied_extremes(node: Java) -> list[Java]:
-    """The calls of min_by and max_by whose ties the query's text has not broken already."""
-    if node.nodeName() not in ("Aggregate", "Window") or "_by(" not in node.argString(10_000):
+def _untied_calls(node: Java) -> list[Java]:
+    """The calls of min_by, max_by and listagg whose ties the query has not broken already."""
+    if node.nodeName() not in ("Aggregate", "Window"):
         return []
-    found = (each for root in items(node.expressions()) for each in walk(root))
-    calls = (each for each in found if each.nodeName() in ("MinBy", "MaxBy"))
-    return [c for c in calls if not c.orderingExpr().dataType().sql().startswith("STRUCT<v0:")]
+    if not re.search(r"(_by|listagg|string_agg)\(", node.argString(10_000)):
+        return []
+    return list(
+        filter(_is_untied, (each for root in items(node.expressions()) for each in walk(root)))
+    )
+
+
+def _is_untied(call: Java) -> bool:
+    if (name := call.nodeName()) == "ListAgg":
+        order = [each.child() for each in items(call.orderExpressions())]
+        return bool(order) and not any(
+            map(_uncast(call.child()).semanticEquals, map(_uncast, order))
+        )
+    is_extreme = name in ("MinBy", "MaxBy")
+    return is_extreme and not call.orderingExpr().dataType().sql().startswith("STRUCT<v0:")
 
 
 def _by_value(call: Java) -> Java:
+    if call.nodeName() == "ListAgg":
+        order = [*items(call.orderExpressions()), ascending(call.child())]
+        return call.withOrderingWithinGroup(seq(order))
     value, ordering = call.valueExpr(), call.orderingExpr()
     fields = [fresh(ordering, "v0"), fresh(_orderable(value), "v1")]
     both = expression("CreateStruct").create(seq(fields))
@@ -208,6 +230,10 @@ def _by_value(call: Java) -> Java:
     null = expression("Literal")(None, both.dataType())
     total = expression("If")(expression("IsNull")(ordering), null, both)
     return call.withNewChildren(seq([value, total]))
+
+
+def _uncast(value: Java) -> Java:
+    return value.child() if value.nodeName() == "Cast" else value
 
 
 def _orderable(value: Java) -> Java:

@@ -15,7 +15,7 @@ from gapless.tables.spark.catalyst.expressions import (
     named,
     transform,
 )
-from gapless.tables.spark.catalyst.nodes import Node, Stateless
+from gapless.tables.spark.catalyst.nodes import Node, Stateless, Union
 
 EXPLODING = ("Generate", "ArrowEvalPythonUDTF", "BatchEvalPythonUDTF")
 CALLING = ("ArrowEvalPython", "BatchEvalPython")
@@ -31,7 +31,7 @@ def project(node: Java, child: Node) -> Stateless:
         child,
         transform(child.columns, values),
         [value.index_in(child.columns) for value in values],
-        [_whole_window(value).index_in(child.columns) for value in values],
+        [_whole_window(value, child).index_in(child.columns) for value in values],
         ", ".join(value.text for value in values),
     )
 
@@ -81,9 +81,9 @@ def mapping(node: Java, child: Node) -> Stateless:
     return Stateless(columns, "explode", child, apply, unknown, unknown, node.nodeName())
 
 
-def _whole_window(value: Expression) -> Expression:
-    """A time window has a fixed length, so that either edge determines it."""
-    if value.java.nodeName() == "GetStructField":
+def _whole_window(value: Expression, child: Node) -> Expression:
+    """Either edge determines a time window, unless a union has mixed those of two lengths."""
+    if value.java.nodeName() == "GetStructField" and Union not in map(type, child.walk()):
         window = Expression(value.java.child())
         if window.id is not None and window.java.metadata().contains("spark.timeWindow"):
             return window
