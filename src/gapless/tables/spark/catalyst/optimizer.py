@@ -182,7 +182,7 @@ def _are_alike(node: Java) -> bool:
         return _are_alike(node.child())
     is_constant = kind == "Project" and node.references().isEmpty()
     is_single = kind != "Project" and node.maxRows().isDefined() and node.maxRows().get() <= 1
-    return is_constant or is_single or node.output().isEmpty()
+    return bool(is_constant or is_single or node.output().isEmpty())
 
 
 def _without_ties(plan: Java) -> Java:
