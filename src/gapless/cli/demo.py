@@ -2,8 +2,11 @@
 
 import csv
 import random
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from threading import Event, Thread
 
 from gapless.cli import scaffold
 
@@ -29,13 +32,29 @@ def write_shop(root: Path) -> None:
     for name, query in PROJECTIONS.items():
         (root / "projections" / f"{name}.sql").write_text(query, "utf-8")
     pick = random.Random(1).randrange
-    orders = [(n, pick(1, 901), f"{pick(5, 400)}.{pick(100):02}") for n in range(1, 10_001)]
+    orders = [(n, pick(1, 901), f"{pick(5, 400)}.{pick(100):02}") for n in range(1, 3001)]
     header = ("id", "customer", "total", "status")
     _write(root / "orders.csv", header, ((*each, "open") for each in orders))
     _write(root / "paid.csv", header, ((*each, "paid") for each in orders[::2]))
     homes = ((n, _COUNTRIES[n % 4 % 3]) for n in range(1, 901))
     _write(root / "customers.csv", ("id", "country"), homes)
     _write(root / "moved.csv", ("id", "country"), ((n, "Ireland") for n in range(1, 301)))
+
+
+@contextmanager
+def ticking(say: Callable[[str], None]) -> Iterator[None]:
+    """Says every few seconds that the work goes on, since Spark is slow to start."""
+    done, began = Event(), time.monotonic()
+
+    def tick() -> None:
+        while not done.wait(4):
+            say(f"Working, {time.monotonic() - began:.0f} s so far.")
+
+    Thread(target=tick, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
 
 
 def _write(path: Path, header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:

@@ -56,12 +56,23 @@ def random_query(rng, depth):
     )
 
 
+def spark_can_plan(logs, query):
+    """Spark 4.3's optimizer fails on some unions of correlated subqueries, in a batch job too."""
+    try:
+        verbatim(logs, query)
+    except Exception as error:
+        assert "key not found" in str(error), query
+        return False
+    return True
+
+
 @pytest.mark.parametrize(
     "seed", [*range(3), *(pytest.param(n, marks=pytest.mark.extended) for n in range(3, 60))]
 )
 def test_both_rules_give_sparks_answer_at_every_commit(spark, keep, seed):
     rng, logs = random.Random(seed), Logs(spark, {"a": COLUMNS, "b": COLUMNS})
-    query = random_query(rng, rng.choice([2, 2, 3]))
+    queries = (random_query(rng, rng.choice([2, 2, 3])) for _ in range(3))
+    query = next(each for each in queries if spark_can_plan(logs, each))
     tables = [keep(logs, query, is_quick=is_quick) for is_quick in (True, False)]
     for number in range(6):
         changes = random_changes(rng, logs) if number else {}

@@ -50,14 +50,18 @@ def demo(
                     done = import_file(project, project.root / file, options)
                     out.print(f"{done.added:,} events")
                 _show("run --once")
-                if Run(project, once=True)():
+                with demo.ticking(err.print):
+                    troubles = Run(project, once=True)()
+                if troubles:
                     raise typer.Exit(1)
                 for sql in ("SELECT * FROM exposure ORDER BY country", "SELECT * FROM leader"):
                     _show(f"query '{sql}'")
                     with query.read(project.models_url, sql) as result:
                         out.print("\n".join(as_table(result)))
             _show("audit")
-            print_audit(report := audit(project))
+            with demo.ticking(err.print):
+                report = audit(project)
+            print_audit(report)
     raise typer.Exit(0 if report.is_clean else 1)
 
 

@@ -26,11 +26,11 @@ from gapless.tables.operators.fold import FoldGraph
 from gapless.tables.operators.graph import Graph
 from gapless.tables.operators.latest import Latest
 from gapless.tables.projections.python.fold import FoldPlan
-from gapless.tables.spark import frames
+from gapless.tables.spark import frames, session
 from gapless.tables.spark.catalyst.expressions import WEIGHT
 
 _SIDES, _COLUMNS = ("saved", "expected"), ["key", "state"]
-_FEW_ROWS = 2000
+_FEW_ROWS = 100_000
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def differences(graph: Graph, saved: DataFrame, at: Context) -> DataFrame:
 def _from_nothing(graph: Graph, at: Context) -> DataFrame | None:
     """The state that one batch of all inputs saves. Few rows take fewer jobs on the driver."""
     tables = {n: storable(t).selectExpr("*", f"1L AS {WEIGHT}") for n, t in at.tables.items()}
-    if at.rows > _FEW_ROWS:
+    if at.rows > _FEW_ROWS or session.is_cluster():
         spread = graph.distribute({**at.logs, **tables}, NO_STATE, is_first=True)
         written = at.stack.enter_context(spread).state
         return written and written.where("state IS NOT NULL")
