@@ -31,6 +31,7 @@ def test_the_demo_ends_with_tables_and_a_clean_audit(jvm, tmp_path):
     assert result.returncode == 0, result.stderr
     leaders = re.findall(r"FROM leader'\n.*\n.*\n(\w+)", result.stdout)
     assert leaders == ["France", "Ireland"]  # before and after a third of the customers moved
+    assert "Ireland     764  153583.70" in result.stdout  # as in the README, and as DuckDB has it
     assert result.stdout.endswith("The audit is clean.\n")
     assert "Traceback" not in result.stderr and "Exception" not in result.stderr
 

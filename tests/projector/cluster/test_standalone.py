@@ -12,6 +12,7 @@ import psycopg
 import pytest
 
 from tests.projector.cluster.conftest import HOME
+from tests.projector.graphs.shop import EXPOSURE, OPEN_ORDERS, Shop
 from tests.projector.pipeline.rig import ROWS, Rig
 from tests.servers import eventually
 
@@ -55,18 +56,29 @@ WAITING = """SELECT client_port FROM pg_stat_activity
 WHERE datname = current_database() AND wait_event = 'advisory'"""
 
 
+def on_the_cluster(root, bootstrap, postgres, standalone):
+    rig = Rig(root, bootstrap, store=postgres.new_database(), models=postgres.new_database())
+    rig.settings["spark"] = {
+        "master": standalone.url,
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.memory": "600m",
+        "spark.executor.memory": "600m",
+    }
+    return closing(rig)
+
+
 @pytest.fixture(scope="module")
 def rig(tmp_path_factory, three_brokers, postgres, standalone):
     root = tmp_path_factory.mktemp("cluster") / "project"
-    urls = {"store": postgres.new_database(), "models": postgres.new_database()}
-    with closing(Rig(root, three_brokers, **urls)) as rig:
-        rig.settings["spark"] = {
-            "master": standalone.url,
-            "spark.driver.host": "127.0.0.1",
-            "spark.driver.memory": "600m",
-            "spark.executor.memory": "600m",
-        }
+    with on_the_cluster(root, three_brokers, postgres, standalone) as rig:
         yield rig.declare().define("rows", ROWS)
+
+
+@pytest.fixture
+def new_project(tmp_path, three_brokers, postgres, standalone):
+    with on_the_cluster(tmp_path / "project", three_brokers, postgres, standalone) as rig:
+        rig.sql(WATCH)
+        yield rig
 
 
 def expected_totals(rig):
@@ -145,6 +157,22 @@ def test_spark_submit_backfills_merges_rebuilds_and_audits_on_the_executors(rig,
     assert rig.rows("rows") == rig.expected_rows()
     assert rig.sql("SELECT count(DISTINCT stage) FROM writes") == [(4,)]
     eventually(lambda: len(standalone.state()["completedapps"]) == applications + 1)
+
+
+@pytest.mark.extended
+def test_executors_keep_a_join_over_changing_rows(new_project):
+    shop = Shop(new_project).define()
+    new_project.define("alone", EXPOSURE.replace("open_orders", f"({OPEN_ORDERS})"))
+    for _ in range(2):
+        shop.churn(EVENTS, logs=["orders"])
+        shop.churn(logs=["customers"])
+        assert new_project.run("relay") == []
+        with new_project.spawn("run", "--once") as process:
+            errors = process.communicate()[1]
+        assert process.returncode == 0, errors
+        assert shop.tables() == shop.expected()
+        assert new_project.rows("alone") == shop.expected()["exposure"]
+    assert new_project.sql("SELECT count(DISTINCT stage) FROM writes")[0][0] > 0
 
 
 def test_the_script_for_spark_submit_is_the_command():

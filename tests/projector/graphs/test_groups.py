@@ -27,6 +27,9 @@ def restless(orders, changes):
 """
 
 
+@pytest.mark.parametrize(
+    "new_database", [pytest.param("sqlite", marks=pytest.mark.extended), "postgres"], indirect=True
+)
 def test_a_join_and_the_tables_around_it_follow_changes_and_are_audited(each_rig):
     shop, rig = Shop(each_rig).define(), each_rig
     with rig.running(), gapless.open(rig.root) as service:
@@ -50,6 +53,7 @@ def test_a_join_and_the_tables_around_it_follow_changes_and_are_audited(each_rig
     shop.settles()
 
 
+@pytest.mark.extended
 def test_a_new_table_is_filled_from_those_below_it_while_they_go_on(shop):
     shop.define("open_orders").churn()
     with shop.rig.running() as run:
@@ -80,6 +84,7 @@ def test_an_edit_marks_the_tables_above_it_and_one_rebuild_switches_them_all(sho
     assert shop.tables() == shop.expected("paid")
 
 
+@pytest.mark.extended
 def test_a_group_pauses_together_and_is_rebuilt_from_its_snapshot(shop):
     rig = shop.define().rig
     shop.churn()
@@ -96,6 +101,7 @@ def test_a_group_pauses_together_and_is_rebuilt_from_its_snapshot(shop):
     assert shop.tables() == shop.expected()
 
 
+@pytest.mark.extended
 def test_a_table_that_spark_plans_otherwise_is_filled_again_by_itself(shop):
     rig = shop.define().rig
     shop.churn()

@@ -79,7 +79,12 @@ QUERIES = {
 }
 
 
-@pytest.mark.parametrize("name", QUERIES)
+IN_CI = ("full join", "NOT IN", "scalar subqueries", "sums and extremes", "windows", "top-N")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.extended] * (n not in IN_CI)) for n in QUERIES]
+)
 def test_the_table_equals_sparks_answer_through_inserts_updates_and_deletes(spark, keep, name):
     rng, logs = random.Random(name), Logs(spark, {"a": COLUMNS, "b": COLUMNS})
     kept, seen = keep(logs, QUERIES[name]), 0
