@@ -15,7 +15,9 @@ from gapless.errors import InvalidInput, Rejected
 from gapless.ops.audit.tables import audit_table
 from gapless.ops.runner.run import Run
 from gapless.projector.generation_start import begin
+from gapless.projector.group import Graphs, Group
 from gapless.projector.inputs.reader import StoreReader
+from gapless.projector.log_projector import LogProjector
 from gapless.projector.projector import Projector
 from gapless.schema import log_schema
 from gapless.schema.types import Scalar
@@ -60,11 +62,16 @@ def definition(project, name):
 def catch_up(project, spark, name):
     """With a new projector for each batch, as if it had crashed after every commit."""
     defined, batches = definition(project, name), 0
-    live = project.models.find(name) or begin(project, spark, defined, Role.LIVE)
+    group = Group(Graphs(spark), [defined])
+    live = project.models.find(name) or begin(project, group.graphs, defined, Role.LIVE)
+
+    def of_log(source):
+        reader = StoreReader(project, spark, source.name, defined.settings)
+        return LogProjector(project, group, reader)
+
     while True:
-        reader = StoreReader(project, spark, defined.plan.logs[0], defined.settings)
-        projected = Projector(project, spark, defined, reader).step(live)
-        live, batches = projected.generation, batches + 1
+        projected = Projector(project, group, of_log, is_finishing=False).step({name: live})
+        live, batches = projected.generations[name], batches + 1
         if not projected.has_more:
             return batches
 
@@ -171,8 +178,8 @@ def test_a_udf_reaches_the_workers_and_its_exception_names_the_event(make, spark
 @pytest.mark.parametrize(
     ("body", "words"),
     [
-        ("events.groupBy('name').count()", "beyond one event"),
-        ("events.dropDuplicates(['name'])", "beyond one event"),
+        ("events.limit(3)", "without ORDER BY"),
+        ("events.dropDuplicates(['name'])", "by some of the columns"),
         ("events.selectExpr('rand() AS r')", "chance or the clock"),
         ("events.selectExpr('current_timestamp() AS r')", "chance or the clock"),
         ("None", "not a DataFrame"),
@@ -181,7 +188,7 @@ def test_a_udf_reaches_the_workers_and_its_exception_names_the_event(make, spark
 def test_a_function_whose_rows_depend_on_the_batch_is_refused(make, spark, body, words):
     project = make(EVENTS, tables=f"@gapless.projection('kv')\ndef t(events):\n    return {body}\n")
     with pytest.raises(InvalidInput, match=words):
-        begin(project, spark, definition(project, "t"), Role.LIVE)
+        begin(project, Graphs(spark), definition(project, "t"), Role.LIVE)
 
 
 CHANGES = """

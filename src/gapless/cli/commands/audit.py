@@ -6,6 +6,7 @@ import typer
 
 from gapless.cli.app import OPERATE, AsJson, app, open_project, out
 from gapless.cli.printing import print_json
+from gapless.errors import counted
 from gapless.ops.audit.report import Audit, ModelAudit, TopicAudit
 
 
@@ -69,10 +70,13 @@ def _print_model(model: ModelAudit) -> None:
     if model.unverifiable or (model.fault and not model.wrong_state):
         verdict = f"unverifiable. {model.unverifiable}" if model.unverifiable else model.fault
         return out.print(f"table {model.name}: {verdict}")
-    verdict = "do not all match" if model.missing or model.unexpected else "equal"
+    is_one = model.rows == 1
+    verdict = "equals" if is_one else "equal"
+    if model.missing or model.unexpected:
+        verdict = "does not match" if is_one else "do not all match"
     less = f", less {model.quarantined:,} in quarantine" * bool(model.quarantined)
     out.print(
-        f"table {model.name}: {model.rows:,} rows {verdict} its query over "
+        f"table {model.name}: {counted(model.rows, 'row')} {verdict} its query over "
         f"{model.events:,} events{less}.{f' {model.fault}' * bool(model.fault)}"
     )
     for kind, count, rows in (

@@ -84,7 +84,7 @@ class Updating:
             if own.failure:
                 self._project.models.note_failure(name, None)
             if self._once and own.events > live[name].events:
-                _log.info("%s: %s applied.", name, counted(own.events, "event"))
+                _log.info("%s: %s applied so far.", name, counted(own.events, "event"))
         holds = list({hold: None for each in now.values() for hold in each.holds})
         if self._once and self._is_done(projected):
             return Pace.DONE, holds

@@ -10,6 +10,8 @@ from gapless.core.database import Database, connect
 from gapless.tables.models.shape import Column, Shape
 
 STATE = Shape((Column("key", "string"), Column("state", "string")), ("key",))
+_MANY = 1000
+"""For more look-ups than this, it is worth asking first whether anything is saved."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class SavedState:
             )
 
     def _matching(self, values: Collection[str], test: str) -> dict[str, str]:
-        if not values:
+        if not values or (len(values) > _MANY and not self.after("", 1)):
             return {}
         select = self.database.for_each("$1", "key, state", self.table, test)
         return dict(self.database.many_rows(select, sorted(values)))
