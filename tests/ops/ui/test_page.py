@@ -29,7 +29,7 @@ def troubled(shop, findings):
     _, bad, _ = shop.append(MARKUP, *payloads, type=MARKUP, metadata='{"by":"<i>me</i>"}')
     shop.relay()
     shop.apply("whole", 3)
-    held = Entry(State.HELD, MARKUP, bad, "orders")
+    held = Entry(State.HELD, MARKUP, bad, "sales")
     shop.apply("held", 1, f"{MARKUP} `gapless $(x)` `{FIX}`.", [held])
     journal.record_heal(shop.project.store.notes, "relay sales", 7, MARKUP)
     row = {"n": 2**70 + 1, "sum": Decimal("0.10"), "name": MARKUP}
