@@ -157,6 +157,8 @@ def _projection(
     counts = models.quarantine(live).counts() if live else {}
     waiting = counts.get(State.BAD, 0) + counts.get(State.PARKED, 0)
     state, advice = _state(definition, live, lag, models.paused())
+    if refusal := not live and journal.last_error(models.notes, definition.subject):
+        state, advice = "invalid", [refusal[0]]
     is_stale = live and not (definition.is_recomputed or is_in_step(definition, found))
     if is_stale and state in ("current", "behind", "following"):
         state, advice = "behind", ["It lacks changes of a table below it. `gapless run` fills it."]
@@ -208,7 +210,8 @@ def _state(
         if definition.widens(live.basis) and not live.failure:
             return "behind", ["Its log's schema was widened. `gapless run` fills it again."]
         below = ", or a table that it reads," * bool(definition.parents)
-        edited = f"Its definition or its log's schema{below} changed. Run `gapless rebuild {name}`."
+        what = "--edited" if len(definition.group) > 1 else name
+        edited = f"Its definition or its log's schema{below} changed. Run `gapless rebuild {what}`."
         return "edited", [edited, *filter(None, [live.failure]), *live.holds]
     if live.failure:
         return "failed", [live.failure]

@@ -95,8 +95,10 @@ def test_a_group_pauses_together_and_is_rebuilt_from_its_snapshot(shop):
     assert rig.run() == []
     assert shop.tables() == before != shop.expected()
     assert "gapless resume leaders" in rig.state("open_orders")["advice"][0]
-    assert rig.cli("resume", "leaders")[0] == 0
+    assert (rig.cli("resume", "exposure")[0], rig.cli("resume", "leaders")[0]) == (1, 0)
     rig.sql("DELETE FROM exposure")
+    wrong, above = rig.json("audit", "exposure", "leaders")["models"]
+    assert wrong["missing"] and "It reads exposure" in above["unverifiable"]
     assert rig.cli("rebuild", "exposure", "leaders", "--from-snapshot")[0] == 0
     assert shop.tables() == shop.expected()
 
@@ -132,6 +134,7 @@ def test_a_cycle_and_a_query_that_fails_on_no_rows_are_refused_and_other_tables_
     rig.define("rate", "SELECT count_if(total > 20) / count(*) FROM open_orders")
     troubles = " ".join(rig.run())
     assert "a reads b reads a" in troubles and "rate: The query fails before" in troubles
+    assert rig.state("rate")["state"] == "invalid"
     assert rig.rows("open_orders") == shop.expected()["open_orders"]
 
 

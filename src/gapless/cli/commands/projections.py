@@ -144,7 +144,9 @@ def snapshot(name: ProjectionName) -> None:
 def pause(name: ProjectionName) -> None:
     """Stop a table from changing, in every process and across restarts."""
     _set_paused(name, True)
-    err.print(f"Paused {name}.")
+    with open_project() as project:
+        others = [each for each in project.models.group(name) if each != name]
+    err.print(f"Paused {name}{' and with it ' * bool(others)}{', '.join(others)}.")
 
 
 @app.command(rich_help_panel=OPERATE, epilog="Example: gapless resume revenue")
@@ -160,6 +162,10 @@ def resume(
     _set_paused(name, False)
     with open_project() as project:
         live = project.models.find(name)
+        paused = sorted(project.models.paused() & {*project.models.group(name)})
+    if paused:
+        err.print(f"{name} still waits for {paused[0]}. Run `gapless resume {paused[0]}`.")
+        raise typer.Exit(1)
     if live and live.holds:
         err.print(f"Resumed {name}, which is still held. {' '.join(live.holds)}")
         raise typer.Exit(1)

@@ -51,8 +51,8 @@ def _print(found: ProjectStatus) -> None:
         counts = ", ".join(f"{reason}: {count:,}" for reason, count in each.skipped.items())
         out.print(f"\n{each.name} has skipped records ({counts}).")
     for parts in (found.logs, found.projections, found.sources, found.sinks):
-        for name, line in ((part.name, line) for part in parts for line in part.advice):
-            out.print(f"\n{name}: {line}")
+        for line in {line: None for part in parts for line in part.advice}:
+            out.print(f"\n{', '.join(part.name for part in parts if line in part.advice)}: {line}")
 
 
 def _row(table: ProjectionStatus) -> tuple[int | str, ...]:

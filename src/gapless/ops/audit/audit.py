@@ -1,7 +1,7 @@
 """Audits a whole project, and repairs what differs."""
 
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from gapless.errors import GaplessError, InvalidInput, did_you_mean
 from gapless.ops.audit import verdicts
@@ -40,8 +40,23 @@ def audit(project: ProjectContext, only: Collection[str] = ()) -> Audit:
             report.models.append(audit_table(project, spark, defined.get(name)))
         except GaplessError as error:
             report.models.append(ModelAudit(name, unverifiable=str(error)))
+    report.models[:] = list(_blaming_the_lowest(report.models, defined))
     verdicts.record(project, report)
     return report
+
+
+def _blaming_the_lowest(
+    models: Sequence[ModelAudit], defined: definitions.Definitions
+) -> Iterator[ModelAudit]:
+    """A table is compared with its query over the tables below it, which may be the wrong ones."""
+    wrong = {model.name for model in models if model.missing or model.unexpected}
+    for model in models:
+        own = defined.good[model.name] if model.differs else None
+        below = (
+            [name for name in own.parents if name in wrong] if own and not own.is_recomputed else []
+        )
+        cause = f"It reads {' and '.join(below)}, which must be repaired first."
+        yield ModelAudit(model.name, unverifiable=cause) if below else model
 
 
 def repair(

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
+from gapless.core import journal
 from gapless.core.lease import Lease
 from gapless.errors import (
     GaplessError,
@@ -118,6 +119,8 @@ class Projecting(Worker):
         try:
             own = begin(self._project, self._graphs, definition, Role.LIVE)
         except InvalidInput as error:
+            report = journal.StepReport(trouble=str(error))  # it has no generation to note it in
+            journal.record_report(self._project.models.notes, definition.subject, report)
             if len(self._newest) == 1:
                 raise
             self._unborn[definition] = error  # the tables below it go on

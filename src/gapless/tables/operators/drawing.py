@@ -16,7 +16,9 @@ _SHOWN = {
 
 def draw(name: str, graph: Graph) -> str:
     key = graph.relation.key
-    kept = "rows are only added" if graph.relation.is_append_only else "rows come and go"
+    kept = (
+        "rows are only added" if graph.relation.is_append_only else "rows come and go, with no key"
+    )
     if key is not None:
         kept = f"one row per {', '.join(key)}" if key else "a single row"
     lines = [f"{name}: {kept}", *_below([graph.flow], set())]

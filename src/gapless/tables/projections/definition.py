@@ -59,6 +59,11 @@ class Definition:
         decoders |= {f"table {name}": each.fingerprint for name, each in self.parents.items()}
         return combined(self.plan.fingerprint, self.settings, decoders)
 
+    @property
+    def subject(self) -> str:
+        """The key of a note about this very version of it."""
+        return f"projection {self.name} {self.fingerprint}"
+
     def matches(self, saved: str) -> bool:
         """Whether this definition computed the rows that were saved under that fingerprint."""
         return Fingerprint(self.fingerprint, self.former).matches(saved)
