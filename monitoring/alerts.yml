@@ -108,6 +108,13 @@ groups:
         annotations:
           summary: "The source {{ $labels.source }} has stopped."
           runbook: docs/operate/runbook.md#gaplesssourcetroubled
+      - alert: GaplessWalRetained
+        expr: max by (job, source) (gapless_source_retained_wal_bytes) > 5e9
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The database of the source {{ $labels.source }} keeps over 5 GB of WAL for it."
+          runbook: docs/operate/runbook.md#gaplesswalretained
       - alert: GaplessSinkTroubled
         expr: max by (job, sink) (gapless_sink_troubled) == 1
         for: 5m

@@ -193,7 +193,7 @@ def test_mistakes_are_named_with_their_cures_and_store_nothing(in_postgres):
     origin = in_postgres
     origin.sql(
         "CREATE TABLE t (id int, twice int, holes int, n numeric, name text)",
-        "INSERT INTO t VALUES (1, 1, 1, 1, 'a'), (2, 1, NULL, 1e-30, 'b')",
+        "INSERT INTO t VALUES (1, 1, 1, 1, 'a'), (2, 1, NULL, 1e40, 'b')",
     )
     assert "has no primary key" in origin.refusal()
     assert "Did you mean 'public.t'?" in origin.refusal(table="public.tt")
@@ -208,9 +208,9 @@ def test_mistakes_are_named_with_their_cures_and_store_nothing(in_postgres):
     assert origin.events() == []
 
     file = log_schema.path(origin.rig.root, "log")
-    file.write_text(file.read_text().replace("decimal(38,18)", "decimal(38,30)"))
+    file.write_text(file.read_text().replace("decimal(20,0)", "string"))
     origin.sync()
-    assert origin.rows()[1]["n"] == Decimal("1e-30")
+    assert origin.rows()[1]["n"] == str(10**40)
     assert "with another key" in origin.refusal(key=["name"])
 
 

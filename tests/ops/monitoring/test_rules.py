@@ -70,6 +70,11 @@ CASES = {  # what must fire it, then everything that must not
         {"gapless_audit_timestamp_seconds{}": f"{-7 * 86400}x30"},
     ),
     "GaplessSourceTroubled": gauge('gapless_source_troubled{source="s"}'),
+    "GaplessWalRetained": (
+        {'gapless_source_retained_wal_bytes{source="s"}': "6000000000x30"},
+        {'gapless_source_retained_wal_bytes{source="s"}': "4000000000x30"},
+        {'gapless_source_retained_wal_bytes{source="s"}': "0x17 6000000000x2 0x9"},
+    ),
     "GaplessSinkTroubled": gauge('gapless_sink_troubled{sink="s"}'),
     "GaplessConsumerStalled": gauge(_CONSUMER % "stalled"),
     "GaplessConsumerBehind": (

@@ -16,6 +16,10 @@ class SourceOutput(ABC):
         """Prepares for a table with these columns, and returns the types that they are to have."""
 
     @abstractmethod
+    def alter(self, change: Callable[[Columns], Columns]) -> None:
+        """Changes its saved schema, if it has one."""
+
+    @abstractmethod
     def deliver(self, rows: Sequence[Row], confirm: Callable[[], None]) -> int:
         """Writes rows and counts the new events. `confirm` raises if the rows may be stale."""
 

@@ -1,18 +1,20 @@
 """Scans the whole table with Spark, for the initial load and for every reconcile."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import islice
+from typing import Any
 
 import pyarrow as pa
+from msgspec.structs import replace
 from pyspark.sql import DataFrame, SparkSession
 
 from gapless.connectors.sources.destination import SourceOutput
 from gapless.connectors.sources.progress import Load, SourceCheckpoint
-from gapless.connectors.sources.rows import Encoder, check_distinct
+from gapless.connectors.sources.rows import Encoder, Row, check_distinct
 from gapless.connectors.sources.sql import SqlTable
 from gapless.connectors.sources.table import SourceChunk, SourceTable
 from gapless.connectors.sources.to_log import ToLog
@@ -30,6 +32,7 @@ class Loader:
     settings: SourceSettings
     table: SourceTable
     encoder: Encoder
+    encode: Callable[[Sequence[Sequence[Any]]], list[Row]]
     destination: SourceOutput
 
     def step(self, checkpoint: SourceCheckpoint, load: Load) -> None:
@@ -41,12 +44,12 @@ class Loader:
             chunks = list(islice(self.table.chunks(load.after), self.settings.connections))
             events = self._deliver(checkpoint, chunks)
             if chunks[-1].until is not None:
-                rest = Load(chunks[-1].until)
+                rest = replace(load, after=chunks[-1].until)
             else:
-                may_delete = self.settings.deletes and before.loads
-                rest = Load(only_deletes_left=True) if may_delete else None
+                may_delete = load.deletes or (self.settings.deletes and before.loads)
+                rest = replace(load, after=None, only_deletes_left=True) if may_delete else None
         done = {} if rest else {"loads": before.loads + 1, "loaded_at": time.time()}
-        checkpoint.change(events=before.events + events, load=rest, **done)
+        checkpoint.change(events=checkpoint.progress.events + events, load=rest, **done)
 
     def _deliver(self, checkpoint: SourceCheckpoint, chunks: list[SourceChunk]) -> int:
         read, progress = self.table.read, checkpoint.progress
@@ -57,21 +60,21 @@ class Loader:
         events, seen = 0, set[str]()
         for start in range(0, fetched.num_rows, _BATCH_ROWS):
             columns = fetched.slice(start, _BATCH_ROWS).columns
-            rows = self.encoder.rows([column.to_pylist() for column in columns])
+            rows = self.encode([column.to_pylist() for column in columns])
             check_distinct(rows, seen)
             events += self.destination.deliver(rows, checkpoint.confirm)
         return events
 
     def _delete(self, checkpoint: SourceCheckpoint) -> int:
-        if not (self.settings.deletes and isinstance(self.destination, ToLog)):
+        wanted = self.settings.deletes or self.settings.capture
+        if not (wanted and isinstance(self.destination, ToLog)):
             return 0
         key, events = self.encoder.layout.key, 0
-        chunks = joined(list(self.table.chunks(None)), self.settings.connections)
         with self._translating():
-            rows = _union(self.table.read(self.spark, chunk) for chunk in chunks)
+            rows = whole(self.spark, self.table, self.settings.connections)
             encode = partial(_keys, self.encoder)
             present = rows.select(*map(quote, key)).mapInArrow(encode, "key string")
-            gone = self.destination.vanished(present)
+            gone = self.destination.vanished(self.spark, present)
             while keys := list(islice(gone, _BATCH_ROWS)):
                 events += self.destination.delete(keys, key, checkpoint.confirm)
         return events
@@ -85,6 +88,12 @@ class Loader:
             if isinstance(self.table, SqlTable):
                 self.table.now()  # our own connection gives a clearer error for an outage
             raise
+
+
+def whole(spark: SparkSession, table: SourceTable, connections: int) -> DataFrame:
+    """Reads all of a table, over so many connections."""
+    chunks = joined(list(table.chunks(None)), connections)
+    return _union(table.read(spark, chunk) for chunk in chunks)
 
 
 def joined(chunks: Sequence[SourceChunk], most: int) -> list[SourceChunk]:

@@ -61,23 +61,27 @@ _CACHE_SECONDS = 0.1
 class MariadbTable(SqlTable):
     def __init__(self, settings: SourceSettings) -> None:
         self._address = address = MariadbAddress.parse(settings.url)
+        self._table = settings.table
         with self._translating():
             self._connection = WatchedConnection(address)
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
             self.query(_SESSION)
             self.query("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-            if not (rows := self.query(_COLUMNS.format(_string(settings.table)))):
+            if not (columns := self.describe()):
                 known = did_you_mean(settings.table, (row[0] for row in self.query("SHOW TABLES")))
                 raise InvalidInput(f"{address} has no table {settings.table!r}. {known}")
             name = quote(settings.table)
             key = [row[4] for row in self.query(f"SHOW KEYS FROM {name}") if row[2] == "PRIMARY"]
-            super().__init__(settings, name, {row[0]: _column(*row) for row in rows}, key)
+            super().__init__(settings, name, columns, key)
             on_failure.pop_all()
 
     def close(self) -> None:
         with suppress(pymysql.Error):
             self._connection.close()
+
+    def describe(self) -> dict[str, SourceColumn]:
+        return {row[0]: _column(*row) for row in self.query(_COLUMNS.format(_string(self._table)))}
 
     def query(self, sql: str) -> Sequence[Sequence[Any]]:
         with self._translating():
@@ -157,8 +161,9 @@ def _column(
     if kind.endswith("text"):
         return SourceColumn(of, quoted, quoted)
     if kind == "decimal":
-        of = decimal(precision, scale)
-    elif kind == "bigint" and "unsigned" in whole:
+        of, is_unbounded = decimal(precision, scale)
+        return SourceColumn(of, quoted, f"cast({quoted} AS char)", is_unbounded=is_unbounded)
+    if kind == "bigint" and "unsigned" in whole:
         of = _UNSIGNED_64_BITS
     elif kind == "bit":
         of = _BITS.get(precision, Scalar.BIGINT)

@@ -10,12 +10,12 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.sql import Literal
 
 from gapless.connectors.sources.sql import SourceColumn, SqlTable, decimal
-from gapless.core.database import connect, identifier, silence
+from gapless.core.database import Database, connect, identifier, silence
 from gapless.core.settings.sources import SourceSettings
 from gapless.errors import InvalidInput, did_you_mean
 from gapless.schema.types import ArrayType, Scalar, Type
 
-_SESSION = (
+SESSION = (
     "SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; SET IntervalStyle = 'iso_8601'; "
     "SET extra_float_digits = 3; SET bytea_output = 'hex'"
 )
@@ -27,14 +27,15 @@ _TABLES = """
 """
 # A domain counts as its base type.
 _COLUMNS = """
-    SELECT a.attname, coalesce(e.typname, b.typname), e.oid IS NOT NULL,
-        greatest(a.atttypmod, t.typtypmod), array_position(i.indkey::int2[], a.attnum)
+    SELECT a.attname, coalesce(e.typname, b.typname),
+        CASE WHEN e.oid IS NULL THEN 0 ELSE greatest(a.attndims, t.typndims, 1) END,
+        greatest(a.atttypmod, t.typtypmod), a.attnum, array_position(i.indkey::int2[], a.attnum)
     FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
     JOIN pg_type b ON b.oid = coalesce(nullif(t.typbasetype, 0), t.oid)
     LEFT JOIN pg_type e ON e.typarray = b.oid
     LEFT JOIN pg_index i ON i.indrelid = a.attrelid AND i.indisprimary
         AND array_position(i.indkey::int2[], a.attnum) < i.indnkeyatts
-    WHERE a.attrelid = $1 AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum
+    WHERE a.attrelid = to_regclass($1) AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum
 """
 # Any user may see these locks, and a transaction has one before it has written anything: its
 # now() is fixed from its start. Processes without a user, such as autovacuum, write no rows.
@@ -55,25 +56,31 @@ _SHARED_WITH_JDBC = ("sslmode", "sslrootcert", "sslcert", "sslkey", "options")
 
 
 class PostgresTable(SqlTable):
-    def __init__(self, settings: SourceSettings) -> None:
-        self._url = f"postgresql://{settings.url.partition('://')[2]}"
-        self._database = connect(self._url)
+    def __init__(self, settings: SourceSettings, shared: Database | None = None) -> None:
+        """Connects to the source's URL, unless it is given a database that others use too."""
+        self._url = postgres_url(settings)
+        self._database, self._is_shared = shared or connect(self._url), shared is not None
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
-            oid, name = self._find(settings.table)
-            rows = self._database.rows(_COLUMNS, oid)
+            self.oid, name = self._find(settings.table)
+            rows = self._database.rows(_COLUMNS, name)
             key = sorted((row[-1], row[0]) for row in rows if row[-1] is not None)
-            columns = {row[0]: _column(*row[:-1]) for row in rows}
+            columns = {row[0]: postgres_column(*row[:-1]) for row in rows}
             super().__init__(settings, name, columns, [name for _, name in key])
             on_failure.pop_all()
 
     def close(self) -> None:
-        self._database.close()
+        if not self._is_shared:
+            self._database.close()
 
-    def query(self, sql: str) -> Sequence[Sequence[Any]]:
+    def describe(self) -> dict[str, SourceColumn]:
+        rows = self._database.rows(_COLUMNS, self._name)
+        return {row[0]: postgres_column(*row[:-1]) for row in rows}
+
+    def query(self, sql: str, *parameters: object) -> Sequence[Sequence[Any]]:
         with self._database.snapshot():  # a pooled session may be another one each time
-            self._database.execute(_SESSION.replace("SET ", "SET LOCAL "))
-            return self._database.rows(sql)
+            self._database.execute(SESSION.replace("SET ", "SET LOCAL "))
+            return self._database.rows(sql, *parameters)
 
     def literal(self, column: SourceColumn, text: str) -> str:
         return Literal(text).as_string()  # without a type, so it takes the column's
@@ -112,7 +119,7 @@ class PostgresTable(SqlTable):
             "tcpKeepAlive": "true",
             "loginTimeout": "30",
             "socketTimeout": f"{silence.UNEXPLAINED_SECONDS:.0f}",
-            "sessionInitStatement": _SESSION,
+            "sessionInitStatement": SESSION,
         }
 
     def _find(self, wanted: str) -> tuple[int, str]:
@@ -126,12 +133,23 @@ class PostgresTable(SqlTable):
         return tables[wanted]
 
 
-def _column(name: str, type_name: str, is_array: bool, modifier: int) -> SourceColumn:
-    quoted, of = identifier(name), _TYPES.get(type_name, Scalar.STRING)
+def postgres_url(settings: SourceSettings) -> str:
+    return f"postgresql://{settings.url.partition('://')[2]}"
+
+
+def postgres_column(
+    name: str, type_name: str, dimensions: int, modifier: int = -1, number: int | None = None
+) -> SourceColumn:
+    quoted, of, is_unbounded = identifier(name), _TYPES.get(type_name, Scalar.STRING), False
     if type_name in ("numeric", "money"):
-        of = decimal(*divmod(modifier - 4, 1 << 16)) if modifier >= 4 else decimal(None, None)
-    exact = f"{quoted}::numeric{'[]' * is_array}" if type_name == "money" else quoted
-    if is_array:
-        return SourceColumn(ArrayType(of), quoted, f"to_json({exact}::text[])::text")
+        size = divmod(modifier - 4, 1 << 16) if modifier >= 4 else (None, None)
+        of, is_unbounded = decimal(*size)
+    exact = f"{quoted}::numeric{'[]' * bool(dimensions)}" if type_name == "money" else quoted
+    if dimensions:
+        for _ in range(dimensions):
+            of = ArrayType(of)
+        text = f"to_json({exact}::text[])::text"
+        return SourceColumn(of, quoted, text, is_unbounded=is_unbounded, number=number)
     tick = 10.0 ** -(modifier if modifier >= 0 else 6) if of == Scalar.TIMESTAMP else 0.0
-    return SourceColumn(of, exact, f"{exact}::text", type_name == "timestamptz", tick)
+    has_zone = type_name == "timestamptz"
+    return SourceColumn(of, exact, f"{exact}::text", has_zone, tick, is_unbounded, number)

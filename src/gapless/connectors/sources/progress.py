@@ -8,17 +8,44 @@ from gapless.connectors.sources.spans import Span
 from gapless.core import formats
 from gapless.core.notes import Note, Notes
 from gapless.errors import Superseded
+from gapless.tables.context import ProjectContext
 
-FORMAT = 1
+FORMAT = 2
+"""Only a captured source is saved in format 2."""
 _KIND = "sources"
 
 
-class Load(Struct, frozen=True):
+def notes_of(project: ProjectContext) -> Notes:
+    return project.store.notes if project.has_store else project.models.notes
+
+
+class Load(Struct, frozen=True, omit_defaults=True):
     """A pass over the whole table: the first load, or a reconcile."""
 
     after: str | None = None
     """The last finished chunk's bound."""
     only_deletes_left: bool = False
+    since: int | None = None
+    """For a captured source, the LSN at which the pass began."""
+    deletes: bool = False
+    """For a captured source, whether the log had rows then."""
+
+
+class KnownColumn(Struct, frozen=True, array_like=True):
+    type: str
+    number: int | None
+    """What identifies it across a rename, if the database has that."""
+
+
+class WalPosition(Struct, frozen=True):
+    history: str
+    """A random name for one unbroken run of changes. LSNs of two histories are not comparable."""
+    lsn: int
+    """Every transaction that committed before this is stored, or left to the load."""
+    server: str
+    """The cluster, its timeline and the database."""
+    storage: str
+    """A hash of all that can change the table's rows without a trace in the stream."""
 
 
 class TableScan(Struct, frozen=True):
@@ -31,7 +58,7 @@ class TableScan(Struct, frozen=True):
 
 
 class SourceProgress(Struct, frozen=True):
-    format: int = FORMAT
+    format: int = 1
     key: tuple[str, ...] = ()
     setup: str = ""
     """The settings for which this checkpoint is valid."""
@@ -44,6 +71,13 @@ class SourceProgress(Struct, frozen=True):
     """The highest polling value that has been in a span."""
     spans: tuple[Span, ...] = ()
     readings: tuple[TableScan, ...] = ()
+    columns: dict[str, KnownColumn] = msgspec.field(default_factory=dict)
+    """The table's columns as they were last seen."""
+    renamed: dict[str, str] = msgspec.field(default_factory=dict)
+    """Columns' present names by their former ones, which older changes in the WAL still use."""
+    notices: dict[str, str] = msgspec.field(default_factory=dict)
+    """By column, how values have been changed to fit."""
+    wal: WalPosition | None = None
 
     @property
     def is_level(self) -> bool:
@@ -67,11 +101,17 @@ class SourceCheckpoint:
         if (progress := replace(self.progress, **fields)) != self.progress:
             self.save(progress)
 
+    def is_current(self) -> bool:
+        """Whether no other process has saved since this one read or saved."""
+        note = self._notes.get(_KIND, self._source)
+        return (note and note.revision) == (self._note and self._note.revision)
+
     def confirm(self) -> None:
         """Proves that no other process has worked during this step, and fences any that tries."""
         self.save(self.progress)
 
     def save(self, progress: SourceProgress) -> None:
+        progress = replace(progress, format=FORMAT if progress.wal else 1)
         text = msgspec.json.encode(progress).decode()
         if not self._notes.swap(_KIND, self._source, self._note, text):
             raise Superseded(f"Another process has moved the source {self._source}.")

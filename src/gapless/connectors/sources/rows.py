@@ -78,7 +78,8 @@ class Encoder:
 
     def _converted(self, name: str, column: Sequence[Any], keys: Sequence[Any]) -> list[Any]:
         of = self.layout.columns[name]
-        convert, known = values.converter(of, self._zone), dict[str, Any]()
+        rounds = name in self.layout.unbounded and name not in self.layout.key
+        convert, known = values.converter(of, self._zone, rounds=rounds), dict[str, Any]()
         converted: list[Any] = []
         try:
             for value in column:

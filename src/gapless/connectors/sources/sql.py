@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from gapless.connectors.importer.times import zone_named
 from gapless.connectors.sources.progress import TableScan
 from gapless.connectors.sources.table import SourceChunk, SourceTable, TableLayout
+from gapless.connectors.sources.values import MAX_SCALE
 from gapless.core.settings.sources import SourceSettings
 from gapless.errors import InvalidInput
 from gapless.schema.log_schema import MAX_PRECISION
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
 _ALL_ROWS = 2**63 - 1
-_WIDEST_DECIMAL = DecimalType(MAX_PRECISION, 18)
 
 
 @dataclass(frozen=True)
@@ -37,15 +37,17 @@ class SourceColumn:
     has_zone: bool = False
     tick: float = 0.0
     """For a time, the seconds from one value to the next."""
+    is_unbounded: bool = False
+    number: int | None = None
 
 
-def decimal(precision: int | None, scale: int | None) -> DecimalType:
-    """Maps a decimal column. If it is wider than Spark allows, each value is checked to fit."""
+def decimal(precision: int | None, scale: int | None) -> tuple[DecimalType, bool]:
+    """Maps a decimal column, and tells whether it can hold more digits than that type."""
     if precision is None or scale is None or not 0 <= scale <= precision:
-        return _WIDEST_DECIMAL
+        return DecimalType(MAX_PRECISION - MAX_SCALE, 0), True
     if precision > MAX_PRECISION:
-        return DecimalType(MAX_PRECISION, min(scale, _WIDEST_DECIMAL.scale))
-    return DecimalType(precision, scale)
+        return DecimalType(MAX_PRECISION, min(scale, MAX_SCALE)), True
+    return DecimalType(precision, scale), False
 
 
 class SqlTable(SourceTable):
@@ -58,8 +60,10 @@ class SqlTable(SourceTable):
     ) -> None:
         """Takes the table's `name` as a quoted identifier."""
         types = {name: column.type for name, column in columns.items()}
-        self.layout = TableLayout(types, tuple(key)).chosen(settings)
-        self._settings, self._name = settings, name
+        numbers = {name: c.number for name, c in columns.items() if c.number is not None}
+        unbounded = frozenset(name for name, column in columns.items() if column.is_unbounded)
+        self.layout = TableLayout(types, tuple(key), numbers, unbounded).chosen(settings)
+        self._settings, self._name, self._described = settings, name, columns
         self._columns = [columns[name] for name in self.layout.columns]
         self._key = [columns[name] for name in self.layout.key]
         self._may_lack_key = self.layout.key != tuple(key)
@@ -71,6 +75,13 @@ class SqlTable(SourceTable):
                 f"poll names {settings.poll!r}, which holds neither exact numbers nor times of "
                 "day. Name a column that rises with each change, such as id or updated_at."
             )
+
+    def is_outdated(self) -> bool:
+        return self.describe() != self._described
+
+    @abstractmethod
+    def describe(self) -> dict[str, SourceColumn]:
+        """Returns all the columns that the table has now."""
 
     @abstractmethod
     def query(self, sql: str) -> Sequence[Sequence[Any]]: ...

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
@@ -25,6 +25,12 @@ class TableLayout:
     columns: Columns
     key: tuple[str, ...]
     """The columns that tell one row from another."""
+    numbers: dict[str, int] = field(default_factory=dict)
+    """What identifies each column across a rename, if the database has that."""
+    unbounded: frozenset[str] = frozenset()
+    """The decimal columns that can hold more digits than their types here."""
+    left_out: frozenset[str] = frozenset()
+    """The table's other columns, which the settings do not select."""
 
     def chosen(self, settings: SourceSettings) -> "TableLayout":
         """Returns the columns that the settings select, with names as the table spells them."""
@@ -32,12 +38,14 @@ class TableLayout:
         if not key:
             raise InvalidInput(
                 f"{settings.table} has no primary key. Name columns that are unique together and "
-                'never null, as in key = ["id"].'
+                'never null, as in key = ["id"]. If it has none, add an identity column as its '
+                "primary key."
             )
         roles = {role: getattr(settings, role) for role in ("stream", "type", "time", "poll")}
         wanted = {self.find(name, "columns") for name in settings.columns} or set(self.columns)
         wanted |= {*key, *(self.find(name, role) for role, name in roles.items() if name)}
-        return TableLayout({name: of for name, of in self.columns.items() if name in wanted}, key)
+        columns = {name: of for name, of in self.columns.items() if name in wanted}
+        return replace(self, columns=columns, key=key, left_out=frozenset(self.columns) - wanted)
 
     def find(self, name: str, setting: str) -> str:
         alike = [each for each in self.columns if each.lower() == name.lower()]
@@ -72,6 +80,10 @@ class SourceTable(ABC):
     @abstractmethod
     def read(self, spark: "SparkSession", chunk: SourceChunk) -> "DataFrame":
         """Reads the layout's columns in their order, each of its type or as text."""
+
+    def is_outdated(self) -> bool:
+        """Whether its columns have changed. A table that cannot tell is reopened for each pass."""
+        return False
 
     @abstractmethod
     def close(self) -> None: ...

@@ -7,28 +7,43 @@ the next state the store takes one.
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
+from msgspec import Struct
 
 from gapless.connectors.importer.job import appends
 from gapless.connectors.sources.destination import SourceOutput
 from gapless.connectors.sources.rows import Row
-from gapless.core.events import NewEvent, StoredEvent
+from gapless.core.events import NewEvent
 from gapless.errors import IdReused, Superseded
 from gapless.schema import log_schema, widening
 from gapless.schema.types import Columns, DecimalType, StructType
 from gapless.tables.context import ProjectContext
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
+    from pyspark.sql import DataFrame, SparkSession
 
-_DELETED = '{"deleted":"true"}'
+DELETED = '"deleted":"true"}'
+"""How the metadata of an event that deletes its row ends."""
+
+T = TypeVar("T")
 
 
-class RowState(NamedTuple):
-    number: int
-    event: StoredEvent
+class RowState(Struct, frozen=True, gc=False):
+    """A row's last event. Number 0 is a row that has none."""
+
+    number: int = 0
+    stream: str = ""
+    metadata: str = DELETED
+    payload: bytes = b"{}"
+
+    @property
+    def is_live(self) -> bool:
+        return not self.metadata.endswith(DELETED)
+
+
+NO_STATE = RowState()
 
 
 class ToLog(SourceOutput):
@@ -52,59 +67,70 @@ class ToLog(SourceOutput):
         self._store.create_log(self._log, self._project.settings.log(self._log))
         return {name: merged[name] for name in columns}
 
+    def alter(self, change: Callable[[Columns], Columns]) -> None:
+        saved = log_schema.load(self._project.root, self._log)
+        if saved and (columns := change(saved)) != saved:
+            log_schema.save(self._project.root, self._log, columns)
+
     def deliver(self, rows: Sequence[Row], confirm: Callable[[], None]) -> int:
-        states = self._states([row.key for row in rows])
+        states = self.states(row.key for row in rows)
         events = []
         for row in rows:
-            number, last = states.get(row.key, (0, None))
-            stored = None if last is None or last.metadata == _DELETED else last.payload
-            if stored != row.payload:
-                type = row.type or ("inserted" if stored is None else "updated")
-                event = NewEvent(self._id(row.key, number + 1), type, row.payload, row.time)
+            last = states.get(row.key, NO_STATE)
+            if not last.is_live or last.payload != row.payload:
+                type = row.type or ("updated" if last.is_live else "inserted")
+                event = NewEvent(self._id(row.key, last.number + 1), type, row.payload, row.time)
                 events.append((row.stream, event))
         return self._append(events, confirm)
 
-    def vanished(self, present: "DataFrame") -> Iterator[str]:
+    def vanished(self, spark: "SparkSession", present: "DataFrame | None") -> Iterator[str]:
         """Yields the keys that are live in the log and not among these."""
+        live = self.live_rows(spark)
+        gone = live if present is None else live.join(present, "key", "anti")
+        return (row.key for row in gone.select("key").toLocalIterator())
+
+    def live_rows(self, spark: "SparkSession") -> "DataFrame":
+        """The `key`, `number` and `payload` of each row's last event, unless that deletes it."""
         from pyspark.sql import functions as f
 
         from gapless.tables.spark import frames
 
         heads = self._store.heads(self._log)
         spans = [(partition, range(1, head.position + 1)) for partition, head in heads.items()]
-        events = frames.from_store(present.sparkSession, self._project.store_url, self._log, spans)
+        events = frames.from_store(spark, self._project.store_url, self._log, spans)
         pattern = rf"(?s)^{self._source}:(.*):(\d{{1,18}})\z"
         key, number = (f.regexp_extract("id", pattern, group) for group in (1, 2))
-        live = (
+        number = number.cast("bigint")
+        last = (f.max_by(name, number).alias(name) for name in ("metadata", "payload"))
+        return (
             events.where(f.col("id").rlike(pattern))
             .groupBy(key.alias("key"))
-            .agg(f.max_by("metadata", number.cast("bigint")).alias("metadata"))
-            .where(f.col("metadata") != _DELETED)
+            .agg(f.max(number).alias("number"), *last)
+            .where(~f.col("metadata").endswith(DELETED))
         )
-        gone = live.join(present, "key", "anti").select("key")
-        return (row.key for row in gone.toLocalIterator())
 
     def delete(
         self, keys: Sequence[str], columns: Iterable[str], confirm: Callable[[], None]
     ) -> int:
         """Appends a `deleted` event for each key. Its payload has only the key's `columns`."""
         events = []
-        for key, (number, last) in self._states(keys).items():
-            if last.metadata != _DELETED:
-                fields = msgspec.json.decode(last.payload, type=dict[str, msgspec.Raw])
-                payload = msgspec.json.encode({n: fields[n] for n in columns if n in fields})
-                event = NewEvent(self._id(key, number + 1), "deleted", payload, metadata=_DELETED)
+        for key, last in self.states(keys).items():
+            if last.is_live:
+                id, payload = self._id(key, last.number + 1), only(columns, last.payload)
+                event = NewEvent(id, "deleted", payload, metadata="{" + DELETED)
                 events.append((last.stream, event))
         return self._append(events, confirm)
+
+    def states(self, keys: Iterable[str]) -> dict[str, RowState]:
+        """Returns the states of the keys that have one."""
+        found = last_states(keys, self._id, partial(self._store.find, self._log))
+        return {key: RowState(n, e.stream, e.metadata, e.payload) for key, (n, e) in found.items()}
 
     def close(self) -> None:
         """Leaves the store open, since the project owns it."""
 
     def _id(self, key: str, number: int) -> str:
         return f"{self._source}:{key}:{number}"
-
-    def _states(self, keys: Sequence[str]) -> dict[str, RowState]:
-        return last_states(keys, self._id, partial(self._store.find, self._log))
 
     def _append(self, events: list[tuple[str, NewEvent]], confirm: Callable[[], None]) -> int:
         if not events:
@@ -118,13 +144,22 @@ class ToLog(SourceOutput):
             raise Superseded(f"Another process has stored {error.id}.") from None
 
 
+def fields_of(payload: bytes) -> dict[str, msgspec.Raw]:
+    return msgspec.json.decode(payload, type=dict[str, msgspec.Raw])
+
+
+def only(columns: Iterable[str], payload: bytes) -> bytes:
+    fields = fields_of(payload)
+    return msgspec.json.encode({name: fields[name] for name in columns if name in fields})
+
+
 def last_states(
     keys: Iterable[str],
     id_of: Callable[[str, int], str],
-    find: Callable[[Sequence[str]], Mapping[str, StoredEvent]],
-) -> dict[str, RowState]:
+    find: Callable[[Sequence[str]], Mapping[str, T]],
+) -> dict[str, tuple[int, T]]:
     """Finds each key's last state by exponential search: forty lookups for a million states."""
-    states: dict[str, RowState] = {}
+    states: dict[str, tuple[int, T]] = {}
     absent: dict[str, int] = {}
     probes = dict.fromkeys(keys, 1)
     while probes:
@@ -132,10 +167,10 @@ def last_states(
         found, tried, probes = find(ids), probes, {}
         for (key, number), id in zip(tried.items(), ids, strict=True):
             if id in found:
-                states[key] = RowState(number, found[id])
+                states[key] = number, found[id]
             else:
                 absent[key] = number
-            known = states[key].number if key in states else 0
+            known = states[key][0] if key in states else 0
             if key not in absent:
                 probes[key] = 2 * known
             elif absent[key] > known + 1:

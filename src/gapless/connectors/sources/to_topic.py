@@ -35,6 +35,9 @@ class ToTopic(SourceOutput):
                 topic.create(LogSettings().partitions, LogSettings().max_event_bytes)
         return columns
 
+    def alter(self, change: Callable[[Columns], Columns]) -> None:
+        """A topic has no saved schema."""
+
     def deliver(self, rows: Sequence[Row], confirm: Callable[[], None]) -> int:
         if not rows:
             return 0

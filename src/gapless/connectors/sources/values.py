@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Callable
 from datetime import UTC, date, datetime, tzinfo
-from decimal import Decimal
+from decimal import ROUND_HALF_UP, Context, Decimal
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -20,20 +20,27 @@ from gapless.schema.types import ArrayType, DecimalType, Scalar, StructType, Typ
 Converter: TypeAlias = Callable[[Any], Any]
 """Raises `ValueError` or `ArithmeticError` for a value that is not of its type."""
 
+MAX_SCALE = 18
+"""The most decimal places that a column gets unless the table or the user asks for more."""
+
+_HALF_UP = Context(prec=100, rounding=ROUND_HALF_UP)  # as PostgreSQL's round()
 _NO_DATE = re.compile(r"-?infinity|(0000-\d\d-\d\d|\d{4}-00-\d\d|\d{4}-\d\d-00)( .*)?")
 _TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
 
-def converter(of: Type, zone: tzinfo) -> Converter:
-    """Builds the converter for a type. `zone` applies to times that have none."""
+def converter(of: Type, zone: tzinfo, *, rounds: bool = False) -> Converter:
+    """Builds the converter for a type. `zone` applies to times that have none.
+
+    With `rounds`, a decimal may lose the places beyond both its scale and `MAX_SCALE`.
+    """
     match of:
         case StructType():
             fields = {name: converter(field, zone) for name, field in of.fields.items()}
             return partial(_struct, fields)
         case ArrayType():
-            return partial(_array, converter(of.element, zone))
+            return partial(_array, converter(of.element, zone, rounds=rounds))
         case DecimalType():
-            return partial(_decimal, of)
+            return partial(_rounded if rounds else _decimal, of)
         case Scalar.TIMESTAMP:
             return partial(_instant, zone)
     return _SCALARS[of]
@@ -61,7 +68,14 @@ def _decimal(of: DecimalType, value: Any) -> msgspec.Raw:
     return numbers.exact(number, of)
 
 
+def _rounded(of: DecimalType, value: Any) -> msgspec.Raw:
+    step = Decimal(1).scaleb(-max(of.scale, MAX_SCALE))
+    return _decimal(of, Decimal(value).quantize(step, context=_HALF_UP))
+
+
 def _bigint(value: Any) -> int:
+    if type(value) is str and len(value) < 19 and value.removeprefix("-").isdecimal():
+        return int(value)
     number = Decimal(value)
     if number != (whole := int(number)) or whole not in numbers.BIGINT:
         raise ValueError(value)

@@ -99,7 +99,7 @@ class Settings(Section, frozen=True):
 
 
 def load(root: Path) -> Settings:
-    document = _expand(_document(root))
+    document = expand(_document(root))
     for section in ("kafka", "spark", "schema_registry"):
         if isinstance(document.get(section), dict):
             document[section] = _anchored(_properties(document[section]), root)
@@ -144,11 +144,11 @@ def _document(root: Path) -> dict[str, Any]:
         raise InvalidInput(f"{FILE_NAME}: {error}") from None
 
 
-def _expand(value: Any) -> Any:
+def expand(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _expand(item) for key, item in value.items()}
+        return {key: expand(item) for key, item in value.items()}
     if isinstance(value, list):
-        return list(map(_expand, value))
+        return list(map(expand, value))
     return re.sub(r"\$\{(\w+)\}", _variable, value) if isinstance(value, str) else value
 
 

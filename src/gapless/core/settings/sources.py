@@ -1,6 +1,6 @@
 """`[sources.NAME]`: a table of another database."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
@@ -22,6 +22,7 @@ class SourceSettings(Section, frozen=True):
     time: str | None = None
     timezone: str = "UTC"
 
+    capture: Literal["wal"] | None = None
     poll: str | None = None
     poll_every: Duration = Duration(1)
     grace: Duration = Duration(2)
@@ -38,6 +39,12 @@ class SourceSettings(Section, frozen=True):
             raise ValueError("A source goes to a log or to a topic. Remove one of the two")
         if self.topic and self.deletes:
             raise ValueError("Only a log knows which rows there were. Remove `deletes` or `topic`")
+        if self.capture and not self.url.startswith("postgres"):
+            raise ValueError("Only PostgreSQL's WAL can be captured. Use `poll` for `capture`")
+        if self.capture and self.poll:
+            raise ValueError("A captured source needs no polling. Remove `poll`")
+        if self.capture and self.topic:
+            raise ValueError("Captured changes go to a log, which has a topic. Remove `topic`")
 
     def __repr__(self) -> str:
         return "SourceSettings(...)"  # the URL may hold a password

@@ -138,6 +138,18 @@ class DatabaseFacts(Struct, frozen=True):
     is_store: bool
 
 
+class SlotFacts(Struct, frozen=True):
+    """A replication slot that a Gapless project has made in a source's database."""
+
+    subject: str
+    name: str
+    retained_bytes: int
+    is_active: bool
+    is_lost: bool
+    is_bounded: bool
+    """Whether `max_slot_wal_keep_size` limits the WAL that it retains."""
+
+
 class Installed(Struct, frozen=True):
     """A Kafka client that the project runs."""
 
@@ -159,5 +171,12 @@ class Outage(Struct, frozen=True):
 
 
 Subject: TypeAlias = (
-    ClusterFacts | BrokerFacts | TopicFacts | ClientFacts | DatabaseFacts | Inventory | Outage
+    ClusterFacts
+    | BrokerFacts
+    | TopicFacts
+    | ClientFacts
+    | DatabaseFacts
+    | SlotFacts
+    | Inventory
+    | Outage
 )

@@ -3,11 +3,10 @@
 import logging
 import time
 
-from gapless.connectors.sources.progress import Load, SourceCheckpoint, SourceProgress
+from gapless.connectors.sources.progress import Load, SourceCheckpoint, SourceProgress, notes_of
 from gapless.connectors.sources.source import Source
 from gapless.core import journal
 from gapless.core.lease import Lease
-from gapless.core.notes import Notes
 from gapless.errors import GaplessError, counted
 from gapless.ops.runner.worker import Pace, Worker
 from gapless.tables.context import ProjectContext
@@ -17,10 +16,6 @@ HELD_SECONDS = 30.0
 """How long rows may wait for a transaction before that is reported as a failure."""
 _WAIT_SECONDS = 0.5
 """The time between polls while a span waits, whatever `poll_every` is."""
-
-
-def notes_of(project: ProjectContext) -> Notes:
-    return project.store.notes if project.has_store else project.models.notes
 
 
 class Polling(Worker):
@@ -69,6 +64,8 @@ class Polling(Worker):
 
     def _work(self, checkpoint: SourceCheckpoint) -> bool:
         """Read one page and one set of chunks, so that neither polling nor a reconcile starves."""
+        if self._source and self._is_about_to_read(checkpoint) and self._source.is_outdated():
+            self._disconnect()
         source = self._connect()
         source.adopt(checkpoint)
         is_due = source.is_time_to_reconcile(checkpoint.progress)
@@ -86,6 +83,10 @@ class Polling(Worker):
             self._load(checkpoint, load)
         return bool(readings or load)
 
+    def _is_about_to_read(self, checkpoint: SourceCheckpoint) -> bool:
+        is_time_to_look = self._settings.poll and time.monotonic() >= self._look_at
+        return bool(is_time_to_look or checkpoint.progress.readings or checkpoint.progress.load)
+
     def _look(self, source: Source, checkpoint: SourceCheckpoint) -> None:
         """Poll the table. `run --once` takes no rows that are newer than its first poll."""
         now, is_loaded = time.monotonic(), checkpoint.progress.loads > 0
@@ -100,6 +101,7 @@ class Polling(Worker):
     def _load(self, checkpoint: SourceCheckpoint, load: Load) -> None:
         if load == Load():
             self._disconnect()  # a pass sees the columns that the table has now
+            self._connect().adopt(checkpoint)
         before, self._has_loaded = checkpoint.progress, True
         self._connect().load(checkpoint, load)
         if checkpoint.progress.events != before.events:

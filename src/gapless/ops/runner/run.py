@@ -96,7 +96,7 @@ class Run:
     @property
     def workers(self) -> list[Worker]:
         roles = (self._sources, self._relays, self._projections, self._sinks)
-        return [worker for role in roles for worker in list(role.values())]
+        return [*dict.fromkeys(worker for role in roles for worker in list(role.values()))]
 
     def _alive(self) -> list[Worker]:
         return [worker for worker in self.workers if worker.is_alive()]
@@ -106,12 +106,15 @@ class Run:
 
     def _start_sources(self) -> None:
         project, settings = self._project, self._project.settings
-        for name in settings.sources.keys() - self._sources.keys():
-            if self._wants(SOURCE, name):
-                from gapless.ops.runner.polling import Polling
+        if new := [
+            n for n in settings.sources if n not in self._sources and self._wants(SOURCE, n)
+        ]:
+            from gapless.ops.runner import sources
 
-                self._sources[name] = Polling(project, name, self._once)
-                self._sources[name].start()
+            made = sources.workers(project, new, self._once)
+            self._sources |= made
+            for worker in set(made.values()):
+                worker.start()
         for name in settings.topics.keys() - self._sources.keys():
             if settings.topics[name].ingest_into and self._wants(SOURCE, name):
                 from gapless.ops.runner.ingesting import Ingesting

@@ -9,8 +9,7 @@ import numpy as np
 import pyarrow as pa
 from cassandra import cqltypes
 
-from gapless.connectors.sources.sql import decimal
-from gapless.schema.types import ArrayType, Scalar, StructType, Type
+from gapless.schema.types import ArrayType, DecimalType, Scalar, StructType, Type
 
 
 @dataclass(frozen=True)
@@ -39,8 +38,8 @@ _SCALARS = {
     "blob": Carrier(Scalar.BINARY, pa.binary()),
     "double": Carrier(Scalar.DOUBLE, pa.float64()),
     "float": Carrier(Scalar.DOUBLE, pa.float64(), lambda value: float(str(np.float32(value)))),
-    "decimal": Carrier(decimal(None, None), pa.string(), str),
-    "varint": Carrier(decimal(38, 0), pa.string(), str),
+    "decimal": Carrier(DecimalType(38, 18), pa.string(), str),
+    "varint": Carrier(DecimalType(38, 0), pa.string(), str),
     "date": Carrier(Scalar.DATE, pa.string(), str),
     "timestamp": Carrier(Scalar.TIMESTAMP, pa.timestamp("us", "UTC"), to_milliseconds),
 }

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from gapless.errors import GaplessError, InvalidInput
 from gapless.ops.doctor.facts import LogFacts, Outage, ReaderFacts, Subject
-from gapless.ops.doctor.gather import databases
+from gapless.ops.doctor.gather import databases, slots
 from gapless.tables.context import ProjectContext
 
 
@@ -41,6 +41,7 @@ def holdings(project: ProjectContext) -> Holdings:
             raise
         except GaplessError as error:
             found.subjects.append(Outage(f"[{part}]", str(error)))
+    found.subjects += slots.of_sources(settings.sources)
     found.topics = {*found.logs, *found.readers}
     found.topics |= {settings.topic(name) for name in (*settings.logs, *settings.topics)}
     found.topics |= {source.topic for source in settings.sources.values() if source.topic}
