@@ -12,6 +12,12 @@ SPARK = version("pyspark")
 WITH_DEPENDENCIES = {
     "broker": ["org.apache.kafka:kafka_2.13:4.4.0"],
     "cassandra": ["org.apache.cassandra:cassandra-all:5.0.9"],
+    "debezium": [
+        "org.apache.kafka:connect-runtime:4.4.0",
+        "io.debezium:debezium-connector-postgres:3.7.1.Final",
+        "io.apicurio:apicurio-registry-utils-converter:2.6.13.Final",
+        "org.apache.logging.log4j:log4j-slf4j-impl:2.25.5",
+    ],
 }
 ALONE = {
     "broker": ["org.apache.logging.log4j:log4j-slf4j-impl:2.25.5"],
