@@ -5,7 +5,7 @@ import json
 import shutil
 import sys
 
-from benchmarks import appends, joins, latency, others, projections, relay, release
+from benchmarks import appends, capture, joins, latency, others, projections, relay, release
 from benchmarks.arguments import new_file, positive, thousands
 from benchmarks.stage import stage
 from benchmarks.targets import TARGETS
@@ -24,6 +24,7 @@ BENCHMARKS = {
     "latency-tuned": latency.latency_tuned,
     "shared": projections.shared,
     "join-flink": joins.join_flink,
+    "capture": capture.capture,
     "import": release.import_,
     "rebuild": release.rebuild,
     "audit": release.audit,

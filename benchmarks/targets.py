@@ -11,6 +11,7 @@ TARGETS = {
     "latency": 4.0,
     "shared": 5.0,
     "join-flink": 1.0,
+    "capture": 1.0,
     "import": 2.5,
     "rebuild": 3.0,
     "audit": 3.0,

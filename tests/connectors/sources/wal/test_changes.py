@@ -9,6 +9,7 @@ from gapless.connectors.sources.wal import stream
 from gapless.connectors.sources.wal.follower import Follower
 from gapless.errors import Unavailable
 from tests.connectors.sources.wal.conftest import LARGE
+from tests.servers import eventually
 
 
 def test_every_kind_of_change_arrives_in_commit_order(captured):
@@ -175,3 +176,19 @@ def test_a_large_transaction_takes_bounded_memory(captured, rows, value, stateme
         tracemalloc.stop()
     assert captured.rig.project.store.heads("log")[0].position == rows * statements
     assert peak < 200_000_000
+
+
+def test_columns_that_change_without_a_trace_in_the_wal_arrive(captured):
+    captured.sql(
+        "CREATE TABLE t (id int PRIMARY KEY, n int)", "INSERT INTO t VALUES (1, 1), (2, 2)"
+    )
+    captured.source()
+    with captured.rig.running("source"):
+        for statement in (
+            "UPDATE t SET n = 10 WHERE id = 1",
+            "ALTER TABLE t ADD tier text DEFAULT 'std'; INSERT INTO t VALUES (3, 3, 'gold')",
+            "ALTER TABLE t ALTER n TYPE int USING n * 100",
+            "ALTER TABLE t DROP tier, ADD tier text",
+        ):
+            captured.sql(statement)
+            eventually(lambda: captured.events() and captured.latest() == captured.table())
