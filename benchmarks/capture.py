@@ -7,7 +7,7 @@ its last change is in Kafka. Gapless also writes each change to its store on the
 import json
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from typing import Any
 from uuid import uuid4
@@ -16,6 +16,7 @@ import psutil
 import tomli_w
 
 from benchmarks.stage import Result, Stage, query
+from gapless.errors import Unavailable
 from gapless.kafka.failures import TopicMissing
 from gapless.kafka.topic import Topic
 from gapless.ops.drills.kit.postgres import LocalPostgres
@@ -83,10 +84,8 @@ def _wait(topic: Topic, records: int) -> None:
     while count < records:
         assert time.monotonic() < deadline, f"{topic.name} has {count:,} of {records:,} records"
         time.sleep(0.05)
-        try:
+        with suppress(TopicMissing, Unavailable):  # until it has been created
             count = sum(map(len, topic.extent().offsets.values()))
-        except TopicMissing:
-            continue
 
 
 @contextmanager

@@ -103,7 +103,7 @@ def test_added_and_widened_columns_arrive_while_it_polls(origin):
         origin.sql("INSERT INTO t VALUES (2, 2)")
         eventually(lambda: origin.ids() == [1, 2])
         origin.sql(
-            f"ALTER TABLE t ADD coupon text, ADD tier varchar(9) DEFAULT 'std', {widen} decimal(9,3)",
+            f"ALTER TABLE t ADD coupon text, ADD tier char(4) DEFAULT 'std', {widen} decimal(9,3)",
             "INSERT INTO t VALUES (3, 1000.125, 'x', 'gold')",
         )
         eventually(lambda: [bool(row.get("tier")) for row in last_rows(origin)] == [True] * 3)
