@@ -15,7 +15,7 @@ from msgspec import Struct
 from gapless.connectors.importer.job import appends
 from gapless.connectors.sources.destination import SourceOutput
 from gapless.connectors.sources.rows import Row
-from gapless.core.events import NewEvent
+from gapless.core.events import NewEvent, StoredEvent
 from gapless.errors import IdReused, Superseded
 from gapless.schema import log_schema, widening
 from gapless.schema.types import Columns, DecimalType, StructType
@@ -85,19 +85,18 @@ class ToLog(SourceOutput):
 
     def vanished(self, spark: "SparkSession", present: "DataFrame | None") -> Iterator[str]:
         """Yields the keys that are live in the log and not among these."""
-        live = self.live_rows(spark)
-        gone = live if present is None else live.join(present, "key", "anti")
-        return (row.key for row in gone.select("key").toLocalIterator())
-
-    def live_rows(self, spark: "SparkSession") -> "DataFrame":
-        """The `key`, `number` and `payload` of each row's last event, unless that deletes it."""
-        from pyspark.sql import functions as f
-
         from gapless.tables.spark import frames
 
         heads = self._store.heads(self._log)
         spans = [(partition, range(1, head.position + 1)) for partition, head in heads.items()]
-        events = frames.from_store(spark, self._project.store_url, self._log, spans)
+        live = self.live_rows(frames.from_store(spark, self._project.store_url, self._log, spans))
+        gone = live if present is None else live.join(present, "key", "anti")
+        return (row.key for row in gone.select("key").toLocalIterator())
+
+    def live_rows(self, events: "DataFrame") -> "DataFrame":
+        """The `key` and `payload` of each row's last event, unless that deletes it."""
+        from pyspark.sql import functions as f
+
         pattern = rf"(?s)^{self._source}:(.*):(\d{{1,18}})\z"
         key, number = (f.regexp_extract("id", pattern, group) for group in (1, 2))
         number = number.cast("bigint")
@@ -105,7 +104,7 @@ class ToLog(SourceOutput):
         return (
             events.where(f.col("id").rlike(pattern))
             .groupBy(key.alias("key"))
-            .agg(f.max(number).alias("number"), *last)
+            .agg(*last)
             .where(~f.col("metadata").endswith(DELETED))
         )
 
@@ -123,8 +122,12 @@ class ToLog(SourceOutput):
 
     def states(self, keys: Iterable[str]) -> dict[str, RowState]:
         """Returns the states of the keys that have one."""
-        found = last_states(keys, self._id, partial(self._store.find, self._log))
-        return {key: RowState(n, e.stream, e.metadata, e.payload) for key, (n, e) in found.items()}
+        found = self.last_events(keys).items()
+        return {key: RowState(n, e.stream, e.metadata, e.payload) for key, (n, e) in found}
+
+    def last_events(self, keys: Iterable[str]) -> dict[str, tuple[int, StoredEvent]]:
+        """Returns each row's last event with its number."""
+        return last_states(keys, self._id, partial(self._store.find, self._log))
 
     def close(self) -> None:
         """Leaves the store open, since the project owns it."""
