@@ -31,8 +31,6 @@ class StepReport(Struct, frozen=True):
     """How many events it has moved in all."""
     lag: int | None = None
     trouble: str | None = None
-    retained_bytes: int | None = None
-    """For a captured source, the WAL that its database keeps for it."""
 
 
 def record_heal(notes: Notes, subject: str, events: int, text: str) -> None:

@@ -17,10 +17,11 @@ if TYPE_CHECKING:
 @app.command(rich_help_panel=OPERATE, epilog="Example: gapless status --json")
 def status(as_json: AsJson = False) -> None:
     """Show how far each log, projection, source and sink is behind, and what is held."""
+    from gapless.ops.source_advice import advised
     from gapless.ops.status import status
 
     with open_project() as project:
-        found = status(project)
+        found = advised(project, status(project))
     if as_json:
         print_json({"healthy": found.is_healthy, **asdict(found)})
     else:

@@ -12,11 +12,16 @@ from gapless.tables.context import ProjectContext
 
 FORMAT = 2
 """Only a captured source is saved in format 2."""
-_KIND = "sources"
+_KIND, RETAINED = "sources", "retained wal"
 
 
 def notes_of(project: ProjectContext) -> Notes:
     return project.store.notes if project.has_store else project.models.notes
+
+
+def retained_bytes(notes: Notes) -> dict[str, int]:
+    """By captured source, the WAL that its database kept for it when it last looked."""
+    return {source: int(note.text) for source, note in notes.all(RETAINED).items()}
 
 
 class Load(Struct, frozen=True, omit_defaults=True):

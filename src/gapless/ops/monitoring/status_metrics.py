@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import get_args
 
+from gapless.connectors.sources.progress import retained_bytes
 from gapless.core import journal
 from gapless.core.telemetry.probes import Liveness, Measurement, Series
 from gapless.errors import GaplessError
@@ -81,6 +82,7 @@ class _ConnectorMetrics:
 
 _RELAY, _PROJECTION = _LagMetrics("relay", "log"), _LagMetrics("projection", "projection")
 _SOURCE, _SINK = _ConnectorMetrics("source"), _ConnectorMetrics("sink")
+_RETAINED = Series("gapless_source_retained_wal_bytes", "WAL that is kept for its slot.", "source")
 
 
 def read(project: ProjectContext) -> Iterator[Measurement]:
@@ -99,6 +101,9 @@ def read(project: ProjectContext) -> Iterator[Measurement]:
             yield _REBUILDING(each.is_rebuilding, each.name)
         yield from _PROJECTION.readings(each.name, each.lag, heals)
     yield from _SOURCE.readings(found.sources)
+    if captured := [name for name, each in project.settings.sources.items() if each.capture]:
+        retained = retained_bytes(project.store.notes)
+        yield from (_RETAINED(retained[name], name) for name in captured if name in retained)
     yield from _SINK.readings(found.sinks)
     yield from _audits(verdicts.latest(project))
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 
-from gapless.connectors.sources.progress import SourceCheckpoint, notes_of
+from gapless.connectors.sources.progress import RETAINED, SourceCheckpoint, notes_of
 from gapless.connectors.sources.wal.capture import RETRY_SECONDS, Capture, open_slot
 from gapless.connectors.sources.wal.slot import Slot
 from gapless.core import journal
@@ -35,6 +35,7 @@ class Capturing(Worker):
         self._goal: int | None = None
         """For `run --once`, the WAL position at its start."""
         self._reports: dict[str, journal.StepReport] = {}
+        self._retained: int | None = None
         self._report_at, self._replays = 0.0, 0
         self._replay_at: float | None = None
         self._standing_by = self._idle
@@ -54,7 +55,8 @@ class Capturing(Worker):
             self._disconnect()
             raise
         self._disconnect()
-        self.trouble, self._reports, self._idle = None, {}, self._standing_by
+        self.trouble, self._idle = None, self._standing_by
+        self._reports, self._retained = {}, None
         return self._follow() if self.once else Pace.IDLE
 
     def on_failure(self, error: GaplessError) -> None:
@@ -119,10 +121,13 @@ class Capturing(Worker):
             progress, trouble = SourceCheckpoint(notes, name).progress, troubles.get(name)
             lag = 0 if is_level and progress.is_level and not trouble else None
             text = str(trouble) if trouble else None
-            report = journal.StepReport(progress.events, lag, text, retained)
+            report = journal.StepReport(progress.events, lag, text)
             if report != self._reports.get(name):
                 journal.record_report(notes, f"source {name}", report)
                 self._reports[name] = report
+            if retained not in (None, self._retained):
+                notes.put(RETAINED, name, str(retained))
+        self._retained = retained
 
     def _disconnect(self) -> None:
         capture, self._capture, self._replay_at = self._capture, None, None
@@ -130,10 +135,10 @@ class Capturing(Worker):
             capture.close()
 
 
-def _retained(slot: Slot) -> int | None:
+def _retained(slot: Slot) -> int:
     """In whole megabytes, or each report would write WAL that changes the next."""
     state = slot.state()
-    return (state.retained_bytes or 0) // _MEGABYTE * _MEGABYTE if state else None
+    return (state.retained_bytes or 0) // _MEGABYTE * _MEGABYTE if state else 0
 
 
 def _joined(troubles: Mapping[str, GaplessError]) -> GaplessError | None:

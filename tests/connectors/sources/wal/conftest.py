@@ -54,6 +54,7 @@ class Captured(Origin):
 def logical():
     with logical_postgres() as server:
         yield server
+        server.kill()  # nothing here is worth a clean shutdown
 
 
 @pytest.fixture

@@ -1,12 +1,13 @@
 """Every kind of change and value arrives from the WAL, once and in commit order."""
 
-import tracemalloc
 from decimal import Decimal
 
+import psutil
 import pytest
 
 from gapless.connectors.sources.wal import stream
 from gapless.connectors.sources.wal.follower import Follower
+from gapless.connectors.sources.wal.to_log import CapturedLog
 from gapless.errors import Unavailable
 from tests.connectors.sources.wal.conftest import LARGE
 from tests.servers import eventually
@@ -39,7 +40,7 @@ def test_every_kind_of_change_arrives_in_commit_order(captured):
     assert (source["state"], source["events"]) == ("current", 9)
 
 
-@pytest.mark.parametrize("identity", ["DEFAULT", "FULL"])
+@pytest.mark.parametrize("identity", ["DEFAULT", pytest.param("FULL", marks=pytest.mark.extended)])
 def test_unchanged_toasted_values_are_whole(captured, identity):
     captured.sql(
         "CREATE TABLE t (id int PRIMARY KEY, body text, n int)",
@@ -128,6 +129,7 @@ def test_run_once_stops_at_the_position_of_its_start(captured, monkeypatch):
     assert captured.ids() == [1, 2]
 
 
+@pytest.mark.extended
 def test_a_partitioned_table_is_one_source_and_a_dropped_partition_is_noticed(captured):
     captured.sql(
         "CREATE TABLE t (id int PRIMARY KEY, n int) PARTITION BY RANGE (id)",
@@ -145,6 +147,7 @@ def test_a_partitioned_table_is_one_source_and_a_dropped_partition_is_noticed(ca
     assert captured.latest() == {12: {"id": 12, "n": 6}}
 
 
+@pytest.mark.extended
 def test_a_change_that_cannot_be_stored_holds_its_source_until_it_is_skipped(captured):
     captured.sql("CREATE TABLE t (id int PRIMARY KEY, n numeric)")
     captured.source()
@@ -161,23 +164,26 @@ def test_a_change_that_cannot_be_stored_holds_its_source_until_it_is_skipped(cap
     ("rows", "value", "statements"),
     [(1_000_000, "'small'", 1), (2_000, "repeat(md5(n::text), 10000)", 2)],
 )
-def test_a_large_transaction_takes_bounded_memory(captured, rows, value, statements):
+def test_a_large_transaction_takes_bounded_memory(captured, monkeypatch, rows, value, statements):
     """In the second case, the update's small changes stand for 640 MB of unchanged values."""
     captured.sql("CREATE TABLE t (id int PRIMARY KEY, body text, n int)")
     captured.source(poll_every="1s")
     captured.sync()
     insert = f"INSERT INTO t SELECT n, {value}, 0 FROM generate_series(1, {rows}) n"
     captured.sql("BEGIN", *[insert, "UPDATE t SET n = 1"][:statements], "COMMIT")
-    tracemalloc.start()
-    try:
-        captured.sync()
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
+    process, store_batch = psutil.Process(), CapturedLog._store_batch
+    sizes = [process.memory_info().rss]
+    monkeypatch.setattr(
+        CapturedLog,
+        "_store_batch",
+        lambda *a: (sizes.append(process.memory_info().rss), store_batch(*a))[1],
+    )
+    captured.sync()
     assert captured.rig.project.store.heads("log")[0].position == rows * statements
-    assert peak < 200_000_000
+    assert len(sizes) > 10 and max(sizes) - sizes[0] < 200_000_000
 
 
+@pytest.mark.extended
 def test_columns_that_change_without_a_trace_in_the_wal_arrive(captured):
     captured.sql(
         "CREATE TABLE t (id int PRIMARY KEY, n int)", "INSERT INTO t VALUES (1, 1), (2, 2)"

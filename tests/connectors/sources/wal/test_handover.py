@@ -65,6 +65,7 @@ def test_a_load_that_is_stopped_at_every_chunk_under_writes_ends_equal(captured,
         assert all(earlier < later for earlier, later in pairwise(revisions))
 
 
+@pytest.mark.extended
 def test_rows_that_were_read_before_a_truncate_are_not_stored(captured, monkeypatch):
     captured.sql("CREATE TABLE t (id int PRIMARY KEY)", "INSERT INTO t VALUES (1), (2)")
     captured.source()
@@ -74,6 +75,7 @@ def test_rows_that_were_read_before_a_truncate_are_not_stored(captured, monkeypa
     assert captured.history() == [("inserted", {"id": 3})]
 
 
+@pytest.mark.extended
 def test_the_load_waits_for_a_transaction_that_wrote_before_its_table_was_published(captured):
     captured.sql("CREATE TABLE t (id int PRIMARY KEY)", "CREATE TABLE u (id int PRIMARY KEY)")
     captured.source()

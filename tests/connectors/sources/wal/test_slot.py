@@ -6,6 +6,9 @@ import pytest
 
 from gapless.connectors.sources.wal import capture
 from gapless.core import journal
+from gapless.ops.doctor import rules
+from gapless.ops.doctor.gather.project import holdings
+from gapless.ops.monitoring import status_metrics
 from tests.servers import eventually
 
 TABLE = "CREATE TABLE {} (id int PRIMARY KEY, n int)"
@@ -35,7 +38,9 @@ LOSSES = {
 }
 
 
-@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize(
+    "loss", [pytest.param(n, marks=[pytest.mark.extended] * (n != "advanced")) for n in LOSSES]
+)
 def test_a_slot_that_has_lost_changes_is_noticed_and_reconciled(captured, loss):
     captured.sql(TABLE.format("t"), "INSERT INTO t VALUES (1, 1), (2, 2), (3, 3)")
     captured.source()
@@ -51,6 +56,7 @@ def test_a_slot_that_has_lost_changes_is_noticed_and_reconciled(captured, loss):
     assert "slot was lost or advanced" in heal.text
 
 
+@pytest.mark.extended
 def test_an_idle_slot_moves_and_an_outage_loses_nothing(captured, logical):
     captured.sql(TABLE.format("t"), TABLE.format("other"))
     captured.source()
@@ -116,6 +122,7 @@ def test_a_table_that_cannot_be_captured_is_refused_and_its_writes_go_on(
     assert published(captured) == [] and captured.slot("count(*)") == 0
 
 
+@pytest.mark.extended
 def test_a_table_leaves_the_publication_with_its_source_or_its_key(captured):
     captured.sql(TABLE.format("t"), TABLE.format("u"), "INSERT INTO t VALUES (1, 1)")
     captured.add("u")
@@ -144,6 +151,31 @@ def test_the_sql_that_is_printed_for_an_administrator_is_enough(captured):
     assert captured.ids() == [1]
     captured.sql(f"ALTER ROLE {role} NOREPLICATION")
     assert "ALTER ROLE" in captured.refusal(url=url)
+
+
+@pytest.mark.extended
+def test_the_doctor_and_the_metrics_show_the_wal_that_a_held_source_retains(captured, monkeypatch):
+    monkeypatch.setattr(rules.slots, "RETAINED_BYTES", 20_000_000)
+
+    def findings():
+        report = rules.judge(holdings(captured.rig.project).subjects)
+        return {each.id: each for each in report.findings}
+
+    captured.sql(TABLE.format("t"), "CHECKPOINT")
+    captured.source()
+    captured.sync()
+    assert list(findings()) == ["wal-unbounded"]
+    captured.sql(
+        "ALTER TABLE t DROP n", "SELECT pg_logical_emit_message(true, '', lpad('', 30000000))"
+    )
+    assert "'n' is gone" in captured.refusal()
+    [retained] = (
+        m for m in status_metrics.read(captured.rig.project) if "retained" in m.series.name
+    )
+    assert retained.value >= 30_000_000
+    assert f"pg_drop_replication_slot('{captured.slot()}')" in findings()["wal-retained"].fix
+    invalidate(captured)
+    assert "wal-slot-lost" in findings()
 
 
 def test_a_server_without_logical_decoding_is_named(in_postgres):

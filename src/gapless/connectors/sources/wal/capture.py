@@ -191,9 +191,11 @@ class Capture:
         groups = {group[0]: at.partition("/")[2] for at, group in by_database(sources).items()}
         for other, database in groups.items():
             if other != names[0] and database == groups[names[0]]:
-                with closing(connect(postgres_url(sources[other]))) as there, suppress(Unavailable):
-                    if there.rows(_INSTANCE) == self.slot.database.rows(_INSTANCE):
-                        raise InvalidInput(
-                            f"The sources {names[0]} and {other} are in one database, so they "
-                            "share a slot. Give their URLs the same host and port."
-                        )
+                theirs = None
+                with closing(connect(postgres_url(sources[other]))) as it, suppress(GaplessError):
+                    theirs = it.rows(_INSTANCE)
+                if theirs == self.slot.database.rows(_INSTANCE):
+                    raise InvalidInput(
+                        f"The sources {names[0]} and {other} are in one database, so they share a "
+                        "slot. Give their URLs the same host and port."
+                    )

@@ -34,7 +34,6 @@ class Follower:
         self.checkpoint = SourceCheckpoint(notes_of(project), name)
         self._source.adopt(self.checkpoint)
         self._relation: Relation | None = None
-        self._unsaved_events = 0
         self._writers: frozenset[str] | None = None
         self._waiting_since = 0.0
 
@@ -83,14 +82,11 @@ class Follower:
             else:
                 key, confirm = self.table.layout.key, self.checkpoint.confirm
                 added = sum(self._log.truncate(change, key, confirm) for change in some)
-            self._unsaved_events += added
+            self.checkpoint.change(events=self.checkpoint.progress.events + added)
 
     def save(self, lsn: int) -> None:
         """Records that every transaction before this LSN is stored."""
-        position = replace(self.position, lsn=max(lsn, self.position.lsn))
-        events = self.checkpoint.progress.events + self._unsaved_events
-        self.checkpoint.change(wal=position, events=events)
-        self._unsaved_events = 0
+        self.checkpoint.change(wal=replace(self.position, lsn=max(lsn, self.position.lsn)))
 
     def reconcile_if_due(self) -> None:
         if self._source.is_time_to_reconcile(self.checkpoint.progress):

@@ -33,13 +33,13 @@ _PUBLICATION = """
 _MEMBERS = """
     SELECT c.oid, c.oid::regclass::text,
         coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NOT NULL,
-        c.relreplident <> 'f' AND NOT EXISTS (
-            SELECT FROM pg_index WHERE indrelid = c.oid AND indimmediate AND CASE c.relreplident
-                WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END)
-        AND (c.relkind = 'r' OR c.relreplident = 'd' AND EXISTS (
-            SELECT FROM pg_inherits JOIN pg_class p ON p.oid = inhrelid
-            WHERE inhparent = c.oid AND p.relreplident = 'd' AND NOT EXISTS (
-                SELECT FROM pg_index WHERE indrelid = p.oid AND indisprimary)))
+        EXISTS (
+            SELECT FROM pg_class p WHERE p.relkind = 'r' AND p.relreplident <> 'f'
+            AND p.oid = ANY (c.oid || ARRAY(SELECT inhrelid FROM pg_inherits
+                WHERE inhparent = c.oid AND c.relkind = 'p'))
+            AND NOT EXISTS (
+                SELECT FROM pg_index WHERE indrelid = p.oid AND indimmediate AND CASE p.relreplident
+                    WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END))
     FROM pg_publication_rel r JOIN pg_class c ON c.oid = r.prrelid
     WHERE r.prpubid = (SELECT oid FROM pg_publication WHERE pubname = $1)
 """

@@ -33,6 +33,8 @@ class Stream:
 
     def __init__(self, slot: Slot, lsn: int) -> None:
         self._slot, self._decoder = slot, Decoder(lsn)
+        self.lsn = lsn
+        """Every transaction that committed before this has been returned by `read`."""
         self._server = PostgresServer(slot.url)
         self._server.options["replication"] = "database"
         self._lock, self._closed = threading.Lock(), threading.Event()
@@ -50,11 +52,6 @@ class Stream:
             resources.callback(self._closed.set)
             self.close = resources.pop_all().close
 
-    @property
-    def lsn(self) -> int:
-        """Every transaction that committed before this has been returned by `read`."""
-        return self._decoder.lsn
-
     def read(self, seconds: float, until: int | None = None) -> list[Change]:
         """Waits so long for changes. It takes none of a transaction that commits after `until`."""
         decoder, size = self._decoder, 0
@@ -71,7 +68,7 @@ class Stream:
                     raise self._error(self._result())
                 elif not self._wait(_LINGER_SECONDS if decoder.changes else seconds, deadline):
                     break
-        changes, decoder.changes = decoder.changes, []
+        changes, decoder.changes, self.lsn = decoder.changes, [], decoder.lsn
         return changes
 
     def acknowledge(self, lsn: int) -> None:
