@@ -34,6 +34,8 @@ _QUARANTINED = Series(
 )
 _DISCARDED = Series("gapless_projection_discarded_events", "Events discarded.", "projection")
 _REBUILDING = Series("gapless_projection_rebuilding", "1 during a rebuild.", "projection")
+_ENTRIES = Series("gapless_projection_state_entries", "Entries of saved state.", "projection")
+_READS = Series("gapless_projection_reads", "1 for each log or table read.", "projection", "input")
 _AUDIT_CLEAN = Series("gapless_audit_clean", "1 if every part's latest verdict is clean.")
 _AUDIT_TIME = Series("gapless_audit_timestamp_seconds", "When the last audit ended.")
 _PART_CLEAN = Series("gapless_audit_part_clean", "1 if its last audit was clean.", "kind", "name")
@@ -99,6 +101,8 @@ def read(project: ProjectContext) -> Iterator[Measurement]:
             yield _QUARANTINED(each.quarantined, each.name)
             yield _DISCARDED(each.discarded, each.name)
             yield _REBUILDING(each.is_rebuilding, each.name)
+            yield _ENTRIES(each.state_entries, each.name)
+            yield from (_READS(1, each.name, name) for name in (*each.reads, *each.tables))
         yield from _PROJECTION.readings(each.name, each.lag, heals)
     yield from _SOURCE.readings(found.sources)
     if captured := [name for name, each in project.settings.sources.items() if each.capture]:

@@ -93,6 +93,10 @@ class Dialect(ABC):
         nulls = " OR ".join(f"{identifier(name)} IS NULL" for name in self.key) or "false"
         return bool(self.database.rows(f"SELECT 1 FROM {source} s WHERE {nulls} LIMIT 1"))
 
+    def size(self) -> int:
+        """The number of rows, or an estimate where counting them would take long."""
+        return int(self.database.rows(f"SELECT count(*) FROM {self}")[0][0])
+
     def ensure_replica_identity(self) -> None:  # noqa: B027
         """Let logical replication identify rows that have no primary key."""
 
@@ -107,6 +111,26 @@ class Dialect(ABC):
     @abstractmethod
     def delete(self, tests: list[str], names: Sequence[str], keys: list[list[Any]]) -> None:
         """Delete the rows that pass these tests and have one of the keys in these columns."""
+
+    @abstractmethod
+    def select(self, tests: list[str], names: Sequence[str], keys: list[list[Any]]) -> list[Any]:
+        """The rows that `delete` would delete."""
+
+    @abstractmethod
+    def whole_row(self) -> str:
+        """What an index must be on to serve `delete_copies`."""
+
+    @abstractmethod
+    def delete_copies(self, copies: Mapping[tuple[Any, ...], int]) -> int:
+        """Delete so many copies of each row, and return how many were found."""
+
+    def delete_selected(self, select: str) -> int:
+        """The same, for the rows of a query. Only a cluster needs it, and so only PostgreSQL."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def pages(self) -> Iterator[str]:
+        """Conditions that split the rows, as they lie now, into parts that fit in memory."""
 
     @abstractmethod
     def has_own_key(self) -> bool:
