@@ -7,8 +7,12 @@ import pytest
 from gapless.connectors.sources import shape
 from gapless.connectors.sources.progress import KnownColumn
 from gapless.connectors.sources.table import TableLayout
+from gapless.ops import source_advice
+from gapless.ops.status import status
 from gapless.schema import log_schema
 from gapless.schema.log_schema import parse_type
+from gapless.tables.context import ProjectContext
+from gapless.tables.projections import definitions
 from tests.servers import eventually
 
 ACCEPT = "gapless reconcile rows --accept-schema"
@@ -86,8 +90,8 @@ def test_dropped_and_retyped_columns_are_named_and_old_events_stay_readable(in_p
     refusal = origin.refusal(**chosen)
     assert "'gone' is gone" in refusal and "'f' changed from double to decimal(5,2)" in refusal
     assert "unread" not in refusal
-    status, output = origin.rig.cli(*ACCEPT.split()[1:])
-    assert status == 0 and "In the log, 'f' is string" in output
+    code, output = origin.rig.cli(*ACCEPT.split()[1:])
+    assert code == 0 and "In the log, 'f' is string" in output
     assert origin.rig.define("states", "SELECT _version AS n, f, b FROM log").run() == []
     assert sorted(origin.rig.rows("states")) == [(1, "1.5", "true"), (2, "1.50", "1")]
 
@@ -135,6 +139,55 @@ def test_plain_numerics_multiply_and_any_rounding_is_stated(in_postgres):
     assert "'until' are stored as null" in nulled
 
     origin.sql("INSERT INTO t (id, price, qty) VALUES (2, 0.125, 1e24)")
-    origin.sync()
+    assert rig.run() == []
+    assert Decimal(str(rig.sql("SELECT total FROM total")[0][0])) == 125 * 10**21 + 100
     assert [types(origin)[name] for name in ("price", "qty")] == ["decimal(23,3)", "decimal(25,0)"]
     assert origin.rows()[1] == {"id": 2, "price": Decimal("0.125"), "qty": 10**24}
+
+
+@pytest.mark.extended
+def test_projections_follow_added_and_widened_columns_with_nobodys_help(in_postgres):
+    origin, rig = in_postgres, in_postgres.rig
+    origin.sql(
+        "CREATE TABLE t (id int PRIMARY KEY, n numeric(3,1))", "INSERT INTO t VALUES (1, 1.5)"
+    )
+    origin.source(poll="id")
+    rig.define("total", "WITH t AS (SELECT * FROM latest.log) SELECT sum(n) AS n FROM t")
+    rig.define("copy", "SELECT * FROM latest.log")
+    assert rig.run() == []
+    with rig.running() as run:
+        origin.sql(
+            "ALTER TABLE t ADD tier text DEFAULT 'std', ALTER n TYPE numeric(9,3)",
+            "INSERT INTO t VALUES (2, 1000.125, 'gold')",
+        )
+
+        def tiers():
+            run.start()  # as `gapless run` does every second
+            return sorted(
+                word for row in rig.rows("copy") for word in row if word in ("std", "gold")
+            )
+
+        eventually(lambda: tiers() == ["gold", "std"])
+        eventually(
+            lambda: Decimal(str(rig.sql("SELECT n FROM total")[0][0])) == Decimal("1001.625")
+        )
+    assert rig.cli("audit")[0] == 0
+
+
+def test_check_and_status_say_what_a_source_will_not_give(tmp_path):
+    section = 'url = "postgresql://127.0.0.1/shop"\ntable = "orders"\npoll = "id"\ndeletes = true'
+    (tmp_path / "gapless.toml").write_text(f"[sources.orders]\n{section}")
+    log_schema.save(tmp_path, "orders", {"status": parse_type("string")})
+    (tmp_path / "projections").mkdir()
+    for name, query in {
+        "blind": "SELECT status, count(*) AS n FROM orders GROUP BY 1",
+        "present": "SELECT status, count(*) AS n FROM latest.orders GROUP BY 1",
+        "history": "SELECT _type AS change, count(*) AS n FROM orders GROUP BY 1",
+    }.items():
+        (tmp_path / "projections" / f"{name}.sql").write_text(query)
+    with ProjectContext(tmp_path) as project:
+        defined = definitions.load(tmp_path, project.settings).good
+        deletes, counts = source_advice.warnings(project.settings, defined.values())
+        [source] = source_advice.advised(project, status(project)).sources
+    assert len(defined) == 3 and counts.startswith("blind: ") and "latest.orders" in counts
+    assert "Set reconcile_every" in deletes and deletes == f"orders: {source.advice[-1]}"

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 import typer
+from msgspec.structs import asdict
 
 from gapless.cli.app import OPERATE, AsJson, app, open_project, out
 from gapless.cli.printing import print_json
@@ -12,12 +13,12 @@ from gapless.ops.audit.report import Audit, ModelAudit, TopicAudit
 @app.command(rich_help_panel=OPERATE, epilog="Example: gapless audit revenue --repair")
 def audit(
     names: Annotated[
-        list[str] | None, typer.Argument(help="Logs and projections.", show_default="all")
+        list[str] | None, typer.Argument(help="Sources, logs and projections.", show_default="all")
     ] = None,
     fix: Annotated[bool, typer.Option("--repair", help="Repair, then audit again.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Prove that Kafka holds every event, and that each table equals its query."""
+    """Prove that logs equal their sources, Kafka has every event, and tables equal queries."""
     from gapless.ops.audit.audit import audit, repair
 
     notices: list[str] = []
@@ -30,7 +31,7 @@ def audit(
             repair(project, report, notices.append if as_json else out.print)
             report, before = audit(project, names or ()), report
     if as_json:
-        parts = {"topics": report.topics, "models": report.models, "before_repair": before}
+        parts = {**asdict(report), "before_repair": before}
         print_json({"clean": report.is_clean, **parts, "repair_notices": notices})
     else:
         print_audit(report)
@@ -40,6 +41,11 @@ def audit(
 
 
 def print_audit(report: Audit) -> None:
+    for source in report.sources:
+        unverifiable = source.unverifiable and f"unverifiable. {source.unverifiable}"
+        out.print(f"source {source.name}: {unverifiable or f'{source.summary}.'}")
+        for detail in source.details:
+            out.print(f"  {detail}")
     for topic in report.topics:
         _print_topic(topic)
     for model in report.models:

@@ -13,6 +13,7 @@ def check() -> None:
     """Validate the settings, the schemas and every projection. It contacts no server."""
     from gapless.connectors.sinks import keys
     from gapless.kafka import java_client, properties
+    from gapless.ops import source_advice
     from gapless.projector.generation_start import outline
     from gapless.projector.group import Graphs
     from gapless.schema import log_schema
@@ -36,6 +37,8 @@ def check() -> None:
         problems = [str(error) for error in defined.bad.values()]
         for problem in problems:  # before Spark starts, which takes a while
             err.print(f"error: {problem}")
+        for warning in source_advice.warnings(project.settings, defined.good.values()):
+            err.print(f"warning: {warning}")
         graphs = Graphs(project.spark()) if defined.good else None
         for name, definition in sorted(defined.good.items()) if graphs else ():
             try:

@@ -5,9 +5,11 @@ from collections.abc import Callable, Collection
 
 from gapless.errors import GaplessError, InvalidInput, did_you_mean
 from gapless.ops.audit import verdicts
-from gapless.ops.audit.report import Audit, ModelAudit, TopicAudit
+from gapless.ops.audit.report import Audit, ModelAudit, SourceAudit, TopicAudit
+from gapless.ops.audit.sources import audit_source
 from gapless.ops.audit.tables import audit_table
 from gapless.ops.audit.topics import audit_topic
+from gapless.ops.runner import sources
 from gapless.ops.runner.run import RELAY, Run
 from gapless.projector.inputs.kinds import inputs_of
 from gapless.projector.rebuild import rebuild
@@ -23,10 +25,17 @@ def audit(project: ProjectContext, only: Collection[str] = ()) -> Audit:
     defined = definitions.load(project.root, project.settings)
     reads_store = project.has_store or not project.settings.topics
     logs = [log.name for log in project.store.logs()] if reads_store else []
-    for name in set(only) - {*logs, *defined.names}:
-        choices = [*logs, *defined.names]
+    copied = sorted(name for name, each in project.settings.sources.items() if not each.topic)
+    choices = [*logs, *defined.names, *copied]
+    for name in set(only) - {*choices}:
         raise InvalidInput(f"There is no log or projection {name!r}. {did_you_mean(name, choices)}")
     report = Audit([], [])
+    for name in (name for name in copied if not only or name in only):
+        _log.info("Auditing the source %s.", name)
+        try:
+            report.sources.append(audit_source(project, project.spark(), name))
+        except GaplessError as error:
+            report.sources.append(SourceAudit(name, unverifiable=str(error)))
     for log in (log for log in logs if not only or log in only):
         _log.info("Auditing the log %s.", log)
         try:
@@ -47,10 +56,14 @@ def audit(project: ProjectContext, only: Collection[str] = ()) -> Audit:
 def repair(
     project: ProjectContext, report: Audit, tell: Callable[[str], None] = _log.warning
 ) -> None:
-    """Publish again what Kafka lacks, and rebuild the tables that differ.
+    """Reconcile the sources and rebuild the tables that differ, and publish what Kafka lacks.
 
     `tell` gets a message for each table that is not repaired, and for each file of saved rows.
     """
+    for source in (source for source in report.sources if source.differs):
+        _log.info("Reconciling %s.", source.name)
+        if trouble := sources.reconcile(project, source.name)[1]:
+            tell(f"{source.name} is not repaired. {trouble}")
     for topic in (topic for topic in report.topics if topic.differs):
         first: dict[int, int] = {}
         for finding in (topic.damage[kind] for kind in topic.damage.keys() - {"unknown"}):

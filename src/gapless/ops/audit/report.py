@@ -4,6 +4,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from gapless.errors import counted
+
 EXAMPLES = 10
 
 
@@ -75,13 +77,47 @@ class ModelAudit(Struct, frozen=True):
         return bool(self.missing or self.unexpected or self.fault)
 
 
+class SourceAudit(Struct, frozen=True):
+    name: str
+    rows: int = 0
+    """The rows of the source's own table."""
+    findings: dict[str, int] = {}
+    """How many rows are `missing` from the log, `unexpected` in it, or `altered`."""
+    examples: dict[str, list[str]] = {}
+    """Some of their keys."""
+    changing: int = 0
+    """Rows that were written during the audit, and so could not be compared."""
+    kept: int = 0
+    """Rows that the table no longer has, where the source does not follow deletes."""
+    unverifiable: str | None = None
+
+    @property
+    def differs(self) -> bool:
+        return bool(self.findings)
+
+    @property
+    def summary(self) -> str:
+        verdict = "differs from" if self.differs else "equals"
+        text = f"its log {verdict} the table's {counted(self.rows, 'row')}"
+        text += f", less {self.changing:,} written meanwhile" * bool(self.changing)
+        return text + f", and keeps {self.kept:,} that the table has deleted" * bool(self.kept)
+
+    @property
+    def details(self) -> list[str]:
+        return [
+            f"{kind}: {count:,}, such as {', '.join(map(repr, self.examples[kind]))}"
+            for kind, count in self.findings.items()
+        ]
+
+
 class Audit(Struct, frozen=True):
     topics: list[TopicAudit]
     models: list[ModelAudit]
+    sources: list[SourceAudit] = []
 
     @property
-    def parts(self) -> list[TopicAudit | ModelAudit]:
-        return [*self.topics, *self.models]
+    def parts(self) -> list[TopicAudit | ModelAudit | SourceAudit]:
+        return [*self.topics, *self.models, *self.sources]
 
     @property
     def is_clean(self) -> bool:

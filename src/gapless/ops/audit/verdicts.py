@@ -1,4 +1,4 @@
-"""Stores the latest audit verdict of each log and table, until that part is audited again."""
+"""Stores the latest audit verdict of each log, table and source, until it is audited again."""
 
 from contextlib import suppress
 from decimal import Decimal
@@ -8,7 +8,7 @@ import msgspec
 
 from gapless.core.notes import Note
 from gapless.errors import GaplessError
-from gapless.ops.audit.report import Audit, ModelAudit, TopicAudit
+from gapless.ops.audit.report import Audit, ModelAudit, SourceAudit, TopicAudit
 from gapless.tables.context import ProjectContext
 from gapless.tables.projections import definitions
 
@@ -17,9 +17,9 @@ _NOTE = ("audit", "last")
 
 class Verdict(NamedTuple):
     kind: str
-    """Either "log" or "table"."""
+    """"log", "table" or "source"."""
     name: str
-    part: TopicAudit | ModelAudit
+    part: TopicAudit | ModelAudit | SourceAudit
     age: float
     """Seconds since the part was audited."""
 
@@ -30,7 +30,7 @@ class _Stored(Audit, frozen=True):
 
 
 def latest(project: ProjectContext) -> list[Verdict]:
-    """Return the latest verdicts of the parts that still exist: logs, then tables, by name."""
+    """Return the latest verdicts of the parts that still exist, by kind and name."""
     return _existing(project, _read(project.models.notes.get(*_NOTE)))
 
 
@@ -45,6 +45,7 @@ def record(project: ProjectContext, report: Audit) -> None:
             stored = _Stored(
                 [each.part for each in kept if isinstance(each.part, TopicAudit)],
                 [each.part for each in kept if isinstance(each.part, ModelAudit)],
+                [each.part for each in kept if isinstance(each.part, SourceAudit)],
                 {f"{each.kind} {each.name}": each.age for each in kept if each.age},
             )
             if project.models.notes.swap(*_NOTE, note, encoder.encode(stored).decode()):
@@ -59,6 +60,7 @@ def _verdicts(text: str | bytes, age: float) -> list[Verdict]:
     stored = msgspec.json.Decoder(_Stored, float_hook=Decimal).decode(text)
     named = [("log", each.log) for each in stored.topics]
     named += [("table", each.name) for each in stored.models]
+    named += [("source", each.name) for each in stored.sources]
     return [
         Verdict(kind, name, part, age + stored.ages.get(f"{kind} {name}", 0.0))
         for (kind, name), part in zip(named, stored.parts, strict=True)
@@ -75,6 +77,8 @@ def _existing(project: ProjectContext, verdicts: list[Verdict]) -> list[Verdict]
     def exists(verdict: Verdict) -> bool:
         if verdict.kind == "log":
             return not project.has_store or project.store.find_log(verdict.name) is not None
+        if verdict.kind == "source":  # other roles' settings may leave the sources out
+            return verdict.name in project.settings.sources or not project.has_store
         return verdict.name in tables or (may_hide_tables and not verdict.name.endswith(".py"))
 
     return list(filter(exists, verdicts))

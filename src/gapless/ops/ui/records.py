@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gapless.core import journal
 from gapless.errors import counted
 from gapless.ops.audit import verdicts
-from gapless.ops.audit.report import ModelAudit, TopicAudit
+from gapless.ops.audit.report import ModelAudit, SourceAudit, TopicAudit
 from gapless.ops.ui.flow import Tone
 from gapless.ops.ui.payloads import EventView, event_view
 from gapless.tables.context import ProjectContext
@@ -101,15 +101,22 @@ def _quarantine(project: ProjectContext, name: str) -> QuarantineView | None:
 
 
 def _audit(project: ProjectContext, now: float) -> LastAudit | None:
-    parts = [
-        replace(_topic(part) if isinstance(part, TopicAudit) else _table(part), at=now - age)
-        for *_, part, age in verdicts.latest(project)
-    ]
+    parts = [replace(_part(part), at=now - age) for *_, part, age in verdicts.latest(project)]
     if not parts:
         return None
     at, tones = max(part.at for part in parts), {part.tone for part in parts}
     worst = next(tone for tone in _VERDICTS if tone in tones)
     return LastAudit(at, worst, _VERDICTS[worst], parts)
+
+
+def _part(part: TopicAudit | ModelAudit | SourceAudit) -> AuditPart:
+    if not isinstance(part, SourceAudit):
+        return _topic(part) if isinstance(part, TopicAudit) else _table(part)
+    if part.unverifiable:
+        return AuditPart("source", part.name, "warn", "unverifiable", part.unverifiable)
+    if part.differs:
+        return AuditPart("source", part.name, "bad", "differs", part.summary, part.details)
+    return AuditPart("source", part.name, "good", "equal", part.summary)
 
 
 def _topic(topic: TopicAudit) -> AuditPart:
