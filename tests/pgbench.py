@@ -53,15 +53,16 @@ class Pgbench:
 
     @contextmanager
     def working(self, seconds: int, rate: int = 200) -> Iterator[list[str]]:
-        """Runs the workload beside the block, and then waits for its end.
+        """Runs the workload until the block has ended and so many seconds have passed.
 
         pgbench gives up when the server dies, so it is started again. Yields its errors so far.
         """
         end, errors = time.monotonic() + seconds, list[str]()
+        is_in_block = True
 
         def work() -> None:
-            while (left := round(end - time.monotonic())) > 0:
-                done = self._run("--no-vacuum", "--client=2", f"--rate={rate}", f"--time={left}")
+            while is_in_block or time.monotonic() < end:
+                done = self._run("--no-vacuum", "--client=2", f"--rate={rate}", "--time=3")
                 if done.returncode:
                     errors.append(done.stderr)
                     time.sleep(0.2)
@@ -74,6 +75,7 @@ class Pgbench:
             end = 0.0
             raise
         finally:
+            is_in_block = False
             thread.join()
 
     def _run(self, *options: str) -> subprocess.CompletedProcess[str]:

@@ -171,7 +171,7 @@ def test_projections_follow_added_and_widened_columns_with_nobodys_help(in_postg
         eventually(
             lambda: Decimal(str(rig.sql("SELECT n FROM total")[0][0])) == Decimal("1001.625")
         )
-    assert rig.cli("audit")[0] == 0
+    assert rig.cli("audit", "rows", "total")[0] == 0
 
 
 def test_check_and_status_say_what_a_source_will_not_give(tmp_path):

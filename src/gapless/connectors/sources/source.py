@@ -23,7 +23,7 @@ from gapless.connectors.sources.spans import Span
 from gapless.connectors.sources.sql import SqlTable
 from gapless.connectors.sources.table import SourceTable, open_table
 from gapless.core.settings import check_name
-from gapless.errors import InvalidInput
+from gapless.errors import InvalidInput, Superseded
 from gapless.schema.types import Columns
 from gapless.tables.context import ProjectContext
 
@@ -140,6 +140,8 @@ class Source:
         progress = checkpoint.progress
         scan, *later = progress.readings
         columns, last = self.polled.page(scan)
+        if self.is_outdated():
+            raise Superseded("The table's columns changed while its rows were read.")
         rows = self.encode(checkpoint, columns)
         check_distinct(rows, set())
         events = self._destination.deliver(rows, checkpoint.confirm)

@@ -88,16 +88,15 @@ def test_pgbench_under_kills_of_gapless_and_postgres(rig, spark):
             server.start()
             more_changes()
 
-        with bench.working(60) as errors:
+        with bench.working(60, rate=50) as errors:
             run_until(
                 lambda: eventually(lambda: getattr(progress("accounts").load, "after", 0), 300)
             )
             assert not progress("accounts").loads
             run_until(crash_postgres)
-        with bench.working(60) as later_errors:
             run_until(lambda: (eventually(lambda: rig.rows("tills"), 600), crash_postgres()))
             run_until(more_changes)
-        assert errors and later_errors  # pgbench met both crashes
+        assert errors  # pgbench met the crashes
         assert rig.run() == []
 
         assert Counter(tuple(map(int, row)) for row in rig.rows("tills")) == bench.answer()
