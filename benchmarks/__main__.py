@@ -5,7 +5,7 @@ import json
 import shutil
 import sys
 
-from benchmarks import appends, joins, latency, others, projections, relay, release, tpch
+from benchmarks import appends, capture, joins, latency, others, projections, relay, release, tpch
 from benchmarks.arguments import new_file, positive, thousands
 from benchmarks.stage import stage
 from benchmarks.targets import TARGETS
@@ -25,6 +25,7 @@ BENCHMARKS = {
     "shared": projections.shared,
     "join-change": tpch.join_change,
     "join-flink": joins.join_flink,
+    "capture": capture.capture,
     "import": release.import_,
     "rebuild": release.rebuild,
     "audit": release.audit,

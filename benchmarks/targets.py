@@ -12,6 +12,7 @@ TARGETS = {
     "shared": 5.0,
     "join-change": 10.0,
     "join-flink": 1.0,
+    "capture": 1.0,
     "import": 2.5,
     "rebuild": 3.0,
     "audit": 3.0,
