@@ -180,3 +180,23 @@ def test_a_file_that_mixes_encodings_is_refused(shop):
 def test_a_control_character_as_delimiter_does_not_hide_windows_1252(shop, delimiter):
     shop.load(f"key{delimiter}v\na{delimiter}café\n".encode("cp1252"), delimiter=delimiter)
     assert shop.rows()[0]["v"] == "café"
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [("f.csv", "Title\nv;w\n1;a\n1;a\n2;b\n3;c"), ("f.json", '{"v":1}\n' * 4)]
+)
+def test_without_a_stream_column_the_rows_are_one_stream_named_as_the_log(shop, name, text):
+    assert shop.load(text, name, stream=None).added == 4
+    assert [(e.stream, e.version) for e in shop.events()] == [("sales", n) for n in (1, 2, 3, 4)]
+    assert shop.load(text, name, stream=None).added == 0
+
+
+@pytest.mark.parametrize(
+    "of", [pa.timestamp("ms"), pa.timestamp("ms", "UTC"), pa.date64()], ids=str
+)
+def test_a_parquet_time_past_the_year_9999_is_refused_with_its_row_and_column(shop, of):
+    times = pa.array([0] * 1500 + [253_402_300_800_000], of)
+    pq.write_table(pa.table({"key": ["a"] * 1501, "at": times}), file := pa.BufferOutputStream())
+    message = shop.refusal(file.getvalue().to_pybytes(), "f.parquet")
+    assert "row 1501, column 'at'" in message
+    assert "outside the years 1 to 9999" in message

@@ -110,3 +110,33 @@ def test_spark_reads_the_oldest_events_under_the_widened_schema(shop, spark):
     decoded = JsonColumns(report.columns).decode(frames.of(spark, shop.events()))
     rows = decoded.selectExpr("key", "n", "unix_micros(at) % 1000", "string(day)").collect()
     assert rows == [("536365", 2, 1, None), ("C1", Decimal("0.001"), 0, "2024-03-31")]
+
+
+@pytest.mark.parametrize(
+    ("texts", "of", "values"),
+    [
+        (["12E3", "1230"], "string", ["12E3", "1230"]),
+        (["12e3"], "string", ["12e3"]),
+        (["12E3", "0.5"], "decimal(18,1)", [12000, Decimal("0.5")]),
+        (["12E+3", "5"], "bigint", [12000, 5]),
+        (["1e-300", "2", "NaN", "-inf"], "double", [Decimal("1e-300"), 2, "NaN", "-Infinity"]),
+    ],
+)
+def test_an_exponent_or_a_word_is_a_number_only_where_the_column_shows_it(shop, texts, of, values):
+    shop.load(table(*texts))
+    assert (shop.types()["v"], [row["v"] for row in shop.rows()]) == (of, values)
+
+
+def test_a_code_in_a_column_that_is_saved_as_numbers_gets_a_note(shop):
+    shop.load(table("1230"))
+    assert "'12E3' is read as one" in shop.load(table("12E3"), file_id="next").notes[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("f.csv", table("1.5", "2", "NaN")), ("f.json", '{"key":"a","v":2}\n{"key":"a","v":NaN}')],
+)
+def test_nan_among_exact_numbers_names_the_option_that_takes_it(shop, name, text):
+    assert "--column v=double" in shop.refusal(text, name)
+    shop.load(text, name, columns={"v": Scalar.DOUBLE})
+    assert [row["v"] for row in shop.rows()][-2:] == [2, "NaN"]

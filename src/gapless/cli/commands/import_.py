@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _QUIET_ROWS = 100_000
 _OBJECTS_PER_COLLECTION = 50_000  # rows hold no cycles, and looking for some takes a seventh
 _EXAMPLE = "Example: gapless import 'exports/*.csv.gz' --log sales --stream InvoiceNo"
-_PATHS = "CSV, TSV, JSON Lines or Parquet, gzipped or not. Spark reads a folder, a glob or several."
+_PATHS = "CSV, TSV, JSON or Parquet, gzipped or not. Spark reads a folder, a glob or several."
 
 
 def _panel(title: str) -> Callable[..., Any]:
@@ -41,7 +41,9 @@ def import_(
     context: typer.Context,
     paths: Annotated[list[Path], typer.Argument(help=_PATHS, metavar="PATH...")],
     log: Annotated[str, _event("The log to append to. It is made if it is new.", "NAME")],
-    stream: Annotated[str, _event("The column, or dotted path, that names the stream.", "COL")],
+    stream: Annotated[
+        _Text, _event("The column, or dotted path, that names the stream.", "COL")
+    ] = None,
     type: Annotated[_Text, _event("The column with the event's type.", "COL")] = None,
     time: Annotated[_Text, _event("The column with the event's time.", "COL")] = None,
     id: Annotated[_Text, _event("The column with a unique id.", "COL")] = None,

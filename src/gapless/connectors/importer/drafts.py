@@ -39,7 +39,7 @@ class Draft(Struct, gc=False, array_like=True):
 class Roles:
     """The columns that give each event its stream, type, time and id."""
 
-    stream: ColumnPath
+    stream: ColumnPath | None
     type: ColumnPath | None
     time: ColumnPath | None
     id: ColumnPath | None
@@ -53,7 +53,7 @@ class Roles:
             return found
 
         return cls(
-            path(options.stream, "--stream"),
+            path(options.stream, "--stream") if options.stream else None,
             path(options.type, "--type") if options.type else None,
             path(options.time, "--time") if options.time else None,
             path(options.id, "--id") if options.id else None,
@@ -69,7 +69,7 @@ class Drafter:
 
     def __init__(self, root: Profile, of: StructType, roles: Roles, converters: Converters) -> None:
         self.roles, self.fields = roles, converters.fields(of, root)
-        self._payload = converters.of(of, root)
+        self._payload, self._log = converters.of(of, root), converters.options.log
         self._nulls, self._trim = converters.options.nulls | {""}, converters.options.trim
         if roles.time:
             instants = converters.instants(root.at(roles.time), roles.time)
@@ -83,7 +83,9 @@ class Drafter:
                 yield Draft(
                     line=line,
                     payload=encode(self._payload(values)),
-                    stream=name(line, values, roles.stream, "stream"),
+                    stream=name(line, values, roles.stream, "stream")
+                    if roles.stream
+                    else self._log,
                     type=name(line, values, roles.type, "type") if roles.type else DEFAULT_TYPE,
                     time=time,
                     id=name(line, values, roles.id, "id") if roles.id else "",

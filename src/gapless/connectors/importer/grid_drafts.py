@@ -67,7 +67,7 @@ class GridDrafter:
             map(
                 Draft,
                 [line for line, _ in block],
-                self._names(columns, roles.stream, ""),
+                self._names(columns, roles.stream, self._options.log),
                 self._names(columns, roles.type, DEFAULT_TYPE),
                 self._time.over(columns[roles.time[0]]) if roles.time else repeat(None),
                 self._payloads(columns, len(block)),

@@ -8,7 +8,7 @@ from shlex import quote
 from gapless.connectors.importer.rows import BadRow, ColumnPath, find_name, too_many_columns
 from gapless.connectors.importer.shapes import ShapeKind
 from gapless.connectors.importer.styles import Styles
-from gapless.connectors.importer.survey import Profile
+from gapless.connectors.importer.survey import Profile, Sighting
 from gapless.core import limits
 from gapless.errors import InvalidInput
 from gapless.schema import widening
@@ -72,6 +72,10 @@ class Inference:
             return Scalar.STRING
         if saved == Scalar.STRING and kinds == {ShapeKind.NUMBER} and path not in self.names:
             self._note(path, "has only numbers here, but stays text as the saved schema says")
+        if saved != Scalar.STRING and (code := _code_like(column)):
+            self._note(
+                path, f"holds numbers, as the saved schema says, so {code.text} is read as one"
+            )
         if widening.is_exact(saved):
             return widening.widened(saved, self._needs(column, path))
         return saved
@@ -101,6 +105,9 @@ class Inference:
         if not counts:
             self._note(path, f"has no values, so it is text. {_OVERRIDE}")
             return ShapeKind.TEXT
+        if kind is ShapeKind.NUMBER and (code := _code_like(column)):
+            self._note(path, f"is text, because of values such as {code.text}. {_OVERRIDE}")
+            return ShapeKind.TEXT
         if counts[kind] == counts.total():
             return kind
         if path in self.names:
@@ -111,6 +118,16 @@ class Inference:
         mostly = counts[kind] > 0 and counts[kind] >= 2 * others
         if mostly and not (kind is ShapeKind.NUMBER and _are_codes(column)):
             name = ".".join(path)
+            strange = (shape for shape in column.values if shape.kind is not kind)
+            if kind is ShapeKind.NUMBER and all(shape.is_not_finite for shape in strange):
+                if widening.narrowest(self._readings(column, kind, path)) == Scalar.DOUBLE:
+                    return kind
+                raise BadRow(
+                    odd.line,
+                    name,
+                    f"{odd.text} is among exact numbers, and only a double can hold it. Pass "
+                    f"--column {quote(f'{name}=double')}, or --null {odd.text} if it means none.",
+                )
             raise BadRow(
                 odd.line,
                 name,
@@ -145,9 +162,18 @@ class Inference:
 def _are_codes(column: Profile) -> bool:
     """Leading zeros make any numbers codes; letters among the digits make integers codes."""
     codes = [shape for shape in column.values if shape.kind is ShapeKind.CODE]
-    fractions = any(
+    return any(shape.readings or not _has_fractions(column) for shape in codes)
+
+
+def _code_like(column: Profile) -> Sighting | None:
+    """Finds a value such as 12E3 among integers. Among fractions it is a number."""
+    found = next((seen for shape, seen in column.values.items() if shape.is_code_like), None)
+    return None if found is None or _has_fractions(column) else found
+
+
+def _has_fractions(column: Profile) -> bool:
+    return any(
         of == Scalar.DOUBLE or (isinstance(of, DecimalType) and of.scale)
         for shape in column.values
         for _, of in shape.readings
     )
-    return any(shape.readings or not fractions for shape in codes)

@@ -38,6 +38,11 @@ def parse(text: str, mark: str) -> Decimal | None:
     return Decimal(f"{sign}{whole}.{match['fraction'] or ''}{match['exponent'] or ''}")
 
 
+def not_finite(value: object) -> str | None:
+    """Returns Spark's spelling, if the value is NaN or an infinity."""
+    return NOT_FINITE.get(str(value).lower().removeprefix("+").removesuffix("inity"))
+
+
 def plain(text: str) -> tuple[str, int, int] | None:
     """Returns the `trimmed` text and its `size`, as a fast path for numbers such as -12.50."""
     if not (match := _PLAIN.fullmatch(text)):

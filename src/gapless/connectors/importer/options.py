@@ -16,7 +16,7 @@ class ImportOptions:
     """The options of `gapless import`, which docs/start/import.md describes."""
 
     log: str
-    stream: str
+    stream: str | None = None
     type: str | None = None
     time: str | None = None
     id: str | None = None

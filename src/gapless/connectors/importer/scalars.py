@@ -43,12 +43,14 @@ def to_exact(of: Type, mark: str, value: Any) -> msgspec.Raw:
         if plain[1] <= room[0] and plain[2] <= room[1]:
             return msgspec.Raw(plain[0])
     if (number := to_number(value, mark)) is None:
+        if numbers.not_finite(value):
+            raise ValueError(f"does not fit {of}: only a double can hold it. {FIX}")
         raise ValueError(f"is not a number with the decimal mark {mark!r}. {FIX}")
     return numbers.exact(number, of)
 
 
 def to_double(mark: str, value: Any) -> float | str:
-    if spelled := numbers.NOT_FINITE.get(str(value).lower().removesuffix("inity")):
+    if spelled := numbers.not_finite(value):
         return spelled
     if (number := to_number(value, mark)) is None or math.isinf(float(number)):
         raise ValueError(f"is not a number that a double can hold. {FIX}")

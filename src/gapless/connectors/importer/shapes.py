@@ -42,6 +42,10 @@ class ValueShape(NamedTuple):
     padded: bool = False
     zeros: int = 0
     """How many digits of a number's scale are trailing zeros."""
+    is_code_like: bool = False
+    """Whether it is a number such as 12E3, which is as likely to be a code."""
+    is_not_finite: bool = False
+    """Whether it is a spelling of NaN or of an infinity."""
 
 
 BOOLEANS = {"true": True, "false": False}
@@ -49,6 +53,7 @@ _GAP = re.compile(
     r"[-?.\u2013\u2014]+|n/?a|nan|nat|null|none|nil|\\n|#[a-z/0]+[!?]?|[-+]?inf(inity)?"
 )
 _ZERO_PADDED_OR_PHONE = re.compile(r"-?0\d+([.,]\d+)?|\+\d{7,}|\d{39,}")
+_BARE_EXPONENT = re.compile(r"\d+[eE]\d+")
 _CODE = re.compile(r"(?=.*\d)(?=.*([^\W\d]|\d[-/]\d))[\w/.:-]+")
 _QUANTITY = re.compile(r"[-(]?[$€£¥] ?-?[\d.,]+\)?|\([\d.,]+\)|-?[\d.,]+( ?[-%$€£]| [^\W\d]{1,3})?")
 _LONGEST_SPELLING = 200
@@ -73,7 +78,8 @@ def classifier(options: ImportOptions, *, all_text: bool) -> Callable[[object], 
         return ValueShape(ShapeKind.NUMBER, readings, zeros=_zeros(Decimal(text)))
 
     def plain(text: str, raw: str) -> ValueShape:
-        return ValueShape(_text_kind(text), padded=text != raw and not options.trim)
+        is_padded, is_not_finite = text != raw and not options.trim, bool(numbers.not_finite(text))
+        return ValueShape(_text_kind(text), padded=is_padded, is_not_finite=is_not_finite)
 
     @lru_cache(maxsize=65_536)
     def of_text(raw: str) -> ValueShape:
@@ -163,7 +169,8 @@ def _number_shape(text: str, marks: tuple[str, ...]) -> ValueShape | None:
         return shape._replace(kind=ShapeKind.CODE)
     if len(marks) > 1 and text.count(".") > 1 and "," not in text:
         return None  # 192.168.100.200 is no evidence of a decimal comma
-    return shape._replace(zeros=max(_zeros(n) for n in values.values() if n is not None))
+    zeros = max(_zeros(n) for n in values.values() if n is not None)
+    return shape._replace(zeros=zeros, is_code_like=bool(_BARE_EXPONENT.fullmatch(text)))
 
 
 def _zeros(number: Decimal) -> int:

@@ -1,4 +1,4 @@
-"""Reads CSV, JSON Lines and Parquet. A file's content chooses the reader, and then its name."""
+"""Reads CSV, JSON and Parquet. A file's content chooses the reader, and then its name."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gapless.connectors.importer.options import ImportOptions
-from gapless.connectors.importer.readers import delimited, json_lines, text
+from gapless.connectors.importer.readers import delimited, json_array, json_lines, text
 from gapless.connectors.importer.rows import BadRow, Row, RowReader, find_name
 from gapless.errors import InvalidInput
 
@@ -60,9 +60,10 @@ def _open(path: Path, options: ImportOptions) -> RowReader:
 
         return parquet.read(path)
     content = text.Text.detect(path, options.encoding)
-    looks_like_json = start.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{")
+    begins = start.translate(None, b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")
+    looks_like_json = begins.startswith((b"{", b"[{"))
     if (options.format or ("jsonl" if looks_like_json else _SUFFIXES.get(suffix))) == "jsonl":
-        return json_lines.read(content)
+        return json_array.read(content) if begins.startswith(b"[") else json_lines.read(content)
     return delimited.read(content, options)
 
 

@@ -76,7 +76,7 @@ def _sample(text: Text, skipped: int) -> list[str]:
 
 def _find_header(sample: list[str], skipped: int, options: ImportOptions) -> _Header:
     """Finds the delimiter and the line that put the stream's column among the most others."""
-    wanted = {normalized(options.stream)}
+    wanted = {normalized(options.stream)} if options.stream else set()
     wanted |= {normalized(old) for old, new in options.renames.items() if normalized(new) in wanted}
     delimiters = options.delimiter or ("\t" if options.format == "tsv" else _DELIMITERS)
     if not options.delimiter and (hint := re.match(r"sep=(.)\s*$", "".join(sample[:1]), re.I)):

@@ -9,12 +9,16 @@ from typing import Any
 from gapless.connectors.importer.readers.text import Text
 from gapless.connectors.importer.rows import BadRow, Row, RowReader, too_deep
 
-_ONE_A_LINE = "Put one object on each line; for an array, `jq -c '.[]'` does that."
+_ONE_A_LINE = "Put one object on each line, or make the file one array of objects."
+
+
+def exact_decoder() -> json.JSONDecoder:
+    # NaN and Infinity are not JSON. As text, they are reported like any other misplaced word.
+    return json.JSONDecoder(parse_float=Decimal, parse_constant=str, object_pairs_hook=_object)
 
 
 def read(text: Text) -> RowReader:
-    # NaN and Infinity are not JSON. As text, they are reported like any other misplaced word.
-    decoder = json.JSONDecoder(parse_float=Decimal, parse_constant=str, object_pairs_hook=_object)
+    decoder = exact_decoder()
 
     def rows() -> Iterator[Row]:
         for number, line in enumerate(text.lines(), 1):

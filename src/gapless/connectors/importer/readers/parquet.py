@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from gapless.connectors.importer.readers.text import check_unpacked, open_bytes
-from gapless.connectors.importer.rows import Row, RowReader, too_deep, too_many_columns
+from gapless.connectors.importer.rows import BadRow, Row, RowReader, too_deep, too_many_columns
 from gapless.core import limits
 from gapless.errors import InvalidInput
 
@@ -44,10 +45,33 @@ def read(path: Path) -> RowReader:
             size = done = 0
             for batch in file.iter_batches(at_once, use_threads=False):
                 check_unpacked(size := size + _variable_bytes(batch), packed, _FIX)
-                yield from enumerate(batch.to_pylist(), done + 1)
+                yield from enumerate(_rows(batch, done), done + 1)
                 done += len(batch)
 
     return RowReader(rows, declared, unit="row")
+
+
+def _rows(batch: Any, done: int) -> list[dict[str, Any]]:
+    try:
+        rows: list[dict[str, Any]] = batch.to_pylist()
+    except (OverflowError, ValueError):
+        for row, (name, column) in product(
+            range(len(batch)), zip(batch.schema.names, batch.columns, strict=True)
+        ):
+            try:
+                column[row].as_py()
+            except (OverflowError, ValueError) as error:
+                is_time = isinstance(error, OverflowError) or "year" in str(error)
+                cause = (
+                    "has a time outside the years 1 to 9999"
+                    if is_time
+                    else f"cannot be read ({error})"
+                )
+                raise BadRow(
+                    done + row + 1, name, f"The value {cause}. Correct it, or make it null."
+                ) from None
+        raise
+    return rows
 
 
 def _rows_at_once(path: Path) -> int:

@@ -97,9 +97,25 @@ class Text:
             raise BadRow(
                 next((number for number, line in lines if "\ufffd" in line), 1),
                 None,
-                f"This is not {self.encoding} text. Name the file's encoding with --encoding, "
-                "such as windows-1252, windows-1251 or shift-jis.",
+                self._misread,
             ) from None
+
+    def chunks(self) -> Iterator[str]:
+        """Yields the text in pieces of bounded size, which may end anywhere."""
+        with open_bytes(self.path) as raw:
+            file = io.TextIOWrapper(raw, self.encoding, newline="")
+            try:
+                yield file.read(_PIECE).removeprefix("\ufeff")
+                yield from iter(lambda: file.read(_PIECE), "")
+            except UnicodeError:
+                raise InvalidInput(self._misread) from None
+
+    @property
+    def _misread(self) -> str:
+        return (
+            f"This is not {self.encoding} text. Name the file's encoding with --encoding, "
+            "such as windows-1252, windows-1251 or shift-jis."
+        )
 
     def _decode(self, errors: str) -> Iterator[str]:
         with open_bytes(self.path) as raw:
