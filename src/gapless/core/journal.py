@@ -31,6 +31,8 @@ class StepReport(Struct, frozen=True):
     """How many events it has moved in all."""
     lag: int | None = None
     trouble: str | None = None
+    unknown_fields: dict[str, int] = {}
+    """How many records of a foreign topic had each field that its schema lacked."""
 
 
 def record_heal(notes: Notes, subject: str, events: int, text: str) -> None:

@@ -89,7 +89,7 @@ class Follower:
     ) -> dict[int, ForeignOffset]:
         """A new reader starts at the earliest offset, but a partition added since starts at 0."""
         earlier = [saved for saved in known.values() if saved]
-        on_topic = [saved for saved in earlier if saved.offset_history.topic_id == layout.id]
+        on_topic = [saved for saved in earlier if layout.may_be(saved.offset_history.topic_id)]
         if not any(saved.offset > saved.origin or saved.has_lost for saved in earlier):
             earlier = on_topic
         had = min((saved.partitions for saved in on_topic), default=len(layout.offsets))

@@ -3,7 +3,8 @@
 Foreign records have no log positions, so a loss cannot be repaired. It can only be noticed.
 """
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from msgspec import Struct
@@ -11,6 +12,9 @@ from msgspec.structs import replace
 
 from gapless.errors import counted
 from gapless.kafka.truncation import Checkpoint, OffsetHistory, TopicLayout, check
+
+_OTHER_FIELDS = "(others)"
+_NAMED_FIELDS, _NAME_CHARACTERS = 50, 200
 
 
 class Loss(Struct, frozen=True):
@@ -29,6 +33,8 @@ class ReadCounts(Struct, frozen=True):
     """The last record's timestamp, in microseconds."""
     too_old: int = 0
     tombstones: int = 0
+    unknown: Mapping[str, int] = {}
+    """How many records have each field that the topic's schema lacks."""
 
 
 class ForeignOffset(Struct, frozen=True, omit_defaults=True, rename={"offset_history": "trail"}):
@@ -55,6 +61,7 @@ class ForeignOffset(Struct, frozen=True, omit_defaults=True, rename={"offset_his
     accepts_loss: bool = False
     has_lost: bool = False
     """Whether it has ever continued after a loss."""
+    unknown: dict[str, int] = {}
 
 
 def begin(layout: TopicLayout, offset: int, now: float, max_age: float | None) -> ForeignOffset:
@@ -110,7 +117,8 @@ def find_lost_deletes(
 def after_loss(saved: ForeignOffset, loss: Loss, layout: TopicLayout, now: float) -> ForeignOffset:
     """The offset of a reader that accepts the loss."""
     kept = tuple(each for each in saved.offset_history.checkpoints if each.offset < loss.onward)
-    history = OffsetHistory(layout.id, () if loss.kind == "recreated" else kept)
+    history = OffsetHistory(saved.offset_history.topic_id, kept)
+    history = OffsetHistory(layout.id) if loss.kind == "recreated" else history
     moved = replace(saved, offset_history=history, origin=min(saved.origin, loss.onward))
     moved = replace(moved, loss=None, accepts_loss=False, has_lost=True)
     return _restarted(moved, loss.onward, now)
@@ -139,6 +147,7 @@ def advanced(
         read_to=max(saved.read_to, span.stop),
         too_old=saved.too_old + counts.too_old,
         tombstones=saved.tombstones + counts.tombstones,
+        unknown=_added(saved.unknown, counts.unknown),
         clock=counts.clock or saved.clock,
         loss=None,
         accepts_loss=False,
@@ -161,6 +170,21 @@ def find_shrinkage(
     if layout.is_compacted and not by_key:
         return f"The topic {layout.name} is compacted, so it may have dropped records that counted."
     return None
+
+
+def unknown_fields(offsets: Iterable[ForeignOffset]) -> dict[str, int]:
+    """In all these partitions, how many records had each field that the schema lacked."""
+    return dict(sum((Counter(each.unknown) for each in offsets), Counter[str]()).most_common())
+
+
+def _added(saved: dict[str, int], more: Mapping[str, int]) -> dict[str, int]:
+    """A cursor stays small even where a record's keys are data."""
+    counts = dict(saved)
+    for path, records in sorted(more.items(), key=lambda each: (-each[1], each[0])):
+        name = path[:_NAME_CHARACTERS]
+        name = name if name in counts or len(counts) < _NAMED_FIELDS else _OTHER_FIELDS
+        counts[name] = counts.get(name, 0) + records
+    return counts
 
 
 def _safe_at(saved: ForeignOffset) -> float:

@@ -70,13 +70,3 @@ def record_hash(record: Any) -> int:
 def micros(record: Any) -> int:
     """A record's timestamp in microseconds. Kafka's -1, for no timestamp, reads as 1970."""
     return max(0, int(record.timestamp()[1])) * 1000
-
-
-def key_text(key: bytes | None) -> str:
-    """A key as a stream's name: its text, or `\\x` and hexadecimal digits if it is binary."""
-    try:
-        if b"\0" not in (key or b""):
-            return (key or b"").decode()
-    except UnicodeDecodeError:
-        pass
-    return "\\x" + (key or b"").hex().upper()

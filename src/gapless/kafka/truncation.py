@@ -11,6 +11,9 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
+NO_ID = "A" * 22
+"""A topic's id on brokers older than Kafka 2.8. It gets a real one when they are upgraded."""
+
 
 class TopicLayout(Struct, frozen=True):
     """A topic's id and each partition's offsets, at one moment."""
@@ -21,6 +24,10 @@ class TopicLayout(Struct, frozen=True):
     is_compacted: bool = False
     """Stays False unless the topic's config was read, which needs the ACL DescribeConfigs."""
     tombstone_seconds: float = 86_400.0
+
+    def may_be(self, topic_id: str) -> bool:
+        """Whether it can be the topic that had this id. Without one, only its records can tell."""
+        return topic_id in (self.id, NO_ID)
 
     def kept(self, partition: int) -> range:
         return self.offsets.get(partition, range(0))
@@ -76,7 +83,7 @@ def check(
     `offset` is the next to read, if that is not the last checkpoint's. Retention or compaction
     explains a missing record, unless an earlier check found that the partition `was_truncated`.
     """
-    if history.topic_id != layout.id:
+    if not layout.may_be(history.topic_id):
         return Continuity("recreated", OffsetHistory(layout.id))
     kept, survivors = layout.kept(partition), list(history.checkpoints)
     offset = history.last.resume if offset is None else offset
@@ -111,7 +118,7 @@ class RecordHashes(dict[tuple[int, int], int]):
         offsets = {
             p: history.last.offset
             for p, history in histories.items()
-            if history.topic_id == layout.id and history.last.offset in layout.kept(p)
+            if layout.may_be(history.topic_id) and history.last.offset in layout.kept(p)
         }
         self.update({(p, offsets[p]): found for p, found in source.record_hashes(offsets).items()})
 

@@ -10,6 +10,8 @@ from msgspec import Struct
 from gapless.core import journal
 from gapless.core.lease import LEASE_SECONDS, holders
 from gapless.errors import Unavailable, counted
+from gapless.ops import unknown_fields
+from gapless.ops.unknown_fields import UnknownFields
 from gapless.projector.holds import Explainer
 from gapless.projector.inputs.base import Lag as Lag
 from gapless.projector.inputs.kinds import inputs_of
@@ -56,6 +58,7 @@ class ProjectionStatus(Struct, frozen=True):
     """Its logs and foreign topics."""
     skipped: dict[str, int] = {}
     """Records of a foreign topic that its settings leave out, by reason."""
+    unknown_fields: UnknownFields = {}
 
 
 class FlowStatus(Struct, frozen=True):
@@ -66,6 +69,7 @@ class FlowStatus(Struct, frozen=True):
     events: int = 0
     lag: int | None = None
     advice: list[str] = []
+    unknown_fields: UnknownFields = {}
 
 
 class ProjectStatus(Struct, frozen=True):
@@ -91,18 +95,27 @@ def status(project: ProjectContext) -> ProjectStatus:
     return ProjectStatus(
         [_log(project, log) for log in logs],
         [_projection(project, defined, name, outages) for name in defined.names],
-        [_flow(name, reports.get(f"source {name}")) for name in sorted(sources)],
-        [_flow(name, reports.get(f"sink {name}")) for name in sorted(settings.sinks)],
+        [_flow(project, n, n, reports.get(f"source {n}")) for n in sorted(sources)],
+        [
+            _flow(project, n, s.log, reports.get(f"sink {n}"))
+            for n, s in sorted(settings.sinks.items())
+        ],
     )
 
 
-def _flow(name: str, report: journal.StepReport | None) -> FlowStatus:
+def _flow(
+    project: ProjectContext, name: str, reads: str, report: journal.StepReport | None
+) -> FlowStatus:
     if report is None:
         return FlowStatus(name, "new", advice=["`gapless run` starts it."])
+    unknown = unknown_fields.still_unknown(project, reads, report.unknown_fields)
+    advice = unknown_fields.advice(unknown)
     if report.trouble:
-        return FlowStatus(name, "failed", report.events, report.lag, [report.trouble])
+        return FlowStatus(
+            name, "failed", report.events, report.lag, [report.trouble, *advice], unknown
+        )
     state: FlowState = "following" if report.lag is None else "behind" if report.lag else "current"
-    return FlowStatus(name, state, report.events, report.lag)
+    return FlowStatus(name, state, report.events, report.lag, advice, unknown)
 
 
 def _log(project: ProjectContext, log: LogInfo) -> LogStatus:
@@ -169,6 +182,8 @@ def _projection(
             advice.append("No projector is keeping it. Run `gapless run`.")
     if waiting:
         advice.append(f"{counted(waiting, 'event')} set aside: `gapless quarantine list {name}`.")
+    unknown = unknown_fields.in_cursors(project, live.cursors) if live else {}
+    advice += unknown_fields.advice(unknown)
     return ProjectionStatus(
         name,
         state,
@@ -180,6 +195,7 @@ def _projection(
         advice=advice,
         reads=list(definition.plan.logs),
         skipped=dict(sum((Counter(each.skipped) for each in inputs), Counter[str]())),
+        unknown_fields=unknown,
     )
 
 

@@ -6,6 +6,7 @@ import tomllib
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
+from uuid import UUID
 
 from confluent_kafka import KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
@@ -73,18 +74,19 @@ class Theirs(Rig):
     def producer(self, **properties):
         return Producer({"bootstrap.servers": self.bootstrap, "log_level": 0, **properties})
 
-    def send(self, *values, key=None, partition=0, timestamp=0, producer=None):
-        """Each is an amount, a dict, bytes or None; or a key and one of those."""
+    def send(self, *values, key=None, partition=0, timestamp=0, producer=None, headers=None):
+        """Each is an amount, a dict, a list, bytes or None; or a key and one of those."""
         failures, producer = [], producer or self.producer()
         for each in values:
             own_key, value = each if isinstance(each, tuple) else (key, each)
             value = {"amount": value} if isinstance(value, int) else value
             producer.produce(
                 self.topic,
-                json.dumps(value).encode() if isinstance(value, dict) else value,
+                json.dumps(value).encode() if isinstance(value, dict | list) else value,
                 own_key,
                 partition,
                 timestamp=timestamp,
+                headers=headers,
                 on_delivery=lambda error, _: error and failures.append(error),
             )
         assert (producer.flush(60), failures) == (0, [])
@@ -108,7 +110,8 @@ def avro(registry, **fields):
 class RegistryStandIn(ThreadingHTTPServer):
     """The few calls of the Schema Registry's REST API that serializers and readers make.
 
-    Like the real one, it gives a Protobuf schema as a descriptor only under format=serialized.
+    Like the real one, it gives a Protobuf schema as a descriptor only under format=serialized. It
+    also takes the one call with which Apicurio's converter registers a schema.
     """
 
     def __init__(self):
@@ -133,9 +136,15 @@ class RegistryStandIn(ThreadingHTTPServer):
                 versions += [id] * (id not in versions)
                 return 200, posted | {
                     "id": id,
+                    "guid": str(UUID(int=id)),
                     "subject": subject,
                     "version": versions.index(id) + 1,
                 }
+            case ["apis", "registry", "v2", "groups", _, "artifacts"]:
+                id = self.answer(["subjects", "any"], {}, {"schema": json.dumps(body)})[1]["id"]
+                return 200, {"id": "any", "version": "1", "contentId": id, "globalId": id}
+            case ["schemas", "guids", guid]:
+                return self.answer(["schemas", "ids", UUID(guid).int], query, body)
             case ["subjects", subject, "versions", version]:
                 id = self.subjects[subject][int(version) - 1]
                 return 200, self._form(id, query) | {

@@ -50,6 +50,7 @@ def test_each_avro_record_is_read_with_its_own_schema_and_an_outage_only_waits(t
         old(id=3, price=Decimal(3)) + b"extra",
         b"\0\0\0\0\x63 of a schema that is unknown",
         old(id=5, price=Decimal(5)),
+        timestamp=1000,
     )
     assert "--registry" in rig.cli("inspect", rig.topic, "--save")[1]
     assert "Schema ids: 1, 2, 99" in rig.save("--registry", registry.url)

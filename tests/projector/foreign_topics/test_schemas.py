@@ -45,14 +45,31 @@ def read(registry, id, body, format="avro"):
 def from_file(folder, data, format="avro"):
     (folder / "pay").write_bytes(data)
     writers = Writers(folder, TopicSettings(format=format, writer_schema="pay"), {})
-    return writers.fingerprint, writers.transcoder(())
+    return writers.fingerprint, writers.unwrapper((), ()).values
 
 
 def test_a_topic_of_several_kinds_of_events_has_a_union_of_references(registry):
     register(registry, "Paid", record("Paid", "long"))
     register(registry, "Noted", record("Noted", "string"))
     id = register(registry, "pay", ["Paid", "Noted"], references=["Paid", "Noted"])
-    assert read(registry, id, b"\2\2a") == ({"value": "string"}, {"value": {"f": "a"}})
+    columns, row = read(registry, id, b"\2\2a")
+    assert columns == {"value": "string", "value_branch": "string"}
+    assert row == {"value": {"f": "a"}, "value_branch": "Noted"}
+
+
+def test_records_with_the_same_fields_are_told_apart_in_a_union(registry):
+    paid, refunded = record("Paid", "long"), record("Refunded", "long")
+    id = register(registry, "one", [paid, refunded])
+    assert read(registry, id, b"\0\2")[1] == {"f": 1, "value_branch": "Paid"}
+    assert read(registry, id, b"\2\2")[1] == {"f": 1, "value_branch": "Refunded"}
+    id = register(registry, "field", record("R", ["null", paid, refunded]))
+    assert read(registry, id, b"\4\2")[1] == {"f": {"f": 1}, "f_branch": "Refunded"}
+    assert read(registry, id, b"\0")[1] == {"f": None, "f_branch": None}
+    items = {"type": "array", "items": [paid, refunded]}
+    id = register(registry, "array", record("R", ["null", record("Inner", items)]))
+    columns, row = read(registry, id, b"\2\4\2\2\0\4\0")
+    assert columns == {"f": "struct<`f`:array<struct<`f`:bigint>>,`f_branch`:array<string>>"}
+    assert row == {"f": {"f": [{"f": 1}, {"f": 2}], "f_branch": ["Refunded", "Paid"]}}
 
 
 @pytest.mark.parametrize(

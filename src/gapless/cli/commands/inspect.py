@@ -34,6 +34,12 @@ def inspect(
         Path | None, typer.Option(help="An .avsc file or a descriptor set, without a registry.")
     ] = None,
     message: Annotated[str | None, typer.Option(help="Its Protobuf message.")] = None,
+    logical_type: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FIELD=TYPE", help="For Debezium's JSON without its schema."),
+    ] = None,
+    key_column: Annotated[str | None, typer.Option(help="A column for the key.")] = None,
+    headers_column: Annotated[str | None, typer.Option(help="A column for the headers.")] = None,
     sample: Annotated[int, typer.Option(min=1, help="How many records to look at.")] = 2000,
     show: Annotated[int, typer.Option(min=0, help="How many of them to print.")] = 5,
     as_json: AsJson = False,
@@ -41,23 +47,25 @@ def inspect(
     """Show a topic's partitions, settings, formats and records."""
     from gapless.connectors.topics import declaring, inspection
     from gapless.core import settings
-    from gapless.core.settings.foreign import TopicSettings
     from gapless.kafka.foreign_topic import ForeignTopic
     from gapless.kafka.local import stack
 
-    bare = _writer_settings(writer_schema, message)
+    named = {"key_column": key_column, "headers_column": headers_column}
+    bare = _writer_settings(writer_schema, message) | {k: v for k, v in named.items() if v}
+    if logical_type:
+        bare["logical_types"] = dict(each.rpartition("=")[::2] for each in logical_type)
     is_in_project = save or not bootstrap or Path(settings.FILE_NAME).exists()
     with open_project() if is_in_project else nullcontext() as project:
         known = project.settings if project else settings.Settings()
         topic = known.topic(topic)
         declared = (each for each in known.topics if known.topic(each) == topic)
         name = settings.check_name("log", name or next(declared, declaring.name_for(topic)))
-        reading = TopicSettings(**bare) if bare else known.topics.get(name, TopicSettings())
+        given = declaring.known(project, name, topic, bare)
         kafka = _at(known.kafka, _SERVERS, bootstrap) if bootstrap or not project else project.kafka
         registered = _at(known.schema_registry, "url", registry)
         with closing(ForeignTopic(kafka, topic)) as opened:
             found = inspection.inspect(
-                opened, Path.cwd(), reading, registered, sample=sample, shown=show
+                opened, Path.cwd(), given, registered, sample_size=sample, shown=show
             )
         _print(found, as_json)
         if save and project:
@@ -113,13 +121,11 @@ def _save(
     from gapless.schema import catalog, log_schema
 
     root, known = project.root, project.settings
-    section = declaring.section_for(found, name) | bare
+    section = bare | declaring.section_for(found, name)
     if name in known.topics:
         is_taken = known.topic(name) != found.topic
-        reading = {key: value for key, value in section.items() if key in ("format", *bare)}
-        for key, value in reading.items():
-            if not is_taken and getattr(known.topics[name], key) != value:
-                raise InvalidInput(f'Set {key} = "{value}" in [topics.{name}], then save again.')
+        reading = {k: v for k, v in section.items() if k in ("format", "rename", *bare)}
+        sections |= {} if is_taken else declaring.additions(name, known.topics[name], reading)
     else:
         sections["topics", name] = section
         is_taken = name in (*known.logs, *log_schema.logs(root), *catalog.logs(root))
@@ -128,12 +134,14 @@ def _save(
         raise InvalidInput(f"The project has another log named {name!r}. Choose one with --name.")
     if sections:
         declaring.add_sections(root, sections)
-    added = declaring.save_columns(root, name, found)
+    added, retyped = declaring.save_columns(root, name, found.columns)
     for path in sections:
         err.print(f"Added [{'.'.join(path)}] to gapless.toml.")
     err.print(f"Added {counted(len(added), 'column')} to schemas/{name}.toml.")
+    for line in retyped:
+        err.print(line)
     if ("topics", name) in sections:
-        if "tombstones" in section:
+        if section.get("tombstones") == "delete":
             err.print('It says tombstones = "delete": only the latest record of each key counts.')
         err.print(f"Now write a projection, such as: SELECT * FROM {name}")
 
@@ -163,6 +171,10 @@ def _print(found: Inspection, as_json: bool) -> None:
     if found.left_out:
         names = ", ".join(map(repr, found.left_out))[:1000]
         out.print(f"\nLeft out, since SQL could not tell them from other columns: {names}")
+    for key, value in found.reading.items():
+        out.print(f"\nThe records call for {key} = {value!r}.")
+    for note in found.notes:
+        out.print(f"\n{note}")
     return None
 
 

@@ -1,6 +1,7 @@
 """Converts a foreign topic's records to the events of a log, and checkpoints their offsets."""
 
-from collections.abc import Callable, Sequence
+import dataclasses
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
@@ -15,9 +16,12 @@ from gapless.core.events import JSON, Append, NewEvent
 from gapless.core.notes import Note, Notes
 from gapless.errors import Rejected, Superseded
 from gapless.kafka.foreign_offsets import ForeignOffset
-from gapless.kafka.foreign_topic import key_text, micros, record_hash
+from gapless.kafka.foreign_topic import micros, record_hash
 from gapless.schema.encodings.json import Json
-from gapless.schema.records.transcoder import RECORD, TOMBSTONE, unframed
+from gapless.schema.records.conforming import Conformer
+from gapless.schema.records.debezium import NO_KEY, TRUNCATED
+from gapless.schema.records.transcoder import RECORD, TOMBSTONE, encode, key_text, unframed
+from gapless.schema.records.unwrapping import Content, Unwrapper, record_of
 from gapless.store import admission
 
 FORMAT = 1
@@ -65,34 +69,62 @@ class RecordDrafter:
     topic_id: str
     field: Sequence[str] = ()
     """The path of the field by which records are deduplicated."""
-    as_json: Callable[[bytes], bytes] = unframed
-    deletes: bool = False
-    """Whether a tombstone has a meaning. If not, its empty payload makes it a bad event."""
+    unwrapper: Unwrapper = dataclasses.field(default_factory=Unwrapper)
+    conformer: Conformer = dataclasses.field(default_factory=lambda: Conformer({}, {}))
 
-    def append(self, record: Any) -> Append:
-        """Converts a record. An unreadable value is kept, for projections to hold or quarantine."""
-        value, partition, offset = record.value(), record.partition(), record.offset()
-        payload, content_type, fields = b"{}" * self.deletes if value is None else value, _BYTES, {}
-        with suppress(Rejected, ValueError, ArithmeticError, RecursionError):
-            payload = payload if value is None else self.as_json(value)
-            fields = Json().decode(payload)
-            # The store refuses U+0000 in what is labelled JSON. A projection can set it aside.
-            content_type = _BYTES if b"\\u0000" in payload else JSON
-        key, time = key_text(record.key()), micros(record)
-        named = self._named(fields | {"_stream": key or None})
-        identity = (
-            (self.topic_id, partition, offset, record_hash(record)) if named is None else (named,)
-        )
+    def append(self, record: Any, unknown: set[str] | None = None) -> Append:
+        """Converts a record, and adds the paths of its fields that have no column to `unknown`."""
+        partition, offset = record.partition(), record.offset()
+        content, payloads = self._read(record, set() if unknown is None else unknown)
+        time = micros(record) if content.time is None else content.time
         origin = {"topic": self.topic, "partition": str(partition), "offset": str(offset)}
-        event = NewEvent(
-            sha256(repr((self.topic, *identity)).encode()).hexdigest()[:32],
-            TOMBSTONE if value is None else RECORD,
-            payload,
-            time if time < _YEAR_10000 else None,
-            content_type=content_type,
-            metadata=msgspec.json.encode(origin).decode(),
-        )
-        return Append(_fitted(key) or f"{self.topic}-{partition}", [event])
+        metadata, events = msgspec.json.encode(origin).decode(), []
+        for index, payload in enumerate(payloads):
+            content_type, fields = _BYTES, {}
+            with suppress(ValueError):
+                fields = Json().decode(payload)
+                # The store refuses U+0000 in what is labelled JSON. A projection can set it aside.
+                content_type = _BYTES if b"\\u0000" in payload else JSON
+            named = self._named(fields | {"_stream": content.stream or None})
+            place = (self.topic_id, partition, offset, record_hash(record), *[index] * bool(index))
+            identity = (self.topic, *(place if named is None else (named,)))
+            id, at = (
+                sha256(repr(identity).encode()).hexdigest()[:32],
+                time if time < _YEAR_10000 else None,
+            )
+            events.append(
+                NewEvent(
+                    id, content.type, payload, at, content_type=content_type, metadata=metadata
+                )
+            )
+        return Append(_fitted(content.stream) or f"{self.topic}-{partition}", events)
+
+    def _read(self, message: Any, unknown: set[str]) -> tuple[Content, list[bytes]]:
+        """An unreadable record is kept, in a form that projections will hold or quarantine."""
+        unwrapper, settings = self.unwrapper, self.unwrapper.settings
+        record = record_of(message, settings)
+        key, value, deletes = record.key, record.value, settings.tombstones == "delete"
+        if value is None and (unwrapper.is_plain or not deletes):
+            return Content(unwrapper.stream(key), TOMBSTONE, []), [b"{}" * deletes]
+        try:
+            if value is not None and unwrapper.is_plain:
+                return Content(key_text(key), RECORD, []), [
+                    self.conformer.json(unwrapper.json(value), unknown)
+                ]
+            content = unwrapper(record)
+            if (
+                deletes
+                and not content.stream
+                and settings.envelope == "debezium"
+                and content.type != TRUNCATED
+            ):
+                raise Rejected(NO_KEY)
+            return content, [encode(self.conformer.conform(row, unknown)) for row in content.rows]
+        except Rejected as error:
+            # As it is, a JSON object would pass for a row of nulls.
+            is_json = unframed(value or b"").lstrip().startswith(b"{")
+            kept = f"{error}\n".encode() * is_json + (value or b"")
+            return Content(unwrapper.stream(key), RECORD, []), [kept]
 
     def _named(self, value: Any) -> str | None:
         for name in self.field:

@@ -95,7 +95,7 @@ def audit_topic(project: ProjectContext, spark: SparkSession, log: str) -> Topic
 
 def _relayed(partition: int, history: OffsetHistory, extent: TopicLayout) -> str:
     """Records below the log's start have expired only if it is still the same topic."""
-    is_same = history.topic_id == extent.id
+    is_same = extent.may_be(history.topic_id)
     start = extent.offsets.get(partition, range(0)).start if is_same else 0
     expired = max((each.position for each in history.checkpoints if each.offset < start), default=0)
     passed = history.last.offset if is_same else -1

@@ -1,5 +1,7 @@
 """Appends a foreign topic's records to a log, which gives them every guarantee from there on."""
 
+from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,12 +11,14 @@ from gapless.connectors.topics.ingestion import IngestCheckpoint, RecordDrafter
 from gapless.core import journal
 from gapless.core.events import Append
 from gapless.core.lease import Lease
-from gapless.errors import GaplessError, InvalidInput
+from gapless.errors import GaplessError, IdReused, InvalidInput
 from gapless.kafka.foreign_follower import Follower, ReadPlan
-from gapless.kafka.foreign_offsets import ForeignOffset, ReadCounts
+from gapless.kafka.foreign_offsets import ForeignOffset, ReadCounts, unknown_fields
 from gapless.kafka.foreign_topic import ForeignTopic, micros
 from gapless.ops.runner.worker import Pace, Worker
-from gapless.schema.records.transcoder import schema_id, unframed
+from gapless.schema.records.conforming import Conformer
+from gapless.schema.records.transcoder import schema_id
+from gapless.schema.records.unwrapping import record_of
 from gapless.store import admission
 from gapless.tables.context import ProjectContext
 from gapless.tables.projections.input_filters import field_of
@@ -44,7 +48,7 @@ class Ingesting(Worker):
         self._checkpoint = IngestCheckpoint(project.store.notes, name, self._log)
         self._lease = Lease(project.store.notes, f"ingest {name}")
         self._decoder: ForeignColumns | None = None
-        self._limit = _STEP_RECORDS
+        self._limit, self._unknown = _STEP_RECORDS, dict[str, int]()
 
     def step(self) -> Pace:
         found = self._decoder = self._decoder or self._prepare()
@@ -56,8 +60,9 @@ class Ingesting(Worker):
         plan = self._follower.plan(known, self._limit)
         if (read := self._read(plan)) is None:
             return Pace.BUSY
+        drafts = self._draft(found, plan, read)
         offsets = self._follower.after(plan, read.counts, read.last_offsets)
-        self._append(found, plan, [r for r in read.records if not offsets[r.partition()].loss])
+        self._append([each for each in drafts if not offsets[each[0].partition()].loss])
         healed = {
             p: at for p, at in offsets.items() if at.loss and at.loss.kind in _HARMLESS_LOSSES
         }
@@ -79,6 +84,7 @@ class Ingesting(Worker):
     def _prepare(self) -> ForeignColumns:
         project, found = self._project, decoder(self._project.root, self._name)
         assert isinstance(found, ForeignColumns)
+        found.writers.is_patient = True  # a record that is ingested as bad stays so
         project.store.create_log(self._log, project.settings.log(self._log))
         return found
 
@@ -103,19 +109,47 @@ class Ingesting(Worker):
         self._limit = min(_STEP_RECORDS, self._limit * (2 if size < _STEP_BYTES // 2 else 1))
         return read
 
-    def _append(self, found: ForeignColumns, plan: ReadPlan, records: list[Any]) -> None:
-        by, store, as_json = self._settings.dedupe_by, self._project.store, unframed
-        if self._settings.format != "json":
-            as_json = found.writers.transcoder(schema_id(r.value() or b"") for r in records).json
-        names = field_of(found.columns, by) if by else ()
-        drafter = RecordDrafter(plan.layout.name, plan.layout.id, names, as_json, self._deletes)
-        fresh: dict[str, Append] = {}
-        for record in records:
-            append = drafter.append(record)
-            self._admit(append, record)
-            fresh.setdefault(append.events[0].id, append)
-        # A repeat may differ from its first copy, which the store would call a reused id.
-        for id in store.find(self._log, list(fresh)) if by and fresh else ():
+    def _draft(
+        self, found: ForeignColumns, plan: ReadPlan, read: _Read
+    ) -> list[tuple[Any, Append]]:
+        """Convert the records, and add the fields that the schema lacks to the counts."""
+        own, by = self._settings, self._settings.dedupe_by
+        framed = [(record_of(each, own), micros(each)) for each in read.records]
+        unwrapper = found.writers.unwrapper(
+            ((schema_id(each.value or b""), time) for each, time in framed),
+            ((schema_id(each.key or b""), time) for each, time in framed),
+        )
+        columns = decoder(self._project.root, self._name).columns if framed else {}
+        names, conformer = field_of(found.columns, by) if by else (), Conformer(columns, own.rename)
+        drafts, counts = [], {p: Counter[str]() for p in read.counts}
+        # Event ids keep the topic id that a partition began with, even if that was none.
+        drafters = {
+            p: RecordDrafter(
+                plan.layout.name, at.offset_history.topic_id, names, unwrapper, conformer
+            )
+            for p, at in plan.places.items()
+        }
+        for record in read.records:
+            drafts.append(
+                (record, drafters[record.partition()].append(record, unknown := set[str]()))
+            )
+            counts[record.partition()].update(unknown)
+        read.counts = {p: replace(each, unknown=counts[p]) for p, each in read.counts.items()}
+        return drafts
+
+    def _append(self, drafts: list[tuple[Any, Append]]) -> None:
+        store, fresh = self._project.store, dict[str, Append]()
+        for record, append in drafts:
+            for event in append.events:
+                self._admit(single := Append(append.stream, [event]), record)
+                fresh.setdefault(event.id, single)
+        if fresh and not self._settings.dedupe_by:
+            with suppress(IdReused):
+                store.append(self._log, list(fresh.values()))
+                return
+        # A repeat may differ from its first copy, and so may a record that is read again under
+        # another schema. The store would call that a reused id.
+        for id in store.find(self._log, list(fresh)) if fresh else ():
             del fresh[id]
         if fresh:
             store.append(self._log, list(fresh.values()))
@@ -133,6 +167,7 @@ class Ingesting(Worker):
         causes = [at.loss.cause for at in offsets.values() if at.loss and not at.accepts_loss]
         fix = f"`gapless resume {self._name} --accept-loss` goes on without them."
         self.trouble = GaplessError(" ".join([*causes, fix])) if causes else None
+        self._unknown = unknown_fields(offsets.values())
         self._tell_status(sum(lags.values()), str(self.trouble) if self.trouble else None)
         has_more = any(at.accepts_loss or (lags[p] and not at.loss) for p, at in offsets.items())
         return Pace.BUSY if has_more else Pace.DONE
@@ -140,5 +175,7 @@ class Ingesting(Worker):
     def _tell_status(self, lag: int | None, trouble: str | None) -> None:
         store = self._project.store
         heads = store.heads(self._log).values() if store.find_log(self._log) else ()
-        report = journal.StepReport(sum(head.position for head in heads), lag, trouble)
+        report = journal.StepReport(
+            sum(head.position for head in heads), lag, trouble, self._unknown
+        )
         self._publish(store.notes, f"source {self._name}", report)

@@ -15,13 +15,14 @@ from gapless.core.journal import StepReport
 from gapless.core.lease import Lease
 from gapless.core.settings import ProjectionSettings
 from gapless.errors import GaplessError, counted
+from gapless.kafka.foreign_offsets import unknown_fields
 from gapless.ops.runner.worker import Pace, Worker
 from gapless.projector.holds import are_done
 from gapless.projector.inputs.kinds import input_named
 from gapless.schema import catalog
 from gapless.schema.typed_decoder import TypedColumns
 from gapless.tables.context import ProjectContext
-from gapless.tables.models.cursor import Cursor
+from gapless.tables.models.cursor import Cursor, foreign_offsets
 from gapless.tables.projections import logs
 
 _log = logging.getLogger(__name__)
@@ -59,7 +60,8 @@ class Sinking(Worker):
         self.events_read += batch.events_read
         self._cursors, holds = batch.progress.cursors, " ".join(batch.progress.holds)
         self.trouble = GaplessError(holds) if holds else None
-        self._tell_status(StepReport(batch.progress.events, self._lag(), holds or None))
+        unknown = unknown_fields(foreign_offsets(self._cursors).values())
+        self._tell_status(StepReport(batch.progress.events, self._lag(), holds or None, unknown))
         if self.once:
             if batch.has_advanced:
                 _log.info("%s: %s passed.", self.name, counted(batch.progress.events, "event"))

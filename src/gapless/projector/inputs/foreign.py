@@ -59,7 +59,7 @@ class ForeignInput(Input):
 
         offsets = foreign_offsets(cursors)
         spans = {partition: range(at.origin, at.offset) for partition, at in offsets.items()}
-        found = from_kafka(spark, self._project.kafka, self._topic, spans)
+        found = from_kafka(spark, self._project.kafka, self._topic, spans, self._settings)
         skipped = is_skipped(self._settings.tombstones)
         return found.where(f"NOT {skipped} AND NOT {is_too_old(offsets)}")
 

@@ -5,23 +5,25 @@ from collections.abc import Mapping
 
 from pyspark.sql import DataFrame, SparkSession
 
+from gapless.core.settings.foreign import TopicSettings
 from gapless.kafka.foreign_offsets import ForeignOffset
 from gapless.kafka.java_client import READING, spark_options
-from gapless.schema.records.transcoder import RECORD, TOMBSTONE
+from gapless.schema.records.transcoder import IN_HEADER, KEY_HEADER, RECORD, TOMBSTONE, VALUE_HEADER
+from gapless.schema.records.unwrapping import Unwrapper
 from gapless.tables.spark import frames
-
-_KEY = "cast(key AS string)"
-_STREAM = (
-    f"CASE WHEN key IS NULL THEN '' WHEN is_valid_utf8({_KEY}) AND NOT contains({_KEY}, char(0)) "
-    f"THEN {_KEY} ELSE concat('\\\\x', hex(key)) END"
-)
-"""This is `foreign_topic.key_text` in Spark SQL."""
 
 
 def from_kafka(
-    spark: SparkSession, kafka: Mapping[str, str], topic: str, spans: Mapping[int, range]
+    spark: SparkSession,
+    kafka: Mapping[str, str],
+    topic: str,
+    spans: Mapping[int, range],
+    settings: TopicSettings,
 ) -> DataFrame:
-    """A record's position is its offset plus one. Its id differs from a later record's there."""
+    """A record's position is its offset plus one. Its id differs from a later record's there.
+
+    The metadata has its key and its headers, if the settings make use of them.
+    """
     spans = {partition: span for partition, span in spans.items() if span}
     if not spans:
         return frames.of(spark, [])
@@ -36,19 +38,22 @@ def from_kafka(
         "endingOffsets": json.dumps({topic: {p: span.stop for p, span in spans.items()}}),
         "failOnDataLoss": "true",
     }
+    if settings.needs_registry or settings.keys_need_registry or settings.headers_column:
+        options["includeHeaders"] = "true"
+    value = _with_schema_id("value", VALUE_HEADER) if settings.needs_registry else "value"
     records = spark.read.format("kafka").options(**options).load()
     return records.selectExpr(
         "cast(partition AS bigint) AS partition",
         "offset + 1 AS position",
-        f"{_STREAM} AS stream",
+        f"coalesce({_text('key')}, '') AS stream",
         "offset + 1 AS version",
         "concat_ws('-', partition, offset, hex(xxhash64(timestamp, key, value))) AS id",
         f"IF(value IS NULL, '{TOMBSTONE}', '{RECORD}') AS type",
         "'1.0' AS schema_version",
         "'application/octet-stream' AS content_type",
         "greatest(0L, unix_micros(timestamp)) AS time",
-        "'' AS metadata",
-        "coalesce(value, X'') AS payload",
+        f"{_metadata(settings)} AS metadata",
+        f"coalesce({value}, X'') AS payload",
         "true AS ends_append",
         "0L AS checksum",
     )
@@ -64,3 +69,24 @@ def is_too_old(offsets: Mapping[int, ForeignOffset]) -> str:
 def is_skipped(tombstones: str) -> str:
     """Return a Spark SQL test for the tombstones that the topic's settings leave out."""
     return f"type = '{TOMBSTONE}'" if tombstones == "skip" else "false"
+
+
+def _metadata(settings: TopicSettings) -> str:
+    if Unwrapper(settings).is_plain:
+        return "''"
+    key = _with_schema_id("key", KEY_HEADER) if settings.keys_need_registry else "key"
+    headers = f", 'headers', transform(headers, h -> array(h.key, {_text('h.value')}))"
+    return f"to_json(named_struct('key', hex({key}){headers * bool(settings.headers_column)}))"
+
+
+def _with_schema_id(data: str, header: str) -> str:
+    """This is `transcoder.with_schema_id` in Spark SQL."""
+    named = f"get(filter(headers, h -> h.key = '{header}'), 0).value"
+    return f"coalesce(concat(X'{IN_HEADER.hex()}', {named}, {data}), {data})"
+
+
+def _text(data: str) -> str:
+    """This is `transcoder.key_text` in Spark SQL, but null for null."""
+    text = f"cast({data} AS string)"
+    is_text = f"is_valid_utf8({text}) AND NOT contains({text}, char(0))"
+    return f"IF({is_text}, {text}, concat('\\\\x', hex({data})))"

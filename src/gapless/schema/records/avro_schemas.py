@@ -29,7 +29,7 @@ def parse(texts: Sequence[str]) -> tuple[Any, dict[str, Any]]:
     """
     named: dict[str, Any] = {}
     for text in texts:
-        field = {"name": "value", "type": _plain(_loaded(text))}
+        field = {"name": "value", "type": _plain(loaded(text))}
         holder = {"type": "record", "name": "_gapless_holder", "fields": [field]}
         try:
             parsed = fastavro.parse_schema(holder, named)
@@ -40,7 +40,7 @@ def parse(texts: Sequence[str]) -> tuple[Any, dict[str, Any]]:
     return parsed, named
 
 
-def _loaded(text: str) -> Any:
+def loaded(text: str) -> Any:
     """Parses JSON with comments. They become blanks, so an error's line and column stay true."""
     bare = _STRING_OR_COMMENT.sub(lambda found: found[1] or re.sub(".", " ", found[0]), text)
     try:
@@ -58,7 +58,7 @@ def _plain(schema: Any) -> Any:
     if "type" not in schema:
         raise BadSchema(f'{schema.get("name", "an object")} has no "type"')
     plain = {key: value for key, value in schema.items() if key != "default"}
-    if not _has_logical_type(schema):
+    if not has_logical_type(schema):
         plain.pop("logicalType", None)
         if schema["type"] not in _COMPLEX:
             return _plain(schema["type"])
@@ -74,7 +74,7 @@ def _field(field: dict[str, Any]) -> dict[str, Any]:
     return {"name": field["name"], "type": _plain(field["type"])}
 
 
-def _has_logical_type(schema: dict[str, Any]) -> bool:
+def has_logical_type(schema: dict[str, Any]) -> bool:
     logical = str(schema.get("logicalType"))
     if schema["type"] not in _ANNOTATED.get(logical, ()):
         return False

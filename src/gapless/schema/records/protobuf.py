@@ -31,6 +31,8 @@ class ProtobufWriter:
     Without a `message`, each body begins with the path to one in the last file, as Confluent's do.
     """
 
+    connect_schema: bytes | None = None
+
     def __init__(self, files: bytes, message: str | None = None) -> None:
         self._pool = descriptor_pool.DescriptorPool()
         described = FileDescriptorSet.FromString(files).file

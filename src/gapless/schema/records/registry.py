@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from gapless.errors import Denied, GaplessError, InvalidInput, Unavailable
-from gapless.schema.records.transcoder import WriterSchema
+from gapless.schema.records.transcoder import SchemaId, WriterSchema
 
 _NUMBERS = {"timeout", "cache.capacity", "cache.latest.ttl.sec"}
 _NUMBERS |= {"max.retries", "retries.wait.ms", "retries.max.wait.ms"}
@@ -23,13 +23,13 @@ class Registry:
 
     def __init__(self, properties: Mapping[str, str]) -> None:
         self._properties = properties
-        self._schemas: dict[int, Any] = {}
+        self._schemas: dict[SchemaId, Any] = {}
 
-    def format_of(self, id: int) -> str | None:
+    def format_of(self, id: SchemaId) -> str | None:
         schema = self._schema(id)
         return (schema.schema_type or "AVRO").lower() if schema else None
 
-    def writer(self, id: int, format: str) -> Callable[[], WriterSchema] | str:
+    def writer(self, id: SchemaId, format: str) -> Callable[[], WriterSchema] | str:
         """Returns a factory for the reader of a schema's records, or why they cannot be read."""
         if (found := self.format_of(id)) != format:
             fault = f"is {found}, and not {format}" if found else "is not in the Schema Registry"
@@ -52,13 +52,13 @@ class Registry:
             self._client.close()
             del self._client
 
-    def _avro(self, id: int) -> Callable[[], WriterSchema]:
+    def _avro(self, id: SchemaId) -> Callable[[], WriterSchema]:
         from gapless.schema.records.avro import AvroWriter
 
         texts = dict.fromkeys(each.schema_str for _, each in self._closure("", self._schema(id)))
         return partial(AvroWriter, list(texts), is_framed=True)
 
-    def _protobuf(self, id: int) -> Callable[[], WriterSchema]:
+    def _protobuf(self, id: SchemaId) -> Callable[[], WriterSchema]:
         from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 
         from gapless.schema.records.protobuf import ProtobufWriter
@@ -85,17 +85,18 @@ class Registry:
             yield from self._closure(reference.name, found.schema)
         yield name, schema
 
-    def _schema(self, id: int) -> Any:
+    def _schema(self, id: SchemaId) -> Any:
         from confluent_kafka.schema_registry.error import SchemaRegistryError
 
-        if not 0 < id < 2**31:
+        if isinstance(id, int) and not 0 < id < 2**31:
             return None
+        get = self._client.get_schema if isinstance(id, int) else self._client.get_schema_by_guid
         with self._translating():
             try:
-                schema = self._schemas.get(id) or self._client.get_schema(id)
+                schema = self._schemas.get(id) or get(id)
                 if id not in self._schemas and schema.schema_type == "PROTOBUF":
                     self._client.clear_caches()  # they do not tell one form from another
-                    schema = self._client.get_schema(id, fmt="serialized")
+                    schema = get(id, fmt="serialized")
             except SchemaRegistryError as error:
                 if error.error_code != _NO_SUCH_SCHEMA:
                     raise

@@ -7,8 +7,10 @@ the same values. Everything here can be sent to Spark's executors, and holds no 
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
+from uuid import UUID
 
 import msgspec
 
@@ -20,6 +22,17 @@ RECORD, TOMBSTONE = "record", "tombstone"
 
 FRAME_BYTES = 5
 """The length of Confluent's wire format header: a zero byte, then the schema id."""
+GUID_FRAME_BYTES = 17
+KEY_HEADER, VALUE_HEADER = "__key_schema_id", "__value_schema_id"
+"""The record headers in which Confluent's serializers may name the schemas instead."""
+IN_HEADER = b"\xffschema"
+"""It marks data that such a header's value has been put in front of."""
+
+SchemaId: TypeAlias = int | str
+"""A number or a GUID."""
+
+parse = msgspec.json.Decoder(float_hook=Decimal).decode
+encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
 class BadSchema(ValueError):
@@ -28,6 +41,9 @@ class BadSchema(ValueError):
 
 class WriterSchema(Protocol):
     """One schema that records were written with."""
+
+    connect_schema: bytes | None
+    """What Kafka Connect's converter has noted in it, as the JSON of a Connect schema."""
 
     def read(self, body: bytes) -> Any:
         """Raises anything at all for a body that the schema did not write."""
@@ -42,7 +58,7 @@ class Transcoder:
     The id None stands for records without a frame.
     """
 
-    writers: Mapping[int | None, Callable[[], WriterSchema] | str]
+    writers: Mapping[SchemaId | None, Callable[[], WriterSchema] | str]
 
     def json(self, value: bytes) -> bytes:
         """Raises `Rejected` for a value that cannot be read."""
@@ -61,26 +77,52 @@ class Transcoder:
         writer, body = self._split(value)
         return writer.columns(body)
 
+    def connect_schema(self, value: bytes) -> bytes | None:
+        return self._split(value)[0].connect_schema
+
     @cached_property
-    def _made(self) -> dict[int | None, WriterSchema | str]:
+    def _made(self) -> dict[SchemaId | None, WriterSchema | str]:
         return {id: each if isinstance(each, str) else each() for id, each in self.writers.items()}
 
     def _split(self, value: bytes) -> tuple[WriterSchema, bytes]:
-        id = None if None in self.writers else schema_id(value)
+        id, body = (None, value) if None in self.writers else _split_frame(value)
         writer = self._made.get(id, "The value does not begin with a registered schema's id.")
         if isinstance(writer, str):
             raise Rejected(writer)
-        return writer, value if id is None else value[FRAME_BYTES:]
+        return writer, body
 
 
-def schema_id(value: bytes) -> int | None:
-    is_framed = len(value) >= FRAME_BYTES and value[0] == 0
-    return int.from_bytes(value[1:FRAME_BYTES]) if is_framed else None
+def schema_id(value: bytes) -> SchemaId | None:
+    return _split_frame(value)[0]
 
 
 def unframed(value: bytes) -> bytes:
-    """Strips the wire format header from JSON, which itself never begins with a zero byte."""
-    return value if schema_id(value) is None else value[FRAME_BYTES:]
+    """Strips the wire format header from JSON, which itself never begins with such a byte."""
+    return _split_frame(value)[1]
+
+
+def with_schema_id(data: bytes | None, header: bytes | None) -> bytes | None:
+    """Joins a key or a value to the header that names its schema, if it has one."""
+    return data if data is None or header is None else IN_HEADER + header + data
+
+
+def key_text(key: bytes | None) -> str:
+    """A key as a stream's name: its text, or `\\x` and hexadecimal digits if it is binary."""
+    try:
+        if b"\0" not in (key or b""):
+            return (key or b"").decode()
+    except UnicodeDecodeError:
+        pass
+    return "\\x" + (key or b"").hex().upper()
+
+
+def _split_frame(value: bytes) -> tuple[SchemaId | None, bytes]:
+    framed = value.removeprefix(IN_HEADER)
+    if len(framed) >= FRAME_BYTES and framed[0] == 0:
+        return int.from_bytes(framed[1:FRAME_BYTES]), framed[FRAME_BYTES:]
+    if GUID_FRAME_BYTES <= len(framed) < len(value) and framed[0] == 1:
+        return str(UUID(bytes=framed[1:GUID_FRAME_BYTES])), framed[GUID_FRAME_BYTES:]
+    return None, value
 
 
 def _spelled(value: Any) -> Any:

@@ -1,16 +1,23 @@
 """Finds the schemas that a topic's values were written with: in a file, or in the registry."""
 
+import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 from hashlib import sha256
 from pathlib import Path
+from typing import TypeAlias
 
 from gapless.core.formats import files
 from gapless.core.settings.foreign import TopicSettings
-from gapless.errors import InvalidInput
+from gapless.errors import InvalidInput, Unavailable
 from gapless.schema.records.registry import Registry
-from gapless.schema.records.transcoder import BadSchema, Transcoder, WriterSchema
+from gapless.schema.records.transcoder import BadSchema, SchemaId, Transcoder, WriterSchema
+from gapless.schema.records.unwrapping import Unwrapper
 
+Sightings: TypeAlias = Iterable[tuple[SchemaId | None, int]]
+"""Schema ids, each with the timestamp in microseconds of a record that names it."""
+
+NEW_SCHEMA_SECONDS = 30.0
 _AVRO, _PROTOBUF = "an Avro schema in JSON", "what `protoc --include_imports -o` writes"
 
 
@@ -19,21 +26,45 @@ class Writers:
 
     def __init__(self, root: Path, settings: TopicSettings, registry: Mapping[str, str]) -> None:
         self._root, self._settings, self._registry = root, settings, Registry(registry)
-        self._known: dict[int | None, Callable[[], WriterSchema] | str] = {}
+        self._known: dict[tuple[SchemaId, str], Callable[[], WriterSchema] | str] = {}
+        self._missed: dict[SchemaId, float] = {}
+        self.is_patient = False
+        """Whether it waits for an unknown schema however old the record claims to be."""
 
     @property
     def fingerprint(self) -> str:
         file = sha256(self._file).hexdigest() if self._settings.writer_schema else ""
         return f"{self._settings.format} {file} {self._settings.message}"
 
-    def transcoder(self, ids: Iterable[int | None]) -> Transcoder:
-        if self._settings.writer_schema:
-            return Transcoder({None: self._from_file})
-        wanted = {id for id in ids if id is not None}
-        for id in sorted(wanted):
-            if not callable(self._known.get(id)):
-                self._known[id] = self._registry.writer(id, self._settings.format)
-        return Transcoder({id: self._known[id] for id in wanted})
+    def unwrapper(self, values: Sightings, keys: Sightings) -> Unwrapper:
+        """Returns the reader of records that name these schemas."""
+        own, key_format = self._settings, self._settings.key_format or "json"
+        if own.writer_schema:
+            found: Transcoder | None = Transcoder({None: self._from_file})
+        else:
+            found = self._transcoder(values, own.format)
+        return Unwrapper(own, found, self._transcoder(keys, key_format))
+
+    def _transcoder(self, sightings: Sightings, format: str) -> Transcoder | None:
+        """A registry's nodes learn of a new schema one by one, so a recent record waits for it."""
+        if format == "json":
+            return None
+        oldest: dict[SchemaId, int] = {}
+        for id, written in sightings:
+            if id is not None:
+                oldest[id] = min(written, oldest.get(id, written))
+        for id, written in oldest.items():
+            if not callable(self._known.get((id, format))):
+                self._known[id, format] = self._registry.writer(id, format)
+                now = time.time()
+                missed = self._missed.setdefault(id, now) if self.is_patient else 0.0
+                is_new = min(abs(now - written / 1e6), now - missed) < NEW_SCHEMA_SECONDS
+                if is_new and self._registry.format_of(id) is None:
+                    raise Unavailable(
+                        f"The Schema Registry does not know schema {id} yet. If it still does not "
+                        f"in {NEW_SCHEMA_SECONDS:g} s, the records that name it are bad."
+                    )
+        return Transcoder({id: self._known[id, format] for id in oldest})
 
     @cached_property
     def _file(self) -> bytes:

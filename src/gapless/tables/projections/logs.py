@@ -13,7 +13,11 @@ from gapless.schema.from_json import JsonColumns
 from gapless.schema.records.writer_schemas import Writers
 from gapless.schema.typed_decoder import TypedColumns
 from gapless.tables.projections.input_filters import field_of
-from gapless.tables.projections.topic_decoder import ForeignColumns
+from gapless.tables.projections.topic_decoder import (
+    ForeignColumns,
+    IngestedChanges,
+    with_own_columns,
+)
 
 
 def decoder(
@@ -30,7 +34,11 @@ def decoder(
                 f"The topic {log!r} has no schema in {log_schema.FOLDER}/. "
                 f"`gapless inspect {log} --save` writes one."
             )
-        return ForeignColumns(log, columns, topic, Writers(root, topic, declared.schema_registry))
+        writers = Writers(root, topic, declared.schema_registry)
+        return ForeignColumns(log, with_own_columns(columns, topic), topic, writers, uses)
+    for name, topic in declared.topics.items():
+        if topic.ingest_into == log and topic.envelope == "debezium":
+            return IngestedChanges(with_own_columns(columns or decoder(root, name).columns, topic))
     if columns is not None:
         return JsonColumns(columns)
     if (events := catalog.reader(root, log)).kinds:
@@ -62,7 +70,13 @@ def check_topic(root: Path, name: str) -> None:
     assert isinstance(found, ForeignColumns)
     if found.settings.dedupe_by:
         field_of(found.columns, found.settings.dedupe_by)
-    found.writers.transcoder(())
+    for setting in ("key_column", "headers_column"):
+        if (column := getattr(found.settings, setting)) and column not in found.columns:
+            raise InvalidInput(
+                f"{setting} names no column of {log_schema.FOLDER}/{name}.toml. "
+                f"`gapless inspect {name} --save` adds it."
+            )
+    found.writers.unwrapper((), ())
 
 
 def _with_topics(root: Path) -> settings.Settings:

@@ -30,7 +30,7 @@ def compare_offsets(
     layout = topic.extent()
     kept = {p: layout.kept(p) for p in source.ends}
     spans = {p: range(source.starts.get(p, kept[p].start), end) for p, end in source.ends.items()}
-    known = saved if saved and saved.topic_id == layout.id else SavedOffsets(layout.id, {})
+    known = saved if saved and layout.may_be(saved.topic_id) else SavedOffsets(layout.id, {})
     # The new hashes come first. Any truncation then shows in them, or in the old ones.
     reached = {} if known.accepts_loss else {p: at.offset for p, at in known.partitions.items()}
     ahead = {p: end for p, end in source.ends.items() if end > reached.get(p, -1)}
