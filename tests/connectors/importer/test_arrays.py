@@ -45,7 +45,7 @@ def test_the_text_may_be_cut_into_chunks_anywhere(rows, size):
     ("text", "message"),
     [
         ('[{"key":"a"}, 5]', "row 2: This is not a JSON object"),
-        ('[{"key":"a"},]', "row 2: This is not a JSON object"),
+        ('[{"key":"a"},]', "row 1: A comma follows the last element"),
         ('[{"key":"a"} {"key":"b"}]', "row 1: A comma is missing"),
         ('[{"key":"a"}', "row 1: The file ends before the array does"),
         ('[{"key":"a"},{"key":"b', "row 2: Not valid JSON: Unterminated string"),

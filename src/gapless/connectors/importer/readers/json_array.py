@@ -28,6 +28,8 @@ class _Array:
             mark = self._take()
         while mark != "]":
             number += 1
+            if self._peek() == "]":
+                raise BadRow(number - 1, None, "A comma follows the last element. Remove it.")
             if self._peek() != "{":
                 raise BadRow(number, None, "This is not a JSON object. Make each element one.")
             yield number, self._object(number)
