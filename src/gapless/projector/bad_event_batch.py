@@ -45,6 +45,8 @@ class BadEventBatch:
         self._listed = {name: each.summary() for name, each in self._quarantines.items()}
         self._events: Mapping[str, DataFrame] = {}
         self._decoded: dict[str, DataFrame] = {}
+        self._streams: dict[str, str] = {}
+        """By event id. A foreign record's stream is known only once its key is decoded."""
 
     def apply(self, events: Mapping[str, DataFrame]) -> None:
         self._events, cases = events, {}
@@ -53,7 +55,9 @@ class BadEventBatch:
                 decoded = self._members[name].decoders[self._log].decode(own)
                 self._decoded[name] = decoded = stack.enter_context(frames.pinned(decoded))
                 columns = decoded.select(*_CASE).toArrow().columns
-                cases[name] = sorted(map(BatchEvent, *(each.to_pylist() for each in columns)))
+                # A record that is an array has several rows.
+                cases[name] = sorted({*map(BatchEvent, *(each.to_pylist() for each in columns))})
+                self._streams |= {case.id: case.stream for case in cases[name]}
             self._apply(cases)
 
     def _apply(self, cases: Cases, last: BatchEvent | None = None) -> None:
@@ -167,6 +171,7 @@ class BadEventBatch:
     def _entries(self, name: str, verdict: TriageResult) -> list[Entry]:
         ids = pa.table({"id": pa.array(verdict.aside, pa.string())})
         events = frames.collect(frames.matching(self._events[name], ids)) if verdict.aside else []
+        events = [replace(event, stream=self._streams[event.id]) for event in events]
         return [Entry(*verdict.aside[event.id], event, self._log) for event in events]
 
     def _hold(self, name: str, entry: Entry) -> str:

@@ -11,11 +11,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gapless.core import settings
 from gapless.core.settings.foreign import TopicSettings
 from gapless.errors import Rejected
 from gapless.schema import log_schema
 from gapless.schema.decoding import PROBLEM
 from gapless.schema.records.unwrapping import Record, Unwrapper
+from gapless.tables.projections import definitions
 from gapless.tables.projections.logs import decoder
 from tests.projector.foreign_topics.changes import PLACEHOLDER, change, key, recorded
 from tests.projector.foreign_topics.test_schemas import register
@@ -193,3 +195,16 @@ def test_any_record_is_read_or_rejected_with_a_cause(part, sent_key, where):
     except Rejected as error:
         rows, cause = [], str(error)
     assert [type(row) for row in rows] == [dict] or cause.startswith(("The value", "The change"))
+
+
+@pytest.mark.parametrize(
+    ("envelope", "fix"), [("debezium", "message.key.columns"), ("array", "Set ingest_into")]
+)
+def test_latest_is_refused_where_rows_cannot_be_told_apart(tmp_path, envelope, fix):
+    (tmp_path / "gapless.toml").write_text(f'[topics.pay]\nenvelope = "{envelope}"')
+    (tmp_path / "projections").mkdir()
+    for name, source in (("rows", "latest.pay"), ("changes", "pay")):
+        (tmp_path / "projections" / f"{name}.sql").write_text(f"SELECT id FROM {source}")
+    log_schema.save(tmp_path, "pay", {"id": log_schema.parse_type("bigint")})
+    found = definitions.load(tmp_path, settings.load(tmp_path))
+    assert (list(found.good), fix in str(found.bad["rows"])) == (["changes"], True)

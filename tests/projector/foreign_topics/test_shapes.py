@@ -115,6 +115,7 @@ def test_an_ingested_array_gives_an_event_for_each_element_and_names_unknown_fie
 
 
 @pytest.mark.usefixtures("spark")
+@pytest.mark.extended
 def test_keys_and_headers_become_columns_with_schemas_that_headers_name(theirs, registry):
     rig, client = theirs(), SchemaRegistryClient({"url": registry.url})
 
@@ -162,6 +163,7 @@ def test_a_record_is_bad_once_its_schema_has_stayed_unknown(tmp_path, registry, 
 
 
 @pytest.mark.usefixtures("spark")
+@pytest.mark.extended
 def test_a_topic_that_gets_its_first_id_is_not_read_again(theirs, monkeypatch):
     rig, layout = ingesting(theirs).define("total", TOTAL), ForeignTopic.layout
     rig.send(1, 2)

@@ -21,6 +21,7 @@ from gapless.schema.types import quote
 from gapless.tables.changes import NO_STATE, digest, storable
 from gapless.tables.operators import repeats
 from gapless.tables.operators.base import ENTRY, STATE, Operator
+from gapless.tables.operators.debezium import ChangedRows
 from gapless.tables.operators.dedupe import Dedupe
 from gapless.tables.operators.fold import FoldGraph
 from gapless.tables.operators.graph import Graph
@@ -88,6 +89,8 @@ def _without_excused(graph: Graph, operator: Operator, found: DataFrame, at: Con
         return found.where(f"({_forgotten(operator, at)}) IS NOT TRUE")
     if isinstance(operator, Latest):
         return _without_earlier_times(operator, found, at)
+    if isinstance(operator, ChangedRows):
+        return _without_deleted(operator, found) if operator.log in at.compacted else found
     has_copies = any(isinstance(each, Dedupe) for each in graph.operators)
     if operator.is_exact and not has_copies:
         return found
@@ -102,6 +105,12 @@ def _without_excused(graph: Graph, operator: Operator, found: DataFrame, at: Con
             agreeing = ours.select(ENTRY).union(theirs.select(ENTRY)).toDF("key")
             found = at.stack.enter_context(frames.pinned(found.join(agreeing, "key", "anti")))
     return found
+
+
+def _without_deleted(operator: ChangedRows, found: DataFrame) -> DataFrame:
+    """Compaction drops the records of deleted keys, whose entries have no row."""
+    is_gone = f"startswith(key, '{operator.prefix}') AND expected IS NULL AND endswith(saved, ' ')"
+    return found.where(f"({is_gone}) IS NOT TRUE")
 
 
 def _without_positions(rows: DataFrame) -> DataFrame:

@@ -7,7 +7,7 @@ from pyspark.sql import DataFrame
 
 from gapless.schema.types import quote
 from gapless.tables.changes import Relation, restored
-from gapless.tables.operators import dedupe, latest
+from gapless.tables.operators import debezium, dedupe, latest
 from gapless.tables.operators.base import Branch, Column, Flow, Operator, Source, Step
 from gapless.tables.projections.views import View
 from gapless.tables.spark.catalyst.expressions import WEIGHT
@@ -33,9 +33,12 @@ class Inputs:
             return self._events(view, names)
         if (shared := self._shared.get(("latest", view.source))) is None:
             used = self._used(view, latest_only=True) | {"_stream"}
-            events = self._events(view, self._in_order(view, used | {*latest.META}))
+            events = self._events(view, self._in_order(view, used | _latest_meta(view)))
             columns = [each for each in events.columns if each.name in used]
-            shared = latest.Latest(view.source, events, columns)
+            if view.changes:
+                shared = debezium.ChangedRows(view.source, events, columns, view.changes == "topic")
+            else:
+                shared = latest.Latest(view.source, events, columns)
             self._share("latest", view, shared)
         return _selected(Flow.of(shared), names, ("_stream",))
 
@@ -45,7 +48,7 @@ class Inputs:
         if (shared := self._shared.get(("dedupe", view.source))) is None:
             used = self._used(view) | {view.dedupe.field[0], *dedupe.META}
             if any(each.is_latest for each, _ in self._uses if each.source == view.source):
-                used |= {*latest.META}
+                used |= _latest_meta(view)
             shared = dedupe.Dedupe(
                 view.source, self._read(view, self._in_order(view, used)), view.dedupe
             )
@@ -75,6 +78,10 @@ class Inputs:
 
     def _in_order(self, view: View, names: Collection[str]) -> list[str]:
         return [name for name in self._relations[view.source].schema.names if name in names]
+
+
+def _latest_meta(view: View) -> set[str]:
+    return {*(debezium.META if view.changes else latest.META)}
 
 
 def _selected(flow: Flow, names: Sequence[str], key: Sequence[str] | None) -> Flow:

@@ -17,6 +17,7 @@ from gapless.schema.fingerprints.fstrings import Style
 from gapless.schema.typed_decoder import TypedColumns
 from gapless.tables.projections import groups
 from gapless.tables.projections.definition import Definition, combined
+from gapless.tables.projections.envelopes import enveloped
 from gapless.tables.projections.logs import decoder, former_fingerprint, is_log
 from gapless.tables.projections.python import planner
 from gapless.tables.projections.python.fold import FoldPlan
@@ -148,6 +149,7 @@ def _for_topics(definition: Definition) -> Definition:
     for view in plan.views:
         if isinstance(topic := definition.decoders.get(view.source), ForeignColumns):
             view = view.of_topic(topic.settings, topic.columns, len(plan.logs) == 1)
+        view = enveloped(view, topic, isinstance(plan, FoldPlan))
         if view.is_latest and isinstance(plan, FoldPlan) and not definition.is_recomputed:
             raise InvalidInput(
                 f'[topics.{view.source}] says tombstones = "delete", and a fold cannot take a '

@@ -38,7 +38,8 @@ def decoder(
         return ForeignColumns(log, with_own_columns(columns, topic), topic, writers, uses)
     for name, topic in declared.topics.items():
         if topic.ingest_into == log and topic.envelope == "debezium":
-            return IngestedChanges(with_own_columns(columns or decoder(root, name).columns, topic))
+            own = with_own_columns(columns or decoder(root, name).columns, topic)
+            return IngestedChanges(own, name, topic)
     if columns is not None:
         return JsonColumns(columns)
     if (events := catalog.reader(root, log)).kinds:

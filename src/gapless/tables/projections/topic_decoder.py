@@ -37,8 +37,12 @@ _ENVELOPES = {
 }
 
 
+@dataclass(frozen=True)
 class IngestedChanges(JsonColumns):
-    """The decoder of a log into which a Debezium topic is ingested."""
+    """The decoder of a log into which the Debezium topic of this name is ingested."""
+
+    name: str
+    settings: TopicSettings
 
 
 def with_own_columns(columns: Columns, settings: TopicSettings) -> Columns:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from gapless.core.settings.foreign import TopicSettings
 from gapless.errors import InvalidInput, did_you_mean
 from gapless.schema.types import ArrayType, Columns, Scalar, StructType, Type, quote
+from gapless.tables.projections import change_rows
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -53,6 +54,8 @@ class View:
     is_table: bool = False
     is_latest: bool = False
     dedupe: Deduplication | None = None
+    changes: Literal["topic", "log"] | None = None
+    """Set if its source is a topic of Debezium's changes, or a log that ingests one."""
 
     @classmethod
     def named(cls, name: str, is_table: Callable[[str], bool]) -> View:
@@ -79,6 +82,8 @@ class View:
         events = self.dedupe.first_copies(source) if self.dedupe else source
         if not self.is_latest:
             return events
+        if self.changes:
+            events = change_rows.completed(events, self.changes == "topic")
         newest = "max(_time) OVER (PARTITION BY _stream, _partition) AS _gapless_newest"
         order = "_gapless_newest DESC, _partition DESC, _position DESC"
         rank = f"row_number() OVER (PARTITION BY _stream ORDER BY {order}) AS _gapless_rank"
