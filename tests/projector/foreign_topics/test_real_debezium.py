@@ -94,6 +94,7 @@ def test_latest_equals_the_table_through_every_kind_of_change(rig, registry, tmp
     assert is_equal(rig, "copy")
 
 
+@pytest.mark.timeout(1800)
 def test_a_join_equals_postgresqls_answer_after_pgbench_with_kills(rig, tmp_path):
     """Gapless, PostgreSQL and Debezium are each killed while pgbench runs for a minute."""
     with pgbench.logical_postgres() as server:

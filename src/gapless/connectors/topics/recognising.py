@@ -67,8 +67,8 @@ def notes(settings: TopicSettings, contents: Sequence[Content]) -> Iterator[str]
 
 def _envelope(sampled: Sampled) -> str | None:
     value = parse(sampled.json or b"{}")
-    if isinstance(value, list):
-        return "array"
+    if not isinstance(value, dict):
+        return "array" if value else None
     is_wrapped = value.keys() == {"schema", "payload"} and isinstance(value["schema"], dict)
     if is_wrapped := is_wrapped and value["schema"].get("type") == "struct":
         value = value["payload"]
@@ -79,7 +79,8 @@ def _envelope(sampled: Sampled) -> str | None:
 
 def _variable_decimals(values: Sequence[Sampled]) -> list[str]:
     """Without a schema, this is the one logical type that shows in a value."""
-    rows = (parse(each.json or b"{}").get("after") for each in values if not each.columns)
+    parsed = (parse(each.json or b"{}") for each in values if not each.columns)
+    rows = (each.get("after") for each in parsed if isinstance(each, dict))
     fields = (field for row in rows if isinstance(row, dict) for field in row.items())
     return list(
         {n: None for n, v in fields if isinstance(v, dict) and v.keys() == {"scale", "value"}}
