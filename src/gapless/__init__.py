@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING
 from gapless import errors as errors
 
 if TYPE_CHECKING:
+    from gapless.client.consumer.consumer import Consumer as Consumer
     from gapless.client.consumer.consumer import consumer as consumer
     from gapless.client.consumer.policy import Breaker as Breaker
     from gapless.client.consumer.policy import Retry as Retry
     from gapless.client.consumer.record import Record as Record
+    from gapless.client.logs.log import Log as Log
     from gapless.client.logs.project import Project as Project
     from gapless.client.logs.project import open as open
     from gapless.client.producer.producer import Producer as Producer
@@ -29,7 +31,9 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "Breaker": "client.consumer.policy",
+    "Consumer": "client.consumer.consumer",
     "Event": "schema.event",
+    "Log": "client.logs.log",
     "Producer": "client.producer.producer",
     "Project": "client.logs.project",
     "Receipt": "core.events",

@@ -16,10 +16,9 @@ import typer
 import gapless
 from gapless import errors, testing
 from gapless.cli.main import application
-from gapless.client.consumer.consumer import Consumer, Status
+from gapless.client.consumer.consumer import Status
 from gapless.client.logs.drafting import AppendOptions
 from gapless.client.logs.joining import Joined
-from gapless.client.logs.log import Log
 from gapless.core.settings import Settings
 from gapless.core.telemetry.meter import Meter
 from gapless.core.telemetry.probes import Series
@@ -28,8 +27,10 @@ from gapless.testing import plugin
 from gapless.testing.scenario import Given, When
 
 PACKAGE = Path(gapless.__file__).parent
-RETURNED = (Log, Joined, Consumer, Status, server.Monitor, Given, When)
+RETURNED = (Joined, Status, server.Monitor, Given, When)
 """Classes that users get from a call, and never make."""
+ANNOTATIONS = ("Consumer", "Log")
+"""The same, but exported for type annotations."""
 INTERNAL = {
     "Breaker": "delay is_outage",
     "Given": "events evolve",
@@ -53,7 +54,7 @@ def commands(command=None, words="gapless"):
 def python():
     for name in sorted({*gapless.__all__} - {"errors"}):
         value = getattr(gapless, name)
-        yield f"gapless.{name}{_signature(value)}"
+        yield f"gapless.{name}{'' if name in ANNOTATIONS else _signature(value)}"
         if inspect.isclass(value) and not issubclass(value, Exception):
             yield from _members(value)
     for name in testing.__all__:

@@ -148,3 +148,22 @@ def test_every_way_to_read_agrees_with_what_was_appended(store, log):
     assert store.has(log, 1, Head()) and not store.has(log, 1, Head(7, 7))
     assert began <= store.stored_at(log, 1, 2) <= store.stored_at(log, 1, 4700) <= time.time()
     assert store.stored_at(log, 1, 4701) is None
+
+
+def test_streams_are_listed_once_each_in_order_and_by_prefix(store, log):
+    names = ["%", "A", "a", *(f"a{n:04}" for n in range(1100)), "b", "é"]
+    store.append(log, [Append(name, [event(name), event(f"{name}+")]) for name in names[::-1]])
+    assert list(store.streams(log)) == names
+    assert list(store.streams(log, "a")) == names[2:-2]
+    assert (list(store.streams(log, "%")), list(store.streams(log, "c"))) == (["%"], [])
+
+
+@pytest.mark.parametrize(
+    ("ids", "repeats"), [([1], "whole"), ([1, 2, 3], "whole"), ([1, 2], "never")]
+)
+def test_an_append_may_forbid_repeating_a_part_of_it_or_any(store, log, ids, repeats):
+    first = Append("s", [event(1), event(2)], repeats="whole")
+    assert [store.append(log, [first])[0].added for _ in range(2)] == [2, 0]
+    with pytest.raises(IdReused):
+        store.append(log, [Append("s", [event(id) for id in ids], repeats=repeats)])
+    assert len(everything(store, log)) == 2

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 from xxhash import xxh64_intdigest
@@ -30,12 +30,18 @@ class NewEvent(Struct, frozen=True, gc=False):
     """A JSON object of strings, or nothing."""
 
 
+Repeats: TypeAlias = Literal["each", "whole", "never"]
+
+
 class Append(Struct, frozen=True, gc=False):
     """Events of one stream that become visible together."""
 
     stream: str
     events: Sequence[NewEvent]
     expected_version: int | None = None
+    repeats: Repeats = "each"
+    """What may be stored already, and is then passed over: each event by itself, only the whole
+    append, or nothing. Any other use of a stored id raises `IdReused`."""
 
 
 class Receipt(Struct, frozen=True, gc=False):

@@ -11,6 +11,7 @@ import sysconfig
 import tempfile
 import threading
 import traceback
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -28,6 +29,8 @@ _imported: dict[Path, dict[str, ModuleType]] = {}
 _sources: dict[Path, dict[str, bytes]] = {}
 """Each file's content when it was imported, by project and path."""
 _current: list[Path] = []
+_added: set[str] = set()
+"""The entries of `sys.path` that are there for the current project."""
 
 
 def events(root: Path) -> ModuleType | None:
@@ -68,19 +71,29 @@ def is_library(file: str) -> bool:
     return is_installed or file.startswith(_STANDARD_LIBRARY)
 
 
-def enter(root: Path) -> None:
-    """Makes `import events` resolve to this project's module from now on."""
+def enter(root: Path, folders: Sequence[str] = ()) -> None:
+    """Makes `import events` resolve to this project's module from now on.
+
+    Packages are found in the project's folder, in these `folders` of it, and last in its src/.
+    """
     with _lock:
         if _current and _current != [root]:
             _imported.setdefault(_current[0], {}).update(modules(_current[0]))
             _evict(_current[0])
-            sys.path[:] = [entry for entry in sys.path if entry != str(_current[0])]
+            sys.path[:] = [entry for entry in sys.path if entry not in _added]
+            _added.clear()
         for name, each in list(sys.modules.items()):
             if name.partition(".")[0] in _CONVENTIONAL and not _file(root, each):
                 del sys.modules[name]
         _current[:] = [root]
         sys.modules.update(_imported.get(root, {}))
-        sys.path[:] = [str(root), *(entry for entry in sys.path if entry != str(root))]
+        first, last = [str(root / each) for each in ("", *folders)], str(root / "src")
+        rest = [entry for entry in sys.path if entry not in first]
+        if last not in (*first, *rest) and (root / "src").is_dir():
+            rest.append(last)
+            _added.add(last)
+        sys.path[:] = [*first, *rest]
+        _added.update(first)
         importlib.invalidate_caches()
 
 
@@ -114,16 +127,27 @@ class Shipment:
     """A copy of a project's imported files, for a Spark executor that may not share its disk."""
 
     files: tuple[tuple[str, bytes], ...]
+    folders: tuple[str, ...] = ()
+    """Where packages lie within the project's folder, such as `src`."""
+    outside: tuple[str, ...] = ()
+    """The rest of `sys.path` that is no installation. It serves executors that share the disk."""
 
     @classmethod
     def of(cls, root: Path) -> "Shipment":
         with _lock:
-            return cls(tuple(sorted(_sources.get(root.resolve(), {}).items())))
+            root = root.resolve()
+            files = tuple(sorted(_sources.get(root, {}).items()))
+            imported = ((name, _file(root, m)) for name, m in _imported.get(root, {}).items())
+            folders = {_folder(name, file) for name, file in imported if file} - {""}
+            paths = (Path(entry).resolve() for entry in sys.path if not is_library(entry + os.sep))
+            outside = (str(p) for p in paths if p.is_dir() and not p.is_relative_to(root))
+            return cls(files, tuple(sorted(folders)), tuple(outside))
 
     def unpack(self) -> Path:
         """Writes the files on an executor, and returns the folder that serves as the project's."""
         root = _unpacked(self)
-        enter(root)
+        enter(root, self.folders)
+        sys.path += [entry for entry in self.outside if entry not in sys.path]
         return root
 
 
@@ -151,6 +175,13 @@ def _within(root: Path, file: str) -> str | None:
     path = Path(file).resolve()
     is_ours = path.is_relative_to(Path(__file__).resolve().parents[1])
     return path.relative_to(root).as_posix() if path.is_relative_to(root) and not is_ours else None
+
+
+def _folder(name: str, file: str) -> str:
+    """The folder from which a module's name leads to its file."""
+    stem = file.removesuffix(".py").removesuffix("/__init__")
+    folder, found, rest = f"/{stem}".rpartition("/" + name.replace(".", "/"))
+    return folder[1:] if found and not rest else ""
 
 
 def _already(root: Path, name: str) -> ModuleType | None:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
-from gapless.schema.catalog import Reads
-from gapless.schema.fields import Field, Fields
+from gapless.schema.catalog import Catalog, Reads
+from gapless.schema.fields import LIST, MAP, SET, UNION, Field, Fields
 from gapless.schema.versions import Schema
 
 
@@ -14,17 +14,20 @@ def breaks(old: Schema, new: Schema) -> list[str]:
     return list(_breaks(old.fields, new.fields, new.encoding, ""))
 
 
-def blockers(writes: Mapping[str, int], readers: Mapping[str, Reads]) -> dict[str, list[str]]:
-    """Returns, for each reader, the major versions in `writes` that it cannot read."""
-    found = {
-        reader: [
-            f"{name} {major}.x"
-            for name, major in writes.items()
-            if major not in reads.majors.get(name, () if reads.needs_all else (major,))
-        ]
-        for reader, reads in readers.items()
-    }
+def blockers(events: Catalog, readers: Mapping[str, Reads]) -> dict[str, list[str]]:
+    """Returns, for each reader, the newest versions that it cannot read or would pass over."""
+    found = {reader: list(_unread(events, reads)) for reader, reads in readers.items()}
     return {reader: unread for reader, unread in found.items() if unread}
+
+
+def _unread(events: Catalog, reads: Reads) -> Iterator[str]:
+    # A reader that still takes a replaced type would pass over its successors without a word.
+    retired = sorted(reads.majors.keys() - events.newest.keys() - set(reads.replaces))
+    for name, kind in events.newest.items():
+        major = kind.version.major
+        replaced = [old for old in retired if name in events.successors.get(old, ())]
+        if major not in reads.majors.get(name, () if reads.needs_all or replaced else (major,)):
+            yield f"{name} {major}.x" + (f" (formerly {', '.join(replaced)})" if replaced else "")
 
 
 def _breaks(old: Fields, new: Fields, encoding: str, path: str) -> Iterator[str]:
@@ -52,5 +55,10 @@ def _changes(old: Field, new: Field, encoding: str, name: str) -> Iterator[str]:
 
 
 def _spelled(field: Field) -> str:
-    of = f"one of {'/'.join(field.choices)}" if field.choices else field.type
+    choices = [branch.name for branch in field.fields] if field.type == UNION else field.choices
+    of = f"one of {'/'.join(choices)}" if choices else field.type
+    if field.type == "bigint" and choices:
+        of = f"the integer {of}"
+    elif field.type in (LIST, SET, MAP):
+        of = f"{field.type} of ({', '.join(map(_spelled, field.fields))})"
     return f"list of {of}" if field.repeated else f"{of} or None" if field.nullable else of

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Protocol
 
 from gapless.schema.types import Columns
@@ -11,6 +12,8 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 PROBLEM = "_gapless_problem"
+PART = "_upcast_part"
+"""The column of a log whose upcasters split events. It orders the rows of one position."""
 
 
 class Decoder(Protocol):
@@ -26,10 +29,17 @@ class Decoder(Protocol):
         """Maps the columns of `StoredEvent` to the payload's, then `META_COLUMNS`, then `PROBLEM`.
 
         A bad payload raises no error. `PROBLEM` says why an event cannot be read, or is null.
+        An event gives one row, unless an upcaster drops or splits it.
         """
 
     def decode_arrow(self, events: pa.Table) -> pa.Table:
         """The same as `decode`, in this process, for a batch too small to be worth a Spark task."""
+
+
+def stored_id(columns: Collection[str]) -> str:
+    """Spark SQL for the id of the stored event that a decoded row came from."""
+    whole = f"left(_id, length(_id) - length(string({PART})) - 1)"
+    return f"IF({PART} > 0, {whole}, _id)" if PART in columns else "_id"
 
 
 def text(value: str) -> str:

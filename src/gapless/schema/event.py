@@ -2,7 +2,17 @@
 
 import re
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, dataclass_transform
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Generic,
+    Literal,
+    NamedTuple,
+    Self,
+    TypeVar,
+    dataclass_transform,
+)
 
 import msgspec
 from msgspec import Struct
@@ -86,28 +96,47 @@ else:
             class OrderPlaced(gapless.Event, log="orders", version="2.0"):
                 total: Decimal
 
-        The stored type is `name=`, or else the class's name. The class of an older major version
-        has a method `upcast(self)` that returns a newer one. A class without `log=` is only a base
-        for others.
+        The stored type is `name=`, or else the class's name. A class with a method `upcast` is
+        read as whatever that returns. A class without `log=` is only a base for others.
         """
 
 
-class Recorded(Struct, frozen=True):
+if TYPE_CHECKING:
+    import typing_extensions
+
+    E = typing_extensions.TypeVar("E", covariant=True, default=Event)
+else:
+    E = TypeVar("E", covariant=True)
+
+
+class Recorded(Struct, Generic[E], frozen=True):
     """An event as it was read: decoded, upcast, and with what the store knows about it."""
 
-    event: Any
+    event: E
     stream: str
     version: int
     id: str
     type: str
     time: datetime
     metadata: dict[str, str]
+    partition: int = 0
+    position: int = 0
 
-    @classmethod
-    def of(cls, stored: StoredEvent, event: object) -> Self:
-        metadata = msgspec.json.decode(stored.metadata or "{}")
-        time = from_micros(stored.time)
-        return cls(event, stored.stream, stored.version, stored.id, stored.type, time, metadata)
+    @staticmethod
+    def of(stored: StoredEvent, event: Any, part: int = 0) -> "Recorded[Any]":
+        """`part` counts from 1 among the events that an upcaster has split `stored` into."""
+        declared = event.__declared__ if isinstance(event, Event) else None
+        return Recorded(
+            event,
+            stored.stream,
+            stored.version,
+            f"{stored.id}#{part}" if part else stored.id,
+            declared.name if declared else stored.type,
+            from_micros(stored.time),
+            msgspec.json.decode(stored.metadata or "{}"),
+            stored.partition,
+            stored.position,
+        )
 
     @property
     def correlation_id(self) -> str:

@@ -7,12 +7,12 @@ from functools import cached_property
 import msgspec
 
 from gapless.errors import InvalidInput, Rejected
-from gapless.schema import fields
+from gapless.schema import fields, values
 from gapless.schema.encodings import Codec, codec
 from gapless.schema.event import CONTENT_TYPES, Event, Version
 from gapless.schema.fields import Field
 from gapless.schema.log_schema import check_names
-from gapless.schema.versions import Schema
+from gapless.schema.versions import FORMAT, Schema
 
 UNSAVED = "was written with an Avro schema that schemas/ lacks. Copy its file from the writer."
 
@@ -24,8 +24,13 @@ class EventType:
         self.cls, self.fields = cls, fields.fields_of(cls)
         self.key = (self.name, self.version.major)
         self.content_type = CONTENT_TYPES[encoding]
+        self.is_basic = fields.are_basic(self.fields)
         self.schema = Schema(
-            type=self.name, version=str(self.version), encoding=encoding, fields=self.fields
+            format=1 if self.is_basic else FORMAT,
+            type=self.name,
+            version=str(self.version),
+            encoding=encoding,
+            fields=self.fields,
         )
         self.earlier = [
             each
@@ -39,7 +44,7 @@ class EventType:
 
     def encode(self, event: Event) -> bytes:
         try:
-            return self._codecs[self.version].encode(fields.to_plain(event, self.fields))
+            return self._codecs[self.version].encode(values.to_plain(event, self.fields))
         except (ValueError, TypeError, OverflowError) as error:
             raise InvalidInput(f"{self.cls.__name__} cannot be stored: {error}.") from None
 
@@ -49,22 +54,22 @@ class EventType:
         if writer not in self._codecs:
             raise Rejected(f"{self.name} {version} {UNSAVED}")
         try:
-            if self.schema.encoding == "json":
+            if self.schema.encoding == "json" and self.is_basic:
                 return self.checked(msgspec.json.decode(payload, type=self.cls))
-            return self.checked(fields.from_plain(self._codecs[writer].decode(payload), self.cls))
+            return self.checked(values.from_plain(self._codecs[writer].decode(payload), self.cls))
         except (ValueError, TypeError, RecursionError) as error:
             raise Rejected(f"The payload is not a valid {self.name} {version}: {error}.") from None
 
-    def build(self, row: fields.Plain) -> Event:
+    def build(self, row: values.Plain) -> Event:
         """Builds an event from a Spark row, which may have more columns than this type has."""
         try:
-            return fields.from_plain(fields.present(row, self.fields), self.cls)
+            return values.from_row(row, self.fields, self.cls)
         except (ValueError, TypeError) as error:
             raise Rejected(f"The payload is not a valid {self.schema}: {error}.") from None
 
     def checked(self, event: Event) -> Event:
         """Returns the event with its annotated types. Raises unless its columns can hold it."""
-        return fields.from_plain(fields.to_plain(event, self.fields), self.cls)
+        return values.from_plain(values.to_plain(event, self.fields), self.cls)
 
     @property
     def added(self) -> list[Field]:
@@ -84,9 +89,11 @@ class EventType:
             return
         if field.nullable and field.default is not None:
             raise InvalidInput(f"{subject} may be None, so None must be its default.")
-        if field.repeated and field.default != []:
-            raise InvalidInput(f"{subject} is a list, so its default must be empty.")
-        if not (field.nullable or field.repeated) and (field.default is None or field.fields):
+        if field.nullable:
+            return
+        if field.is_collection and field.default not in ([], {}):
+            raise InvalidInput(f"{subject} is a list, set or dict, so its default must be empty.")
+        if not field.is_collection and (field.default is None or field.fields):
             raise InvalidInput(
                 f"{subject} needs a constant default, which every reader fills in alike. Give it "
                 "one, or make it `| None = None`."

@@ -1,31 +1,30 @@
 """Describes a class's fields in the terms that JSON, Protobuf, Avro and Spark have in common.
 
-A *plain* value is a dict by field name that holds Decimals, dates, datetimes and bytes as they
-are, and UUIDs and enums as strings. Every encoding goes through it.
+*Basic* fields are scalars, records, and lists of either without None. Arrow and the JVM read them
+with no help from the class. All other fields are read in Python.
 """
 
-import math
 from collections.abc import Iterator, Sequence
-from datetime import date, datetime
 from decimal import Context, Decimal
-from types import UnionType
-from typing import Any, TypeAlias, TypeVar, Union, get_args, get_origin
+from typing import Any, TypeAlias
 
 import msgspec
 from msgspec import Struct, inspect
 from msgspec.structs import replace
 
 from gapless.errors import InvalidInput
+from gapless.schema import annotations
+from gapless.schema.annotations import RecordType
 from gapless.schema.log_schema import parse_type
-from gapless.schema.types import ArrayType, Columns, DecimalType, Scalar, StructType, Type
+from gapless.schema.types import ArrayType, Columns, DecimalType, MapType, Scalar, StructType, Type
 
-T = TypeVar("T")
-Plain: TypeAlias = dict[str, Any]
-
-STRUCT, UUID = "struct", "uuid"
+STRUCT, UUID, TIME, DURATION = "struct", "uuid", "time", "duration"
+LIST, SET, MAP, UNION = "list", "set", "map", "union"
+TAG = "_type"
+"""The member that names the branch of a union."""
 DEFAULT_DECIMAL = "decimal(18,4)"
-_KEPT = (Decimal, datetime, date, bytes)
-_WIDE = Context(prec=100)
+WIDE = Context(prec=100)
+_COLUMNS: dict[str, Type] = {UUID: Scalar.STRING, TIME: Scalar.STRING, DURATION: DecimalType(18, 6)}
 _SCALARS: dict[type, str] = {
     inspect.StrType: "string",
     inspect.BoolType: "boolean",
@@ -35,26 +34,43 @@ _SCALARS: dict[type, str] = {
     inspect.DateTimeType: "timestamp",
     inspect.BytesType: "binary",
     inspect.UUIDType: UUID,
+    inspect.TimeType: TIME,
+    inspect.TimeDeltaType: DURATION,
 }
 
 
 class Field(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     name: str
     type: str
-    """A scalar as Spark spells it, `uuid` or `struct`."""
+    """A scalar as Spark spells it, or one of the names above."""
     repeated: bool = False
+    """Whether it is a list of `type`. A list that needs more than that has the type `list`."""
     nullable: bool = False
     required: bool = True
     default: Any = None
     """The default as a JSON value."""
     choices: tuple[str, ...] = ()
     fields: tuple["Field", ...] = ()
+    """A record's members, a union's branches, a map's key and value, or a list's or set's item."""
 
     @property
     def element(self) -> Type:
         if self.type == STRUCT:
             return StructType(columns_of(self.fields))
-        return Scalar.STRING if self.type == UUID else parse_type(self.type)
+        if self.type == UNION:
+            owned = ((branch.name, branch.fields) for branch in self.fields)
+            return StructType({TAG: Scalar.STRING} | merged(list(owned), "a union"))
+        if self.type in (LIST, SET, MAP):
+            return (MapType if self.type == MAP else ArrayType)(self.fields[-1].column)
+        return _COLUMNS.get(self.type) or parse_type(self.type)
+
+    @property
+    def column(self) -> Type:
+        return ArrayType(self.element) if self.repeated else self.element
+
+    @property
+    def is_collection(self) -> bool:
+        return self.repeated or self.type in (LIST, SET, MAP)
 
     @property
     def is_decimal(self) -> bool:
@@ -67,7 +83,11 @@ class Field(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
 
     def rounded(self, value: Decimal) -> Decimal:
         """Rounds a value to this decimal field's scale."""
-        return value.quantize(Decimal(1).scaleb(-self.digits[1]), context=_WIDE)
+        return value.quantize(Decimal(1).scaleb(-self.digits[1]), context=WIDE)
+
+    def branch(self, value: dict[str, Any]) -> "Field":
+        """The branch of this union that a plain value has."""
+        return next(each for each in self.fields if each.name == value[TAG])
 
 
 Fields: TypeAlias = Sequence[Field]
@@ -80,7 +100,7 @@ def digits(total: int, after_point: int) -> msgspec.Meta:
 
 def fields_of(cls: type) -> tuple[Field, ...]:
     try:
-        described = _field(cls.__name__, inspect.type_info(cls), ())
+        described = _field(cls.__name__, annotations.of_class(cls), ())
     except (NameError, TypeError) as error:
         raise InvalidInput(f"{cls.__name__}: {error}. Correct its annotations.") from None
     if described.type != STRUCT or described.repeated:
@@ -88,12 +108,23 @@ def fields_of(cls: type) -> tuple[Field, ...]:
     return described.fields
 
 
-def union_members(annotation: Any) -> tuple[Any, ...]:
-    return get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
-
-
 def columns_of(fields: Fields) -> Columns:
-    return {f.name: ArrayType(f.element) if f.repeated else f.element for f in fields}
+    return {field.name: field.column for field in fields}
+
+
+def merged(records: Sequence[tuple[str, Fields]], whole: str) -> Columns:
+    """The columns that several records share, each given with its name."""
+    columns: Columns = {}
+    owners: dict[str, str] = {}
+    for owner, fields in records:
+        for name, of in columns_of(fields).items():
+            if columns.setdefault(name, of) != of:
+                raise InvalidInput(
+                    f"The field {name!r} is {columns[name]} in {owners[name]} and {of} in "
+                    f"{owner}, and {whole} has one column of that name. Rename one."
+                )
+            owners.setdefault(name, owner)
+    return columns
 
 
 def walk(fields: Fields) -> Iterator[Field]:
@@ -102,102 +133,94 @@ def walk(fields: Fields) -> Iterator[Field]:
         yield from walk(field.fields)
 
 
-def to_plain(value: object, fields: Fields) -> Plain:
-    """Raises `ValueError` or `TypeError` unless columns of these fields keep it exactly."""
-    # Constructors check nothing, so the value is built once more by one that does.
-    checked = from_plain(msgspec.to_builtins(value, builtin_types=_KEPT), type(value))
-    plain: Plain = msgspec.to_builtins(checked, builtin_types=_KEPT)
-    check(plain, fields)
-    return plain
-
-
-def from_plain(plain: Plain, cls: type[T]) -> T:
-    return msgspec.convert(plain, cls)
-
-
-def present(row: Plain, fields: Fields) -> Plain:
-    """Returns these fields of a row, without the nulls that stand for a default."""
-    plain = {}
-    for field in fields:
-        if (value := row[field.name]) is None and not field.nullable:
-            continue
-        if value and field.fields and field.repeated:
-            value = [present(item, field.fields) for item in value]
-        elif value and field.fields:
-            value = present(value, field.fields)
-        plain[field.name] = value
-    return plain
-
-
-def check(plain: Plain, fields: Fields) -> None:
-    for field in fields:
-        if (value := plain[field.name]) is not None:
-            for item in value if field.repeated else (value,):
-                if field.fields:
-                    check(item, field.fields)
-                elif complaint := _complaint(field, item):
-                    raise ValueError(f"{field.name} is {item}, which {complaint}")
-
-
-def _complaint(field: Field, value: Any) -> str | None:
-    if field.is_decimal:
-        precision, scale = field.digits
-        fits = value.is_finite() and value.copy_abs() < 10 ** (precision - scale)
-        fits = fits and value.adjusted() > -_WIDE.prec  # 0E-999999999 is a gigabyte of zeros
-        if not fits or field.rounded(value) != value:
-            return f"does not fit {field.type}; round it, or declare more with gapless.digits"
-    elif field.type == "bigint" and not -(2**63) <= value < 2**63:
-        return "does not fit 64 bits; declare it as a Decimal"
-    elif field.type == "double" and not math.isfinite(value):
-        return "is not a finite number; use None"
-    elif field.type == "timestamp" and value.tzinfo is None:
-        return "has no time zone; give it one, such as datetime.UTC"
-    return None
+def are_basic(fields: Fields) -> bool:
+    return not any(
+        each.type in (TIME, DURATION, LIST, SET, MAP, UNION)
+        or (each.choices and each.type == "bigint")
+        for each in walk(fields)
+    )
 
 
 def _field(
     path: str, of: inspect.Type, within: tuple[type, ...], decimal: str = DEFAULT_DECIMAL
 ) -> Field:
+    def part(name: str, inner: inspect.Type) -> Field:
+        return replace(_field(path, inner, within, decimal), name=name)
+
     match of:
         case inspect.Metadata():
             return _field(path, of.type, within, (of.extra or {}).get("decimal", decimal))
-        case inspect.UnionType() if of.includes_none and len(of.types) == 2:
-            [other] = (each for each in of.types if not isinstance(each, inspect.NoneType))
-            inner = _field(path, other, within, decimal)
-            if not inner.repeated:
-                return replace(inner, nullable=True)
+        case inspect.UnionType():
+            others = [each for each in of.types if not isinstance(each, inspect.NoneType)]
+            inner = part(path, others[0]) if len(others) == 1 else _union(path, others, within)
+            if inner.repeated:
+                inner = Field(path, LIST, fields=(replace(inner, name="item", repeated=False),))
+            return replace(inner, nullable=of.includes_none)
         case inspect.ListType() | inspect.VarTupleType():
-            inner = _field(path, of.item_type, within, decimal)
-            if not inner.repeated and not inner.nullable:
-                return replace(inner, repeated=True)
+            item = part("item", of.item_type)
+            if item.is_collection or item.nullable:
+                return Field(path, LIST, fields=(item,))
+            return replace(item, name=path, repeated=True)
+        case inspect.SetType() | inspect.FrozenSetType():
+            return Field(path, SET, fields=(part("item", of.item_type),))
+        case inspect.DictType():
+            key = part("key", of.key_type)
+            if key.type not in ("string", UUID) or key.repeated or key.nullable:
+                raise InvalidInput(f"{path} needs keys that are str, UUID or an enum of strings.")
+            return Field(path, MAP, fields=(key, part("value", of.value_type)))
         case inspect.DecimalType():
             return Field(path, decimal)
         case inspect.LiteralType() | inspect.EnumType():
             values = [e.value for e in of.cls] if isinstance(of, inspect.EnumType) else of.values
+            choices = tuple(sorted(map(str, values)))
             if all(isinstance(value, str) for value in values):
-                return Field(path, "string", choices=tuple(sorted(map(str, values))))
-        case inspect.StructType() | inspect.DataclassType() if _is_record(of, within):
-            members = (_member(path, each, (*within, of.cls)) for each in of.fields)
-            return Field(path, STRUCT, fields=tuple(members))
+                return Field(path, "string", choices=choices)
+            if all(type(value) is int for value in values):
+                return Field(path, "bigint", choices=choices)
+        case inspect.StructType() | inspect.DataclassType():
+            is_tagged = isinstance(of, inspect.StructType) and of.tag is not None
+            if _is_record(of, within) and not is_tagged and (of.fields or not within):
+                return _record(path, of, within)
         case _ if type(of) in _SCALARS:
             return Field(path, _SCALARS[type(of)])
     raise InvalidInput(
         f"{path} has a type that a column cannot keep. Use str, bool, int, float, Decimal, date, "
-        "datetime, bytes, UUID, an enum of strings, or a dataclass or Struct of these; each alone, "
-        "with `| None`, or in a list."
+        "time, datetime, timedelta, bytes, UUID, an enum, or a dataclass or Struct of these; each "
+        "alone, with `| None`, or in a list, a set or a dict."
     )
 
 
-def _is_record(of: inspect.StructType | inspect.DataclassType, within: tuple[type, ...]) -> bool:
+def _union(path: str, types: Sequence[inspect.Type], within: tuple[type, ...]) -> Field:
+    """Its branches are sorted, since Python does not keep the order in which they were written."""
+    branches = {
+        annotations.tag(of): _record(path, of, within)
+        for of in types
+        if isinstance(of, RecordType) and _is_record(of, within)
+    }
+    if len(branches) < len(types):
+        raise InvalidInput(
+            f"{path} is a union that a column cannot keep. Give each of its types a dataclass or "
+            "Struct with a name of its own."
+        )
+    if any(field.name.lower() == TAG for each in branches.values() for field in each.fields):
+        raise InvalidInput(f"{path} has a member {TAG!r}, which names its branch. Rename yours.")
+    return Field(path, UNION, fields=tuple(replace(branches[n], name=n) for n in sorted(branches)))
+
+
+def _is_record(of: RecordType, within: tuple[type, ...]) -> bool:
     config = getattr(of.cls, "__struct_config__", None)
-    is_special = config and (config.array_like or config.omit_defaults or config.tag)
-    return of.cls not in within and not is_special and bool(of.fields or not within)
+    return of.cls not in within and not (config and (config.array_like or config.omit_defaults))
+
+
+def _record(path: str, of: RecordType, within: tuple[type, ...]) -> Field:
+    members = (_member(path, each, (*within, of.cls)) for each in of.fields)
+    return Field(path, STRUCT, fields=tuple(members))
 
 
 def _member(path: str, member: inspect.Field, within: tuple[type, ...]) -> Field:
     field = _field(f"{path}.{member.name}", member.type, within)
     default = None if member.default is msgspec.NODEFAULT else member.default
-    if field.repeated and member.default_factory is not msgspec.NODEFAULT:
+    if field.is_collection and member.default_factory is not msgspec.NODEFAULT:
         default = member.default_factory()
     if field.is_decimal and isinstance(default, Decimal):
         default = format(default, "f")

@@ -9,7 +9,9 @@ from typing import Any, get_type_hints
 import msgspec
 
 from gapless.errors import InvalidInput
-from gapless.schema.fields import union_members
+from gapless.schema import fields, values
+from gapless.schema.annotations import union_members
+from gapless.schema.encodings.json import Json
 
 METADATA = ("stream", "version", "time", "id")
 """The event's metadata that a reducer may ask for, by naming a parameter after it."""
@@ -45,7 +47,10 @@ class Reducer:
 
     def dump(self, state: Any) -> bytes:
         """Raises `ValueError` or `TypeError` unless `load` gives the same state again."""
-        saved = msgspec.json.encode(state)
+        if self._decoder or state is None:
+            saved = msgspec.json.encode(state)
+        else:
+            saved = Json().encode(values.to_plain(state, self._fields))
         if self.load(saved) != state:
             raise ValueError(
                 f"the state would change by being saved; give each field of "
@@ -54,8 +59,19 @@ class Reducer:
         return saved
 
     def load(self, saved: bytes | str | msgspec.Raw) -> Any:
-        return self._decoder.decode(saved)
+        if self._decoder:
+            return self._decoder.decode(saved)
+        plain = msgspec.json.decode(saved)
+        return None if plain is None else values.from_plain(plain, self.state_class)
 
     @cached_property
-    def _decoder(self) -> msgspec.json.Decoder[Any]:
-        return msgspec.json.Decoder(self.state_class | None)
+    def _decoder(self) -> msgspec.json.Decoder[Any] | None:
+        """None if the state has a union of records, which only an event's encoding can keep."""
+        try:
+            return msgspec.json.Decoder(self.state_class | None)
+        except TypeError:
+            return None
+
+    @cached_property
+    def _fields(self) -> fields.Fields:
+        return fields.fields_of(self.state_class)

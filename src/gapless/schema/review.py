@@ -2,7 +2,7 @@
 
 from base64 import b64decode, b64encode
 from collections.abc import Iterator, Sequence
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from gapless.schema.compatibility import breaks
 from gapless.schema.event import CONTENT_TYPES
 from gapless.schema.event_type import EventType
 from gapless.schema.typed_decoder import TypedColumns
+from gapless.schema.values import Plain
 from gapless.schema.versions import Schema
 
 _SAMPLES: dict[str, Any] = {
@@ -28,7 +29,17 @@ _SAMPLES: dict[str, Any] = {
     "binary": b"\x01",
     "date": date(2024, 2, 29),
     "timestamp": datetime(2024, 2, 29, 12, tzinfo=UTC),
+    "time": time(12),
+    "duration": timedelta(seconds=90),
 }
+_ENVELOPE: dict[str, Any] = {
+    "stream": "sample",
+    "version": 1,
+    "time": _SAMPLES["timestamp"],
+    "id": "sample.1",
+    "metadata": {},
+}
+_MADE_UP = " Its envelope is made up. To choose it, give {} a classmethod sample_envelope()."
 
 
 def logs(root: Path) -> list[str]:
@@ -93,12 +104,17 @@ def _of_saved(events: Catalog, schema: Schema) -> Iterator[str]:
             "Put the class back in events.py."
         )
         return
+    cls = events.kinds[schema.type, schema.number.major].cls
+    envelope = _ENVELOPE | getattr(cls, "sample_envelope", dict)()
     for sample in schema.samples:
         try:
             payload = sample.encode() if schema.encoding == "json" else b64decode(sample)
-            events.read(schema.type, schema.version, CONTENT_TYPES[schema.encoding], payload)
+            old = events.read(schema.type, schema.version, CONTENT_TYPES[schema.encoding], payload)
+            events.upcast(old, envelope.__getitem__)
         except (Rejected, ValueError) as error:
-            yield f"A saved sample of {schema} cannot be read. {error}"
+            upcaster = events.upcasters.get((schema.type, schema.number.major))
+            hint = _MADE_UP.format(cls.__name__) if upcaster and upcaster.wants else ""
+            yield f"A saved sample of {schema} cannot be read. {error}{hint}"
             return
 
 
@@ -115,17 +131,25 @@ def _samples(kind: EventType) -> list[Any]:
         ) from None
 
 
-def _record(members: fields.Fields, is_full: bool) -> fields.Plain:
+def _record(members: fields.Fields, is_full: bool) -> Plain:
     return {field.name: _sample(field, is_full) for field in members}
 
 
 def _sample(field: fields.Field, is_full: bool) -> Any:
-    if not is_full and (field.repeated or field.nullable):
-        return [] if field.repeated else None
-    if field.fields:
+    if not is_full and (field.is_collection or field.nullable):
+        return None if field.nullable else {} if field.type == fields.MAP else []
+    end = 0 if is_full else -1
+    if field.type == fields.STRUCT:
         value: Any = _record(field.fields, is_full)
+    elif field.type == fields.UNION:
+        value = {fields.TAG: field.fields[end].name, **_sample(field.fields[end], is_full)}
+    elif field.fields:
+        value = [_sample(each, is_full) for each in field.fields]
+        value = dict([value]) if field.type == fields.MAP else value
     elif field.is_decimal:
         value = Decimal(1).scaleb(-field.digits[1])
+    elif field.choices:
+        value = int(field.choices[end]) if field.type == "bigint" else field.choices[end]
     else:
-        value = field.choices[0 if is_full else -1] if field.choices else _SAMPLES[field.type]
+        value = _SAMPLES[field.type]
     return [value] if field.repeated else value

@@ -23,6 +23,8 @@ class Route:
     writer: Schema
     fields: Fields
     is_newest: bool
+    is_basic: bool
+    """Whether Arrow or the JVM can parse it. If not, its class does."""
 
     @property
     def is_json(self) -> bool:
@@ -45,10 +47,10 @@ class Routing:
             if kind.schema.encoding == "avro":
                 writers = {_MINORS[each.number.minor :][:1]: each for each in kind.earlier}
                 writers[_MINORS[kind.version.minor :]] = kind.schema
-            is_newest = kind is events.newest[kind.name]
+            is_newest = kind.key not in events.upcasters
             for minors, writer in writers.items():
                 given = (kind.key, minors, kind.content_type, writer, kind.fields, is_newest)
-                routes.append(Route(f"parsed{len(routes)}", *given))
+                routes.append(Route(f"parsed{len(routes)}", *given, kind.is_basic))
         names = [kind.name for kind in kinds] + [""] * needs_all
         return cls(routes, {name: events.unknown(name) for name in names})
 

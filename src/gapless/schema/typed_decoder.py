@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING, Any
 from gapless.errors import InvalidInput
 from gapless.schema import catalog, code, fields, fingerprints, parsing
 from gapless.schema.code import Shipment
-from gapless.schema.event_type import EventType
+from gapless.schema.decoding import PART
 from gapless.schema.fingerprints import former
 from gapless.schema.fingerprints.fingerprint import in_ascii, spelled_field
 from gapless.schema.fingerprints.fstrings import Style
 from gapless.schema.log_schema import check_names
 from gapless.schema.routing import Routing
-from gapless.schema.types import Columns
+from gapless.schema.types import Scalar
 
 if TYPE_CHECKING:
     import pyarrow as pa
     from pyspark.sql import Column, DataFrame
 
-    from gapless.schema.arrow.columns import Decode
+    from gapless.schema.arrow.typed_batch import TypedBatch
 
 
 class TypedColumns:
@@ -39,9 +39,17 @@ class TypedColumns:
         uses: Callable[[str], bool] = lambda _: True,
     ) -> None:
         self._catalog, self._types = events, types
-        self._kinds = [k for k in events.kinds.values() if types is None or k.name in types]
-        self._newest = [kind for kind in self._kinds if kind is events.newest[kind.name]]
-        self.columns = _merged(self._newest)
+        self._kinds = events.kinds_for(types)
+        self._newest = [k for k in events.newest.values() if types is None or k.name in types]
+        self._upcasters = {k.key: u for k in self._kinds if (u := events.upcasters.get(k.key))}
+        self.columns = fields.merged([(kind.name, kind.fields) for kind in self._newest], "a log")
+        if PART in map(str.lower, self.columns):
+            raise InvalidInput(
+                f"The column {PART} is kept for events that are split. Rename yours."
+            )
+        if any(each.splits for each in self._upcasters.values()):
+            self.columns[PART] = Scalar.BIGINT
+        check_names(self.columns)
         parts = (
             in_ascii(part)
             if isinstance(part, str)
@@ -61,29 +69,33 @@ class TypedColumns:
 
     def decode(self, events: DataFrame) -> DataFrame:
         from gapless.schema.arrow.columns import in_spark
-        from gapless.schema.arrow.typed_batch import INPUTS, TypedBatch
 
-        inputs: dict[str, Column | str] = {name: name for name in INPUTS}
-        inputs |= {r.name: parsing.in_jvm(r) for r in self._routing.routes if not r.is_json}
-        classes = partial(_shipped_catalog, self._shipment, self._catalog.log)
-        return in_spark(
-            events, inputs, TypedBatch(self.columns, self._routing, classes), self.columns
-        )
+        batch = self._batch(partial(_shipped_catalog, self._shipment, self._catalog.log))
+        inputs: dict[str, Column | str] = {name: name for name in batch.inputs}
+        in_jvm = (route for route in self._routing.routes if route.is_basic and not route.is_json)
+        inputs |= {route.name: parsing.in_jvm(route) for route in in_jvm}
+        return in_spark(events, inputs, batch, self.columns, reshapes=batch.reshapes)
 
     def decode_arrow(self, events: pa.Table) -> pa.Table:
         from gapless.schema.arrow.columns import in_arrow
 
-        return in_arrow(events, self._on_driver, self.columns)
+        return in_arrow(events, self._on_driver, self.columns, reshapes=self._on_driver.reshapes)
 
     @cached_property
     def _routing(self) -> Routing:
         return Routing.of(self._catalog, self._kinds, needs_all=self._types is None)
 
     @cached_property
-    def _on_driver(self) -> Decode:
+    def _on_driver(self) -> TypedBatch:
+        return self._batch(lambda: self._catalog)
+
+    def _batch(self, classes: Callable[[], catalog.Catalog]) -> TypedBatch:
         from gapless.schema.arrow.typed_batch import TypedBatch
 
-        return TypedBatch(self.columns, self._routing, lambda: self._catalog)
+        upcasters = self._upcasters.values()
+        envelope = sorted({name for each in upcasters for name in each.wants})
+        reshapes = any(each.reshapes for each in upcasters)
+        return TypedBatch(self.columns, self._routing, classes, self._types, envelope, reshapes)
 
     def _fingerprinted(self, uses: Callable[[str], bool]) -> list[Any]:
         """Returns what could change the values of events that were applied before its deployment.
@@ -99,22 +111,11 @@ class TypedColumns:
             names = (field.name for kind in (*older, newest) for field in kind.fields)
             if self._types is not None or any(map(uses, names)):
                 parts += [kind.cls for kind in older]
+        # One that renames, splits or drops changes which rows there are, whatever columns are used.
+        if any(each.reshapes for each in self._upcasters.values()):
+            for key, each in self._upcasters.items():
+                parts += [f"{key} is read as {sorted(self._catalog.successors[key[0]])}", each.cls]
         return parts
-
-
-def _merged(kinds: Iterable[EventType]) -> Columns:
-    columns: Columns = {}
-    owners: dict[str, str] = {}
-    for kind in kinds:
-        for name, of in fields.columns_of(kind.fields).items():
-            if columns.setdefault(name, of) != of:
-                raise InvalidInput(
-                    f"The field {name!r} is {columns[name]} in {owners[name]} and {of} in "
-                    f"{kind.name}, and a log has one column of that name. Rename one."
-                )
-            owners.setdefault(name, kind.name)
-    check_names(columns)
-    return columns
 
 
 def _shipped_catalog(shipment: Shipment, log: str) -> catalog.Catalog:

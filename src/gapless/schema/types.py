@@ -39,6 +39,14 @@ class ArrayType:
 
 
 @dataclass(frozen=True)
+class MapType(ArrayType):
+    """Elements under string keys, as only event classes have them. It is an array in Arrow too."""
+
+    def __str__(self) -> str:
+        return f"map<string,{self.element}>"
+
+
+@dataclass(frozen=True)
 class StructType:
     fields: "dict[str, Type]"
 

@@ -13,11 +13,12 @@ from gapless.schema.event import Encoding, Version
 from gapless.schema.fields import Field
 from gapless.schema.log_schema import FOLDER
 
-FORMAT = 1
+FORMAT = 2
+"""A version whose fields are all basic is saved in format 1, which release 0.1 reads."""
 
 
 class Schema(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    format: int = FORMAT
+    format: int = 1
     type: str
     version: str
     encoding: Encoding

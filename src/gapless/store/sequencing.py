@@ -74,6 +74,11 @@ class Sequencer:
                 _content(earlier) != _content(event) or (stored and stored.stream != append.stream)
             ):
                 raise IdReused(event.id)
+        stored_ids = [event.id for event in append.events if event.id in self._known]
+        if stored_ids and append.repeats != "each":
+            is_whole = not fresh and self._known[stored_ids[-1]].ends_append
+            if append.repeats == "never" or not is_whole:
+                raise IdReused(stored_ids[0])
         return list(fresh.values())
 
 

@@ -31,7 +31,7 @@ _COPY_TYPES = {int: "int8", str: "text", bytes: "bytea", bool: "bool"}
 _TYPES = ("int4", "int8", "int4", *(_COPY_TYPES[field.type] for field in fields(StoredEvent)[1:]))
 _position = attrgetter("position")
 _BULK = 100
-_APPENDS_AT_ONCE = 200
+_APPENDS_AT_ONCE, _NAMES_AT_ONCE = 200, 1000
 _LOGS = "SELECT id, name, partitions, max_event_bytes, epoch, fence FROM _gapless_logs"
 
 
@@ -217,6 +217,18 @@ class SqlStore(Store):
         where = "stream = $2 AND version > $3 ORDER BY version"
         where += "" if limit is None else f" LIMIT {limit:d}"
         return self._events(name, where, stream, after)
+
+    def streams(self, name: str, prefix: str = "") -> Iterator[str]:
+        last, is_after = prefix and admission.name("stream name", prefix), ">="
+        while True:
+            where = f"version = 1 AND stream {is_after} $2 ORDER BY stream LIMIT {_NAMES_AT_ONCE}"
+            found = [
+                s for (s,) in self._select(name, "stream", where, last) if s.startswith(prefix)
+            ]
+            yield from found
+            if len(found) < _NAMES_AT_ONCE:
+                return
+            last, is_after = found[-1], ">"
 
     def page(self, name: str, partition: int, after: int, until: int) -> list[StoredEvent]:
         # With ORDER BY, PostgreSQL may sort the whole page before it sends the first row.

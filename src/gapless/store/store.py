@@ -109,6 +109,15 @@ class Store(ABC):
         names = (log.name for log in self.logs())
         raise InvalidInput(f"There is no log {name!r}. {did_you_mean(name, names)}")
 
+    def streams(self, name: str, prefix: str = "") -> Iterator[str]:
+        """The names of the streams that start so, in order. Without an index, it reads the log."""
+        events = (
+            e for p, at in self.heads(name).items() for e in self.read(name, p, 0, at.position)
+        )
+        return iter(
+            sorted(e.stream for e in events if e.version == 1 and e.stream.startswith(prefix))
+        )
+
     def heads_together(self, names: Sequence[str]) -> dict[str, dict[int, Head]]:
         """The heads of several logs, from one snapshot if the store supports that."""
         return {name: self.heads(name) for name in names}

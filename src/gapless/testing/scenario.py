@@ -4,19 +4,23 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import Any, get_origin
+from typing import Any, Generic, TypeVar, get_origin
 
 from gapless.errors import InvalidInput
-from gapless.schema import fields
+from gapless.schema import fields, values
+from gapless.schema.catalog import numbered
 from gapless.schema.event import Event
 from gapless.schema.event_type import EventType
 from gapless.schema.reducer import Reducer
+from gapless.schema.upcasting import Envelope, Upcaster, has_own_upcaster
 from gapless.tables.projections.python.decorators import DECLARATION
+
+S = TypeVar("S")
 
 START = datetime(2024, 1, 1, tzinfo=UTC)
 
 
-def given(evolve: Callable[..., Any], *events: object) -> "Given":
+def given(evolve: Callable[..., S], *events: object) -> "Given[S]":
     """One stream's history, folded by a command's `evolve` function or by a fold.
 
     As in production, events are encoded, decoded and upcast, and those of a type that the
@@ -26,30 +30,35 @@ def given(evolve: Callable[..., Any], *events: object) -> "Given":
     for event in events:
         if not isinstance(event, Event) and not (isinstance(event, dict) and _takes_dicts(reducer)):
             raise InvalidInput(f"{event!r} is not an event. Pass instances of event classes.")
-    for version, event in enumerate(map(_as_read, events), 1):
-        if not isinstance(event, Event) or reducer.takes is Any or isinstance(event, reducer.takes):
-            time = START + timedelta(seconds=version)
-            metadata = {"stream": "stream", "version": version, "time": time, "id": str(version)}
-            state = reducer(state, event, metadata.__getitem__)
+    for version, stored in enumerate(events, 1):
+        time = START + timedelta(seconds=version)
+        envelope = {"stream": "stream", "version": version, "time": time, "id": str(version)}
+        for part, event in numbered(_as_read(stored, (envelope | {"metadata": {}}).__getitem__)):
             if (
-                hasattr(evolve, DECLARATION) and state is not None
-            ):  # a fold's state must fit its table
-                fields.to_plain(state, fields.fields_of(reducer.state_class))
+                isinstance(event, Event)
+                and reducer.takes is not Any
+                and not isinstance(event, reducer.takes)
+            ):
+                continue
+            own = envelope | {"id": f"{version}#{part}"} if part else envelope
+            state = reducer(state, event, own.__getitem__)
+            if hasattr(evolve, DECLARATION) and state is not None:  # it must fit the fold's table
+                values.to_plain(state, fields.fields_of(reducer.state_class))
                 reducer.dump(state)
     return Given(evolve, events, state)
 
 
 @dataclass(frozen=True)
-class Given:
-    evolve: Callable[..., Any]
+class Given(Generic[S]):
+    evolve: Callable[..., S]
     events: tuple[object, ...]
-    state: Any
+    state: S | None
 
     def when(self, decide: Callable[..., Any], *arguments: Any, **named: Any) -> "When":
         """A command, which is called as `decide(state, *arguments)`."""
         return When(partial(decide, self.state, *arguments, **named))
 
-    def after(self, *events: object) -> "Given":
+    def after(self, *events: object) -> "Given[S]":
         return given(self.evolve, *self.events, *events)
 
     def then(self, state: object) -> None:
@@ -94,11 +103,12 @@ def _takes_dicts(reducer: Reducer) -> bool:
     return reducer.takes in (Any, object) or (get_origin(reducer.takes) or reducer.takes) is dict
 
 
-def _as_read(event: Any) -> object:
-    while isinstance(event, Event):
-        kind = EventType(type(event), ())
-        event = kind.decode(kind.version, kind.encode(event))
-        if not hasattr(event, "upcast"):
-            break
-        event = event.upcast()
-    return event
+def _as_read(event: Any, envelope: Envelope) -> list[Any]:
+    if not isinstance(event, Event):
+        return [event]
+    kind = EventType(type(event), ())
+    event = kind.decode(kind.version, kind.encode(event))
+    if not has_own_upcaster(kind.cls):
+        return [event]
+    newer = Upcaster(kind.cls, is_last=True)(event, envelope)
+    return [newest for each in newer for newest in _as_read(each, envelope)]

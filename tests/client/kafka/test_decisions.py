@@ -128,8 +128,8 @@ def test_an_open_circuit_probes_ever_more_rarely_until_one_succeeds():
     assert circuit.allows(0)
 
 
-async def coroutine(event):
-    pass
+async def generator(event):
+    yield
 
 
 @pytest.mark.parametrize(
@@ -138,7 +138,8 @@ async def coroutine(event):
         (lambda: consumer("orders", group=""), "same id at every start"),
         (lambda: consumer(group="g"), "either logs or foreign topics"),
         (lambda: consumer("orders", group="g", start="latest"), "max_age"),
-        (lambda: consumer("orders", group="g")(coroutine), "plain `def`"),
+        (lambda: consumer("orders", group="g")(generator), "Remove its `yield`"),
+        (lambda: consumer("orders", group="g", batch=0), "most records"),
         (lambda: consumer("orders", group="g")(lambda event, transaction: 0), "`database`"),
         (lambda: consumer("orders", group="g")(lambda event: 0).pause("order"), "'orders'"),
         (lambda: Retry(where="topic"), "needs `attempts`"),

@@ -61,7 +61,7 @@ def in_python(project):
     reader, found = catalog.reader(project.root, "shop"), []
     for event in stored(project):
         try:
-            found.append(reader.decode(event))
+            found += [each for _, each in reader.decode(event)]
         except Rejected as error:
             found.append(str(error))
     return found

@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager, suppress
 from threading import Barrier
 
 import psycopg
@@ -123,3 +123,115 @@ def test_an_async_transaction_waits_for_a_partition_without_blocking_the_loop(pr
 
     asyncio.run(both())
     assert [each.event.amount for each in log.read("a")] == [1, 2]
+
+
+def rolled_back(connection, append, savepoint):
+    """Appends 1 to 7. Only 3, 6 and 7 are not rolled back."""
+    append(1)
+    with savepoint():
+        append(2)
+    connection.rollback()
+    append(3)
+    with suppress(ZeroDivisionError), savepoint():
+        append(4)
+        with savepoint():
+            append(5)
+        raise ZeroDivisionError
+    with savepoint():
+        append(6)
+    append(7)
+
+
+@contextmanager
+def by_hand(connection):
+    connection.execute("SAVEPOINT own")
+    try:
+        yield
+    except ZeroDivisionError:
+        connection.execute("ROLLBACK TO own")
+        raise
+    finally:
+        connection.execute("RELEASE own")
+
+
+@pytest.mark.parametrize("through", ["driver", "session", "connection"])
+def test_an_append_that_is_rolled_back_inside_the_block_is_not_stored(make, new_database, through):
+    project = make(BANK, f'store.url = "{new_database()}"')
+    log, paid = project.log("bank"), classes(project).Paid
+    engine = sqlalchemy.create_engine(for_sqlalchemy(project.store_url))
+    opened = {"driver": engine.raw_connection, "session": lambda: Session(engine)}
+    with closing(opened.get(through, engine.connect)()) as own:
+        connection = own.driver_connection if through == "driver" else own
+        savepoint = getattr(connection, "begin_nested", lambda: by_hand(connection))
+        with log.joining(connection) as tx:
+            rolled_back(connection, lambda n: tx.append("a", paid(amount=n)), savepoint)
+            with suppress(ZeroDivisionError), savepoint():
+                with log.joining(connection) as inner:
+                    inner.append("a", paid(amount=8))
+                raise ZeroDivisionError
+        connection.commit()
+        with log.joining(connection) as last:
+            last.append("a", paid(amount=9))
+            connection.rollback()
+        connection.commit()
+    engine.dispose()
+    assert [each.event.amount for each in log.read("a")] == [3, 6, 7]
+    assert [[r.version for r in each.receipts] for each in (tx, inner, last)] == [[1, 2, 3], [], []]
+
+
+@pytest.mark.parametrize("through", ["driver", "session", "connection"])
+def test_the_same_holds_in_an_async_transaction(project, through):
+    log, paid = project.log("bank"), classes(project).Paid
+
+    async def write(connection):
+        savepoint = getattr(connection, "begin_nested", None) or connection.transaction
+        async with log.joining(connection) as tx:
+            tx.append("a", paid(amount=1))
+            await connection.rollback()
+            tx.append("a", paid(amount=2))
+            with suppress(ZeroDivisionError):
+                async with savepoint():
+                    async with savepoint():
+                        tx.append("a", paid(amount=3))
+                    raise ZeroDivisionError
+            async with savepoint():
+                tx.append("a", paid(amount=4))
+        await connection.commit()
+
+    async def main():
+        engine = create_async_engine(for_sqlalchemy(project.store_url))
+        if through == "driver":
+            opened = await psycopg.AsyncConnection.connect(project.store_url)
+        else:
+            opened = AsyncSession(engine) if through == "session" else engine.connect()
+        async with opened as connection:
+            await write(connection)
+        await engine.dispose()
+
+    asyncio.run(main())
+    assert [each.event.amount for each in log.read("a")] == [2, 4]
+
+
+def test_a_commit_inside_the_block_loses_no_append(project, caplog):
+    log, paid = project.log("bank"), classes(project).Paid
+    with psycopg.connect(project.store_url) as connection, log.joining(connection) as tx:
+        tx.append("a", paid(amount=1))
+        connection.commit()
+        tx.append("a", paid(amount=2))
+    assert [each.event.amount for each in log.read("a")] == [1, 2]
+    assert "Commit after the block" in caplog.text
+
+
+def test_a_command_is_refused_inside_a_block_but_not_beside_it(project):
+    log, paid = project.log("bank"), classes(project).Paid
+
+    def command():
+        return log.execute("a", lambda state, event: None, lambda _: paid(amount=1))
+
+    with psycopg.connect(project.store_url) as connection, log.joining(connection):
+        for call in (command, lambda: asyncio.run(asyncio.to_thread(command))):
+            with pytest.raises(InvalidInput, match="commits by itself"):
+                call()
+        with ThreadPoolExecutor(1) as pool:
+            assert pool.submit(command).result().version == 1
+    assert command().version == 2

@@ -144,7 +144,10 @@ def test_can_deploy_names_the_readers_that_must_go_first(project):
     ("events", "words"),
     [
         (SOLD.replace('"1.0"', "1.0"), 'events.py, line 9.*such as "2.0"'),
-        (SOLD + "    extra: dict[str, int]\n", "Sold.extra has a type that a column cannot keep"),
+        (
+            SOLD + "    extra: dict[str, object]\n",
+            "Sold.extra has a type that a column cannot keep",
+        ),
         (SOLD + "    extra: int | None = 1\n", "None must be its default"),
         (MAJOR.replace("upcast", "convert"), "Give it a method upcast"),
         (SOLD + "    extra: Missing\n", "events.py, line 12: NameError"),

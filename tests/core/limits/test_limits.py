@@ -17,7 +17,7 @@ from gapless.connectors.importer.readers import open_reader
 from gapless.connectors.topics.ingestion import RecordDrafter
 from gapless.core import limits
 from gapless.errors import InvalidInput
-from gapless.schema import fields, log_schema
+from gapless.schema import fields, log_schema, values
 from gapless.schema.catalog import Catalog
 from gapless.schema.encodings.json import Json
 from gapless.schema.records import avro_bounds
@@ -90,7 +90,7 @@ def test_json_that_python_cannot_hold_is_a_bad_event_and_stops_no_ingestion(valu
 
 def test_a_zero_of_a_billion_places_is_not_spelled_out():
     with pytest.raises(ValueError, match="does not fit"):
-        fields.check({"a": Decimal("0e-999999999")}, [fields.Field("a", "decimal(9,2)")])
+        values.check({"a": Decimal("0e-999999999")}, [fields.Field("a", "decimal(9,2)")])
 
 
 def test_metadata_that_is_not_unicode_is_refused():

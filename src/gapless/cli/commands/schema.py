@@ -61,10 +61,9 @@ def can_deploy() -> None:
     first, known = [], set[str]()
     with open_project() as project:
         for log in logs:
-            writes = {n: kind.version.major for n, kind in catalog.reader(root, log).newest.items()}
             recorded = readers.of(project.store, log)
             known |= recorded.keys()
-            for reader, unread in blockers(writes, recorded).items():
+            for reader, unread in blockers(catalog.reader(root, log), recorded).items():
                 first.append(f"  {reader}: cannot read {', '.join(unread)} of {log}")
     if first:
         out.print("\n".join(["No. Deploy these first:", *first]))

@@ -1,16 +1,18 @@
 """A function that is called for each event of a log, or each record of a foreign topic."""
 
+import asyncio
 import logging
 import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
 from gapless.client.consumer import handler, member
+from gapless.client.consumer.calling import Caller, running_loop
 from gapless.client.consumer.options import ConsumerOptions
 from gapless.client.consumer.partition_state import PartitionState
 from gapless.client.consumer.policy import Breaker, Retry
@@ -45,6 +47,7 @@ class _Run:
         self.session: ConsumerSession | None = None
         self.pausing, self.running = threading.RLock(), threading.Lock()
         self.stopping = threading.Event()
+        self.loop: asyncio.AbstractEventLoop | None = None
 
     def partitions(self, names: frozenset[str] | None = None) -> list[PartitionState]:
         return self.session.partitions(names) if self.session else []
@@ -59,14 +62,21 @@ class Consumer:
         self._paused: frozenset[str] = frozenset()
         self._run = PerProcess(_Run)
 
-    def __call__(self, *arguments: Any, **named: Any) -> object:
+    def __call__(self, *arguments: object, **named: object) -> object:
         """Call the handler directly, as a unit test does."""
         return self._function(*arguments, **named)
 
-    def run(self, kafka: "Kafka | None" = None, *, once: bool = False) -> None:
+    def run(
+        self,
+        kafka: "Kafka | None" = None,
+        *,
+        once: bool = False,
+        loop: asyncio.AbstractEventLoop | None = None,
+    ) -> None:
         """Consume until `stop`, SIGTERM or Ctrl-C; with `once`, until caught up.
 
-        Without `kafka`, it uses the project in the current folder.
+        Without `kafka`, it uses the project in the current folder. An `async def` handler runs on
+        `loop`, which another thread must be running, or else on a loop of the consumer's own.
         """
         run = self._run.get()
         if not run.running.acquire(blocking=False):
@@ -78,7 +88,8 @@ class Consumer:
                 enter(_on_sigterm(self.stop))
                 probe = ConsumerProbe(self._options.group, lambda: self._paused)
                 enter(probes.attached(probe))
-                if session := self._start(source, resources, once):
+                run.loop, caller = loop, Caller(self._function, self._options, loop)
+                if session := self._start(enter(closing(caller)), source, resources, once):
                     run.session = probe.session = session
                     while not run.stopping.is_set() and not (once and session.is_done()):
                         session.poll(self._blocked)
@@ -99,8 +110,10 @@ class Consumer:
         chosen = self._known(names)
         with self._run.get().pausing:
             self._paused |= chosen
+        # Waiting on the handlers' own loop would keep the current one from finishing.
+        is_on_loop = (loop := self._run.get().loop) and loop is running_loop()
         for state in self._run.get().partitions(chosen):
-            state.interrupt()
+            state.interrupt(0 if is_on_loop else -1)
 
     def resume(self, *names: str) -> None:
         with self._run.get().pausing:
@@ -129,15 +142,16 @@ class Consumer:
             )
         return frozenset(names or self._options.names)
 
-    def _start(self, source: Kafka, resources: ExitStack, once: bool) -> ConsumerSession | None:
+    def _start(
+        self, caller: Caller, source: Kafka, resources: ExitStack, once: bool
+    ) -> ConsumerSession | None:
         project = None if isinstance(source, Mapping) else source
         kafka, failures = properties_of(source), 0
-        function, options = self._function, self._options
         member.check(kafka)
         while not self._run.get().stopping.is_set():
             try:
                 with ExitStack() as attempt:
-                    session = ConsumerSession(function, options, kafka, project, attempt)
+                    session = ConsumerSession(caller, self._options, kafka, project, attempt)
                     resources.push(attempt.pop_all())
                     return session
             except Unavailable as error:
@@ -159,15 +173,16 @@ def consumer(
     max_age: float | None = None,
     start: Start = "beginning",
     unsafe_accept_loss: bool = False,
+    batch: int | None = None,
 ) -> Callable[[Callable[..., object]], Consumer]:
     """Make a function a consumer of logs, or else of foreign `topics`.
 
     With a `database` URL, the handler's `transaction` commits together with the group's cursor.
-    `max_age` is in seconds.
+    `max_age` is in seconds. With `batch`, the handler takes lists from up to so many records.
     """
     foreign = (topics,) if isinstance(topics, str) else tuple(topics)
     options = ConsumerOptions(
-        logs, foreign, group, retry, breaker, database, max_age, start, unsafe_accept_loss
+        logs, foreign, group, retry, breaker, database, max_age, start, unsafe_accept_loss, batch
     )
     return lambda function: Consumer(function, options)
 

@@ -23,7 +23,8 @@ _BATCH_RECORDS = 250
 class Fetcher:
     """Only the handler's thread may use it."""
 
-    def __init__(self, kafka: Mapping[str, str], group: str) -> None:
+    def __init__(self, kafka: Mapping[str, str], group: str, batch: int | None = None) -> None:
+        self._records = max(_BATCH_RECORDS, batch or 0)
         self.statistics = Statistics(kafka)
         self._client = reader({**kafka, **self.statistics.properties}, group)
         self._states: dict[tuple[str, int], PartitionState] = {}
@@ -60,7 +61,7 @@ class Fetcher:
             self._paused = blocked
         queues = {key: state.queue for key, state in self._states.items()}
         strays: deque[Any] = deque()
-        for message in poll_batch(self._client, timeout, _BATCH_RECORDS):
+        for message in poll_batch(self._client, timeout, self._records):
             queues.get((message.topic(), message.partition()), strays).append(message)
         for message in strays:
             _log.debug("Kafka: %s", message.error())

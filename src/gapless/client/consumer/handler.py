@@ -2,9 +2,9 @@
 
 import inspect
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any, get_args, get_origin
 
 from gapless.client.consumer.committed_offset import Held
 from gapless.client.consumer.options import ConsumerOptions
@@ -25,9 +25,8 @@ _log = logging.getLogger(__name__)
 def check(function: Callable[..., object], options: ConsumerOptions) -> frozenset[str]:
     """Check a handler's signature, and return the parameters that it takes after its first."""
     name = getattr(function, "__name__", "The handler")
-    kinds = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
-    if any(is_kind(function) for is_kind in kinds):
-        raise InvalidInput(f"Calling {name} would not run it. Write it as a plain `def`.")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise InvalidInput(f"Calling {name} would not run it. Remove its `yield`.")
     parameters = list(inspect.signature(function).parameters.values())
     offered = {"recorded": bool(options.logs), "transaction": bool(options.database)}
     named = [p for p in parameters[1:] if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
@@ -44,9 +43,21 @@ class LogReader:
     """Decodes the events of one log that a handler's annotation asks for."""
 
     def __init__(
-        self, function: Callable[..., object], log: str, project: "ProjectContext | None"
+        self,
+        function: Callable[..., object],
+        log: str,
+        project: "ProjectContext | None",
+        takes_lists: bool,
     ) -> None:
         self.log, self._project, annotation = log, project, _annotation(function)
+        if get_origin(annotation) in (list, Sequence, Collection, Iterable):
+            if not takes_lists:
+                raise InvalidInput("The handler takes a list. Give its consumer batch=100.")
+            [annotation] = get_args(annotation) or [Any]
+        elif takes_lists and annotation not in (Any, object, list):
+            raise InvalidInput("With `batch`, the handler takes a list. Annotate it as list[...].")
+        elif takes_lists:
+            annotation = Any
         classes = [
             cls
             for cls in get_args(annotation) or (annotation,)
@@ -57,16 +68,15 @@ class LogReader:
             annotation = own[0]
             for cls in own[1:]:
                 annotation |= cls
-        self._catalog = (
-            catalog.reader(project.root, log) if project else catalog.Catalog(log, own, [])
-        )
+        self._catalog = catalog.reader(project.root, log) if project else catalog.around(log, own)
         if classes and not self._catalog.kinds:
             raise InvalidInput(
                 f"The handler takes {classes[0].__name__}, but the log {log!r} has no event "
                 "classes. Check its name, or declare them in events.py."
             )
-        self.types = self._catalog.types_of(annotation)
+        self._types = self._catalog.types_of(annotation)
         """The event types that the handler takes, or None for all."""
+        self._sources = self._catalog.sources(self._types)
 
     def identity(self) -> str:
         """The log's identity, or empty without a store."""
@@ -76,7 +86,7 @@ class LogReader:
 
     def announce(self, project: "ProjectContext", group: str) -> None:
         """Tell the store which versions this group reads, for `gapless schema can-deploy`."""
-        reads = self._catalog.reads(self.types)
+        reads = self._catalog.reads(self._types)
         readers.record(project.store, self.log, f"consumer {group}", reads)
 
     def warn_if_not_relayed(self, project: "ProjectContext") -> None:
@@ -89,9 +99,12 @@ class LogReader:
             if is_behind and not holders(store.notes, progress_store.job):
                 _log.warning("Events of %s wait for a relay. Run `gapless run`.", self.log)
 
-    def decode(self, stored: StoredEvent) -> object:
+    def decode(self, stored: StoredEvent) -> catalog.Parts:
+        """What the handler gets of a stored event: mostly one event, or nothing."""
+        if self._sources is not None and stored.type not in self._sources:
+            return []
         try:
-            return self._catalog.decode(stored)
+            return self._catalog.decode(stored, self._types)
         except Rejected as error:
             version = Version.parse(stored.schema_version)
             kinds = self._catalog.kinds

@@ -2,14 +2,15 @@
 
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from confluent_kafka import KafkaError
 from msgspec.structs import replace
 
 from gapless.client import tracing
-from gapless.client.consumer import dead_letters, handler
+from gapless.client.consumer import batches, dead_letters
+from gapless.client.consumer.calling import Caller, Item
 from gapless.client.consumer.committed_offset import CommittedOffset
 from gapless.client.consumer.cursors import CursorMoved, Cursors
 from gapless.client.consumer.failure_handler import FailureHandler
@@ -25,7 +26,6 @@ from gapless.errors import Unavailable
 from gapless.kafka import record_format
 from gapless.kafka.failures import missing_acl
 from gapless.kafka.log_topic import SeveralLogs
-from gapless.schema.event import Recorded
 
 _log = logging.getLogger(__name__)
 _SLICE_SECONDS = 0.1
@@ -35,7 +35,7 @@ _SLICE_SECONDS = 0.1
 class HandlerLoop:
     def __init__(
         self,
-        function: Callable[..., object],
+        caller: Caller,
         options: ConsumerOptions,
         readers: Mapping[str, LogReader],
         cursors: Cursors | None,
@@ -43,7 +43,7 @@ class HandlerLoop:
     ) -> None:
         self.counts = HandlerCounts(options.group)
         self._is_tracing = False
-        self._function, self._wanted = function, handler.check(function, options)
+        self._caller = caller
         self._options, self._readers = options, readers
         self._cursors, self._retry_topics = cursors, retry_topics
         self._failures = FailureHandler(options, retry_topics, self.counts)
@@ -73,7 +73,10 @@ class HandlerLoop:
         queue, sequence, retries, clock = state.queue, state.sequence, state.retries, time.monotonic
         is_redrive, max_age = state.topic == self._retry_topics.redrive, self._options.max_age
         stored: StoredEvent | None = None
+        batch = 0 if is_redrive else self._options.batch
         while queue and not state.is_interrupted and not retries.is_full and clock() < deadline:
+            if batch and not (state.singly or state.trouble) and self._handle_batch(state, batch):
+                continue
             message = original = queue[0]
             if message.error():
                 self._on_error_or_end(state, queue.popleft())
@@ -86,7 +89,7 @@ class HandlerLoop:
                 stored = self._event_of(original)
             if original is None:
                 _log.warning("%s: offset %d is not a dead letter.", state, message.offset())
-            elif max_age and not is_redrive and _age(message, stored) > max_age:
+            elif max_age and not is_redrive and self._is_too_old(message, stored):
                 self.counts.too_old += 1
             elif retries.by_key and message.key() in retries.by_key:
                 self._failures.queue_behind(state, message)
@@ -98,8 +101,36 @@ class HandlerLoop:
             if sequence and stored:
                 sequence.advance(stored)
             state.last = queue.popleft()
+            if state.singly:
+                state.singly -= 1
             if state.trouble:
                 state.recover()
+
+    def _handle_batch(self, state: PartitionState, most: int) -> bool:
+        """Return whether several records are finished. After a failure they go one by one, so
+        that retries and dead letters concern only the record that is at fault."""
+        records, sequence = batches.gather(state, most, self._is_too_old)
+        if len(records) < 2:
+            return False
+        after = state.offset_after(*records[-1], sequence) if self._cursors else None
+        try:
+            if items := [item for each in records for item in self._items(*each)]:
+                self._invoke(state, items, after)
+        except CursorMoved:
+            raise
+        except Exception:
+            _log.debug("%s: a batch has failed.", state, exc_info=True)
+            self.counts.failures += 1
+            state.singly = len(records)
+            return False
+        if items:
+            self.counts.handled += len(items)
+            self.circuit.succeed()
+        if state.sequence and sequence:
+            state.sequence.follow(sequence)
+        for _ in records:
+            state.last = state.queue.popleft()
+        return True
 
     def _retry_due(self, state: PartitionState, deadline: float) -> bool:
         """Retry the records that are due. Returns False if the partition has to back off."""
@@ -127,48 +158,44 @@ class HandlerLoop:
     ) -> Exception | None:
         """Return the handler's error, if any. On success, a database holds the offset `after`."""
         try:
-            if stored is None:
-                item: object = record(original)
-            elif (reader := self._readers[original.topic()]).types is None or (
-                stored.type in reader.types
-            ):
-                item = reader.decode(stored)
-            else:
+            if not (items := self._items(original, stored)):
                 return None
             if self._is_tracing:
                 with tracing.handling(self._options.group, original, stored):
-                    self._invoke(state, item, stored, after)
-            elif after or self._wanted:
-                self._invoke(state, item, stored, after)
+                    self._invoke(state, items, after)
+            elif after or not self._caller.is_bare:
+                self._invoke(state, items, after)
             else:
-                self._function(item)
+                for value, _, _ in items:
+                    if (result := self._caller.function(value)) is not None:
+                        self._caller.finish(result)
         except CursorMoved:
             raise
         except Exception as error:
             self.counts.failures += 1
             return error
-        self.counts.handled += 1
+        self.counts.handled += len(items)
         if self.circuit.failures:
             self.circuit.succeed()
         return None
 
+    def _items(self, message: Any, stored: StoredEvent | None) -> list[Item]:
+        if stored is None:
+            return [(record(message), None, 0)]
+        return [(event, stored, n) for n, event in self._readers[message.topic()].decode(stored)]
+
     def _invoke(
-        self,
-        state: PartitionState,
-        item: object,
-        stored: StoredEvent | None,
-        after: CommittedOffset | None,
+        self, state: PartitionState, items: list[Item], after: CommittedOffset | None
     ) -> None:
-        extras = {}
-        if stored and "recorded" in self._wanted:
-            extras["recorded"] = Recorded.of(stored, item)
         if after and self._cursors:
             with self._cursors.moving(state, after) as transaction:
-                own = {"transaction": transaction} if "transaction" in self._wanted else {}
-                self._function(item, **extras, **own)
+                self._caller(items, transaction)
             self._saved = after
         else:
-            self._function(item, **extras)
+            self._caller(items)
+
+    def _is_too_old(self, message: Any, stored: StoredEvent | None) -> bool:
+        return bool((most := self._options.max_age) and _age(message, stored) > most)
 
     def _next_event(self, state: PartitionState, message: Any) -> StoredEvent | None:
         assert state.sequence

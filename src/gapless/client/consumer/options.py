@@ -20,6 +20,7 @@ class ConsumerOptions:
     max_age: float | None
     start: Start
     unsafe_accept_loss: bool
+    batch: int | None = None
 
     def __post_init__(self) -> None:
         check_group(self.group)
@@ -39,6 +40,8 @@ class ConsumerOptions:
             )
         if self.max_age is not None and self.max_age <= 0:
             raise InvalidInput("max_age must be more than 0 seconds, or None for no limit.")
+        if self.batch is not None and (type(self.batch) is not int or self.batch < 1):
+            raise InvalidInput("batch is the most records for one call, such as 100, or None.")
 
     @property
     def names(self) -> tuple[str, ...]:

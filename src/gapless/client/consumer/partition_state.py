@@ -41,6 +41,8 @@ class PartitionState:
         """The newest finished record, until `store_offset` has put it into `to_commit`."""
         self.failures = self.outages = 0
         """How often the first record in the queue has failed."""
+        self.singly = 0
+        """How many records a batch handler is to get one by one, as their batch has failed."""
         self.not_before = 0.0
         self.trouble: str | None = None
         self.is_held = False
@@ -99,14 +101,19 @@ class PartitionState:
             self.lock.release()
         return is_quiet
 
-    def offset_after(self, message: Any, event: StoredEvent | None = None) -> CommittedOffset:
-        """The offset to commit once this record, if any, is finished too."""
+    def offset_after(
+        self, message: Any, event: StoredEvent | None = None, sequence: SequenceCheck | None = None
+    ) -> CommittedOffset:
+        """The offset to commit once this record, if any, is finished too.
+
+        A batch gives the `sequence` that has admitted its records.
+        """
         assert self.to_commit
         before, history = self.to_commit, self.to_commit.offset_history
         head, epoch, identity = before.head, before.epoch, before.identity
-        if self.sequence:
-            head = Head(event.position, event.checksum) if event else self.sequence.head
-            epoch, identity = self.sequence.epoch, self.sequence.identity or identity
+        if sequence := sequence or self.sequence:
+            head = Head(event.position, event.checksum) if event else sequence.head
+            epoch, identity = sequence.epoch, sequence.identity or identity
         if message is not None:
             at = message.offset()
             history = history.extended(Checkpoint(at, record_hash(message), at + 1, head.position))

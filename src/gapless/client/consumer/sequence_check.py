@@ -65,6 +65,10 @@ class SequenceCheck:
     def advance(self, event: StoredEvent) -> None:
         self.head = Head(event.position, event.checksum)
 
+    def follow(self, ahead: "SequenceCheck") -> None:
+        """Catch up with a copy that has admitted a batch, which is now finished."""
+        vars(self).update(vars(ahead))
+
     def trouble(self, log: str) -> str | None:
         if self._has_diverged:
             return (

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, TypeVar
 
+from gapless.client.consumer.calling import Caller
 from gapless.client.consumer.committed_offset import Held
 from gapless.client.consumer.cursors import Cursors
 from gapless.client.consumer.fetcher import Fetcher
@@ -37,7 +38,7 @@ class ConsumerSession:
 
     def __init__(
         self,
-        function: Callable[..., object],
+        caller: Caller,
         options: ConsumerOptions,
         kafka: Mapping[str, str],
         project: "ProjectContext | None",
@@ -49,7 +50,10 @@ class ConsumerSession:
         }
         """The log's or topic's name, by topic."""
         logs = self._names if options.logs else {}
-        readers = {topic: LogReader(function, log, project) for topic, log in logs.items()}
+        readers = {
+            topic: LogReader(caller.function, log, project, options.batch is not None)
+            for topic, log in logs.items()
+        }
         if project and project.has_store:
             for reader in readers.values():
                 reader.warn_if_not_relayed(project)
@@ -71,9 +75,9 @@ class ConsumerSession:
             cursors.prepare()
         self._group_pauses = _if_allowed(GroupPauses, kafka, options.group, resources)
         backup = None if cursors else _if_allowed(OffsetBackup, kafka, options.group, resources)
-        self._fetcher = enter(closing(Fetcher(kafka, options.group)))
+        self._fetcher = enter(closing(Fetcher(kafka, options.group, options.batch)))
         self.member = enter(closing(Member(kafka, options.group, list(topics), backup)))
-        self.worker = HandlerLoop(function, options, readers, cursors, retry_topics)
+        self.worker = HandlerLoop(caller, options, readers, cursors, retry_topics)
         self.worker.counts.begin(topics)
         identities = {topic: reader.identity for topic, reader in readers.items()}
         self._resolver = OffsetResolver(

@@ -8,10 +8,11 @@ so only once, since a second write could lock out of that order.
 import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any, Self, Unpack
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from gapless.client.logs import metrics
-from gapless.client.logs.drafting import AppendOptions, draft
+from gapless.client.logs.drafting import AppendOptions, Name, draft
 from gapless.core.database import Database
 from gapless.core.events import Append, Receipt
 from gapless.core.forks import PerProcess, postponed, this_process
@@ -20,25 +21,37 @@ from gapless.schema.catalog import Catalog
 from gapless.schema.event import Event
 from gapless.store import SqlStore
 
+if TYPE_CHECKING:
+    from gapless.client.logs.rollbacks import Rollbacks
+
 _blocks: PerProcess[dict[int, list["Joined"]]] = PerProcess(dict)
 """The outermost open block and those inside it, by the `id` of the user's connection."""
+_entered: ContextVar[tuple["Joined", ...]] = ContextVar("joined", default=())
+"""The blocks that this thread or task has entered. Some may have ended."""
+
+
+def is_inside_block() -> bool:
+    return any(block._is_open and block._owner == this_process() for block in _entered.get())
 
 
 class Joined:
     """A block of appends. Use `with`, or `async with` for an async connection or session."""
 
     receipts: list[Receipt]
-    """One receipt per append, set when the outermost block ends and valid after the commit."""
+    """One receipt per append that was not rolled back. They are set when the outermost block
+    ends, and valid after the commit."""
 
     def __init__(self, catalog: Catalog, connection: Any) -> None:
         self._catalog, self._connection = catalog, connection
-        self._appends: list[Append] = []
+        self._appends: dict[int, Append] = {}
+        """By the mark that each has left in the transaction."""
+        self._rollbacks: Rollbacks
         self._is_open, self._owner = False, this_process()
         self.receipts = []
 
     def append(
         self,
-        stream: str,
+        stream: Name,
         events: Event | Iterable[Event],
         *,
         expected_version: int | None = None,
@@ -52,26 +65,31 @@ class Joined:
                 "This transaction belongs to the process that forked this one. Open a connection "
                 "here, and join that."
             )
-        self._appends.append(draft(self._catalog, stream, events, expected_version, options))
+        append = draft(self._catalog, stream, events, expected_version, options)
+        self._appends[self._rollbacks.mark()] = append
 
     def __enter__(self) -> Self:
+        with postponed:
+            from gapless.client.logs.rollbacks import watching
+
+        outer = _blocks.get().get(id(self._connection))
+        self._rollbacks = outer[0]._rollbacks if outer else watching(self._connection)
         self._is_open, self._owner = True, this_process()
         _blocks.get().setdefault(id(self._connection), []).append(self)
+        _entered.set((*(block for block in _entered.get() if block._is_open), self))
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
-        if blocks := self._leave(failure):
-            with postponed:
-                from gapless.core.database.borrowed import borrow, driver_connection
+        from gapless.core.database.borrowed import borrow, driver_connection
 
-                _write(borrow(driver_connection(self._connection)), blocks)
+        if blocks := self._leave(failure):
+            _write(borrow(driver_connection(self._connection)), blocks)
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
 
     async def __aexit__(self, failure: object, *_: object) -> None:
-        with postponed:
-            from gapless.core.database.borrowed import borrow, driver_connection
+        from gapless.core.database.borrowed import borrow, driver_connection
 
         if not (blocks := self._leave(failure)):
             return
@@ -96,7 +114,11 @@ class Joined:
         if this_process() != self._owner or _blocks.get()[id(self._connection)][0] is not self:
             return []
         blocks = _blocks.get().pop(id(self._connection))
-        return [] if failure else [block for block in blocks if block._appends]
+        self._rollbacks.close()
+        standing = set() if failure else self._rollbacks.standing()
+        for block in blocks:
+            block._appends = {m: append for m, append in block._appends.items() if m in standing}
+        return [block for block in blocks if block._appends]
 
 
 def _write(database: Database, blocks: list[Joined]) -> None:
@@ -115,7 +137,7 @@ def _write(database: Database, blocks: list[Joined]) -> None:
         store = SqlStore(database)
         written = {}
         for log in sorted({block._catalog.log for block in blocks}):
-            appends = [a for block in blocks if block._catalog.log == log for a in block._appends]
+            appends = [a for b in blocks if b._catalog.log == log for a in b._appends.values()]
             with metrics.measuring(log, len(appends)):
                 written[log] = iter(store.write(store.log(log), appends))
     for block in blocks:

@@ -2,9 +2,9 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar, overload
 
 from gapless.client.logs.log import Log
 from gapless.core.backoff import Backoff
@@ -16,6 +16,8 @@ from gapless.schema import catalog
 from gapless.tables import context
 from gapless.tables.models.models import Generation
 from gapless.tables.models.quarantine import State
+
+R = TypeVar("R")
 
 _POLLING = Backoff(first=0.005, longest=0.05)
 
@@ -30,32 +32,72 @@ class Project(context.ProjectContext):
         """A log that events.py declares, which is made if it is new, or one that is stored."""
         return self._once(f"log {name}", lambda: self._open_log(name))
 
-    def query(self, sql: str, parameters: Sequence[object] = ()) -> list[dict[str, Any]]:
-        """Rows from the read models, as `gapless query` gives them. `$1` is the first parameter."""
+    @overload
+    def query(self, sql: str, parameters: Sequence[object] = ()) -> list[dict[str, Any]]: ...
+
+    @overload
+    def query(self, sql: str, parameters: Sequence[object] = (), *, into: type[R]) -> list[R]: ...
+
+    def query(self, sql: str, parameters: Sequence[object] = (), *, into: Any = None) -> list[Any]:
+        """Rows from the read models, as `gapless query` gives them. `$1` is the first parameter.
+
+        They are dicts, or instances of the dataclass or Struct `into`.
+        """
         with postponed:
             from gapless.tables.query import read
+            from gapless.tables.query.typed_rows import converted
 
         turn = self._queries.get().turn("The read models' database")
         with turn, read(self.models_url, sql, parameters) as result:
-            return [dict(zip(result.columns, row, strict=True)) for row in result.rows]
+            rows = [dict(zip(result.columns, row, strict=True)) for row in result.rows]
+        return rows if into is None else converted(rows, into)
 
-    def wait_for(self, receipt: Receipt, projection: str, *, timeout: float = 10) -> None:
-        """Return once the read model reflects the append, also if it takes no row from it.
+    def wait_for(
+        self,
+        receipt: Receipt | Iterable[Receipt],
+        projection: str | Iterable[str],
+        *,
+        timeout: float = 10,
+    ) -> None:
+        """Return once each read model reflects the appends to its logs, even those it takes no
+        row from.
 
-        Raises `Behind`, a `TimeoutError`, after so many seconds, and `Rejected` if the projection
-        has set one of the append's events aside.
+        Raises `Behind`, a `TimeoutError`, after so many seconds in all, and `Rejected` if a
+        projection has set one of the appends' events aside.
         """
-        deadline, polls = time.monotonic() + timeout, 0
+        receipts = [receipt] if isinstance(receipt, Receipt) else list(receipt)
+        names = [projection] if isinstance(projection, str) else list(projection)
+        if not names:
+            raise InvalidInput("There is no table to wait for. Name at least one.")
+        deadline, logs = time.monotonic() + timeout, {each.log for each in receipts}
+        for name in names if receipts else ():
+            logs -= self._wait_for_one(receipts, name, deadline, timeout)
+        for log in logs:
+            raise InvalidInput(f"The log {log!r} is not read by {' or '.join(names)}.")
+
+    def _wait_for_one(
+        self, receipts: Sequence[Receipt], projection: str, deadline: float, timeout: float
+    ) -> set[str]:
+        """Returns the receipts' logs that the projection reads."""
+        polls = 0
         while True:
             live = self.models.find(projection)
             if not live and not polls:
                 with postponed:  # it imports the project's code
                     self._require_defined(projection)
-            if live and live.cursors and receipt.log not in live.cursors:
-                raise InvalidInput(f"{projection} does not read the log {receipt.log!r}.")
-            cursor = live and live.cursor(receipt.log, receipt.partition)
-            if live and cursor and cursor.head.position >= receipt.position:
-                return self._require_applied(receipt, live)
+            own = [r for r in receipts if not (live and live.cursors) or r.log in live.cursors]
+            if not own:
+                raise InvalidInput(f"{projection} does not read the log {receipts[0].log!r}.")
+            behind = (
+                r
+                for r in own
+                if not live or live.cursor(r.log, r.partition).head.position < r.position
+            )
+            if (receipt := next(behind, None)) is None:
+                assert live
+                for each in own:
+                    self._require_applied(each, live)
+                return {each.log for each in own}
             if time.monotonic() >= deadline:
                 raise Behind(
                     f"{projection} has not reached event {receipt.partition}:{receipt.position} "

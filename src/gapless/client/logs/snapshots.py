@@ -30,10 +30,13 @@ class Snapshots:
     def __init__(self, store: Store, catalog: Catalog, reducer: Reducer) -> None:
         self._store, self._log, self._reducer = store, catalog.log, reducer
         types = catalog.types_of(reducer.takes)
-        kinds = [kind for kind in catalog.kinds.values() if types is None or kind.name in types]
+        kinds = catalog.kinds_for(types)
         upcasters = [kind.cls.upcast for kind in kinds if hasattr(kind.cls, "upcast")]
         roots = (reducer.function, reducer.state_class, *upcasters)
         schemas = [spelled_schema(kind.schema) for kind in kinds]
+        # Release 0.1 called no upcaster that renames, splits or drops, and saved other states.
+        reshaping = (k for k in kinds if (u := catalog.upcasters.get(k.key)) and u.reshapes)
+        schemas += [f"{k.key} is read as {sorted(catalog.successors[k.name])}" for k in reshaping]
         earlier = {digest(FORMAT, text, *schemas) for text in former.texts(*roots).values()}
         code = code_of(roots, tuple(kind.cls for kind in kinds))
         current = digest(FORMAT, code.digest, *map(in_ascii, schemas))

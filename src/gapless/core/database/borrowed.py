@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import psycopg
-from psycopg.pq import TransactionStatus
+from psycopg.pq import ExecStatus, TransactionStatus
 from psycopg.rows import tuple_row
 
 from gapless.core.database.base import Database, Names, Row, Rows, identifier, identifiers
@@ -22,12 +22,13 @@ _NO_TRANSACTION = "The connection is in autocommit mode. Begin a transaction, th
 _ROWS_PER_INSERT = 500
 
 
-def driver_connection(given: Any) -> Any:
+def driver_connection(given: Any, *, flush: bool = True) -> Any:
     """The driver's connection, also from under a SQLAlchemy session or connection."""
     if not type(given).__module__.startswith("sqlalchemy") and not hasattr(given, "get_bind"):
         return given
     if hasattr(given, "flush"):
-        given.flush()  # its rows must be locked before ours, or two writers could deadlock
+        if flush:
+            given.flush()  # its rows must be locked before ours, or two writers could deadlock
         given = given.connection()
     if not given.in_transaction():
         given.begin()
@@ -47,6 +48,24 @@ def borrow(connection: Any, loop: asyncio.AbstractEventLoop | None = None) -> Da
     if connection.autocommit and connection.info.transaction_status == TransactionStatus.IDLE:
         raise InvalidInput(_NO_TRANSACTION)
     return _BorrowedPostgres(connection, loop)
+
+
+def rows_at_once(connection: psycopg.AsyncConnection[Any], sql: str) -> list[Row]:
+    """Runs a short statement on an async connection without awaiting. Its values are text."""
+    if connection.lock.locked():
+        raise InvalidInput("Another task is using this connection. Append when it has finished.")
+    if connection.info.transaction_status == TransactionStatus.IDLE:
+        if connection.autocommit:
+            raise InvalidInput(_NO_TRANSACTION)
+        level = connection.isolation_level
+        isolation = f"ISOLATION LEVEL {level.name.replace('_', ' ')}" if level else ""
+        sql = f"BEGIN {isolation} {'READ ONLY' * bool(connection.read_only)}; {sql}"
+    with _BorrowedPostgres(connection, None).holding():
+        result = connection.pgconn.exec_(sql.encode())
+        if result.status != ExecStatus.TUPLES_OK:
+            raise psycopg.errors.error_from_result(result)
+    values = (result.get_value(0, column) for column in range(result.nfields))
+    return [tuple(value and value.decode() for value in values)]
 
 
 class _BorrowedSqlite(Sqlite):

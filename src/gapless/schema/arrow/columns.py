@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from gapless.schema.decoding import PROBLEM
+from gapless.schema.decoding import PART, PROBLEM
 from gapless.schema.types import (
     META_COLUMNS,
     ArrayType,
     Columns,
     DecimalType,
+    MapType,
     Scalar,
     StructType,
     Type,
@@ -23,8 +25,11 @@ from gapless.schema.types import (
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame
 
-Decode: TypeAlias = Callable[[pa.RecordBatch], pa.StructArray]
-"""Maps a batch of events to one struct for each: the payload's columns, then `PROBLEM`."""
+Decode: TypeAlias = Callable[[pa.RecordBatch], pa.Array]
+"""Maps a batch of events to one struct for each: the payload's columns, then `PROBLEM`.
+
+One that *reshapes* gives a list of `with_type` for each instead.
+"""
 Rows: TypeAlias = np.ndarray[Any, Any]
 """Indexes into a batch, or a boolean for each of its rows."""
 
@@ -43,6 +48,8 @@ _SCALARS = {
 def arrow_type(of: Type, leaf: Callable[[Type], pa.DataType | None] = lambda _: None) -> Any:
     """The type that Spark converts `of` to, except where `leaf` gives another."""
     match of:
+        case MapType(element):
+            return pa.map_(pa.string(), arrow_type(element, leaf))
         case ArrayType(element):
             return pa.list_(pa.field("element", arrow_type(element, leaf)))
         case StructType(fields):
@@ -56,8 +63,18 @@ def with_problem(columns: Columns) -> StructType:
     return StructType(columns | {PROBLEM: Scalar.STRING})
 
 
+def with_type(columns: Columns) -> StructType:
+    """A row that may have another type than its stored event. `_type` is null if it has not."""
+    return with_problem(columns | {"_type": Scalar.STRING})
+
+
 def in_spark(
-    events: DataFrame, inputs: Mapping[str, Column | str], decode: Decode, columns: Columns
+    events: DataFrame,
+    inputs: Mapping[str, Column | str],
+    decode: Decode,
+    columns: Columns,
+    *,
+    reshapes: bool = False,
 ) -> DataFrame:
     """Decodes in Python workers. Only `inputs` go there, and Spark prunes the other columns."""
     from pyspark.sql.pandas.functions import arrow_udf
@@ -67,22 +84,42 @@ def in_spark(
     def decoded(*arrays):  # type: ignore[no-untyped-def]  # PySpark would interpret annotations
         return decode(pa.record_batch(list(arrays), names=names))
 
+    of = ArrayType(with_type(columns)) if reshapes else with_problem(columns)
     # If it were deterministic, Spark would decode once more for each filter that it pushes down.
-    udf = arrow_udf(decoded, str(with_problem(columns))).asNondeterministic()  # type: ignore[call-overload]
+    udf = arrow_udf(decoded, str(of)).asNondeterministic()  # type: ignore[call-overload]
     sources = [name.removeprefix("_") for name in META_COLUMNS]
-    return events.select(*sources, udf(*inputs.values()).alias("decoded")).selectExpr(
+    meta = {name: name for name in sources} | {"time": "timestamp_micros(time)"}
+    rows = events.select(*sources, udf(*inputs.values()).alias("decoded"))
+    if reshapes:
+        rows = rows.selectExpr(*sources, "explode(decoded) AS decoded")
+        meta["type"] = "coalesce(decoded._type, type)"
+    if reshapes and PART in columns:
+        meta["id"] = f"IF(decoded.{PART} > 0, concat(id, '#', decoded.{PART}), id)"
+    return rows.selectExpr(
         *(f"decoded.{quote(name)} AS {quote(name)}" for name in columns),
-        *(f"{'timestamp_micros(time)' if each == 'time' else each} AS _{each}" for each in sources),
+        *(f"{value} AS _{name}" for name, value in meta.items()),
         f"decoded.{PROBLEM} AS {PROBLEM}",
     )
 
 
-def in_arrow(events: pa.Table, decode: Decode, columns: Columns) -> pa.Table:
+def in_arrow(
+    events: pa.Table, decode: Decode, columns: Columns, *, reshapes: bool = False
+) -> pa.Table:
     """The same as `in_spark`, in this process."""
     decoded = [decode(batch) for batch in events.to_batches(_BATCH_ROWS) if batch.num_rows]
-    *values, problems = pa.chunked_array(decoded, arrow_type(with_problem(columns))).flatten()
-    meta = [events[n.removeprefix("_")].cast(arrow_type(of)) for n, of in META_COLUMNS.items()]
-    return pa.table([*values, *meta, problems], names=[*columns, *META_COLUMNS, PROBLEM])
+    of = arrow_type(with_type(columns) if reshapes else with_problem(columns))
+    if reshapes and decoded:
+        counts = np.concatenate([lengths(each) for each in decoded])
+        events = events.take(np.repeat(np.arange(len(counts)), counts))
+        decoded = [each.flatten() for each in decoded]
+    found = dict(zip(of.names, pa.chunked_array(decoded, of).flatten(), strict=True))
+    meta = {n: events[n.removeprefix("_")].cast(arrow_type(t)) for n, t in META_COLUMNS.items()}
+    if reshapes:
+        meta["_type"] = pc.coalesce(found["_type"], meta["_type"])
+    if reshapes and PART in columns:
+        numbered = pc.binary_join_element_wise(meta["_id"], found[PART].cast(pa.string()), "#")
+        meta["_id"] = pc.if_else(pc.greater(found[PART], 0), numbered, meta["_id"])
+    return pa.table({name: found[name] for name in columns} | meta | {PROBLEM: found[PROBLEM]})
 
 
 def structs(of: pa.StructType, arrays: Mapping[str, pa.Array], count: int) -> pa.StructArray:

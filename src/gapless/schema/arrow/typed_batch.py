@@ -2,11 +2,13 @@
 
 1. The events are grouped by their route, and each group is parsed with its writer's schema.
 2. The values are checked against that schema's fields, and get their defaults.
-3. Events of an older major version pass through their `upcast` methods, one by one.
+3. Events whose class has an upcaster pass through it, one by one.
+
+A class whose fields are not all basic does the first two steps itself, for one event at a time.
 """
 
-from collections.abc import Callable, Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,48 +16,78 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gapless.errors import Rejected
-from gapless.schema import fields, parsing
+from gapless.schema import fields, parsing, values
 from gapless.schema.arrow import typed_fields
-from gapless.schema.arrow.columns import Rows, arrow_type, in_order, structs, with_problem
+from gapless.schema.arrow.columns import (
+    Rows,
+    arrow_type,
+    in_order,
+    structs,
+    with_problem,
+    with_type,
+)
 from gapless.schema.arrow.json_batch import JsonBatch
-from gapless.schema.catalog import Catalog
-from gapless.schema.decoding import PROBLEM
+from gapless.schema.catalog import Catalog, numbered
+from gapless.schema.decoding import PART, PROBLEM
 from gapless.schema.encodings import codec
+from gapless.schema.event import Event
 from gapless.schema.routing import Route, Routing
-from gapless.schema.types import Columns, StructType
+from gapless.schema.types import ArrayType, Columns, StructType
+from gapless.schema.upcasting import Envelope, from_stored
 from gapless.schema.versions import Schema
 
 _ROUTED_BY = ("type", "schema_version", "content_type")
-INPUTS = (*_ROUTED_BY, "payload")
-"""The columns that it needs. Avro and Protobuf may come parsed too, under their routes' names."""
 
 
 class TypedBatch:
-    def __init__(self, columns: Columns, routing: Routing, classes: Callable[[], Catalog]) -> None:
-        self._type, self._routing, self._classes = (
-            arrow_type(with_problem(columns)),
-            routing,
-            classes,
-        )
-        json_routes = (route for route in routing.routes if route.is_json)
-        self._json = {r.name: JsonBatch(fields.columns_of(r.writer.fields)) for r in json_routes}
+    """It fills the columns of `types`. `envelope` names what its upcasters ask for."""
 
-    def __call__(self, events: pa.RecordBatch) -> pa.StructArray:
+    def __init__(
+        self,
+        columns: Columns,
+        routing: Routing,
+        classes: Callable[[], Catalog],
+        types: frozenset[str] | None,
+        envelope: Sequence[str],
+        reshapes: bool,
+    ) -> None:
+        self.inputs = (*_ROUTED_BY, "payload", *envelope)
+        """The columns that it needs. Avro and Protobuf may come parsed too, by route name."""
+        self.reshapes, self._routing, self._classes = reshapes, routing, classes
+        self._types, self._envelope = types, envelope
+        self._row = arrow_type(with_type(columns) if reshapes else with_problem(columns))
+        self._type = arrow_type(ArrayType(with_type(columns))) if reshapes else self._row
+        in_arrow = (route for route in routing.routes if route.is_json and route.is_basic)
+        self._json = {r.name: JsonBatch(fields.columns_of(r.writer.fields)) for r in in_arrow}
+
+    def __call__(self, events: pa.RecordBatch) -> pa.Array:
         parts = []
         for label, rows in _groups(events):
             route = self._routing.find(*label)
-            if isinstance(route, Route):
+            if not isinstance(route, Route):
+                problems = pa.repeat(pa.scalar(route, pa.string()), len(rows))
+                parts.append((rows, self._whole({PROBLEM: problems}, len(rows))))
+            elif route.is_basic:
                 parts.append((rows, self._read(route, events, rows)))
             else:
-                problems = pa.repeat(pa.scalar(route, pa.string()), len(rows))
-                parts.append((rows, structs(self._type, {PROBLEM: problems}, len(rows))))
+                payloads = events["payload"].take(rows).to_pylist()
+                read = partial(self._catalog.read, label[0], label[1], label[2])
+                reads = [partial(read, payload) for payload in payloads]
+                parts.append((rows, self._in_python(reads, events, rows)))
         return in_order(parts) if parts else pa.array([], self._type)
 
     @cached_property
     def _catalog(self) -> Catalog:
         return self._classes()
 
-    def _read(self, route: Route, events: pa.RecordBatch, rows: Rows) -> pa.StructArray:
+    def _whole(self, arrays: dict[str, pa.Array], count: int) -> pa.Array:
+        """The result for events that give one row each, of their own type."""
+        if not self.reshapes:
+            return structs(self._row, arrays, count)
+        rows = structs(self._row, {PART: pa.repeat(0, count)} | arrays, count)
+        return pa.ListArray.from_arrays(np.arange(count + 1, dtype=np.int32), rows, self._type)
+
+    def _read(self, route: Route, events: pa.RecordBatch, rows: Rows) -> pa.Array:
         invalid = f"The payload is not a valid {route.writer}"
         if route.is_json:
             parsed = self._json[route.name](events["payload"].take(rows))
@@ -75,23 +107,41 @@ class TypedBatch:
             if is_unfit.any():
                 unfit = f"{invalid}: {field.name} is missing or does not fit its type."
                 problems = pc.coalesce(problems, pc.if_else(is_unfit, unfit, problems))
-        values = typed_fields.completed(route.fields, raw, len(rows)) | {PROBLEM: problems}
+        found = typed_fields.completed(route.fields, raw, len(rows))
         if route.is_newest:
-            return structs(self._type, values, len(rows))
+            is_wanted = self._types is None or route.key[0] in self._types
+            return self._whole((found if is_wanted else {}) | {PROBLEM: problems}, len(rows))
         is_sound = problems.is_null()  # a bad event may have values that Python cannot hold
-        olds = iter(pa.table(values).filter(is_sound).to_pylist())
-        found = (
-            self._upcast(route, next(olds)) if p is None else {PROBLEM: p}
-            for p in problems.to_pylist()
-        )
-        return pa.array(list(found), self._type)
+        olds = iter(pa.table(found | {PROBLEM: problems}).filter(is_sound).to_pylist())
+        build = self._catalog.kinds[route.key].build
+        reads = [problem or partial(build, next(olds)) for problem in problems.to_pylist()]
+        return self._in_python(reads, events, rows)
 
-    def _upcast(self, route: Route, old: dict[str, Any]) -> dict[str, Any]:
+    def _in_python(
+        self, reads: Sequence[Callable[[], Event] | str], events: pa.RecordBatch, rows: Rows
+    ) -> pa.Array:
+        """Each event comes as a function that gives it before any upcast, or as its problem."""
+        stored = {name: events[name].take(rows).to_pylist() for name in self._envelope}
+
+        def envelope(index: int, name: str) -> object:
+            return from_stored(name, stored[name][index])
+
+        found = [self._rows(read, partial(envelope, index)) for index, read in enumerate(reads)]
+        return pa.array(found if self.reshapes else [row for (row,) in found], self._type)
+
+    def _rows(self, read: Callable[[], Event] | str, envelope: Envelope) -> list[dict[str, Any]]:
         try:
-            event = self._catalog.upcast(self._catalog.kinds[route.key].build(old))
+            if isinstance(read, str):
+                raise Rejected(read)
+            events = self._catalog.upcast(read(), envelope)
         except Rejected as error:
-            return {PROBLEM: str(error)}
-        return fields.to_plain(event, self._catalog.kind_of(event).fields)
+            return [{PART: 0, PROBLEM: str(error).encode(errors="replace").decode()}]
+        rows = []
+        for part, event in numbered(events):
+            kind = self._catalog.kind_of(event)
+            if self._types is None or kind.name in self._types:
+                rows.append({PART: part, "_type": kind.name} | values.to_row(event, kind.fields))
+        return rows
 
 
 def _groups(events: pa.RecordBatch) -> Iterator[tuple[list[str], Rows]]:

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from gapless.schema.fields import Plain
+from gapless.schema.values import Plain
 from gapless.schema.versions import Schema
 
 

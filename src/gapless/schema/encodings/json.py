@@ -6,14 +6,14 @@ from typing import Any
 
 import msgspec
 
-from gapless.schema.fields import Plain
+from gapless.schema.values import Plain, with_scalars
 
 _DECODER = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal)
 
 
 class Json:
     def encode(self, plain: Plain) -> bytes:
-        return msgspec.json.encode(_canonical(plain))
+        return msgspec.json.encode(with_scalars(plain, _canonical))
 
     def decode(self, payload: bytes) -> Plain:
         try:
@@ -25,13 +25,6 @@ class Json:
 
 
 def _canonical(value: Any) -> Any:
-    match value:
-        case dict():
-            return {name: _canonical(item) for name, item in value.items()}
-        case list() | tuple():
-            return [_canonical(item) for item in value]
-        case Decimal():
-            return format(value, "f")
-        case datetime():
-            return value.astimezone(UTC)
-    return value
+    if isinstance(value, Decimal):
+        return format(value, "f")
+    return value.astimezone(UTC) if isinstance(value, datetime) else value

@@ -13,7 +13,9 @@ from google.protobuf import descriptor_pool, message_factory, timestamp_pb2
 from google.protobuf.descriptor_pb2 import DescriptorProto, FieldDescriptorProto, FileDescriptorSet
 from google.protobuf.message import DecodeError
 
-from gapless.schema.fields import Field, Fields, Plain
+from gapless.schema.encodings.protobuf_forms import forms, packed, unpacked
+from gapless.schema.fields import STRUCT, Field, Fields, are_basic
+from gapless.schema.values import Plain
 from gapless.schema.versions import Schema
 
 _EPOCH = date(1970, 1, 1)
@@ -33,18 +35,20 @@ class Protobuf:
         pool = descriptor_pool.DescriptorPool()
         for file in descriptors(schema).file:
             pool.Add(file)
-        self._fields = schema.fields
+        self._fields, self._forms = schema.fields, forms(schema.fields)
+        self._is_basic = are_basic(schema.fields)
         self._class = message_factory.GetMessageClass(pool.FindMessageTypeByName(schema.title))
 
     def encode(self, plain: Plain) -> bytes:
         message = self._class()
-        _fill(message, plain, self._fields)
+        _fill(message, plain if self._is_basic else packed(plain, self._fields), self._forms)
         return message.SerializeToString(deterministic=True)
 
     def decode(self, payload: bytes) -> Plain:
         try:
-            return _plain(self._class.FromString(payload), self._fields)
-        except (DecodeError, ArithmeticError) as error:
+            plain = _plain(self._class.FromString(payload), self._forms)
+            return plain if self._is_basic else unpacked(plain, self._fields)
+        except (DecodeError, ArithmeticError, KeyError) as error:
             raise ValueError("it is not a Protobuf message of this schema") from error
 
 
@@ -53,14 +57,14 @@ def descriptors(schema: Schema) -> FileDescriptorSet:
     files = FileDescriptorSet()
     timestamp_pb2.DESCRIPTOR.CopyToProto(files.file.add())
     own = files.file.add(name="event.proto", syntax="proto3", dependency=[files.file[0].name])
-    _describe(own.message_type.add(name=schema.title), f".{schema.title}", schema.fields)
+    _describe(own.message_type.add(name=schema.title), f".{schema.title}", forms(schema.fields))
     return files
 
 
 def definition(schema: Schema) -> str:
     """Returns the content of the schema's .proto file."""
     lines = ['syntax = "proto3";', ""]
-    if _TIMESTAMP in (body := "\n".join(_message(schema.title, schema.fields))):
+    if _TIMESTAMP in (body := "\n".join(_message(schema.title, forms(schema.fields)))):
         lines += ['import "google/protobuf/timestamp.proto";', ""]
     return "\n".join([*lines, body, ""])
 
@@ -70,13 +74,13 @@ def _is_optional(field: Field) -> bool:
 
 
 def _type(field: Field) -> str:
-    return f"{field.name}_Record" if field.fields else _TYPES.get(field.type, "string")
+    return f"{field.name}_Record" if field.type == STRUCT else _TYPES.get(field.type, "string")
 
 
 def _message(name: str, fields: Fields) -> Iterator[str]:
     yield f"message {name} {{"
     for number, field in enumerate(fields, 1):
-        if field.fields:
+        if field.type == STRUCT:
             yield from (f"  {line}" for line in _message(_type(field), field.fields))
         label = "repeated " if field.repeated else "optional " if _is_optional(field) else ""
         note = f"  // {field.type}" if field.is_decimal or field.type == "date" else ""
@@ -88,12 +92,14 @@ def _describe(message: DescriptorProto, path: str, fields: Fields) -> None:
     for number, field in enumerate(fields, 1):
         member = message.field.add(name=field.name, number=number)
         member.label = member.LABEL_REPEATED if field.repeated else member.LABEL_OPTIONAL
-        if field.fields or field.type == "timestamp":
+        if field.type in (STRUCT, "timestamp"):
             member.type = FieldDescriptorProto.TYPE_MESSAGE
-            member.type_name = f"{path}.{_type(field)}" if field.fields else f".{_TIMESTAMP}"
+            member.type_name = (
+                f"{path}.{_type(field)}" if field.type == STRUCT else f".{_TIMESTAMP}"
+            )
         else:
             member.type = FieldDescriptorProto.Type.Value(f"TYPE_{_type(field).upper()}")
-        if field.fields:
+        if field.type == STRUCT:
             _describe(message.nested_type.add(name=_type(field)), member.type_name, field.fields)
         if _is_optional(field):
             member.proto3_optional, member.oneof_index = True, len(message.oneof_decl)
@@ -105,11 +111,11 @@ def _fill(message: Any, plain: Plain, fields: Fields) -> None:
         if (value := plain[field.name]) is None:
             continue
         target = getattr(message, field.name)
-        if field.fields or field.type == "timestamp":
+        if field.type in (STRUCT, "timestamp"):
             for item in value if field.repeated else (value,):
                 inner = target.add() if field.repeated else target
                 inner.SetInParent()
-                if field.fields:
+                if field.type == STRUCT:
                     _fill(inner, item, field.fields)
                 else:
                     inner.FromDatetime(item)
@@ -140,7 +146,7 @@ def _plain(message: Any, fields: Fields) -> Plain:
 
 
 def _from_wire(field: Field, value: Any) -> Any:
-    if field.fields:
+    if field.type == STRUCT:
         return _plain(value, field.fields)
     if field.is_decimal:
         return Decimal(value or 0)

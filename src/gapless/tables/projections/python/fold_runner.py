@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from gapless.errors import Rejected
-from gapless.schema import catalog, code, fields
+from gapless.schema import catalog, code, fields, values
 from gapless.schema.reducer import Reducer
 
 Row: TypeAlias = dict[str, Any]
@@ -56,7 +56,7 @@ class FoldRunner:
         try:
             if not isinstance(state, expected := self.reducer.state_class):
                 raise TypeError(f"it is {type(state).__name__}, and not {expected.__name__}")
-            return fields.to_plain(state, self.fields)
+            return values.to_row(state, self.fields)
         except (ValueError, TypeError) as error:
             raise self._unfit(error) from None
 
