@@ -9,6 +9,7 @@ import re
 import runpy
 import subprocess
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -28,13 +29,14 @@ def lay_out(page: str, root: Path) -> str:
         if name.startswith("examples/"):
             assert body in (REPOSITORY / name).read_text()
         elif name:
+            (root / name).parent.mkdir(exist_ok=True)
             (root / name).write_text(body)
         else:
             program += body
     return program
 
 
-@pytest.mark.parametrize("page", ["events", "commands", "testing", "tutorial"])
+@pytest.mark.parametrize("page", ["events", "commands", "recipes", "testing", "tutorial"])
 def test_the_code_of_a_page_runs_or_is_the_examples(page, make):
     root = make().root
     (root / "page.py").write_text(lay_out(page, root))
@@ -52,6 +54,25 @@ def test_the_python_projections_of_the_docs_give_their_tables(make, spark):
     assert table(project, "sensors_now") == [{"_stream": "a", "_version": 2, "degrees": 35}]
     assert table(project, "rooms") == [{"room": "hall", "peak": 35, "n": 3}]
     assert [(row["_stream"], row["value"]) for row in table(project, "smoothed")] == [("a", 15)]
+
+
+def test_the_saga_expires_once_what_is_due_and_still_unpaid(make, spark):
+    project = make()
+    lay_out("recipes", project.root)
+    log, events, saga = project.log("bookings"), classes(project), code.module(project.root, "saga")
+    now = datetime(2024, 1, 2, tzinfo=UTC)
+    for booking, day in {"paid": 1, "just in time": 1, "due": 1, "later": 3}.items():
+        log.append(booking, events.Reserved(deadline=now.replace(day=day)))
+    log.execute("paid", saga.last, saga.pay)
+    assert [row["booking"] for row in table(project, "unpaid")] == ["due", "just in time", "later"]
+
+    log.execute("just in time", saga.last, saga.pay)
+    for _ in range(2):
+        saga.expire_due(project, now)
+    outcomes = {name: [each.type for each in log.read(name)[1:]] for name in log.streams()}
+    assert outcomes == {"paid": ["Paid"], "just in time": ["Paid"], "due": ["Expired"], "later": []}
+    with pytest.raises(ValueError, match="not reserved"):
+        log.execute("due", saga.last, saga.pay)
 
 
 @pytest.fixture

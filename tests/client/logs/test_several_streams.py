@@ -46,7 +46,7 @@ def test_racing_and_repeated_transfers_each_count_once_and_never_overdraw(log, p
             is_covered = states[source].balance >= amount
             return {source: paid(-amount), target: paid(amount)} if is_covered else None
 
-        return log.execute([source, target], evolve, decide, id=id, attempts=200)
+        return log.execute_across([source, target], evolve, decide, id=id, attempts=200)
 
     with ThreadPoolExecutor(6) as pool:
         twice = [each for each in transfers for _ in range(2)]
@@ -72,9 +72,9 @@ def test_a_stream_that_is_only_read_must_not_have_moved_either(log, paid):
             log.append("limit", paid(3))
         return {"a": paid(states["limit"].balance if states["limit"] else 100)}
 
-    first = log.execute(["limit", "a"], evolve, decide, id="k")
+    first = log.execute_across(["limit", "a"], evolve, decide, id="k")
     assert (seen, amounts(log, "a")) == ([None, Account(3)], [3])
-    again = log.execute(["limit", "a"], evolve, pytest.fail, id="k")
+    again = log.execute_across(["limit", "a"], evolve, pytest.fail, id="k")
     assert [(r.stream, r.version, r.added) for r in first + again] == [
         *[("limit", 1, 0), ("a", 1, 1)],
         *[("limit", 1, 0), ("a", 1, 0)],
@@ -83,10 +83,12 @@ def test_a_stream_that_is_only_read_must_not_have_moved_either(log, paid):
 
 def test_a_duplicate_that_decided_more_adds_nothing_to_the_winners_events(log, paid):
     def overtaken(_):
-        log.execute(["a", "b"], evolve, lambda _: {"a": paid(1)}, id="k")
+        log.execute_across(["a", "b"], evolve, lambda _: {"a": paid(1)}, id="k")
         return {"a": paid(1), "b": paid(2)}
 
-    assert [r.added for r in log.execute(["a", "b"], evolve, overtaken, id="k", attempts=1)] == [
+    assert [
+        r.added for r in log.execute_across(["a", "b"], evolve, overtaken, id="k", attempts=1)
+    ] == [
         0,
         0,
     ]
@@ -94,27 +96,30 @@ def test_a_duplicate_that_decided_more_adds_nothing_to_the_winners_events(log, p
 
 
 def test_a_long_command_is_found_again_and_its_id_serves_no_other_streams(log, paid):
-    first = log.execute(["a", "b"], evolve, lambda _: {"a": [paid(1)] * 21, "b": paid(2)}, id="k")
-    again = log.execute(("a", "b"), evolve, pytest.fail, id="k")
+    first = log.execute_across(
+        ["a", "b"], evolve, lambda _: {"a": [paid(1)] * 21, "b": paid(2)}, id="k"
+    )
+    again = log.execute_across(("a", "b"), evolve, pytest.fail, id="k")
     assert [(r.version, r.position) for r in again] == [(r.version, r.position) for r in first]
-    for streams in (["a", "c"], "a"):
+    for streams in (["a", "c"], ["a"]):
         with pytest.raises(IdReused):
-            log.execute(streams, evolve, pytest.fail, id="k")
+            log.execute_across(streams, evolve, pytest.fail, id="k")
 
 
 def test_a_command_that_would_lose_an_event_stores_nothing(log, paid):
     for streams, decided, options, words in [
         (["a", "a"], {"a": paid(1)}, {}, "distinct streams"),
         ([], {}, {}, "distinct streams"),
-        (["a", "b"], {"a": paid(1), "c": paid(1)}, {}, "events for 'c'"),
-        (["a", "b"], [paid(1), paid(1)], {}, "dict of events by stream"),
+        (["a", "b"], {"a": paid(1), "c": paid(1)}, {}, "names 'c'"),
+        (["a", "b"], [paid(1), paid(1)], {}, "dict by stream"),
         (["a", "b"], {"a": paid(1), "b": paid("1")}, {}, "cannot be stored"),
-        (["a", "b"], {"a": paid(1)}, {"expected_version": 0}, "as a dict"),
+        (["a", "b"], {"a": paid(1)}, {"expected_version": 0}, "dict by stream"),
+        ("ab", {}, {}, "are a list"),
     ]:
         with pytest.raises(InvalidInput, match=words):
-            log.execute(streams, evolve, lambda _, decided=decided: decided, **options)
+            log.execute_across(streams, evolve, lambda _, decided=decided: decided, **options)
     with pytest.raises(gapless.VersionConflict, match="'b' is at version 0, not 2"):
-        log.execute(["a", "b"], evolve, pytest.fail, expected_version={"b": 2})
+        log.execute_across(["a", "b"], evolve, pytest.fail, expected_version={"b": 2})
     assert list(log.streams()) == []
 
 
@@ -131,7 +136,9 @@ def test_a_uuid_names_a_stream_an_append_or_a_cause(log, paid):
     stream, other, id = UUID(int=1), UUID(int=2), UUID(int=3)
     for _ in range(2):
         log.append(stream, paid(1), id=id, caused_by=other, correlation_id=stream)
-        log.execute([stream, other], evolve, lambda s: {other: paid(s[stream].balance)}, id=other)
+        log.execute_across(
+            [stream, other], evolve, lambda s: {other: paid(s[stream].balance)}, id=other
+        )
     [read] = log.read(stream)
     assert (read.id, read.causation_id) == (f"{id}.1", str(other))
     assert (read.stream, read.correlation_id) == (str(stream), str(stream))

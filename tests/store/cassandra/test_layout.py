@@ -75,6 +75,11 @@ def test_joining_a_transaction_is_refused(store, log):
         Log(store, Catalog(log, [], [])).joining(object())
 
 
+def test_a_command_over_several_streams_is_refused(store, log):
+    with pytest.raises(InvalidInput, match="several streams atomically"):
+        Log(store, Catalog(log, [], [])).execute_across(["a", "b"], pytest.fail, pytest.fail)
+
+
 def stored(position, payload):
     return StoredEvent(0, position, "s", position, "id", "T", "1.0", "a/b", 5, "", payload, True, 7)
 

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from msgspec import Struct
 
@@ -163,6 +163,10 @@ class Consumer:
         return None
 
 
+class _Decorator(Protocol):
+    def __call__(self, function: Callable[..., object], /) -> Consumer: ...
+
+
 def consumer(
     *logs: str,
     topics: Sequence[str] = (),
@@ -174,7 +178,7 @@ def consumer(
     start: Start = "beginning",
     unsafe_accept_loss: bool = False,
     batch: int | None = None,
-) -> Callable[[Callable[..., object]], Consumer]:
+) -> _Decorator:
     """Make a function a consumer of logs, or else of foreign `topics`.
 
     With a `database` URL, the handler's `transaction` commits together with the group's cursor.

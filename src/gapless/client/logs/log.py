@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import lru_cache, partial
 from itertools import takewhile
-from typing import Any, TypeAlias, TypeVar, Unpack, overload
+from typing import Any, TypeAlias, TypeVar, Unpack
 
 from gapless.client.logs import joining, metrics, scanning
 from gapless.client.logs.commands import Command
@@ -98,7 +98,6 @@ class Log:
             snapshots.save(state, stored[-1])
         return state, version + len(stored)
 
-    @overload
     def execute(
         self,
         stream: Name,
@@ -109,12 +108,26 @@ class Log:
         attempts: int = 20,
         snapshot_after: int | None = None,
         **options: Unpack[AppendOptions],
-    ) -> Receipt: ...
+    ) -> Receipt:
+        """Append what `decide(state)` returns, and decide again if the stream moved meanwhile.
 
-    @overload
-    def execute(
+        A command whose `id` is stored already is not decided again, and gives its receipt.
+        """
+        if isinstance(stream, list | tuple):
+            raise InvalidInput("`execute` takes one stream. For several, call `execute_across`.")
+        return self.execute_across(
+            [stream],
+            evolve,
+            lambda states: {stream: decide(states[stream])},
+            expected_version=None if expected_version is None else {stream: expected_version},
+            attempts=attempts,
+            snapshot_after=snapshot_after,
+            **options,
+        )[0]
+
+    def execute_across(
         self,
-        stream: list[N] | tuple[N, ...],
+        streams: Sequence[N],
         evolve: Callable[..., S],
         decide: Callable[[dict[N, S | None]], Mapping[N, Decision] | None],
         *,
@@ -122,47 +135,18 @@ class Log:
         attempts: int = 20,
         snapshot_after: int | None = None,
         **options: Unpack[AppendOptions],
-    ) -> list[Receipt]: ...
-
-    def execute(
-        self,
-        stream: Name | Sequence[Name],
-        evolve: Callable[..., S],
-        decide: Callable[[Any], Any],
-        *,
-        expected_version: Any = None,
-        attempts: int = 20,
-        snapshot_after: int | None = None,
-        **options: Unpack[AppendOptions],
-    ) -> Receipt | list[Receipt]:
-        """Append what `decide(state)` returns, and decide again if the stream moved meanwhile.
-
-        For a list of streams, `decide` maps their states to their events, both by stream, and
-        all are stored or none. A command whose `id` is stored is not decided again.
-        """
+    ) -> list[Receipt]:
+        """`execute` for several streams: `decide` maps their states to their events, both by
+        stream. All are stored or none, and only if none of the streams has moved."""
         if joining.is_inside_block():
             raise InvalidInput(
-                "`execute` commits by itself, so it cannot be part of a `joining` block. Call "
+                "A command commits by itself, so it cannot be part of a `joining` block. Call "
                 "`load`, and pass its version to the block's `append` as expected_version."
             )
-        is_several = isinstance(stream, list | tuple)
-        given: list[Any] = [*stream] if isinstance(stream, list | tuple) else [stream]
-        names = [name_of(each) for each in given]
-        if is_several:
-            self._check_together(names, expected_version)
-        elif expected_version is not None:
-            expected_version = {names[0]: expected_version}
-        id = options.get("id")
-        command = Command(
-            *(self._store, self.name, names, name_of(id, "An id") if id else None),
-            partial(self.load, evolve=evolve, snapshot_after=snapshot_after),
-            partial(_decide_together if is_several else _decide_alone, decide, given),
-            partial(self._append, options),
-        )
-        receipts = command.run(
-            attempts, {name_of(s): v for s, v in (expected_version or {}).items()}
-        )
-        return receipts if is_several else receipts[0]
+        load = partial(self.load, evolve=evolve, snapshot_after=snapshot_after)
+        id = name_of(given, "An id") if (given := options.get("id")) else None
+        command = Command(self._store, self.name, streams, id, expected_version)
+        return command.run(load, decide, partial(self._append, options), attempts)
 
     def _append(
         self, options: AppendOptions, parts: Sequence[tuple[Name, Any, int | None]]
@@ -174,21 +158,6 @@ class Log:
                 for used in self._store.find(self.name, [event_id(str(id), 1)]):
                     raise IdReused(used)
             return self._store.append(self.name, appends)
-
-    def _check_together(self, names: Sequence[str], expected: object) -> None:
-        if not names or len(set(names)) < len(names):
-            raise InvalidInput(
-                f"A command needs distinct streams, and has {names}. Name each once."
-            )
-        if len(names) > 1 and not isinstance(self._store, SqlStore):
-            raise InvalidInput(
-                "Only a SQL event store can write several streams atomically, and this project's "
-                "is Cassandra. Append to one stream, and let a consumer append to the others."
-            )
-        if expected is not None and not (
-            isinstance(expected, Mapping) and {*map(name_of, expected)} <= {*names}
-        ):
-            raise InvalidInput("Give expected_version as a dict, by the command's own streams.")
 
     def _stored(self, stream: str, after: int, as_of: int | datetime | None) -> list[StoredEvent]:
         if as_of is None:
@@ -214,19 +183,3 @@ class Log:
             if sources is None or each.type in sources
             for part, event in self._catalog.decode(each, types)
         ]
-
-
-def _decide_alone(decide: Callable[[Any], Any], _: object, states: list[Any]) -> list[Any]:
-    return [() if (events := decide(states[0])) is None else events]
-
-
-def _decide_together(
-    decide: Callable[[Any], Any], streams: list[Name], states: list[Any]
-) -> list[Any]:
-    decided = decide(dict(zip(streams, states, strict=True)))
-    if decided is not None and not isinstance(decided, Mapping):
-        raise InvalidInput("A command over a list of streams returns a dict of events by stream.")
-    events = {name_of(stream): each for stream, each in (decided or {}).items() if each is not None}
-    for stream in events.keys() - set(map(name_of, streams)):
-        raise InvalidInput(f"The command has events for {stream!r}. Add that to its streams.")
-    return [events.get(name_of(stream), ()) for stream in streams]

@@ -1,0 +1,1 @@
+"""Accounts that are topped up by card or bank, and pay one another."""
