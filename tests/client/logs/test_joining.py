@@ -212,14 +212,18 @@ def test_the_same_holds_in_an_async_transaction(project, through):
     assert [each.event.amount for each in log.read("a")] == [2, 4]
 
 
-def test_a_commit_inside_the_block_loses_no_append(project, caplog):
+def test_a_commit_inside_the_block_loses_no_append(make, new_database, caplog):
+    project = make(BANK, f'store.url = "{new_database()}"')
     log, paid = project.log("bank"), classes(project).Paid
-    with psycopg.connect(project.store_url) as connection, log.joining(connection) as tx:
-        tx.append("a", paid(amount=1))
-        connection.commit()
-        tx.append("a", paid(amount=2))
+    url = for_sqlalchemy(project.store_url)
+    with Session(sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)) as session:
+        with log.joining(session) as tx:
+            tx.append("a", paid(amount=1))
+            session.commit()
+            tx.append("a", paid(amount=2))
+        session.commit()
     assert [each.event.amount for each in log.read("a")] == [1, 2]
-    assert "Commit after the block" in caplog.text
+    assert ("Commit after the block" in caplog.text) == url.startswith("postgresql")
 
 
 def test_a_command_is_refused_inside_a_block_but_not_beside_it(project):

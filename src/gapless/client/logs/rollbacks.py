@@ -9,9 +9,12 @@ import logging
 import random
 import sqlite3
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import psycopg
+
+from gapless.core.database.base import Row
 from gapless.core.database.borrowed import borrow, driver_connection, rows_at_once
 from gapless.errors import InvalidInput
 
@@ -36,7 +39,9 @@ def watching(connection: Any) -> Rollbacks:
     if hasattr(connection, "registry") and hasattr(connection, "session_factory"):
         connection = connection()  # a scoped session
     if hasattr(connection, "sync_session"):
-        return _AsyncSession(connection.sync_session)
+        return _Session(connection.sync_session)
+    if hasattr(connection, "get_bind") and connection.get_bind().dialect.name == "sqlite":
+        return _Session(connection)
     return _Marks(getattr(connection, "sync_connection", None) or connection)
 
 
@@ -48,8 +53,10 @@ class _Marks(Rollbacks):
         """The last mark of each PostgreSQL transaction, by its id."""
 
     def mark(self) -> int:
-        mark, (rows, is_sqlite) = random.SystemRandom().randrange(1, 2**31), self._open()
-        if is_sqlite:
+        # A session may have another connection after a rollback, so this one is never kept.
+        driver = driver_connection(self._connection, flush=False)
+        mark, rows = random.SystemRandom().randrange(1, 2**31), partial(_rows, driver)
+        if isinstance(driver, sqlite3.Connection):
             [(before,)] = rows("PRAGMA temp.user_version")
             rows(f"PRAGMA temp.user_version = {mark}")
         else:
@@ -64,12 +71,12 @@ class _Marks(Rollbacks):
     def standing(self) -> set[int]:
         if not self._replaced:
             return set()
-        rows, is_sqlite = self._open()
-        if is_sqlite:
-            ends = [mark for (mark,) in rows("PRAGMA temp.user_version")]
+        driver = driver_connection(self._connection, flush=False)
+        if isinstance(driver, sqlite3.Connection):  # borrowing it would take the write lock anew
+            ends = [mark for (mark,) in sqlite3.Cursor(driver).execute("PRAGMA temp.user_version")]
         else:
             statuses = "".join(f", txid_status({each})" for each in self._last_of)
-            [(current, *found)] = rows(f"SELECT {_SETTING}{statuses}")
+            [(current, *found)] = _rows(driver, f"SELECT {_SETTING}{statuses}")
             lasts = zip(self._last_of.values(), found, strict=True)
             if ends := [mark for mark, status in lasts if status == "committed"]:
                 _log.warning(
@@ -84,46 +91,52 @@ class _Marks(Rollbacks):
                 mark = self._replaced[mark]
         return standing
 
-    def _open(self) -> tuple[Callable[[str], list[Any]], bool]:
-        """A session may have another connection after a rollback, so this is never kept."""
-        driver = driver_connection(self._connection, flush=False)
-        if hasattr(driver, "pgconn") and hasattr(driver, "__aenter__"):
-            return lambda sql: rows_at_once(driver, sql), False
-        return borrow(driver).rows, isinstance(driver, sqlite3.Connection)
+
+def _rows(driver: Any, sql: str) -> list[Row]:
+    if isinstance(driver, psycopg.AsyncConnection):
+        return rows_at_once(driver, sql)
+    return borrow(driver).rows(sql)
 
 
-class _AsyncSession(Rollbacks):
-    """SQLAlchemy sends a savepoint only with the next awaited statement, so ask it instead."""
+class _Session(Rollbacks):
+    """Follows a SQLAlchemy session's own transactions, where a mark could go astray.
+
+    An async session sends a savepoint only with its next awaited statement. On SQLite, a mark would
+    stay with a connection that the session may give back.
+    """
 
     def __init__(self, session: Any) -> None:
         from sqlalchemy import event
 
         self._session = session
         self._marked: list[Any] = []
-        self._undone: list[Any] = []
-        event.listen(session, "after_soft_rollback", self._note)
+        self._committed: list[Any] = []
+        event.listen(session, "after_commit", self._note)
 
     def mark(self) -> int:
-        session = self._session
-        if not session.is_active:
+        if not self._session.is_active:
             raise InvalidInput("The session's transaction has failed. Roll it back, then append.")
-        self._marked.append(
-            session.get_nested_transaction() or session.get_transaction() or session.begin()
-        )
+        self._marked.append(self._innermost() or self._session.begin())
         return len(self._marked)
 
     def standing(self) -> set[int]:
+        if self._marked and not self._session.is_active:
+            raise InvalidInput("The session's transaction has failed. Roll it back in the block.")
         return {mark for mark, each in enumerate(self._marked, 1) if self._stands(each)}
 
     def close(self) -> None:
         from sqlalchemy import event
 
-        event.remove(self._session, "after_soft_rollback", self._note)
+        event.remove(self._session, "after_commit", self._note)
+
+    def _innermost(self) -> Any:
+        return self._session.get_nested_transaction() or self._session.get_transaction()
 
     def _stands(self, transaction: Any) -> bool:
         return transaction is None or (
-            transaction not in self._undone and self._stands(transaction.parent)
+            (transaction.is_active or transaction in self._committed)
+            and self._stands(transaction.parent)
         )
 
-    def _note(self, _: object, transaction: Any) -> None:
-        self._undone.append(transaction)
+    def _note(self, _: object) -> None:
+        self._committed.append(self._innermost())
