@@ -23,7 +23,7 @@ from gapless.schema.records import inference
 from gapless.schema.records.avro import AvroWriter
 from gapless.schema.records.protobuf import message_path
 from gapless.schema.records.transcoder import Transcoder
-from gapless.tables.projections.filters import repeats
+from gapless.tables.operators import repeats
 
 
 class Partition:

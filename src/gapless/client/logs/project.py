@@ -85,7 +85,7 @@ class Project(context.ProjectContext):
             if not live and not polls:
                 with postponed:  # it imports the project's code
                     self._require_defined(projection)
-            own = [r for r in receipts if not (live and live.cursors) or r.log in live.cursors]
+            own = [r for r in receipts if not (live and live.logs) or r.log in live.logs]
             if not own:
                 raise InvalidInput(f"{projection} does not read the log {receipts[0].log!r}.")
             behind = (
@@ -126,12 +126,14 @@ class Project(context.ProjectContext):
 
     def _require_applied(self, receipt: Receipt, live: Generation) -> None:
         own = range(receipt.position - max(receipt.added, 1) + 1, receipt.position + 1)
-        for _, state, stream, position in self.models.quarantine(live).summary():
+        for _, state, stream, position in self.models.quarantine(live, receipt.log).summary():
             if stream == receipt.stream and position in own and state is not State.HELD:
                 raise Rejected(
                     f"{live.name} has set event {receipt.partition}:{position} aside. See why "
                     f"with `gapless quarantine show {live.name} {receipt.partition}:{position}`."
                 )
+        for below in self.models.find_all(list(live.follows)).values():
+            self._require_applied(receipt, below)
 
 
 def open(path: str | os.PathLike[str] = ".") -> Project:
