@@ -17,7 +17,7 @@ from gapless.projector.group import TableRejected
 from gapless.projector.holds import stop_at
 from gapless.projector.tracing import explain_row
 from gapless.projector.triage import BatchEvent, Policy, TriageResult, first_holds, triage
-from gapless.schema.decoding import PROBLEM
+from gapless.schema.decoding import PROBLEM, stored_id
 from gapless.schema.types import quote
 from gapless.tables.changes import Changes
 from gapless.tables.context import ProjectContext
@@ -27,7 +27,6 @@ from gapless.tables.operators.failures import RowRejected
 from gapless.tables.spark import frames, session
 
 _log = logging.getLogger(__name__)
-_CASE = ("_partition", "_position", "_id", "_stream", PROBLEM)
 
 Cases: TypeAlias = Mapping[str, Sequence[BatchEvent]]
 """By the name of the table that reads them, in order."""
@@ -52,8 +51,9 @@ class BadEventBatch:
             for name, own in events.items():
                 decoded = self._members[name].decoders[self._log].decode(own)
                 self._decoded[name] = decoded = stack.enter_context(frames.pinned(decoded))
-                columns = decoded.select(*_CASE).toArrow().columns
-                cases[name] = sorted(map(BatchEvent, *(each.to_pylist() for each in columns)))
+                case = ("_partition", "_position", stored_id(decoded.columns), "_stream", PROBLEM)
+                columns = decoded.selectExpr(*case).toArrow().columns
+                cases[name] = sorted(set(map(BatchEvent, *(c.to_pylist() for c in columns))))
             self._apply(cases)
 
     def _apply(self, cases: Cases, last: BatchEvent | None = None) -> None:
@@ -189,5 +189,6 @@ class BadEventBatch:
 
 
 def _only(decoded: DataFrame, cases: Sequence[BatchEvent]) -> DataFrame:
-    ids = pa.table({"_id": pa.array([case.id for case in cases], pa.string())})
-    return frames.matching(decoded, ids).select(*map(quote, decoded.columns)).drop(PROBLEM)
+    ids = pa.table({"_gapless_id": pa.array([case.id for case in cases], pa.string())})
+    keyed = decoded.selectExpr("*", f"{stored_id(decoded.columns)} AS _gapless_id")
+    return frames.matching(keyed, ids).select(*map(quote, decoded.columns)).drop(PROBLEM)

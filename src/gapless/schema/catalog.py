@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import msgspec
 
+from gapless.core import limits
 from gapless.core.events import NewEvent, StoredEvent
 from gapless.errors import InvalidInput, Rejected
 from gapless.schema import code, versions
@@ -145,7 +146,10 @@ class Catalog:
                 events.append(newer.checked(each))
         except Exception as error:
             raise Rejected(f"{kind.cls.__name__}.upcast failed: {described(error)}") from error
-        return [newest for each in events for newest in self.upcast(each, envelope, earlier)]
+        events = [newest for each in events for newest in self.upcast(each, envelope, earlier)]
+        if len(events) > limits.APPEND_EVENTS:
+            raise Rejected(f"{kind.cls.__name__}.upcast gave more events than an append may hold.")
+        return events
 
     def kind_of(self, event: object) -> EventType:
         declared = type(event).__declared__ if isinstance(event, Event) else None  # type: ignore[attr-defined,unused-ignore]

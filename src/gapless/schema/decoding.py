@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 from gapless.schema.types import Columns
@@ -34,6 +34,11 @@ class Decoder(Protocol):
 
     def decode_arrow(self, events: pa.Table) -> pa.Table:
         """The same as `decode`, in this process, for a batch too small to be worth a Spark task."""
+
+
+def with_part(order: Sequence[str], columns: Collection[str]) -> list[str]:
+    """Extends an order of events, so that it orders the parts of a split one too."""
+    return [*order, PART] if PART in columns else list(order)
 
 
 def stored_id(columns: Collection[str]) -> str:

@@ -19,7 +19,7 @@ from gapless.core import formats
 from gapless.schema.types import Scalar
 from gapless.tables.changes import EXACT_JSON
 from gapless.tables.projections.python import timeline
-from gapless.tables.projections.python.fold import FoldPlan, mapped
+from gapless.tables.projections.python.fold import FoldPlan, mapped, row_order
 from gapless.tables.projections.python.fold_runner import FoldRunner, FunctionAddress, Row
 from gapless.tables.projections.python.timeline import SavedTimeline, TimelineChunk
 
@@ -31,7 +31,7 @@ def fold_differences(plan: FoldPlan, events: DataFrame, saved: DataFrame) -> Dat
         rows = rows.selectExpr("*", f"to_json(row, {EXACT_JSON}) AS json")
     entries = saved.selectExpr("substring_index(key, '.', 1) AS hash", "key", "state")
     both = rows.unionByName(entries, allowMissingColumns=True).repartition("hash")
-    ordered = both.sortWithinPartitions("hash", "row._partition", "row._position")
+    ordered = both.sortWithinPartitions(*row_order(events))
     work = partial(_check, plan.address, plan.spans_streams)
     return mapped(ordered, work, dict.fromkeys(("key", "saved", "expected"), Scalar.STRING))
 

@@ -13,7 +13,9 @@ from typing import NamedTuple
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
+from gapless.core import limits
 from gapless.errors import GaplessError
+from gapless.schema.decoding import PART
 from gapless.tables.changes import State, digest
 from gapless.tables.operators import bags, encoding
 from gapless.tables.operators.bags import ROW
@@ -33,7 +35,7 @@ from gapless.tables.operators.base import (
 from gapless.tables.projections.views import IS_DELETED
 from gapless.tables.spark.catalyst.expressions import WEIGHT, numbered
 
-META = ("_stream", "_type", "_time", "_partition", "_position")
+META = ("_stream", "_type", "_time", "_partition", "_position", PART)
 _KEYLESS = "The record has no key, so it has no place in latest."
 
 
@@ -69,11 +71,11 @@ class Latest(Operator):
     def keyed(self, index: int, change: DataFrame) -> DataFrame:
         at = {each.name: f"c{n}" for n, each in enumerate(self.inputs[0].columns)}
         row = encoding.encoded([at[c.name] for c in self.columns], (c.type for c in self.columns))
-        events = change.selectExpr("*", *(f"{at[name]} AS {name}" for name in META))
+        events = change.selectExpr("*", *(f"{at[name]} AS {name}" for name in META if name in at))
         stream = f"IF(_stream = '', raise_error('{_KEYLESS}'), _stream)"
         return events.selectExpr(
             "_partition",
-            "_position",
+            f"_position * {limits.APPEND_EVENTS + 1} + {PART}" if PART in at else "_position",
             f"concat('{self.prefix}', {digest([stream])}) AS {KEY}",
             "unix_micros(_time) AS time",
             f"IF({IS_DELETED}, NULL, {row}) AS {ROW}",

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from gapless.core.settings.foreign import TopicSettings
 from gapless.errors import InvalidInput, did_you_mean
+from gapless.schema.decoding import with_part
 from gapless.schema.types import ArrayType, Columns, Scalar, StructType, Type, quote
 
 if TYPE_CHECKING:
@@ -80,7 +81,8 @@ class View:
         if not self.is_latest:
             return events
         newest = "max(_time) OVER (PARTITION BY _stream, _partition) AS _gapless_newest"
-        order = "_gapless_newest DESC, _partition DESC, _position DESC"
+        names = with_part(["_gapless_newest", "_partition", "_position"], events.columns)
+        order = ", ".join(f"{name} DESC" for name in names)
         rank = f"row_number() OVER (PARTITION BY _stream ORDER BY {order}) AS _gapless_rank"
         ranked = events.selectExpr("*", newest).selectExpr("*", rank)
         latest = ranked.where(f"_gapless_rank = 1 AND NOT {IS_DELETED}")

@@ -14,7 +14,7 @@ import msgspec
 
 from gapless.core import formats
 from gapless.errors import Rejected
-from gapless.schema.decoding import PROBLEM, text
+from gapless.schema.decoding import PART, PROBLEM, text, with_part
 from gapless.schema.types import Columns, Scalar, StructType, quote
 from gapless.tables.changes import EXACT_JSON, Changes, Relation, State, digest, storable
 from gapless.tables.projections.plan import Plan
@@ -90,8 +90,7 @@ class FoldPlan(Plan):
         rows = self._with_saved(self.hashed(events), saved)
         if self.spans_streams:
             rows = rows.selectExpr("*", f"to_json(row, {EXACT_JSON}) AS json")
-        order = ("hash", "row._partition", "row._position")
-        ordered = rows.repartition("hash").sortWithinPartitions(*order)
+        ordered = rows.repartition("hash").sortWithinPartitions(*row_order(events))
         extra: Columns = {_KEPT: Scalar.BOOLEAN, _SAVED: Scalar.STRING, PROBLEM: Scalar.STRING}
         work = partial(_advance, self.address, self.key, self.spans_streams)
         found = storable(mapped(ordered, work, self.columns | extra)).toArrow()
@@ -121,6 +120,11 @@ class FoldPlan(Plan):
         return rows.unionByName(earlier, allowMissingColumns=True)
 
 
+def row_order(events: DataFrame) -> list[str]:
+    """The columns that sort the result of `FoldPlan.hashed`."""
+    return ["hash", *(f"row.{n}" for n in with_part(["_partition", "_position"], events.columns))]
+
+
 def mapped(frame: DataFrame, work: Any, columns: Columns) -> DataFrame:
     """Maps each Spark partition with `work`, which takes and yields rows as dicts."""
     from pyspark.sql import types
@@ -148,7 +152,12 @@ def _replay(address: FunctionAddress, keys: Iterable[Row]) -> Iterator[Row]:
     for each in keys:
         history = sorted(
             each["history"],
-            key=lambda e: (e["time"], e["row"]["_partition"], e["row"]["_position"]),
+            key=lambda e: (
+                e["time"],
+                e["row"]["_partition"],
+                e["row"]["_position"],
+                e["row"].get(PART),
+            ),
         )
         state = reduce(runner.apply, (event["row"] for event in history), None)
         if state is not None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from gapless.errors import InvalidInput, did_you_mean
 from gapless.schema import catalog, code, fields
-from gapless.schema.decoding import Decoder
+from gapless.schema.decoding import PART, Decoder
 from gapless.schema.fingerprints import as_imported, digest, former
 from gapless.schema.fingerprints.fingerprint import in_ascii
 from gapless.schema.reducer import Reducer
@@ -92,6 +92,15 @@ def make_plan(
     logs = {view.source: None for view in views if not view.is_table}
     kinds = {log: types if log == first.source and len(names) == 1 else None for log in logs}
     decoders = {log: _decoder(root, log, kinds[log], uses) for log in logs}
+    is_by_version = isinstance(spec, FrameDeclaration) and (spec.merge, spec.by) == (
+        "latest",
+        ("_version",),
+    )
+    if is_by_version and any(PART in each.columns for each in decoders.values()):
+        raise InvalidInput(
+            "The parts of a split event share a version, so that alone does not tell the latest. "
+            f'Select {PART} too, and write by=("_version", "{PART}").'
+        )
     before: object
     after: list[object]
     if isinstance(spec, FoldDeclaration):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
+from gapless.schema.decoding import with_part
 from gapless.schema.types import META_COLUMNS, Columns, quote
 from gapless.tables.projections.query_plan import QueryPlan
 from gapless.tables.projections.sql import columns, functions, refusals
@@ -135,7 +136,7 @@ def _naming(outputs: Sequence[Output]) -> list[Edit]:
 
 def _tie_breaks(query: TextSpan, tree: exp.Query, logs: Mapping[str, Columns]) -> Iterator[Edit]:
     """Ties in min_by and max_by go by position, or by value where rows are not single events."""
-    over_events = set()
+    over_events = {}
     for node in tree.find_all(exp.ArgMin, exp.ArgMax):
         select = node.parent_select
         source = select and select.args.get("from_")
@@ -147,12 +148,13 @@ def _tie_breaks(query: TextSpan, tree: exp.Query, logs: Mapping[str, Columns]) -
             and table.name in logs
             and not multiplied
         ):
-            over_events.add(offset_of(node))
+            over_events[offset_of(node)] = logs[table.name]
     for call in calls(query):
         if call.name in ("min_by", "max_by") and len(call.arguments) >= 2:
             value, ordering = call.arguments[:2]
-            by_position = not call.windowed and any(map(call.span.holds, over_events))
-            ties = ["_partition", "_position"] if by_position else [value]
+            log = next((each for at, each in over_events.items() if call.span.holds(at)), None)
+            by_position = with_part(["_partition", "_position"], log or ())
+            ties = by_position if log and not call.windowed else [value]
             fields = ", ".join(f"'v{n}', {each}" for n, each in enumerate([ordering, *ties]))
             # Rows whose ordering is null are still skipped.
             total = f"CASE WHEN ({ordering}) IS NOT NULL THEN named_struct({fields}) END"
