@@ -167,6 +167,7 @@ def last(state: Last | None, event: Base) -> Last:
 """
 
 
+@pytest.mark.extended
 def test_sql_and_folds_use_them_and_a_query_gives_them_back(make, spark):
     sql = """SELECT method._type AS kind, count(*) AS n, sum(method.fee) AS fees,
         max(labels["é'"]) AS label, sum(timeout) AS seconds, sum(size(flatten(grid))) AS cells,

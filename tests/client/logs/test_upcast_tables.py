@@ -33,6 +33,7 @@ TABLES = {
 }
 
 
+@pytest.mark.extended
 def test_parts_are_ordered_and_a_split_event_is_set_aside_whole(make, spark, kafka):
     toml = f"""
         kafka."bootstrap.servers" = "{kafka}"
