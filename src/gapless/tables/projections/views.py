@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 from gapless.core.settings.foreign import TopicSettings
 from gapless.errors import InvalidInput, did_you_mean
+from gapless.schema.decoding import with_part
 from gapless.schema.types import ArrayType, Columns, Scalar, StructType, Type, quote
 from gapless.tables.projections import change_rows
 
@@ -85,7 +86,8 @@ class View:
         if self.changes:
             events = change_rows.completed(events, self.changes == "topic")
         newest = "max(_time) OVER (PARTITION BY _stream, _partition) AS _gapless_newest"
-        order = "_gapless_newest DESC, _partition DESC, _position DESC"
+        names = with_part(["_gapless_newest", "_partition", "_position"], events.columns)
+        order = ", ".join(f"{name} DESC" for name in names)
         rank = f"row_number() OVER (PARTITION BY _stream ORDER BY {order}) AS _gapless_rank"
         ranked = events.selectExpr("*", newest).selectExpr("*", rank)
         latest = ranked.where(f"_gapless_rank = 1 AND NOT {IS_DELETED}")
