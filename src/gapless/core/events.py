@@ -1,5 +1,6 @@
 """Events as the store keeps them, and the hashes that tie each to its position in a log."""
 
+import re
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
@@ -12,6 +13,10 @@ from gapless.errors import GaplessError
 
 JSON = "application/json"
 HASH_SEED = 42  # fixed by Spark's xxhash64, which must compute the same event hashes
+ERASED = '{ "gapless_erased":"'
+"""How the metadata of an erased event begins. No append writes the space. See `core.erased`."""
+CORRECTION_DIGITS = 19
+_CORRECTION = re.compile(rf"{re.escape(ERASED)}([0-9]{{{CORRECTION_DIGITS}}})")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 
@@ -129,13 +134,18 @@ EVENT_HASH_SQL = (
 def digest(stream: str, event: NewEvent | StoredEvent, time: int, ends_append: bool) -> int:
     """A hash of all that is known before the append, so that a database can do the rest.
 
-    No text field can hold the separator.
+    No text field can hold the separator. An erased event has a correction, which turns the hash of
+    its new content into the digest that it had.
     """
+    metadata, correction = event.metadata, 0
+    if metadata and (found := _CORRECTION.match(metadata)):
+        metadata, correction = metadata[found.end() :], int(found[1])
     text = (
         f"{'1' if ends_append else '0'} {time} {event.schema_version}\0{stream}\0{event.id}\0"
-        f"{event.type}\0{event.content_type}\0{event.metadata}\0"
+        f"{event.type}\0{event.content_type}\0{metadata}\0"
     )
-    return xxh64_intdigest(text.encode() + event.payload, HASH_SEED) & 0x7FFFFFFFFFFFFFFF
+    hashed = xxh64_intdigest(text.encode() + event.payload, HASH_SEED)
+    return hashed & 0x7FFFFFFFFFFFFFFF ^ correction
 
 
 def partition_of(stream: str, partitions: int) -> int:

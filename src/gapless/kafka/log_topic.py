@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from confluent_kafka import OFFSET_END, KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Producer
 
 from gapless.core import limits
 from gapless.core.events import Head, PartitionHeld, StoredEvent, event_hash
@@ -119,7 +119,7 @@ class LogTopic(Topic):
                 found[partition] = [record_format.read_header(each, self.identity) for each in pair]
         return found
 
-    def publish(self, events: Iterable[StoredEvent], log: str, epoch: int) -> int:
+    def publish(self, events: Iterable[StoredEvent], log: str, epoch: int, erasures: Mapping[int, int] = {}) -> int:
         """Return the events' timestamp once Kafka has acknowledged them. It may still lose them.
 
         `PartitionHeld` is raised only once all events before the one it names are acknowledged.
@@ -140,7 +140,7 @@ class LogTopic(Topic):
                     if size > fitting:  # it goes alone, so that nothing follows a refusal
                         flush(producer, failures)
                     # The arguments are positional, since keywords take a fifth of the call's time.
-                    tags = headers(event, log, identity, epoch)
+                    tags = headers(event, log, identity, epoch, erasures.get(event.partition, 0))
                     produce(
                         name, event.payload, event.stream, event.partition, None, None, now, tags
                     )
@@ -155,12 +155,6 @@ class LogTopic(Topic):
                 raise
             flush(producer, failures)
         return now
-
-    def delete_records(self) -> None:
-        everything = [TopicPartition(self.name, p, OFFSET_END) for p in self.extent().offsets]
-        with self._translating("Delete"):
-            for future in self._admin.delete_records(everything, request_timeout=60).values():
-                future.result()
 
     def _record_hash(self, record: Any) -> int:
         # Spark would skip a newer format, so it is refused here: every window ends in such a read.

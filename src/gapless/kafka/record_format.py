@@ -11,7 +11,6 @@ from xxhash import xxh64_intdigest
 
 from gapless.core import formats
 from gapless.core.events import StoredEvent, from_micros
-from gapless.errors import NewerFormat
 
 FORMAT = 2
 HEADER, METADATA = "gapless", "gapless_metadata"
@@ -19,8 +18,6 @@ HEADERS = (HEADER, "ce_id", "ce_type", "content-type", "ce_time", "ce_source", "
 """Readers find these by index, so their order is fixed. `METADATA` follows if there is any."""
 _FIXED = len(HEADERS)
 
-NOT_ERASED = "0" * 9
-"""The erasure number of an event that is as it was appended."""
 _ADDRESS = re.compile(rb"(\d{1,4}) ([0-9a-f]{16}) (\d{4}) (?:(\d{9}) )?")
 """Format, log identity and partition begin the header in every format from 2 on."""
 ADDRESS = {"identity": (3, 16), "partition": (20, 4), "erasure": (25, 9)}
@@ -52,16 +49,18 @@ class RecordHeader(Struct, frozen=True, gc=False):
     """The identity of its log. A record of format 1 has none."""
     event_hash: int = 0
     """The hash of the record as it was read, for readers that compute it."""
+    erasure: int = 0
+    """The last erasure in its partition that the store had carried out when the relay read it."""
 
     def may_be_of(self, identity: str) -> bool:
         """Whether it can belong to this log. If an identity is unknown, only checksums can tell."""
         return bool(self.position) and (not identity or self.identity in ("", identity))
 
 
-def headers(event: StoredEvent, log: str, identity: str, epoch: int) -> list[tuple[str, Any]]:
+def headers(event: StoredEvent, log: str, identity: str, epoch: int, erasure: int = 0) -> list[tuple[str, Any]]:
     time = event.time
     header = (  # zfill takes half the time of a format with widths
-        f"{_prefix(identity, event.partition, epoch)} {str(event.position).zfill(15)} "
+        f"{_prefix(identity, event.partition, erasure, epoch)} {str(event.position).zfill(15)} "
         f"{str(event.checksum).zfill(19)} {str(event.version).zfill(15)} "
         f"{'1' if event.ends_append else '0'} {time} {event.schema_version}"
     )
@@ -81,10 +80,10 @@ def headers(event: StoredEvent, log: str, identity: str, epoch: int) -> list[tup
 def read_header(record: Any, own: str = "") -> RecordHeader:
     """The record header of a confluent-kafka message. See `read` for `own`."""
     try:
-        identity, body = _split(record.headers(), record.partition(), own)
+        (identity, erasure), body = _split(record.headers(), record.partition(), own)
         epoch, position, checksum, _, ends, _ = body.split(b" ", 5)
         numbers = int(epoch), int(position), int(checksum)
-        return RecordHeader(record.offset(), *numbers, ends == b"1", identity)
+        return RecordHeader(record.offset(), *numbers, ends == b"1", identity, 0, erasure)
     except _MALFORMED:
         return RecordHeader(record.offset())
 
@@ -96,7 +95,7 @@ def read(record: Any, own: str = "") -> tuple[str, int, StoredEvent] | None:
     """
     try:
         headers, partition = record.headers(), record.partition()
-        identity, body = _split(headers, partition, own)
+        (identity, _), body = _split(headers, partition, own)
         metadata = "" if len(headers) == _FIXED else _metadata_in(headers[_FIXED])
         epoch, position, checksum, version, ends, time, schema = body.split(b" ", 6)
         event = StoredEvent(
@@ -119,37 +118,42 @@ def read(record: Any, own: str = "") -> tuple[str, int, StoredEvent] | None:
         return None
 
 
+def erasure(record: Any) -> int:
+    """The header's erasure, for a record that `read` has accepted."""
+    return _split(record.headers(), record.partition(), "")[0][1]
+
+
 def event(record: Any) -> StoredEvent | None:
     found = read(record)
     return found[2] if found else None
 
 
-def _split(headers: Sequence[tuple[str, Any]], partition: int, own: str) -> tuple[str, bytes]:
-    """The log identity and the body. Raises one of `_MALFORMED` for a stray record."""
+def _split(
+    headers: Sequence[tuple[str, Any]], partition: int, own: str
+) -> tuple[tuple[str, int], bytes]:
+    """The log identity with the erasure, and the body. A stray record raises a `_MALFORMED`."""
     name, header = headers[0]
     if name != HEADER:
         raise ValueError(name)
     if header[:_BODY_1] == b"1 ":
-        identity, body = "", header[_BODY_1:]
+        address, body = ("", 0), header[_BODY_1:]
     else:
-        identity, body = _identity(header[:_BODY_2], partition, own), header[_BODY_2:]
+        address, body = _address(header[:_BODY_2], partition, own), header[_BODY_2:]
     if body[: HASHED - 1].translate(_ZEROS) != _PADDED:
         raise ValueError(body)
-    return identity, body
+    return address, body
 
 
 @lru_cache(maxsize=4096)  # the records of a partition have one address
-def _identity(address: bytes, partition: int, own: str) -> str:
+def _address(address: bytes, partition: int, own: str) -> tuple[str, int]:
     found = _ADDRESS.match(address)
     if not found or int(found[3]) != partition:
         raise ValueError(address)
     format, identity = int(found[1]), found[2].decode()
-    if format == FORMAT and found[4] == NOT_ERASED.encode():
-        return identity
+    if format == FORMAT and found[4]:
+        return identity, int(found[4])
     if own in ("", identity):
         formats.check("A record on Kafka", format, FORMAT)
-        if format == FORMAT and found[4]:
-            raise NewerFormat("A record on Kafka holds an erased event. Upgrade Gapless.")
     raise ValueError(address)
 
 
@@ -160,8 +164,8 @@ def record_hash(record: Any) -> int:
 
 
 @lru_cache(maxsize=64)
-def _prefix(identity: str, partition: int, epoch: int) -> str:
-    return f"{FORMAT} {identity} {partition:04} {NOT_ERASED} {epoch:05}"
+def _prefix(identity: str, partition: int, erasure: int, epoch: int) -> str:
+    return f"{FORMAT} {identity} {partition:04} {erasure:09} {epoch:05}"
 
 
 @lru_cache(maxsize=64)  # the events of an append have one time

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka import OFFSET_END, Consumer, KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[attr-defined]
 
 from gapless.core.forks import PerProcess
@@ -155,6 +155,19 @@ class Topic(Closing):
                         del unread[partition]
                         consumer.incremental_unassign([TopicPartition(self.name, partition)])
                 deadline = time.monotonic() + _TIMEOUT
+
+    def delete_records(self, before: Mapping[int, int] | None = None) -> None:
+        """Delete the records before these offsets, by partition, or else all."""
+        before = dict.fromkeys(self.extent().offsets, OFFSET_END) if before is None else before
+        asked = [TopicPartition(self.name, *each) for each in before.items()]
+        with self._translating("Delete"):
+            for future in self._admin.delete_records(asked, request_timeout=60).values():
+                future.result()
+
+    def all_names(self) -> list[str]:
+        """The cluster's topics that this client may describe."""
+        with self._translating():
+            return sorted(self._admin.list_topics(timeout=_TIMEOUT).topics)
 
     def _record_hash(self, record: Any) -> int:
         return self._hash(record)

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import Literal, Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 NO_ID = "A" * 22
 """A topic's id on brokers older than Kafka 2.8. It gets a real one when they are upgraded."""
@@ -51,6 +52,11 @@ class OffsetHistory(Struct, frozen=True, array_like=True):
     @property
     def last(self) -> Checkpoint:
         return self.checkpoints[-1] if self.checkpoints else Checkpoint()
+
+    def lowered(self, position: int) -> "OffsetHistory":
+        """The history of a reader that needs all events after this position again."""
+        each = (replace(c, position=min(c.position, position)) for c in self.checkpoints)
+        return OffsetHistory(self.topic_id, tuple(each))
 
     def extended(self, newest: Checkpoint) -> "OffsetHistory":
         """Older checkpoints thin out with distance, so a truncation costs about its own size."""

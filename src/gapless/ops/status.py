@@ -15,9 +15,9 @@ from gapless.ops.unknown_fields import UnknownFields
 from gapless.projector.alignment import is_in_step
 from gapless.projector.holds import Explainer
 from gapless.projector.inputs.base import Lag as Lag
-from gapless.projector.inputs.kinds import inputs_of
+from gapless.projector.inputs.kinds import inputs_of, unapplied_erasures
 from gapless.projector.inputs.logs import StoredLogInput
-from gapless.store import LogInfo, Store
+from gapless.store import LogInfo, Store, erasures
 from gapless.store.relay.progress import ProgressStore, RelayProgress
 from gapless.tables.context import ProjectContext
 from gapless.tables.models import rewinds
@@ -136,6 +136,8 @@ def _log(project: ProjectContext, log: LogInfo) -> LogStatus:
             f"The relay has passed over {counted(strays, 'stray record')} in its topic, most "
             f"recently at {', '.join(islice(offsets, 3))}. Find what else writes there."
         )
+    if (erased := erasures.progress(store.notes, log.name)).finished < erased.last:
+        advice.append(f"An erasure is unfinished. `gapless erase {log.name}` finishes it.")
     return LogStatus(log.name, state, events, lag, advice, strays)
 
 
@@ -175,6 +177,9 @@ def _projection(
     is_stale = live and not (definition.is_recomputed or is_in_step(definition, found))
     if is_stale and state in ("current", "behind", "following"):
         state, advice = "behind", ["It lacks changes of a table below it. `gapless run` fills it."]
+    if live and unapplied_erasures(project, definition, live):
+        state = "behind" if state in ("current", "following") else state
+        advice.append("It has applied events that were erased since. `gapless run` fills it again.")
     if damage := live and models.damage(live):
         state, advice = "failed", [f"{damage} Run `gapless rebuild {name}`."]
     # Checked here too, since `status` is the first command after a restore.

@@ -37,6 +37,7 @@ def moved(own: Cursor, start: Cursor, end: Cursor) -> Cursor:
     """The cursor of a table that has joined a batch. It keeps its own start."""
     if end.head.position < own.head.position and not is_at(own, start):
         return own  # the batch has stopped early, at a bad event
+    end = replace(end, erasure=own.erasure_after(end.erasure))
     if own.origin == start.origin or not own.head.position:
         return end
     foreign = end.foreign and replace(end.foreign, origin=own.origin)
@@ -46,7 +47,9 @@ def moved(own: Cursor, start: Cursor, end: Cursor) -> Cursor:
 def common(tables: Sequence[Mapping[int, Cursor]]) -> dict[int, Cursor]:
     """The cursors of a table that gets a log's events through these others."""
     partitions = sorted({partition for each in tables for partition in each})
-    return {p: lowest(each.get(p, Cursor()) for each in tables) for p in partitions}
+    found = {p: [each.get(p, Cursor()) for each in tables] for p in partitions}
+    erasures = {p: [c.erasure for c in each if c.has_read] for p, each in found.items()}
+    return {p: replace(lowest(found[p]), erasure=min(erasures[p], default=0)) for p in partitions}
 
 
 def is_in_step(definition: Definition, found: Mapping[str, Generation]) -> bool:

@@ -10,6 +10,8 @@ from typing import Any, TypeAlias
 import msgspec
 
 from gapless.core import limits
+from gapless.core.erased import mark_of
+from gapless.schema.erased_fields import nulled
 from gapless.core.events import NewEvent, StoredEvent
 from gapless.errors import InvalidInput, Rejected
 from gapless.schema import code, versions
@@ -103,6 +105,9 @@ class Catalog:
 
     def decode(self, event: StoredEvent, types: frozenset[str] | None = None) -> Parts:
         """Returns the event upcast, or a dict if the log has no classes. It keeps only `types`."""
+        erasure = mark_of(event.metadata) if event.metadata else None
+        if erasure and not erasure.fields:
+            return []
         if not self.kinds:
             try:
                 return [(0, Json().decode(event.payload))]
@@ -110,9 +115,11 @@ class Catalog:
                 raise Rejected(f"The payload is not a JSON object: {error}.") from None
         read = self.read(event.type, event.schema_version, event.content_type, event.payload)
         if not hasattr(read, "upcast"):
-            return [(0, read)] if types is None or event.type in types else []
-        parts = numbered(self.upcast(read, envelope_of(event)))
-        return [each for each in parts if types is None or self.kind_of(each[1]).name in types]
+            parts = [(0, read)] if types is None or event.type in types else []
+        else:
+            parts = numbered(self.upcast(read, envelope_of(event)))
+            parts = [p for p in parts if types is None or self.kind_of(p[1]).name in types]
+        return [(n, nulled(each, erasure.fields)) for n, each in parts] if erasure else parts
 
     def read(self, type: str, schema_version: str, content_type: str, payload: bytes) -> Event:
         """Returns the event as its own version's class."""

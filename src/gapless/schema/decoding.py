@@ -29,7 +29,7 @@ class Decoder(Protocol):
         """Maps the columns of `StoredEvent` to the payload's, then `META_COLUMNS`, then `PROBLEM`.
 
         A bad payload raises no error. `PROBLEM` says why an event cannot be read, or is null.
-        An event gives one row, unless an upcaster drops or splits it.
+        An event gives one row, unless it is erased, or an upcaster drops or splits it.
         """
 
     def decode_arrow(self, events: pa.Table) -> pa.Table:

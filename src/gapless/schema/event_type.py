@@ -60,6 +60,12 @@ class EventType:
         except (ValueError, TypeError, RecursionError) as error:
             raise Rejected(f"The payload is not a valid {self.name} {version}: {error}.") from None
 
+    def writer(self, version: str) -> Codec:
+        """The codec that wrote this very version, and so knows all its fields."""
+        if (codec := self._codecs.get(Version.parse(version) or Version(-1, -1))) is None:
+            raise ValueError(f"schemas/ lacks {self.name} {version}")
+        return codec
+
     def build(self, row: values.Plain) -> Event:
         """Builds an event from a Spark row, which may have more columns than this type has."""
         try:

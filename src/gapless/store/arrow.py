@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 from msgspec.structs import astuple, fields
 from xxhash import xxh64_intdigest
 
-from gapless.core.events import HASH_SEED, StoredEvent, hash_at
+from gapless.core.erased import digest_of
+from gapless.core.events import ERASED, HASH_SEED, StoredEvent, hash_at
 from gapless.store.sql import SqlStore
 from gapless.store.store import PAGE_BYTES, PAGE_EVENTS, Store, damaged
 
@@ -133,4 +134,7 @@ def _digests(events: pa.RecordBatch) -> Any:
     parts = (each.cast(pa.binary()) for each in (first, *events.select(_DIGESTED).columns))
     texts = pc.binary_join_element_wise(*parts, b"\0").to_numpy(zero_copy_only=False)
     hashes = np.fromiter(map(xxh64_intdigest, texts, repeat(HASH_SEED)), np.uint64, len(texts))
-    return hashes.view(np.int64) & (2**63 - 1)
+    digests = hashes.view(np.int64) & (2**63 - 1)
+    if (is_erased := np.asarray(pc.starts_with(events["metadata"], ERASED))).any():
+        digests[is_erased] = [digest_of(StoredEvent(**e)) for e in events.filter(is_erased).to_pylist()]
+    return digests

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from gapless.core.events import Append, Head, NewEvent, Receipt, StoredEvent, digest, hash_at
+from gapless.core.events import ERASED, Append, Head, NewEvent, Receipt, StoredEvent, digest, hash_at
 from gapless.errors import IdReused, VersionConflict
 
 
@@ -71,7 +71,7 @@ class Sequencer:
             stored = self._known.get(event.id)
             earlier = stored or fresh.setdefault(event.id, event)
             if earlier is not event and (
-                _content(earlier) != _content(event) or (stored and stored.stream != append.stream)
+                not _repeats(earlier, event) or (stored and stored.stream != append.stream)
             ):
                 raise IdReused(event.id)
         stored_ids = [event.id for event in append.events if event.id in self._known]
@@ -82,9 +82,11 @@ class Sequencer:
         return list(fresh.values())
 
 
-def _content(event: NewEvent | StoredEvent) -> tuple[str, str, bytes]:
-    """What a retry must repeat. Time and metadata are left out, since they may differ."""
-    return event.type, event.schema_version, event.payload
+def _repeats(earlier: NewEvent | StoredEvent, event: NewEvent) -> bool:
+    """Time and metadata may differ in a retry, and an erased payload cannot be compared."""
+    is_erased = earlier.metadata.startswith(ERASED) or event.metadata.startswith(ERASED)
+    is_of_type = (earlier.type, earlier.schema_version) == (event.type, event.schema_version)
+    return is_of_type and (is_erased or earlier.payload == event.payload)
 
 
 def as_appends(events: Sequence[StoredEvent]) -> list[Append]:

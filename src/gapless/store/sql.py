@@ -18,7 +18,7 @@ from gapless.errors import IdReused, Rejected, StoreRewound, VersionConflict
 from gapless.store import admission, identity, single_append
 from gapless.store.recent import RecentVersions, Versions
 from gapless.store.sequencing import Sequencer, as_appends
-from gapless.store.store import Branches, LogInfo, Store
+from gapless.store.store import ERASED_FORMAT, Branches, Erase, LogInfo, Store
 
 _FIELDS = StoredEvent.__struct_fields__
 # Reads name their log. After a restore, the id that it had may have gone to another.
@@ -40,7 +40,7 @@ class SqlStore(Store):
         self.database = database
         self._logs: dict[str, LogInfo] = {}
         self._recent = RecentVersions()
-        migrate(database, "store", Path(__file__).with_name("migrations"))
+        migrate(database, "store", Path(__file__).with_name("migrations"), ERASED_FORMAT)
         self.notes = SqlNotes(database)
 
     def close(self) -> None:
@@ -169,6 +169,26 @@ class SqlStore(Store):
             receipts = self.write(self.log(name), as_appends(moved))
         streams = {receipt.stream for receipt in receipts if receipt.added}
         return [event for event in moved if event.stream in streams]
+
+    def erase(self, name: str, ids: Sequence[str], erase: Erase) -> None:
+        execute = self.database.execute
+        execute(
+            "UPDATE _gapless_formats SET version = $1 WHERE part = 'store' AND version < $1",
+            ERASED_FORMAT,
+        )
+        update = (  # another erasure may have come between, and has then changed the metadata
+            f"UPDATE _gapless_events SET payload = $3, metadata = $4 WHERE {_LOG} "
+            "AND id = $2 AND metadata = $5"
+        )
+        while ids:
+            pairs = [(old, erase(old)) for _, old in sorted(self.find(name, ids).items())]
+            with self.database.transaction():
+                ids = [
+                    old.id
+                    for old, new in pairs
+                    if new != old
+                    and not execute(update, name, old.id, new.payload, new.metadata, old.metadata)
+                ]
 
     def truncate(self, log: LogInfo, partition: int, head: Head) -> None:
         """Delete a partition's events after a head."""

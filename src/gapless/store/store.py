@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from msgspec import Struct
@@ -13,7 +13,11 @@ from gapless.core.settings import LogSettings
 from gapless.errors import GaplessError, InvalidInput, did_you_mean
 
 PAGE_EVENTS, PAGE_BYTES = 10_000, 16_000_000
+ERASED_FORMAT = 2
+"""A store's format from its first erasure on, since release 0.1 would take that for damage."""
 Branches: TypeAlias = Mapping[int, Sequence[StoredEvent]]
+Erase: TypeAlias = Callable[[StoredEvent], StoredEvent]
+"""Gives an event its new payload and metadata. It is deterministic, and changes none twice."""
 
 
 class LogInfo(Struct, frozen=True):
@@ -102,6 +106,10 @@ class Store(ABC):
         their first position. The stored events from there on are displaced, and appended again.
         Returns the displaced events at their old positions, less any that were lost too.
         """
+
+    @abstractmethod
+    def erase(self, name: str, ids: Sequence[str], erase: Erase) -> None:
+        """Replace the content of these events, each atomically. After a failure, repeat it."""
 
     def log(self, name: str) -> LogInfo:
         if log := self.find_log(name):

@@ -101,7 +101,7 @@ def test_an_event_comes_back_from_its_headers(event, epoch):
     cut = {name: int(body[at - 1 :][:width]) for name, (at, width) in record_format.NUMBERS.items()}
     assert cut == {name: getattr(event, name, epoch) for name in cut}
     address = [place[at - 1 :][:width] for at, width in record_format.ADDRESS.values()]
-    assert address == [OWN, f"{event.partition:04}", record_format.NOT_ERASED]
+    assert address == [OWN, f"{event.partition:04}", "000000000"]
 
     elsewhere = record(headers, event.stream.encode(), event.payload, event.partition + 1)
     assert (record_format.read(elsewhere), record_format.read_header(elsewhere)) == (
@@ -112,9 +112,8 @@ def test_an_event_comes_back_from_its_headers(event, epoch):
     assert record_format.read(got) == ("", epoch, event)
 
 
-@pytest.mark.parametrize("place", [f"3 {OWN} 0000 ?", f"2 {OWN} 0000 000000001 ?"])
-def test_a_newer_or_erased_record_is_refused_only_by_readers_of_its_log(place):
-    found = record([("gapless", place.encode())])
+def test_a_newer_record_is_refused_only_by_readers_of_its_log():
+    found = record([("gapless", f"3 {OWN} 0000 ?".encode())])
     assert record_format.read(found, "f" * 16) is None
     with pytest.raises(InvalidInput, match="Upgrade Gapless"):
         record_format.read(found, OWN)

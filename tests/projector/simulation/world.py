@@ -105,7 +105,7 @@ class World:
                 return {partition: [record_headers_of({at: each})[0] for at, each in ends]}
         return {}
 
-    def publish(self, events, log, epoch):
+    def publish(self, events, log, epoch, erasures):
         events, now = list(events), next(self._record_hashes)
         if self._strikes("zombie"):
             self.in_flight.append(list(events))

@@ -1,5 +1,6 @@
 """One log, as an application writes and reads it."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import lru_cache, partial
@@ -90,12 +91,13 @@ class Log:
         reducer, stream = self._reducer(evolve), name_of(stream)
         types = self._catalog.types_of(reducer.takes)
         snapshots = self._snapshots(reducer) if snapshot_after and as_of is None else None
+        began = time.monotonic()
         state, version = snapshots.load(stream) if snapshots else (None, 0)
         stored = self._stored(stream, version, as_of)
         for recorded in self._recorded(stored, types):
             state = reducer(state, recorded.event, recorded.__getattribute__)
         if snapshots and snapshot_after and len(stored) >= snapshot_after:
-            snapshots.save(state, stored[-1])
+            snapshots.save(state, stored[-1], began)
         return state, version + len(stored)
 
     def execute(

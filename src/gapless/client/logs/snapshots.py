@@ -11,7 +11,7 @@ from gapless.schema.catalog import Catalog
 from gapless.schema.fingerprints import Fingerprint, code_of, digest, former
 from gapless.schema.fingerprints.fingerprint import in_ascii, spelled_schema
 from gapless.schema.reducer import Reducer
-from gapless.store import Store
+from gapless.store import Store, erasures
 
 FORMAT = 1
 
@@ -22,6 +22,8 @@ class _Saved(msgspec.Struct, frozen=True):
     partition: int
     head: Head
     state: str
+    erasure: int = 0
+    """Its events were read after this erasure."""
 
 
 class Snapshots:
@@ -44,7 +46,7 @@ class Snapshots:
         self._fingerprint = Fingerprint(current, frozenset(earlier if is_first else ()))
 
     def load(self, stream: str) -> tuple[Any, int]:
-        note = self._store.notes.get(self._kind(stream), self._reducer.name)
+        note = self._store.notes.get(_kind(self._log, stream), self._reducer.name)
         saved = msgspec.json.decode(note.text, type=_Saved) if note else None
         if (
             saved is None
@@ -54,14 +56,20 @@ class Snapshots:
             return None, 0
         return self._reducer.load(saved.state), saved.version
 
-    def save(self, state: Any, last: StoredEvent) -> None:
+    def save(self, state: Any, last: StoredEvent, began: float) -> None:
+        """`began` is when the state was first read. An erasure since may have missed this copy."""
+        notes, key = self._store.notes, (_kind(self._log, last.stream), self._reducer.name)
+        if (erasure := erasures.settled_for(notes, self._log, began)) is None:
+            return
         try:
             saved = self._reducer.dump(state).decode()
         except (ValueError, TypeError) as error:
             raise InvalidInput(f"{self._reducer.name}() can have no snapshot: {error}.") from None
         head = Head(last.position, last.checksum)
-        note = _Saved(self._fingerprint.current, last.version, last.partition, head, saved)
-        self._store.notes.put(self._kind(last.stream), self._reducer.name, formats.encode(note))
+        note = _Saved(self._fingerprint.current, last.version, last.partition, head, saved, erasure)
+        notes.put(*key, formats.encode(note))
+        if erasures.progress(notes, self._log).last != erasure:
+            notes.drop(*key)
 
     def _first_seen(self, current: str) -> str | None:
         """The fingerprint that stands for release 0.1's in all the log's snapshots of this name.
@@ -73,5 +81,13 @@ class Snapshots:
             notes.swap(*key, None, current)
         return note.text if (note := notes.get(*key)) else None
 
-    def _kind(self, stream: str) -> str:
-        return f"snapshot {self._log} {stream}"
+
+def older(store: Store, log: str, stream: str, version: int, erasure: int) -> list[tuple[str, str]]:
+    """The kind and key of each snapshot that has this version of a stream from before an erasure."""
+    kind = _kind(log, stream)
+    found = {k: msgspec.json.decode(n.text, type=_Saved) for k, n in store.notes.all(kind).items()}
+    return [(kind, k) for k, each in found.items() if each.version >= version and each.erasure < erasure]
+
+
+def _kind(log: str, stream: str) -> str:
+    return f"snapshot {log} {stream}"

@@ -26,7 +26,7 @@ from gapless.connectors.importer.drafts import Draft
 from gapless.connectors.importer.options import ImportOptions
 from gapless.connectors.importer.rows import BadRow
 from gapless.connectors.importer.spool import batches
-from gapless.core.events import StoredEvent
+from gapless.core.events import ERASED, StoredEvent
 
 Find: TypeAlias = Callable[[Sequence[str]], Mapping[str, StoredEvent]]
 
@@ -152,6 +152,8 @@ def _key(drafts: Iterable[Draft]) -> str:
 
 
 def _same(draft: Draft, event: StoredEvent) -> bool:
+    if event.metadata.startswith(ERASED):  # nothing is left to compare, and it must not come back
+        return True
     return (draft.stream, draft.type) == (event.stream, event.type) and (
         draft.payload == event.payload or _content(draft.payload) == _content(event.payload)
     )

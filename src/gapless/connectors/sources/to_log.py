@@ -15,7 +15,8 @@ from msgspec import Struct
 from gapless.connectors.importer.job import appends
 from gapless.connectors.sources.destination import SourceOutput
 from gapless.connectors.sources.rows import Row
-from gapless.core.events import NewEvent, StoredEvent
+from gapless.core.erased import had_payload, unmarked
+from gapless.core.events import ERASED, NewEvent, StoredEvent
 from gapless.errors import IdReused, Superseded
 from gapless.schema import log_schema, widening
 from gapless.schema.types import Columns, DecimalType, StructType
@@ -37,6 +38,19 @@ class RowState(Struct, frozen=True, gc=False):
     stream: str = ""
     metadata: str = DELETED
     payload: bytes = b"{}"
+    erased: StoredEvent | None = None
+    """The event, if it has been erased."""
+
+    @classmethod
+    def of(cls, number: int, event: StoredEvent) -> "RowState":
+        if not event.metadata.startswith(ERASED):
+            return cls(number, event.stream, event.metadata, event.payload)
+        return cls(number, event.stream, unmarked(event.metadata), event.payload, event)
+
+    def has(self, payload: bytes) -> bool:
+        """Whether the row is unchanged, so that storing it would only undo an erasure."""
+        is_same = self.payload == payload or (self.erased and had_payload(self.erased, payload))
+        return self.is_live and bool(is_same)
 
     @property
     def is_live(self) -> bool:
@@ -77,7 +91,7 @@ class ToLog(SourceOutput):
         events = []
         for row in rows:
             last = states.get(row.key, NO_STATE)
-            if not last.is_live or last.payload != row.payload:
+            if not last.has(row.payload):
                 type = row.type or ("updated" if last.is_live else "inserted")
                 event = NewEvent(self._id(row.key, last.number + 1), type, row.payload, row.time)
                 events.append((row.stream, event))
@@ -123,7 +137,7 @@ class ToLog(SourceOutput):
     def states(self, keys: Iterable[str]) -> dict[str, RowState]:
         """Returns the states of the keys that have one."""
         found = self.last_events(keys).items()
-        return {key: RowState(n, e.stream, e.metadata, e.payload) for key, (n, e) in found}
+        return {key: RowState.of(*last) for key, last in found}
 
     def last_events(self, keys: Iterable[str]) -> dict[str, tuple[int, StoredEvent]]:
         """Returns each row's last event with its number."""

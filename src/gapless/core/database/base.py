@@ -128,6 +128,9 @@ class Database(ABC):
         """Prepare a user's transaction for our locks. False if a second claim could deadlock."""
         return True
 
+    def wipe_free_space(self) -> None:
+        """Remove what deleted rows have left in its files, where a client can."""
+
     def canonical_name(self, table: str) -> str:
         """The same text for all the spellings that name one table."""
         return table

@@ -12,10 +12,11 @@ from gapless.core import formats
 from gapless.core.database.base import Database
 
 
-def migrate(database: Database, part: str, folder: Path) -> None:
+def migrate(database: Database, part: str, folder: Path, newest: int = 0) -> None:
+    """`newest` is a later version that it reads too, which needs no migration."""
     steps = sorted(folder.glob("*.sql"))
     with database.migrating():
-        if _version(database, part, len(steps)) < len(steps):
+        if _version(database, part, max(newest, len(steps))) < len(steps):
             _apply(database, part, steps)
 
 

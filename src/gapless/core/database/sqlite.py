@@ -117,6 +117,15 @@ class Sqlite(Database):
     def columns(self, table: str) -> dict[str, str]:
         return dict(self.rows("SELECT name, type FROM pragma_table_info($1) ORDER BY cid", table))
 
+    def wipe_free_space(self) -> None:
+        self.execute("VACUUM")
+        for _ in range(4):
+            [(is_busy, *_)] = self.rows("PRAGMA wal_checkpoint(TRUNCATE)")
+            if not is_busy:
+                return
+            time.sleep(0.2)  # it does not wait for another process's checkpoint
+        raise Unavailable(f"A long read keeps old pages of {self}. Let it finish, or end it.")
+
     def canonical_name(self, table: str) -> str:
         return table.lower()
 

@@ -29,6 +29,10 @@ class TopicAudit(Struct, frozen=True):
     events: int = 0
     findings: dict[str, AuditFinding] = {}
     unverifiable: str | None = None
+    erased: int = 0
+    """How many of its events have been erased."""
+    unerased: dict[str, int] = {}
+    """By place, how many copies from before an erasure are still there."""
 
     @property
     def damage(self) -> dict[str, AuditFinding]:
@@ -37,7 +41,7 @@ class TopicAudit(Struct, frozen=True):
 
     @property
     def differs(self) -> bool:
-        return bool(self.damage)
+        return bool(self.damage or self.unerased)
 
 
 class StateEntry(Struct, frozen=True):
@@ -90,6 +94,8 @@ class SourceAudit(Struct, frozen=True):
     kept: int = 0
     """Rows that the table no longer has, where the source does not follow deletes."""
     unverifiable: str | None = None
+    erased: int = 0
+    """Rows that differ because their last event is erased."""
 
     @property
     def differs(self) -> bool:
@@ -100,6 +106,7 @@ class SourceAudit(Struct, frozen=True):
         verdict = "differs from" if self.differs else "equals"
         text = f"its log {verdict} the table's {counted(self.rows, 'row')}"
         text += f", less {self.changing:,} written meanwhile" * bool(self.changing)
+        text += f", less {self.erased:,} erased in the log alone" * bool(self.erased)
         return text + f", and keeps {self.kept:,} that the table has deleted" * bool(self.kept)
 
     @property

@@ -25,6 +25,7 @@ from gapless.connectors.sources.to_log import ToLog
 from gapless.connectors.sources.values import MAX_SCALE
 from gapless.connectors.sources.wal import slot
 from gapless.connectors.sources.wal.capture import open_slot
+from gapless.core.events import ERASED
 from gapless.core.lease import holders
 from gapless.errors import GaplessError, counted
 from gapless.ops.audit.report import EXAMPLES, SourceAudit
@@ -75,12 +76,14 @@ def audit_source(project: ProjectContext, spark: SparkSession, name: str) -> Sou
             for key, (_, last) in output.last_events(some).items():
                 if last.position > heads[last.partition].position:
                     some[key] = "changing"
+                elif last.metadata.startswith(ERASED):
+                    some[key] = "erased"
             for key, verdict in some.items():
                 counts[verdict] += 1
-                if verdict != "changing" and counts[verdict] <= EXAMPLES:
+                if verdict not in ("changing", "erased") and counts[verdict] <= EXAMPLES:
                     examples.setdefault(verdict, []).append(key)
-    changing = counts.pop("changing", 0)
-    return SourceAudit(name, rows, dict(counts), examples, changing, kept)
+    changing, erased = counts.pop("changing", 0), counts.pop("erased", 0)
+    return SourceAudit(name, rows, dict(counts), examples, changing, kept, erased=erased)
 
 
 def _is_latest(project: ProjectContext, name: str) -> bool:

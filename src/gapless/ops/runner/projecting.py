@@ -86,7 +86,10 @@ class Projecting(Worker):
         if updating:
             pace, holds = updating.step({each.name: live[each.name] for each in members.kept})
             self.events_read += updating.events_read
-        if self._refilling.step(members.stale, lambda: self._graphs):
+        erased = self._refilling.erased(members.kept, self.once and pace is Pace.DONE)
+        widened = {each.name for each in members.stale}
+        stale = [*members.stale, *(each for each in erased if each.name not in widened)]
+        if self._refilling.step(stale, lambda: self._graphs):
             pace = Pace.BUSY
         self._note(troubles | self._refilling.troubles, holds)
         return pace

@@ -13,7 +13,7 @@ from gapless.errors import GaplessError, StoreRewound, Unavailable
 from gapless.kafka.failures import TopicMissing
 from gapless.kafka.log_topic import LogTopic
 from gapless.ops.runner.worker import Pace, Worker
-from gapless.store import lost_cursors
+from gapless.store import erasures, lost_cursors
 from gapless.store.relay.claim import claim
 from gapless.store.relay.progress import ProgressStore
 from gapless.store.relay.relay import Checked, MustCheck, Relay
@@ -88,7 +88,8 @@ class Relaying(Worker):
         had_sent = self._relay.has_unchecked
         checked = self._relay.check(mine)
         lost_cursors.fence_if_any(self._store, self._log)
-        holds = " ".join(hold.reason for _, hold in sorted(checked.holds.items()))
+        reasons = [hold.reason for _, hold in sorted(checked.holds.items())]
+        holds = " ".join(filter(None, [*reasons, checked.refusal]))
         self.trouble, self._checked_at = GaplessError(holds) if holds else None, time.monotonic()
         if self._may_have_reported:
             journal.drop_report(self._store.notes, self._progress_store.job)
@@ -111,6 +112,7 @@ class Relaying(Worker):
                     return
             tables = rewinds.tables_of(store, log, self._project.models, self._tables)
             rewinds.report(store, tables, log)
+            erasures.fence_if_lost(store, log, self._project.models.notes)
         except Unavailable as error:
             _log.warning("%s: the tables were not checked for lost events. %s", self.name, error)
             self._look_at = time.monotonic() + _LOOK_AGAIN_SECONDS
@@ -126,4 +128,5 @@ class Relaying(Worker):
         return Pace.BUSY if count else Pace.IDLE
 
     def _is_done(self, checked: Checked) -> bool:
-        return all(checked.verified[p] >= at or p in checked.holds for p, at in self._goal.items())
+        waiting = {p for p, at in self._goal.items() if checked.verified[p] < at}
+        return waiting.union(() if checked.refusal else checked.purging) <= checked.holds.keys()

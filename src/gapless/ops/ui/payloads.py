@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct, field
 
+from gapless.core.erased import mark_of
 from gapless.core.events import JSON, StoredEvent, from_micros
 from gapless.errors import GaplessError
 from gapless.schema import catalog
@@ -84,7 +85,8 @@ def _hex(data: bytes) -> Payload:
 
 def _decoded(root: Path, log: str, event: StoredEvent) -> Payload | None:
     """Decodes with the class of the version that wrote it. No upcaster runs: this is history."""
-    if event.content_type == JSON or not (version := Version.parse(event.schema_version)):
+    is_gone = (mark := mark_of(event.metadata)) and not mark.fields
+    if is_gone or event.content_type == JSON or not (version := Version.parse(event.schema_version)):
         return None
     with suppress(GaplessError):
         kind = catalog.reader(root, log).kinds.get((event.type, version.major))

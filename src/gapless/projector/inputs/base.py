@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -87,6 +88,20 @@ class Input(ABC):
     def status(self, live: Generation | None, outages: list[Unavailable]) -> InputStatus:
         """The inputs of one report share `outages`, so that it waits for Kafka only once."""
         return InputStatus()
+
+    def unapplied_erasures(self, cursors: PartitionCursors) -> dict[int, int]:
+        """Return each partition's last erasure, if these cursors have read events from before it."""
+        return {}
+
+    def can_apply(self, erasures: Mapping[int, int]) -> bool:
+        """Return whether reading these partitions again gives no event from before an erasure."""
+        return True
+
+    def erased_events(
+        self, spark: SparkSession, cursors: PartitionCursors
+    ) -> AbstractContextManager[DataFrame]:
+        """Read the events that have been erased since these cursors passed them."""
+        raise NotImplementedError(f"{self.name} has no erasures.")
 
     def register(self, reader: str, versions: Reads) -> None:
         """Record which schema versions a reader understands."""

@@ -7,6 +7,7 @@ from gapless.projector.inputs.foreign import ForeignInput
 from gapless.projector.inputs.logs import LogInput, StoredLogInput
 from gapless.tables.context import ProjectContext
 from gapless.tables.models.cursor import Cursors
+from gapless.tables.models.models import Generation
 from gapless.tables.projections.definitions import Definition
 
 
@@ -27,3 +28,13 @@ def pin(project: ProjectContext, inputs: Sequence[Input]) -> Cursors:
         if names := [each.name for each in inputs if isinstance(each, kind)]:
             cursors |= kind.pin(project, names)
     return cursors
+
+
+def unapplied_erasures(
+    project: ProjectContext, definition: Definition, own: Generation
+) -> dict[Input, dict[int, int]]:
+    """By each input that the table reads itself, the erasures that its rows predate."""
+    logs = definition.logs if definition.is_recomputed else definition.plan.logs
+    inputs = (input_named(project, log) for log in logs if log in own.cursors)
+    found = {each: each.unapplied_erasures(own.cursors[each.name]) for each in inputs}
+    return {each: last for each, last in found.items() if last}

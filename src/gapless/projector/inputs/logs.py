@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -12,7 +13,9 @@ from gapless.core.settings import ProjectionSettings
 from gapless.errors import StoreRewound, Unavailable
 from gapless.projector.inputs.base import Input, InputStatus, Lag
 from gapless.schema.catalog import Reads
-from gapless.store import readers
+from gapless.core.erased import IS_MARKED_SQL, NUMBER_SQL
+from gapless.kafka.log_topic import LogTopic
+from gapless.store import erasures, readers
 from gapless.store.relay.progress import ProgressStore
 from gapless.tables.context import ProjectContext
 from gapless.tables.models.cursor import Cursor, Cursors, PartitionCursors
@@ -40,14 +43,53 @@ class LogInput(Input):
         for name in names:
             if fence := project.store.log(name).fence:
                 raise StoreRewound(fence)
-        pinned = project.store.heads_together(list(names)).items()
-        return {log: {p: Cursor(head) for p, head in heads.items()} for log, heads in pinned}
+        erased = {name: erasures.progress(project.store.notes, name).partitions for name in names}
+        return {
+            log: {p: Cursor(head, erasure=erased[log].get(p, 0)) for p, head in heads.items()}
+            for log, heads in project.store.heads_together(list(names)).items()
+        }
 
     def events(self, spark: SparkSession, cursors: PartitionCursors) -> DataFrame:
         from gapless.tables.spark import frames
 
         spans = [(p, range(c.origin + 1, c.head.position + 1)) for p, c in cursors.items()]
         return frames.from_store(spark, self._project.store_url, self.name, spans)
+
+    def unapplied_erasures(self, cursors: PartitionCursors) -> dict[int, int]:
+        last = self._last_erasures(cursors)
+        return {p: last[p] for p, c in cursors.items() if c.has_read and c.erasure < last.get(p, 0)}
+
+    def can_apply(self, erasures: Mapping[int, int]) -> bool:
+        """The relay deletes the old records once it has published the whole partition again."""
+        with self._topic() as topic:
+            firsts = topic.first_record_headers()
+        return all(p in firsts and firsts[p].erasure >= last for p, last in erasures.items())
+
+    @contextmanager
+    def erased_events(self, spark: SparkSession, cursors: PartitionCursors) -> Iterator[DataFrame]:
+        from gapless.tables.spark import frames
+
+        own = " OR ".join(
+            f"(partition = {p} AND identity = '{c.identity}' AND erasure >= {c.erasure_seen})"
+            if c.identity
+            else f"(partition = {p} AND erasure >= {c.erasure_seen})"
+            for p, c in cursors.items()
+        )
+        rank = "row_number() OVER (PARTITION BY partition, position ORDER BY offset DESC) AS rank"
+        with self._topic() as topic:
+            spans = {p: span for p, span in topic.extent().offsets.items() if p in cursors}
+            records = frames.from_kafka(spark, topic.kafka, topic.name, spans).where(own)
+            newest = records.where(_erased_since(cursors)).selectExpr("*", rank).where("rank = 1")
+            with frames.pinned(newest.select(*frames.FIELDS), eager=True) as events:
+                if any(topic.extent().kept(p).start != span.start for p, span in spans.items()):
+                    raise Unavailable(f"Records of {topic.name} were deleted while it was read.")
+                yield events
+
+    def _last_erasures(self, cursors: PartitionCursors) -> Mapping[int, int]:
+        return {partition: cursor.erasure_seen for partition, cursor in cursors.items()}
+
+    def _topic(self) -> LogTopic:
+        return LogTopic(self._project.kafka, self._project.settings.topic(self.name))
 
 
 class StoredLogInput(LogInput):
@@ -90,6 +132,20 @@ class StoredLogInput(LogInput):
                 seconds = seconds if stored_at is None else max(seconds, now - stored_at)
         return Lag(events, round(seconds, 3))
 
+    def can_apply(self, erasures: Mapping[int, int]) -> bool:
+        return True
+
+    @contextmanager
+    def erased_events(self, spark: SparkSession, cursors: PartitionCursors) -> Iterator[DataFrame]:
+        from gapless.tables.spark import frames
+
+        erased = self.events(spark, cursors).where(_erased_since(cursors))
+        with frames.pinned(erased, eager=True) as events:
+            yield events
+
+    def _last_erasures(self, cursors: PartitionCursors) -> Mapping[int, int]:
+        return erasures.progress(self._project.store.notes, self.name).partitions
+
     def register(self, reader: str, versions: Reads) -> None:
         readers.record(self._project.store, self.name, reader, versions)
 
@@ -104,3 +160,12 @@ class StoredLogInput(LogInput):
     def cursor_after_rebuild(self, live: Cursor, shadow: Cursor) -> Cursor:
         """The shadow has not read Kafka, so it resumes at the live generation's offsets."""
         return replace(shadow, offset_history=live.offset_history)
+
+
+def _erased_since(cursors: PartitionCursors) -> str:
+    tests = (
+        f"(partition = {p} AND position > {c.origin} AND position <= {c.head.position} "
+        f"AND {NUMBER_SQL} > {c.erasure})"
+        for p, c in cursors.items()
+    )
+    return f"{IS_MARKED_SQL} AND ({' OR '.join(tests)})"

@@ -54,8 +54,11 @@ class OptimisticBatch:
     def events(self, spark: SparkSession) -> tuple[DataFrame, Callable[[], bool]]:
         """Return the unchecked events and their check. Call the check after exactly one action."""
         shifts = " ".join(f"WHEN {p} THEN {shift}L" for p, shift in self.shifts.items())
+        unfit = [f"length(payload) > {self.most_bytes // self.count}"]
+        erasures = {p: self.reads[p].cursor.erasure for p in self.spans}
+        unfit += [f"(partition = {p} AND erasure < {n})" for p, n in erasures.items() if n]
         position = expr(
-            f"IF(length(payload) > {self.most_bytes // self.count}, raise_error('too large'), "
+            f"IF({' OR '.join(unfit)}, raise_error('too large or from before an erasure'), "
             f"offset + CASE partition {shifts} END)"
         )
         records, sums = frames.from_kafka(spark, self.kafka, self.topic, self.spans), Observation()
@@ -106,7 +109,9 @@ def _expected_read(
     offset_history = window.read_to(end.position, offsets.stop)
     head = Head(end.position, end.checksum)
     after = replace(cursor, head=head, offset_history=offset_history, epoch=end.epoch, missed=False)
-    after = replace(after, identity=end.identity or cursor.identity)
+    erasure, seen = cursor.erasure_after(end.erasure), max(cursor.erasure_seen, end.erasure)
+    identity = end.identity or cursor.identity
+    after = replace(after, identity=identity, erasure=erasure, erasure_seen=seen)
     return PartitionRead(after, has_more=not window.reaches_end), offsets
 
 

@@ -15,6 +15,7 @@ from gapless.projector.inputs import sequence_check
 from gapless.projector.inputs.optimistic_batch import OptimisticBatch
 from gapless.projector.inputs.records import FEW, Records
 from gapless.projector.inputs.sequence_check import PartitionRead, StoredHistory
+from gapless.store import erasures
 from gapless.store.store import damage_in
 from gapless.tables.context import ProjectContext
 from gapless.tables.models import rewinds
@@ -109,6 +110,8 @@ class StoreReader(Reader):
     ) -> Iterator[Batch]:
         """Fetch the planned events. A partition with a damaged row stays at its cursor."""
         reads = {p: self._unless_damaged(p, cursors[p], each) for p, each in reads.items()}
+        if any(each.backfill for each in reads.values()):
+            reads = self._with_erasures(cursors, reads)
         with ExitStack() as resources:
             events = None
             while spans := [(p, span) for p, each in reads.items() for span in each.backfill]:
@@ -119,10 +122,22 @@ class StoreReader(Reader):
                 except GaplessError as error:
                     if not (damage := damage_in(error)):
                         raise
-                    held = PartitionRead(cursors[damage.partition], trouble=damage.reason)
-                    reads = reads | {damage.partition: held}
+                    p = damage.partition
+                    stays = replace(cursors[p], erasure=reads[p].cursor.erasure)
+                    reads = reads | {p: PartitionRead(stays, trouble=damage.reason)}
             taken = found.taken({p: r.offsets for p, r in reads.items()}) if found else None
             yield Batch(reads, frames.union(self.spark, [taken, events]))
+
+    def _with_erasures(
+        self, cursors: PartitionCursors, reads: dict[int, PartitionRead]
+    ) -> dict[int, PartitionRead]:
+        """Notes in the cursors which erasures the store has carried out, before it is read."""
+        stored, noted = erasures.progress(self.project.store.notes, self.log).partitions, {}
+        for p, read in reads.items():
+            from_kafka = [read.cursor.erasure] * bool(read.offsets)
+            erasure = cursors[p].erasure_after(stored.get(p, 0), *from_kafka)
+            noted[p] = replace(read, cursor=replace(read.cursor, erasure=erasure))
+        return noted
 
     def _unless_damaged(self, partition: int, cursor: Cursor, read: PartitionRead) -> PartitionRead:
         """A cursor at a damaged row looks like one that is ahead of a rewound store."""

@@ -24,7 +24,7 @@ Headers = Mapping[int, list[RecordHeader]]
 """By partition, in the order of their offsets."""
 
 FEW, FEW_BYTES = 5_000, 8_000_000
-_HEADER = ("offset", "epoch", "position", "checksum", "ends_append", "identity", READ_EVENT_HASH)
+_HEADER = ("offset", "epoch", "position", "checksum", "ends_append", "identity", READ_EVENT_HASH, "erasure")
 
 
 class Records(ABC):
@@ -51,7 +51,8 @@ class Fetched(Records):
                 of_log, epoch, event = found
                 self._events[partition, offset] = event
                 fields = event.position, event.checksum, event.ends_append
-                header = RecordHeader(offset, epoch, *fields, of_log, event_hash(event))
+                erasure = record_format.erasure(message)
+                header = RecordHeader(offset, epoch, *fields, of_log, event_hash(event), erasure)
                 self.headers.setdefault(partition, []).append(header)
                 self.size += len(event.payload)
                 self.largest = max(self.largest, len(event.payload))

@@ -97,6 +97,7 @@ def with_store(
     if not is_over_budget:
         offsets = window.read_to(walk.settled.position, walk.resume)
     after = Cursor(walk.settled, offsets, fill.epoch, origin=cursor.origin, identity=fill.identity)
+    after = replace(after, erasure=cursor.erasure_after(*walk.erasures))
     return PartitionRead(after, walk.taken, backfill, is_over_budget or not window.reaches_end)
 
 
@@ -129,6 +130,8 @@ def without_store(
         diverged=is_in_doubt and not is_confirmed,
         hold=None,
         identity=cursor.identity or walk.identity,
+        erasure=cursor.erasure_after(*walk.erasures),
+        erasure_seen=max([cursor.erasure_seen, *(header.erasure for header in current)]),
     )
     return PartitionRead(after, walk.taken, has_more=not window.reaches_end)
 
@@ -142,6 +145,7 @@ def from_store_alone(
     end = history.reach(at, min(budget, until - at)) if at < until else cursor.head
     backfill = [range(at + 1, end.position + 1)] if end.position > at else []
     after = Cursor(end, cursor.offset_history, origin=cursor.origin, identity=cursor.identity)
+    after = replace(after, erasure=cursor.erasure)
     return PartitionRead(after, (), backfill, at < end.position < until)
 
 
@@ -160,6 +164,8 @@ class _Walk:
         self.taken: list[int] = []
         self.identity = ""
         """The log identity in the records taken, if they name one."""
+        self.erasures: set[int] = set()
+        """The erasures that the records taken name."""
         self._unfinished: list[int] = []
         self.by_position: dict[int, list[RecordHeader]] = {}
         for header in headers:
@@ -178,6 +184,7 @@ class _Walk:
                 return
             self.head = Head(header.position, header.checksum)
             self._unfinished.append(header.offset)
+            self.erasures.add(header.erasure)
             if header.ends_append:
                 self.identity = header.identity or self.identity
                 self.jump(self.head)

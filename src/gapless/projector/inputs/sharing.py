@@ -50,7 +50,7 @@ class Sharing:
         plan: Callable[[], OptimisticBatch | None],
     ) -> Iterator[tuple[OptimisticBatch, DataFrame] | None]:
         """Yield an optimistic batch from these cursors, with its events verified and decoded."""
-        entry = self._enter({p: (c.head, c.origin, c.hold) for p, c in cursors.items()})
+        entry = self._enter({p: (c.head, c.origin, c.hold, c.erasure) for p, c in cursors.items()})
         is_sound = False
         try:
             with entry.lock:

@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gapless.core.erased import FIELDS_AT, IS_WHOLE_SQL, WHOLE
+from gapless.core.events import ERASED
 from gapless.schema.decoding import PART, PROBLEM
 from gapless.schema.types import (
     META_COLUMNS,
@@ -89,6 +91,7 @@ def in_spark(
     udf = arrow_udf(decoded, str(of)).asNondeterministic()  # type: ignore[call-overload]
     sources = [name.removeprefix("_") for name in META_COLUMNS]
     meta = {name: name for name in sources} | {"time": "timestamp_micros(time)"}
+    events = events.where(f"{IS_WHOLE_SQL} IS NOT TRUE")
     rows = events.select(*sources, udf(*inputs.values()).alias("decoded"))
     if reshapes:
         rows = rows.selectExpr(*sources, "explode(decoded) AS decoded")
@@ -106,6 +109,9 @@ def in_arrow(
     events: pa.Table, decode: Decode, columns: Columns, *, reshapes: bool = False
 ) -> pa.Table:
     """The same as `in_spark`, in this process."""
+    if pc.any(is_marked := pc.starts_with(events["metadata"], ERASED)).as_py():
+        is_whole = pc.equal(pc.utf8_slice_codeunits(events["metadata"], FIELDS_AT, FIELDS_AT + 1), WHOLE)
+        events = events.filter(pc.invert(pc.and_(is_marked, is_whole)))
     decoded = [decode(batch) for batch in events.to_batches(_BATCH_ROWS) if batch.num_rows]
     of = arrow_type(with_type(columns) if reshapes else with_problem(columns))
     if reshapes and decoded:

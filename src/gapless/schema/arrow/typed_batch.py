@@ -5,6 +5,7 @@
 3. Events whose class has an upcaster pass through it, one by one.
 
 A class whose fields are not all basic does the first two steps itself, for one event at a time.
+So does the class of an event with erased fields.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +16,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gapless.core.erased import mark_of
+from gapless.core.events import ERASED
+from gapless.schema.erased_fields import replaced
 from gapless.errors import Rejected
 from gapless.schema import fields, parsing, values
 from gapless.schema.arrow import typed_fields
@@ -51,7 +55,7 @@ class TypedBatch:
         envelope: Sequence[str],
         reshapes: bool,
     ) -> None:
-        self.inputs = (*_ROUTED_BY, "payload", *envelope)
+        self.inputs = tuple(dict.fromkeys((*_ROUTED_BY, "payload", "metadata", *envelope)))
         """The columns that it needs. Avro and Protobuf may come parsed too, by route name."""
         self.reshapes, self._routing, self._classes = reshapes, routing, classes
         self._types, self._envelope = types, envelope
@@ -62,12 +66,12 @@ class TypedBatch:
 
     def __call__(self, events: pa.RecordBatch) -> pa.Array:
         parts = []
-        for label, rows in _groups(events):
+        for (*label, is_erased), rows in _groups(events):
             route = self._routing.find(*label)
             if not isinstance(route, Route):
                 problems = pa.repeat(pa.scalar(route, pa.string()), len(rows))
                 parts.append((rows, self._whole({PROBLEM: problems}, len(rows))))
-            elif route.is_basic:
+            elif route.is_basic and not is_erased:
                 parts.append((rows, self._read(route, events, rows)))
             else:
                 payloads = events["payload"].take(rows).to_pylist()
@@ -127,6 +131,9 @@ class TypedBatch:
             return from_stored(name, stored[name][index])
 
         found = [self._rows(read, partial(envelope, index)) for index, read in enumerate(reads)]
+        for index, metadata in enumerate(events["metadata"].take(rows).to_pylist()):
+            if erasure := mark_of(metadata):
+                found[index] = replaced(found[index], dict.fromkeys(erasure.fields))
         return pa.array(found if self.reshapes else [row for (row,) in found], self._type)
 
     def _rows(self, read: Callable[[], Event] | str, envelope: Envelope) -> list[dict[str, Any]]:
@@ -144,13 +151,14 @@ class TypedBatch:
         return rows
 
 
-def _groups(events: pa.RecordBatch) -> Iterator[tuple[list[str], Rows]]:
-    """Yields each combination of `_ROUTED_BY`, with the indexes of its events."""
-    labels = pa.table({name: events[name] for name in _ROUTED_BY})
-    numbered = labels.append_column("row", [np.arange(events.num_rows)])
-    grouped = numbered.group_by(list(_ROUTED_BY), use_threads=False).aggregate([("row", "list")])
+def _groups(events: pa.RecordBatch) -> Iterator[tuple[list[Any], Rows]]:
+    """Yields each combination of `_ROUTED_BY` and being erased, with the indexes of its events."""
+    labels = {name: events[name] for name in _ROUTED_BY}
+    labels["is_erased"] = pc.starts_with(events["metadata"], ERASED)
+    numbered = pa.table(labels).append_column("row", [np.arange(events.num_rows)])
+    grouped = numbered.group_by(list(labels), use_threads=False).aggregate([("row", "list")])
     for index, rows in enumerate(grouped["row_list"]):
-        yield [grouped[name][index].as_py() for name in _ROUTED_BY], np.asarray(rows.values)
+        yield [grouped[name][index].as_py() for name in labels], np.asarray(rows.values)
 
 
 def _parsed_on_driver(writer: Schema, payloads: pa.Array) -> pa.StructArray:

@@ -80,6 +80,16 @@ class Heads:
         )
         return replace(row, revision=revision) if applied else None
 
+    def drop_commit(self, partition: int) -> None:
+        """Remove the events from a head row, once they are copied. Any other commit does so too."""
+        update = f"UPDATE {_HEADS} SET revision = ?, last_commit = ? {_ONE} IF revision = ?"
+        row = self.read([partition])[partition]
+        stamp = row.commit.stamp
+        while row.commit.chunks and row.commit.stamp == stamp:
+            emptied = msgspec.msgpack.encode(HeadCommit(row.commit.head, stamp))
+            self._session.rows(update, uuid4(), emptied, self._log, partition, row.revision)
+            row = self.read([partition])[partition]
+
     def set_turn(self, partitions: Sequence[int], since: int | None, seconds: int = 0) -> None:
         update = f"UPDATE {_HEADS} USING TTL ? SET turn = ? WHERE log = ? AND partition IN ?"
         self._session.among(update, seconds, since, self._log, keys=partitions)

@@ -10,6 +10,7 @@ from uuid import NAMESPACE_OID, UUID, uuid4, uuid5
 
 from gapless.core import formats
 from gapless.store.cassandra.session import CassandraSession
+from gapless.store.store import ERASED_FORMAT
 
 _FORMATS = (
     "CREATE TABLE IF NOT EXISTS {keyspace}.gapless_formats "
@@ -21,17 +22,19 @@ _STORE = "WHERE part = 'store'"
 def migrate(session: CassandraSession) -> None:
     steps = sorted(Path(__file__).with_name("migrations").glob("*.cql"))
     version = _version(session)
-    formats.check(f"The store in {session.address}", version, len(steps))
-    if version == len(steps):
+    formats.check(f"The store in {session.address}", version, ERASED_FORMAT)
+    if version >= len(steps):
         return
     seed = _begin(session)
     for step in steps[version:]:
         for statement in filter(str.strip, step.read_text("utf-8").split(";\n")):
             session.define(_with_id(statement, seed))
-    session.rows(
-        f"UPDATE {{keyspace}}.gapless_formats SET version = ? {_STORE} IF version < ?",
-        *(len(steps), len(steps)),
-    )
+    raise_version(session, len(steps))
+
+
+def raise_version(session: CassandraSession, version: int) -> None:
+    update = f"UPDATE {{keyspace}}.gapless_formats SET version = ? {_STORE} IF version < ?"
+    session.rows(update, version, version)
 
 
 def replication(session: CassandraSession) -> dict[str, int] | None:

@@ -55,18 +55,22 @@ class Packed(Struct, frozen=True):
 
 def pack(before: HeadCommit, events: Sequence[StoredEvent], id: UUID, now: int) -> Packed:
     groups = list(_groups(events))
-    chunks = [_chunk(group, id, now) for group in groups]
+    chunks = [chunk_of(group, id, now) for group in groups]
     pieces = {}
     if sum(len(chunk.data) for chunk in chunks) > INLINE_BYTES:
         for index, chunk in enumerate(chunks):
-            starts = range(0, len(chunk.data), PIECE_BYTES)
-            for number, start in enumerate(starts):
-                pieces[chunk.last, number] = chunk.data[start : start + PIECE_BYTES]
-            chunks[index] = replace(chunk, pieces=len(starts), data=b"")
+            chunks[index], data = in_pieces(chunk)
+            pieces |= {(chunk.last, number): each for number, each in enumerate(data)}
     head = Head(events[-1].position, events[-1].checksum)
     replaces = before.head.position if events[0].position <= before.head.position else 0
     stamp = max(now, before.stamp + 2)  # leaves a moment between for deleting what is replaced
     return Packed(HeadCommit(head, stamp, tuple(chunks), replaces), groups, pieces)
+
+
+def in_pieces(chunk: Chunk) -> tuple[Chunk, list[bytes]]:
+    """The chunk without its data, and the pieces of that."""
+    data = [chunk.data[at : at + PIECE_BYTES] for at in range(0, len(chunk.data), PIECE_BYTES)]
+    return replace(chunk, pieces=len(data), data=b""), data
 
 
 def unpack(data: bytes) -> list[StoredEvent] | None:
@@ -82,7 +86,7 @@ def bucket(number: int) -> int:
     return (number - 1) // BUCKET
 
 
-def _chunk(events: list[StoredEvent], id: UUID, now: int) -> Chunk:
+def chunk_of(events: list[StoredEvent], id: UUID, now: int) -> Chunk:
     size = sum(len(event.payload) for event in events)
     data = zlib.compress(msgspec.msgpack.encode(events), 1)
     return Chunk(events[-1].position, events[0].position, size, now, id, 0, data)

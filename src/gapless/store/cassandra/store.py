@@ -9,12 +9,12 @@ from gapless.core.forks import PerProcess
 from gapless.core.settings import LogSettings, check_name
 from gapless.errors import Unavailable
 from gapless.store import admission, identity
-from gapless.store.cassandra import address, migrating, restore
+from gapless.store.cassandra import address, erasing, migrating, restore
 from gapless.store.cassandra.notes import CassandraNotes
 from gapless.store.cassandra.session import CassandraSession
 from gapless.store.cassandra.tables import Tables
 from gapless.store.cassandra.writer import Writer
-from gapless.store.store import Branches, LogInfo, Store
+from gapless.store.store import ERASED_FORMAT, Branches, Erase, LogInfo, Store
 
 _LOGS = "{keyspace}.gapless_logs"
 _SELECT = f"SELECT {', '.join(LogInfo.__struct_fields__)} FROM {_LOGS} WHERE shelf = 0"
@@ -79,6 +79,10 @@ class CassandraStore(Store):
         moved = restore.restore_events(self._tables(name), branches)
         self.reopen(name, epoch)
         return moved
+
+    def erase(self, name: str, ids: Sequence[str], erase: Erase) -> None:
+        migrating.raise_version(self._session, ERASED_FORMAT)
+        erasing.erase_events(self._tables(name), ids, erase)
 
     def heads(self, name: str) -> dict[int, Head]:
         tables = self._tables(name)

@@ -1,6 +1,6 @@
 """The note in which a log's relays share how far Kafka is verified to hold the log."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import msgspec
 from msgspec.structs import replace
@@ -10,6 +10,7 @@ from gapless.core.events import Head
 from gapless.core.notes import Note
 from gapless.errors import Superseded
 from gapless.kafka.truncation import OffsetHistory
+from gapless.store.relay.purging import Purge
 from gapless.store.store import Store
 
 FORMAT = 1
@@ -44,6 +45,7 @@ class RelayProgress(msgspec.Struct, frozen=True, rename={"offset_histories": "tr
     """By partition, the event that cannot be published."""
     strays: dict[int, Strays] = {}
     recoveries: dict[int, Recovery] = {}
+    purges: dict[int, Purge] = {}
     format: int = FORMAT
 
     @property
@@ -62,7 +64,7 @@ class ProgressStore:
         return self._read(self._notes.get(_KIND, self._log.name))
 
     def save(
-        self, before: RelayProgress, histories: dict[int, OffsetHistory], strays: dict[int, Strays]
+        self, before: RelayProgress, histories: dict[int, OffsetHistory], strays: dict[int, Strays], purges: Mapping[int, Purge] = {}
     ) -> None:
         """Advance these partitions, if they are still as in `before`. Others may have moved."""
 
@@ -72,13 +74,23 @@ class ProgressStore:
                 raise Superseded(f"Another process has moved the relay of {self._log.name}.")
             after = now.offset_histories | histories
             holds = {p: h for p, h in now.holds.items() if after[p].last.position < h.position}
-            return replace(now, offset_histories=after, holds=holds, strays=now.strays | strays)
+            now = replace(now, strays=now.strays | strays, purges={**now.purges, **purges})
+            return replace(now, offset_histories=after, holds=holds)
 
         self._change(advanced)
 
     def hold(self, partition: int, hold: Hold) -> None:
         """Records a hold, which ends when the partition is verified up to the event."""
         self._change(lambda now: replace(now, holds=now.holds | {partition: hold}))
+
+    def note_purged(self, purges: dict[int, Purge]) -> None:
+        """These purges are done, unless one has started over meanwhile."""
+
+        def done(now: RelayProgress) -> RelayProgress:
+            same = {p: replace(e, is_done=True) for p, e in purges.items() if now.purges.get(p) == e}
+            return replace(now, purges=now.purges | same)
+
+        self._change(done)
 
     def note_recovery(self, recoveries: dict[int, Recovery]) -> None:
         self._change(lambda now: replace(now, recoveries=now.recoveries | recoveries))

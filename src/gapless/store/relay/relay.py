@@ -13,16 +13,17 @@ from msgspec import Struct
 
 from gapless.core import journal
 from gapless.core.events import Head, PartitionHeld
-from gapless.errors import StoreRewound, counted
+from gapless.errors import Denied, InvalidInput, StoreRewound, counted
 from gapless.kafka.log_topic import LogTopic
 from gapless.kafka.offset_history import OffsetWindow, open_windows
 from gapless.kafka.record_format import RecordHeader
-from gapless.store import LogInfo, Store
+from gapless.store import LogInfo, Store, erasures
+from gapless.store.relay.purging import Purge
 from gapless.store.relay.classifier import Classifier
 from gapless.store.relay.progress import Hold, ProgressStore, RelayProgress, Strays
 
 _log = logging.getLogger(__name__)
-_RETRY_HELD_SECONDS = 5.0
+_RETRY_HELD_SECONDS, _RETRY_DELETE_SECONDS = 5.0, 60.0
 
 
 class Checked(Struct, frozen=True):
@@ -31,6 +32,10 @@ class Checked(Struct, frozen=True):
     """Whether the check found anything new on Kafka."""
     reached_end: bool
     holds: dict[int, Hold]
+    purging: list[int] = []
+    """The partitions whose records from before an erasure are yet to be deleted."""
+    refusal: str | None = None
+    """Why Kafka does not delete them."""
 
 
 class MustCheck(Exception):
@@ -59,7 +64,8 @@ class Relay:
         """By partition, the last event on Kafka. What is sent next must follow from it."""
         self._holds: dict[int, Hold] = {}
         self._retry_at: dict[int, float] = {}
-        self._epoch = 0
+        self._epoch, self._erasures = 0, dict[int, int]()
+        self._refusal: tuple[str, float] | None = None
 
     @property
     def has_unchecked(self) -> bool:
@@ -77,7 +83,8 @@ class Relay:
         # The store is read after Kafka, so it has whatever any relay has published.
         log = self._open_log()
         self._epoch, classifier = log.epoch, Classifier(self._store, log, self._topic, before)
-        histories, strays = {}, {}
+        self._erasures = erasures.progress(self._store.notes, self._log).partitions
+        histories, strays, purges = {}, {}, {}
         for partition, window in windows.items():
             read, kept = headers[partition], window.offset_history.last.position
             found = classifier.classify(partition, window, read)
@@ -86,19 +93,32 @@ class Relay:
             is_whole = partition in edges and found.known == read
             position = read[-1].position if is_whole else verify(kept, found.known)
             histories[partition] = window.read_to(position)
+            purge, erasure = before.purges.get(partition, Purge()), self._erasures.get(partition, 0)
+            own = [header for header in read if header.may_be_of(self._topic.identity)]
+            if any(header.erasure > erasure for header in found.known):
+                raise erasures.fence(self._store, self._log, "Kafka knows")
+            if erasure and purge.must_begin(erasure, own):
+                until = self._store.heads(self._log)[partition].position
+                purges[partition], position = Purge(erasure, until, None, False), 0
+                histories[partition] = histories[partition].lowered(0)
+            elif purge != (following := purge.following(kept, found.known)):
+                purges[partition] = following
             self._remember(partition, position, found.known)
             if found.strays:
                 strays[partition] = self._note_strays(partition, found.strays, before)
             if kept < before.verified[partition]:
                 self._note_loss(partition, kept, before.verified[partition])
-        if histories != mine:
-            self._progress.save(before, histories, strays)
+        if histories != mine or purges:
+            self._progress.save(before, histories, strays, purges)
         verified = before.verified | {p: each.last.position for p, each in histories.items()}
         self._holds = {p: hold for p, hold in before.holds.items() if verified[p] < hold.position}
         caught_up = (partition for partition, window in windows.items() if window.reaches_end)
         self._sent = {p: _Sent(verified[p], verified[p]) for p in caught_up}
         stuck = {p: hold for p, hold in self._holds.items() if self._is_stuck(p, verified[p])}
-        return Checked(verified, histories != mine, len(self._sent) == len(windows), stuck)
+        purging = self._purge(before.purges | purges, verified)
+        refusal = self._refusal[0] if self._refusal and purging else None
+        reached_end = len(self._sent) == len(windows)
+        return Checked(verified, histories != mine, reached_end, stuck, purging, refusal)
 
     def send(self) -> int:
         """Publish what follows, in the partitions that the last check read to their end."""
@@ -118,6 +138,19 @@ class Relay:
             for p, end in ends.items()
         }
         return sum(end.position - sent[p].until for p, end in ends.items())
+
+    def _purge(self, purges: dict[int, Purge], verified: Mapping[int, int]) -> list[int]:
+        """Delete what is due, in any relay's partitions. Return those that are not done."""
+        due = {p: purge for p, purge in purges.items() if purge.is_due(verified[p])}
+        if due and not (self._refusal and time.monotonic() < self._refusal[1]):
+            try:
+                self._topic.delete_records({p: purge.offset or 0 for p, purge in due.items()})
+                self._progress.note_purged(due)
+                self._refusal, purges = None, {p: e for p, e in purges.items() if p not in due}
+            except (Denied, InvalidInput) as error:
+                reason = f"Kafka still has records from before an erasure. {error}"
+                self._refusal = reason, time.monotonic() + _RETRY_DELETE_SECONDS
+        return [partition for partition, purge in purges.items() if not purge.is_done]
 
     def _end(self, partition: int, sent: _Sent, head: Head) -> Head:
         """The last event to send now. If the store was rewound, it raises `MustCheck` at once."""
@@ -139,7 +172,8 @@ class Relay:
     def _publish(self, spans: Mapping[int, tuple[int, int]]) -> int:
         reads = (self._store.read(self._log, p, *span) for p, span in spans.items())
         try:
-            return self._topic.publish(chain.from_iterable(reads), self._log, self._epoch)
+            events = chain.from_iterable(reads)
+            return self._topic.publish(events, self._log, self._epoch, self._erasures)
         except PartitionHeld as held:
             position = max(held.position, spans[held.partition][0] + 1)
             self._retry_at[held.partition] = time.monotonic() + _RETRY_HELD_SECONDS

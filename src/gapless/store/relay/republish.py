@@ -13,10 +13,6 @@ def republish(store: Store, log: str, first: Mapping[int, int]) -> None:
     """Have the relay publish each of these partitions again, from a position on."""
 
     def rewound(partition: int, history: OffsetHistory) -> OffsetHistory:
-        if partition not in first:
-            return history
-        last = first[partition] - 1
-        lowered = (replace(each, position=min(each.position, last)) for each in history.checkpoints)
-        return OffsetHistory(history.topic_id, tuple(lowered))
+        return history.lowered(first[partition] - 1) if partition in first else history
 
     ProgressStore(store, log).reset(rewound)

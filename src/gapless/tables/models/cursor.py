@@ -31,6 +31,10 @@ class Cursor(Struct, frozen=True, rename={"offset_history": "trail", "foreign": 
     """The reader's state in a foreign topic, where a position is an offset plus one."""
     identity: str = ""
     """The identity of the log that it follows, once the store or a record has named it."""
+    erasure: int = 0
+    """Every event that it has applied or holds was read from the store after this erasure."""
+    erasure_seen: int = 0
+    """The last erasure that Kafka has shown to a reader without the store."""
 
     @classmethod
     def at(cls, offset: ForeignOffset) -> "Cursor":
@@ -58,6 +62,14 @@ class Cursor(Struct, frozen=True, rename={"offset_history": "trail", "foreign": 
     @property
     def is_at_gap(self) -> bool:
         return self.missed or self.seen > self.head.position
+
+    @property
+    def has_read(self) -> bool:
+        return bool(self.head.position or self.hold)
+
+    def erasure_after(self, *read: int) -> int:
+        """Its `erasure` once it has also applied events that were read after these erasures."""
+        return min([*read, *[self.erasure] * self.has_read], default=0)
 
     def accepting_loss(self) -> "Cursor":
         """Return a cursor that its reader will move past its loss."""

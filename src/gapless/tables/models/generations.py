@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gapless.errors import GaplessError, InvalidInput, Rejected, Superseded
 from gapless.tables.changes import Changes
-from gapless.tables.models import decisions
+from gapless.tables.models import decisions, erasing
 from gapless.tables.models.cursor import Cursors
 from gapless.tables.models.models import Generation, Models, Role
 from gapless.tables.models.quarantine import State
@@ -172,6 +172,9 @@ def take_over(
     if current is None or current.revision != shadow.revision:
         raise Superseded(f"Another rebuild of {shadow.name} has replaced this one.")
     decisions.carry_releases(models, shadow, live)
+    erasing.blank_discards(models, shadow, erasing.predates(live, cursors))
+    if (kept := models.find(live.name, Role.SNAPSHOT)) and erasing.predates(kept, cursors):
+        _drop(models, kept)
     models.table(live).become(models.table(shadow))
     models.table(shadow).drop()
     _forget(models, live)

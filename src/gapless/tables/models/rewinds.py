@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from gapless.core.events import Head, PartitionHeld
-from gapless.store import Store, identity, lost_cursors
+from gapless.store import Store, erasures, identity, lost_cursors
 from gapless.store.lost_cursors import LostCursor
 from gapless.tables.context import ProjectContext
 from gapless.tables.models.cursor import Cursor
@@ -73,6 +73,7 @@ def fence_if_ahead(project: ProjectContext, live: Generation) -> None:
     for log in filter(project.store.find_log, live.cursors) if project.has_store else ():
         report(project.store, [live], log)
         lost_cursors.fence_if_any(project.store, log)
+        erasures.fence_if_lost(project.store, log, project.models.notes)
 
 
 def tables_of(store: Store, log: str, models: Models, defined: Collection[str]) -> list[Generation]:

@@ -10,7 +10,8 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from gapless.core.events import EVENT_HASH_SQL, StoredEvent
+from gapless.core.erased import IS_MARKED_SQL, NUMBER_AT
+from gapless.core.events import CORRECTION_DIGITS, ERASED, EVENT_HASH_SQL, StoredEvent
 from gapless.kafka import java_client, record_format
 from gapless.store import arrow, open_store
 
@@ -21,16 +22,19 @@ FIELDS = StoredEvent.__struct_fields__
 _EVENTS_PER_TASK = 100_000
 
 
-def _digest(*texts: str) -> str:
+def _digest(first: str) -> str:
     """`events.digest`, in Spark SQL."""
+    digits = f"try_cast(substring(metadata, {len(ERASED) + 1}, {CORRECTION_DIGITS}) AS bigint)"
+    metadata = f"IF({IS_MARKED_SQL}, substring(metadata, {NUMBER_AT}), metadata)"
+    texts = (first, "stream", "id", "type", "content_type", metadata, "payload")
     joined = ", X'00', ".join(f"cast({text} AS binary)" for text in texts)
-    return f"(xxhash64(concat({joined})) & {2**63 - 1})"
+    correction = f"IF({IS_MARKED_SQL}, coalesce({digits}, 0), 0)"
+    return f"((xxhash64(concat({joined})) & {2**63 - 1}) ^ {correction})"
 
 
-_DIGESTED = ("stream", "id", "type", "content_type", "metadata", "payload")
 _EVENT_HASH = partial(EVENT_HASH_SQL.format, xor="^", position="position", version="version")
 EVENT_HASH = _EVENT_HASH(
-    digest=_digest("concat_ws(' ', int(ends_append), time, schema_version)", *_DIGESTED)
+    digest=_digest("concat_ws(' ', int(ends_append), time, schema_version)")
 )
 """The function `events.event_hash` in Spark SQL, over the columns of `StoredEvent`."""
 READ_EVENT_HASH = _EVENT_HASH(digest="digest")
@@ -40,10 +44,10 @@ READ_EVENT_HASH = _EVENT_HASH(digest="digest")
 def from_kafka(
     spark: SparkSession, kafka: Mapping[str, str], topic: str, spans: Mapping[int, range]
 ) -> DataFrame:
-    """Adds `offset`, `identity`, `epoch` and `digest`. A stray record's position is null."""
+    """Adds `offset`, `identity`, `epoch`, `erasure` and `digest`. A stray has no position."""
     spans = {partition: span for partition, span in spans.items() if span}
     if not spans:
-        extras = ("0L AS offset", "'' AS identity", "0L AS epoch", "0L AS digest")
+        extras = ("0L AS offset", "'' AS identity", "0L AS epoch", "0L AS erasure", "0L AS digest")
         return of(spark, []).selectExpr("*", *extras)
     options = {
         **java_client.READING,
@@ -76,8 +80,7 @@ def from_kafka(
     address = {name: _text("header", *span) for name, span in record_format.ADDRESS.items()}
     is_addressed = (
         f"substring(header, 1, 2) = cast('{record_format.FORMAT} ' AS binary) "
-        f"AND try_cast({address['partition']} AS bigint) = partition "
-        f"AND {address['erasure']} = '{record_format.NOT_ERASED}'"
+        f"AND try_cast({address['partition']} AS bigint) = partition"
     )
     timed = f"cast(substring(body, {record_format.HASHED + 2}) AS string)"
     made = {
@@ -89,9 +92,10 @@ def from_kafka(
         "ends_append": f"substring(body, {record_format.HASHED}, 1) <=> X'31'",
         "checksum": f"coalesce({_number('checksum')}, -1)",
         "epoch": f"coalesce({_number('epoch')}, 0)",
-        "digest": _digest(rest, *_DIGESTED),
+        "erasure": f"IF({is_old}, 0, coalesce(try_cast({address['erasure']} AS bigint), 0))",
+        "digest": _digest(rest),
     }
-    names = (*FIELDS, "offset", "identity", "epoch", "digest")
+    names = (*FIELDS, "offset", "identity", "epoch", "erasure", "digest")
     return parts.selectExpr(*(f"{made.get(name, name)} AS {name}" for name in names))
 
 

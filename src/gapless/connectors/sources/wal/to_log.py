@@ -21,6 +21,7 @@ from gapless.connectors.sources.wal.pgoutput import Change
 from gapless.connectors.sources.wal.rows import ChangeEncoder, RowChange
 from gapless.core.events import NewEvent
 from gapless.errors import Superseded
+from gapless.store import erasures
 from gapless.tables.context import ProjectContext
 
 _RESELECTED = '"reselected":"true"}'
@@ -46,6 +47,7 @@ class CapturedLog(ToLog):
         self._deleted = NO_STATE
         """The row that the last change deleted, which the next inserts if its key has changed."""
         self._cache: dict[str, RowState] = {}
+        self._erasures = erasures.ErasureProgress()
         self._cached_bytes, self._slice_rows = 0, _FIRST_SLICE_ROWS
 
     def is_empty(self) -> bool:
@@ -76,7 +78,7 @@ class CapturedLog(ToLog):
             for row in some:
                 last = batch.states.get(row.key, NO_STATE)
                 is_streamed = self._is_at(last, stamp) or row.key in self._passed_over
-                if not is_streamed and not (last.is_live and last.payload == row.payload):
+                if not is_streamed and not last.has(row.payload):
                     batch.put(row, row.payload, row.time, stamp + "}")
             added += self._store_batch(batch, confirm)
         return added
@@ -86,7 +88,9 @@ class CapturedLog(ToLog):
 
     def states(self, keys: Iterable[str]) -> dict[str, RowState]:
         """The cache is safe because every append is fenced by the checkpoint."""
-        wanted, cached = set(keys), self._cache
+        if self._erasures != (now := erasures.progress(self._store.notes, self._log)):
+            self._erasures, self._cache, self._cached_bytes = now, {}, 0
+        wanted, cached = set(keys), {} if now.pending else self._cache
         found = super().states(key for key in wanted if key not in cached)
         return found | {key: cached[key] for key in wanted if key in cached}
 
@@ -195,8 +199,9 @@ class _Batch:
         self.events: list[tuple[str, NewEvent]] = []
 
     def put(self, row: Row, payload: bytes, time: int | None, metadata: str) -> None:
-        is_live = self.states.get(row.key, NO_STATE).is_live
-        type = row.type or ("updated" if is_live else "inserted")
+        if (last := self.states.get(row.key, NO_STATE)).erased and last.has(payload):
+            return
+        type = row.type or ("updated" if last.is_live else "inserted")
         self._add(row.key, row.stream, type, payload, time, metadata)
 
     def delete(self, key: str, stream: str, payload: bytes, time: int | None, stamp: str) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from gapless.errors import Rejected
-from gapless.schema import catalog, code, fields, values
+from gapless.schema import catalog, code, erased_fields, fields, values
 from gapless.schema.reducer import Reducer
 
 Row: TypeAlias = dict[str, Any]
@@ -40,7 +40,7 @@ class FoldRunner:
         return fields.fields_of(self.reducer.state_class)
 
     def apply(self, state: Any, row: Row) -> Any:
-        event = self._kinds[row["_type"]].build(row) if self._kinds else row
+        event = erased_fields.build(self._kinds[row["_type"]], row) if self._kinds else row
         try:
             return self.reducer(state, event, lambda name: row[f"_{name}"])
         except MemoryError:
