@@ -11,6 +11,7 @@ import psycopg
 import pytest
 
 import gapless
+from gapless.connectors.sources.progress import RETAINED
 from gapless.core import locks, ports
 from gapless.errors import DeliveryFailed, GaplessError, StoreRewound
 from gapless.kafka.local import stack
@@ -18,6 +19,7 @@ from gapless.ops.monitoring.workers import MonitoredRun, monitored
 from tests.client.kafka.kit import Broker, Running
 from tests.client.logs.shop import BANK, PRELUDE, classes
 from tests.ops.monitoring.kit import ALERTS, REPOSITORY, Prometheus, dead_address, get, promtool
+from tests.pgbench import logical_postgres
 from tests.projector.pipeline.rig import TOTALS, Rig
 from tests.servers import eventually
 
@@ -53,8 +55,12 @@ class Scene:
         self.rig.declare().define("totals", TOTALS).define("unkept", TOTALS)
         self.stock = ends.enter_context(psycopg.connect(stock_url, autocommit=True))
         self.stock.execute("CREATE TABLE items (id int PRIMARY KEY); INSERT INTO items VALUES (1)")
+        self.stock.execute("CREATE TABLE shelves (id int PRIMARY KEY)")
         self.rig.settings |= {
-            "sources": {"items": {"url": stock_url, "table": "items", "poll": "id"}},
+            "sources": {
+                "items": {"url": stock_url, "table": "items", "poll": "id"},
+                "shelves": {"url": stock_url, "table": "shelves", "capture": "wal"},
+            },
             "sinks": {"lake": {"log": "log", "url": "delta:///lake", "commit_every": "0s"}},
         }
         self.rig.define("careful", TOTALS, on_bad_event="quarantine")
@@ -86,8 +92,8 @@ class Scene:
 
 
 @pytest.fixture
-def scene(tmp_path, spark, postgres):
-    with ExitStack() as ends:
+def scene(tmp_path, spark):
+    with logical_postgres() as postgres, ExitStack() as ends:
         yield Scene(tmp_path, postgres.new_database(), ends)
 
 
@@ -184,11 +190,17 @@ def _break_logs(scene, run):
     scene.service.store.fence("bank", "It was restored.")
     with pytest.raises(StoreRewound):
         scene.bank.append("a", scene.paid)
-    [relay] = (worker for worker in run.workers if worker.name == "relay of log")
-    relay.stopping.set()
-    relay.join()
+    _stop(run, "relay of log")
     scene.rig.fill(1)
+    _stop(run, "capture ")
+    scene.service.store.notes.put(RETAINED, "shelves", str(6 * 10**9))
     scene.rig.sql("UPDATE _gapless_events SET stored_at = stored_at - 1000000000", "store")
+
+
+def _stop(run, name):
+    [worker] = (worker for worker in run.workers if worker.name.startswith(name))
+    worker.stopping.set()
+    worker.join()
 
 
 def _has_data(prometheus, query):
