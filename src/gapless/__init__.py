@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from gapless.connectors.sinks.streaming.sink import SqlSink as SqlSink
     from gapless.core.events import Receipt as Receipt
     from gapless.errors import VersionConflict as VersionConflict
+    from gapless.ops.erasure.erase import erase as erase
     from gapless.ops.monitoring.server import monitor as monitor
     from gapless.schema.event import Event as Event
     from gapless.schema.event import Recorded as Recorded
@@ -45,6 +46,7 @@ _HOMES = {
     "VersionConflict": "errors",
     "consumer": "client.consumer.consumer",
     "digits": "schema.fields",
+    "erase": "ops.erasure.erase",
     "fold": "tables.projections.python.decorators",
     "monitor": "ops.monitoring.server",
     "open": "client.logs.project",

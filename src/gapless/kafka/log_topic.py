@@ -119,7 +119,9 @@ class LogTopic(Topic):
                 found[partition] = [record_format.read_header(each, self.identity) for each in pair]
         return found
 
-    def publish(self, events: Iterable[StoredEvent], log: str, epoch: int, erasures: Mapping[int, int] = {}) -> int:
+    def publish(
+        self, events: Iterable[StoredEvent], log: str, epoch: int, erasures: Mapping[int, int] = {}
+    ) -> int:
         """Return the events' timestamp once Kafka has acknowledged them. It may still lose them.
 
         `PartitionHeld` is raised only once all events before the one it names are acknowledged.

@@ -57,7 +57,9 @@ class RecordHeader(Struct, frozen=True, gc=False):
         return bool(self.position) and (not identity or self.identity in ("", identity))
 
 
-def headers(event: StoredEvent, log: str, identity: str, epoch: int, erasure: int = 0) -> list[tuple[str, Any]]:
+def headers(
+    event: StoredEvent, log: str, identity: str, epoch: int, erasure: int = 0
+) -> list[tuple[str, Any]]:
     time = event.time
     header = (  # zfill takes half the time of a format with widths
         f"{_prefix(identity, event.partition, erasure, epoch)} {str(event.position).zfill(15)} "

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Raw
 
 from gapless.core.erased import FieldPath, FieldPaths, names
-from gapless.core.events import JSON, StoredEvent
+from gapless.core.events import JSON, NewEvent, StoredEvent
 from gapless.errors import InvalidInput, Rejected
 from gapless.schema import erased_fields, values
 from gapless.schema.catalog import Catalog
@@ -26,7 +26,9 @@ def blanked(events: Catalog, event: StoredEvent, paths: FieldPaths) -> bytes:
     try:
         if not (kind := _kind(events, event)):
             if event.content_type != JSON:
-                raise ValueError(f"no class of this project reads {event.type} {event.schema_version}")
+                raise ValueError(
+                    f"no class of this project reads {event.type} {event.schema_version}"
+                )
             return _json(event.payload, dict.fromkeys(paths))
         for new in erased_fields.stand_ins(kind, paths):
             payload = _replaced(kind, event, new)
@@ -70,32 +72,38 @@ def has_field(events: Catalog, event: StoredEvent, path: FieldPath) -> bool:
     """Whether the event's own class or its JSON has this field."""
     if (kind := _kind(events, event)) and erased_fields.field_at(kind.fields, path):
         return True
-    return event.content_type == JSON and _json(event.payload, {path: 0}) != _json(event.payload, {path: 1})
+    return event.content_type == JSON and _json(event.payload, {path: 0}) != _json(
+        event.payload, {path: 1}
+    )
 
 
-def texts(events: Catalog, event: StoredEvent, paths: FieldPaths) -> set[str]:
+def texts(events: Catalog, event: NewEvent | StoredEvent, paths: FieldPaths) -> set[str]:
     """The texts that these fields hold, or the whole event."""
     with suppress(ValueError, LookupError):
         plain = _plain(_kind(events, event), event)
-        return {t for p in paths or [()] for v in erased_fields.values_at(plain, p) for t in _texts(v)}
+        return {
+            t for p in paths or [()] for v in erased_fields.values_at(plain, p) for t in _texts(v)
+        }
     return set()
 
 
-def _kind(events: Catalog, event: StoredEvent) -> EventType | None:
+def _kind(events: Catalog, event: NewEvent | StoredEvent) -> EventType | None:
     version = Version.parse(event.schema_version)
     kind = events.kinds.get((event.type, version.major)) if version else None
     return kind if kind and kind.content_type == event.content_type else None
 
 
-def _plain(kind: EventType | None, event: StoredEvent) -> values.Plain:
-    is_json = kind is None or event.content_type == JSON
-    return (Json() if is_json or not kind else kind.writer(event.schema_version)).decode(event.payload)
+def _plain(kind: EventType | None, event: NewEvent | StoredEvent) -> values.Plain:
+    codec = kind.writer(event.schema_version) if kind and event.content_type != JSON else Json()
+    return codec.decode(event.payload)
 
 
 def _replaced(kind: EventType, event: StoredEvent, new: dict[FieldPath, Any]) -> bytes:
     if event.content_type == JSON:
         return _json(event.payload, new)
-    return kind.writer(event.schema_version).encode(erased_fields.replaced(_plain(kind, event), new))
+    return kind.writer(event.schema_version).encode(
+        erased_fields.replaced(_plain(kind, event), new)
+    )
 
 
 def _rows(events: Catalog, event: StoredEvent, payload: bytes) -> list[values.Plain] | None:
@@ -126,7 +134,9 @@ def _with(raw: Raw, path: FieldPath, new: Raw) -> Raw:
         inner = [_with(item, path, new) for item in msgspec.json.decode(raw, type=list[Raw])]
     elif start == b"{":
         members = msgspec.json.decode(raw, type=dict[str, Raw]).items()
-        inner = {n: _with(v, path[1:], new) if n.lower() == path[0].lower() else v for n, v in members}
+        inner = {
+            n: _with(v, path[1:], new) if n.lower() == path[0].lower() else v for n, v in members
+        }
     else:
         return raw
     return Raw(msgspec.json.encode(inner))

@@ -11,12 +11,12 @@ import msgspec
 
 from gapless.core import limits
 from gapless.core.erased import mark_of
-from gapless.schema.erased_fields import nulled
 from gapless.core.events import NewEvent, StoredEvent
 from gapless.errors import InvalidInput, Rejected
 from gapless.schema import code, versions
 from gapless.schema.annotations import union_members
 from gapless.schema.encodings.json import Json
+from gapless.schema.erased_fields import nulled
 from gapless.schema.event import Event, Version
 from gapless.schema.event_type import EventType
 from gapless.schema.upcasting import Envelope, Upcaster, envelope_of, has_own_upcaster, named_by

@@ -74,7 +74,7 @@ def values_at(value: Any, path: FieldPath) -> Iterator[Any]:
 def nulled(value: T, paths: FieldPaths) -> T:
     """An event, or an object inside one, with None in these fields."""
     if isinstance(value, list | tuple):
-        return type(value)(nulled(item, paths) for item in value)  # type: ignore[return-value]
+        return type(value)(nulled(item, paths) for item in value)
     if isinstance(value, msgspec.Struct):
         names = {each.encode_name: each.name for each in msgspec.structs.fields(value)}
         assign: Any = msgspec.structs.force_setattr

@@ -32,6 +32,8 @@ _SAMPLES: dict[str, Any] = {
     "time": time(12),
     "duration": timedelta(seconds=90),
 }
+MADE_UP = (_SAMPLES["string"], _SAMPLES["uuid"])
+"""The texts in generated samples."""
 _ENVELOPE: dict[str, Any] = {
     "stream": "sample",
     "version": 1,

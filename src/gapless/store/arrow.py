@@ -136,5 +136,7 @@ def _digests(events: pa.RecordBatch) -> Any:
     hashes = np.fromiter(map(xxh64_intdigest, texts, repeat(HASH_SEED)), np.uint64, len(texts))
     digests = hashes.view(np.int64) & (2**63 - 1)
     if (is_erased := np.asarray(pc.starts_with(events["metadata"], ERASED))).any():
-        digests[is_erased] = [digest_of(StoredEvent(**e)) for e in events.filter(is_erased).to_pylist()]
+        digests[is_erased] = [
+            digest_of(StoredEvent(**e)) for e in events.filter(is_erased).to_pylist()
+        ]
     return digests

@@ -1,11 +1,11 @@
 """The notes that record a log's erasures: which events and fields, and never their values.
 
-An erasure is written as pages under a random token, and exists once that token is pending. The
-read models' database keeps a copy of the pages, from which a restored store gets them back.
+An erasure is written as pages under a random token, and that token is then queued. The read
+models' database keeps a copy of the pages, from which a restored store gets them back.
 """
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from secrets import token_hex
@@ -39,6 +39,10 @@ class Page(Struct, frozen=True):
         found = store.find(log, list(self.events)).values()
         return [event for event in found if erased.digest_of(event) == self.events[event.id]]
 
+    def is_carried_out(self, store: Store, log: str) -> bool:
+        marks = (erased.mark_of(event.metadata) for event in self.stored(store, log))
+        return all(mark and mark.covers(self.fields) for mark in marks)
+
 
 class ErasureProgress(Struct, frozen=True):
     last: int = 0
@@ -50,6 +54,11 @@ class ErasureProgress(Struct, frozen=True):
     finished: int = 0
     """The last erasure that has reached every other copy too."""
     format: int = FORMAT
+
+    def reaching(self, numbers: Mapping[int, int]) -> "ErasureProgress":
+        raised = {p: max(number, self.partitions.get(p, 0)) for p, number in numbers.items()}
+        last = max([self.last, *numbers.values()])
+        return replace(self, last=last, partitions=self.partitions | raised)
 
 
 def progress(notes: Notes, log: str) -> ErasureProgress:
@@ -69,33 +78,41 @@ def settled_for(notes: Notes, log: str, since: float) -> int | None:
     return None if is_recent or found.pending else found.last
 
 
-def record(notes: Notes, log: str, fields: FieldPaths, digests: Mapping[str, int]) -> None:
+def record(
+    notes: Notes, log: str, fields: FieldPaths, digests: Mapping[str, int], after: int = 0
+) -> None:
     token, now, rest = token_hex(8), time.time(), iter(digests.items())
     for number, events in enumerate(iter(lambda: dict(islice(rest, _PAGE_EVENTS)), {})):
         notes.put(_pages(log), f"{token} {number}", formats.encode(Page(now, fields, events)))
-    enqueue(notes, log, [token])
+    enqueue(notes, log, [token], after)
 
 
-def enqueue(notes: Notes, log: str, tokens: Iterable[str]) -> None:
+def enqueue(notes: Notes, log: str, tokens: Collection[str], after: int = 0) -> None:
+    """Give each the next number, which is above `after` too."""
+
     def added(now: ErasureProgress) -> ErasureProgress:
         for token in tokens:
-            number = max(now.last + 1, int(time.time()) - _YEAR_2026)
+            number = max(now.last + 1, after + 1, int(time.time()) - _YEAR_2026)
             now = replace(now, last=number, pending=(*now.pending, (number, token)))
         return now
 
-    _change(notes, log, added)
+    if tokens:
+        _change(notes, log, added)
 
 
 def note_stored(notes: Notes, log: str, number: int, partitions: Iterable[int]) -> None:
-    """The store has carried this erasure out, in these partitions."""
+    """The store has carried out the erasures up to this one, which were in these partitions."""
 
     def stored(now: ErasureProgress) -> ErasureProgress:
-        raised = {p: max(number, now.partitions.get(p, 0)) for p in partitions}
-        pending = tuple(each for each in now.pending if each[0] != number)
-        last = max(now.last, number)
-        return replace(now, last=last, pending=pending, partitions=now.partitions | raised)
+        pending = tuple(each for each in now.pending if each[0] > number)
+        return replace(now.reaching(dict.fromkeys(partitions, number)), pending=pending)
 
     _change(notes, log, stored)
+
+
+def note_known(notes: Notes, log: str, numbers: Mapping[int, int]) -> None:
+    """By partition, a restored store again has all erasures up to these."""
+    _change(notes, log, lambda now: now.reaching(numbers))
 
 
 def note_finished(notes: Notes, log: str, number: int) -> None:
@@ -125,13 +142,8 @@ def lost(store: Store, log: str, copies: Notes) -> Iterator[tuple[str, bool]]:
     """
     copied = pages(copies, log)
     for token in sorted(copied.keys() - (pages(store.notes, log).keys() if copied else set())):
-        marks = [
-            (erased.mark_of(event.metadata), page.fields)
-            for page in copied[token]
-            for event in page.stored(store, log)
-        ]
-        if marks:
-            yield token, not all(mark and mark.covers(fields) for mark, fields in marks)
+        if any(page.stored(store, log) for page in copied[token]):
+            yield token, not all(page.is_carried_out(store, log) for page in copied[token])
 
 
 def fence_if_lost(store: Store, log: str, copies: Notes) -> None:

@@ -2,7 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 
-from gapless.core.events import ERASED, Append, Head, NewEvent, Receipt, StoredEvent, digest, hash_at
+from gapless.core.events import (
+    ERASED,
+    Append,
+    Head,
+    NewEvent,
+    Receipt,
+    StoredEvent,
+    digest,
+    hash_at,
+)
 from gapless.errors import IdReused, VersionConflict
 
 

@@ -60,13 +60,18 @@ def print_audit(report: Audit) -> None:
 def _print_topic(topic: TopicAudit) -> None:
     if topic.unverifiable:
         return out.print(f"log {topic.log}: unverifiable. {topic.unverifiable}")
-    verdict = "differs from" if topic.differs else "agrees with"
+    verdict = "differs from" if topic.damage else "agrees with"
     out.print(f"log {topic.log}: Kafka {verdict} the store on {topic.events:,} events.")
     for kind, finding in topic.findings.items():
         shown = finding.examples if kind in topic.damage else finding.examples[:2]
         positions = [f"{each.partition}:{each.position} (stream {each.stream!r})" for each in shown]
         more = ["..."] * (finding.count > len(shown))
         out.print(f"  {kind}: {finding.count:,}, at {', '.join(positions + more)}")
+    if topic.erased:
+        copies = ", ".join(f"{place} ({count:,})" for place, count in topic.unerased.items())
+        out.print(
+            f"  erased: {topic.erased:,}, {f'with copies left in {copies}' if copies else 'with no copy left'}"
+        )
     if "unknown" in topic.findings:
         out.print(f"  The store lacks the unknown ones. Run `gapless recover {topic.log}`.")
     return None

@@ -1,4 +1,4 @@
-"""`gapless dead-letters list` and `redrive`."""
+"""`gapless dead-letters list`, `redrive` and `purge`."""
 
 import json
 import time
@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gapless.cli.app import OPERATE, AsJson, GroupId, app, err, open_project, out, parse_duration
-from gapless.errors import InvalidInput
+from gapless.cli.confirming import Yes, confirm
+from gapless.errors import InvalidInput, counted
 
 if TYPE_CHECKING:
     from gapless.client.consumer.dead_letters import FailedRecord
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 dead_letters = typer.Typer(
     no_args_is_help=True,
-    help="List and redrive the records that a group's handler gave up on.",
+    help="List, redrive and purge the records that a group's handler gave up on.",
     epilog="Example: gapless dead-letters list mailer",
 )
 app.add_typer(dead_letters, name="dead-letters", rich_help_panel=OPERATE)
@@ -28,6 +29,7 @@ Ids = Annotated[list[int] | None, typer.Option("--id", help="Only this dead lett
 Topic = Annotated[str | None, typer.Option(help="Only records of this topic.")]
 Key = Annotated[str | None, typer.Option(help="Only records with this key.")]
 Error = Annotated[str | None, typer.Option(help="Only errors that contain this, in any case.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only print them.")]
 Since = Annotated[str | None, typer.Option(help="Only failures this recent: 30m, 2h, 1d.")]
 
 
@@ -60,7 +62,7 @@ def redrive(
     key: Key = None,
     error: Error = None,
     since: Since = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print them.")] = False,
+    dry_run: DryRun = False,
 ) -> None:
     """Hand dead letters to their group's handler again. No other group sees them."""
     from gapless.client.consumer.retry_topics import RetryTopics
@@ -75,6 +77,33 @@ def redrive(
     if id and not count:
         raise InvalidInput(f"No dead letter matches. See `gapless dead-letters list {group}`.")
     err.print(f"{'Would redrive' if dry_run else 'Redriven'}: {count:,}.")
+
+
+@dead_letters.command(epilog="Example: gapless dead-letters purge mailer --id 17")
+def purge(
+    group: GroupId,
+    id: Ids = None,
+    topic: Topic = None,
+    key: Key = None,
+    error: Error = None,
+    since: Since = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+) -> None:
+    """Delete dead letters for good. The others keep their ids."""
+    from gapless.client.consumer.retry_topics import RetryTopics
+
+    with open_project() as project, closing(RetryTopics(project.kafka, group)) as retry_topics:
+        chosen = set()
+        for dead in _choose(retry_topics, id, topic, key, error, since):
+            out.print(_as_line(dead))
+            chosen.add(dead.offset)
+        if id and not chosen:
+            raise InvalidInput(f"No dead letter matches. See `gapless dead-letters list {group}`.")
+        if chosen and not dry_run:
+            confirm(f"Delete {counted(len(chosen), 'dead letter')} for good?", yes)
+            retry_topics.rewrite(retry_topics.dead, lambda f: None if f.offset in chosen else f)
+    err.print(f"{'Would purge' if dry_run else 'Purged'}: {len(chosen):,}.")
 
 
 def _choose(

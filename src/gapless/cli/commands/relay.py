@@ -59,6 +59,7 @@ def recover(
 ) -> None:
     """After a store was restored from an older backup, recover its lost events from Kafka."""
     from gapless.kafka.log_topic import LogTopic
+    from gapless.ops.erasure.storing import reapply
     from gapless.store.relay.claim import adopt
     from gapless.store.relay.recovery import accept_loss, restore_from_kafka
     from gapless.tables.models import rewinds
@@ -76,10 +77,14 @@ def recover(
         with suppress(Denied):  # projectors report what they find for themselves
             tables = rewinds.tables_of(project.store, log, project.models, defined)
         report = partial(rewinds.report, project.store, tables, log)
+        has_erased = reapply(project, log, topic)
         if accept:
             recovered = accept_loss(project.store, log, topic, report, lost_file)
         else:
             recovered = restore_from_kafka(project.store, log, topic, report)
+        has_erased |= reapply(project, log, topic)  # for the events that were taken back
+    if has_erased:
+        out.print(f"Erased again what the restore had brought back. Run `gapless erase {log}`.")
     if accept:
         kept = f" Kafka's {recovered.saved:,} are in {lost_file.name}." * bool(recovered.saved)
         out.print(f"Gave up at least {counted(recovered.given_up, 'event')}.{kept}")

@@ -31,6 +31,8 @@ class CommittedOffset(formats.Versioned, frozen=True, rename={"offset_history": 
     """In a commit, the time of the newest pause of the group that the owner has stopped for."""
     identity: str | msgspec.UnsetType = msgspec.UNSET
     """The log's identity, once a record has named it."""
+    erasure: int | msgspec.UnsetType = msgspec.UNSET
+    """The last erasure of which `on_erasure` has been told all."""
 
     @classmethod
     def at(cls, offset: int) -> "CommittedOffset":

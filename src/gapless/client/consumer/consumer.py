@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from gapless.client.consumer import handler, member
 from gapless.client.consumer.calling import Caller, running_loop
-from gapless.client.consumer.options import ConsumerOptions
+from gapless.client.consumer.options import ConsumerOptions, OnErasure
 from gapless.client.consumer.partition_state import PartitionState
 from gapless.client.consumer.policy import Breaker, Retry
 from gapless.client.consumer.probe import ConsumerProbe
@@ -178,15 +178,18 @@ def consumer(
     start: Start = "beginning",
     unsafe_accept_loss: bool = False,
     batch: int | None = None,
+    on_erasure: OnErasure | None = None,
 ) -> _Decorator:
     """Make a function a consumer of logs, or else of foreign `topics`.
 
     With a `database` URL, the handler's `transaction` commits together with the group's cursor.
     `max_age` is in seconds. With `batch`, the handler takes lists from up to so many records.
+    `on_erasure(stream, id, fields)` is called when an event that the group has passed is erased.
     """
     foreign = (topics,) if isinstance(topics, str) else tuple(topics)
     options = ConsumerOptions(
-        logs, foreign, group, retry, breaker, database, max_age, start, unsafe_accept_loss, batch
+        *(logs, foreign, group, retry, breaker, database),
+        *(max_age, start, unsafe_accept_loss, batch, on_erasure),
     )
     return lambda function: Consumer(function, options)
 

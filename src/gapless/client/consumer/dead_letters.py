@@ -11,6 +11,7 @@ from confluent_kafka import Message
 from gapless.client.consumer import formats
 
 HEADER = "gapless_failure"
+ERASED = "The error is erased, since it may have quoted the event."
 _MAX_ERROR_BYTES = 2000
 
 
@@ -29,14 +30,22 @@ class Failure(formats.Versioned, frozen=True, rename={"order": "turn", "dead_off
     """Orders a partition's records in the retry topic."""
     dead_offset: int | None = None
     """In a redrive topic: the offset of the dead letter."""
+    copy_of: int | msgspec.UnsetType = msgspec.UNSET
+    """In a topic that was written anew: the offset that it had at first."""
+    resends: int | msgspec.UnsetType = msgspec.UNSET
+    """In a redrive topic: the offset of a record that was deleted before it was handled."""
 
 
 class FailedRecord(msgspec.Struct, frozen=True):
     offset: int
-    """Its offset in the retry, dead-letter or redrive topic."""
+    """Its first offset in the retry, dead-letter or redrive topic."""
     failure: Failure
     original: Any
     """A confluent-kafka message like the one that was first read."""
+
+    @property
+    def is_copy(self) -> bool:
+        return self.failure.copy_of is not msgspec.UNSET
 
 
 def origin(message: Any) -> Failure:
@@ -62,13 +71,11 @@ def read(message: Any) -> FailedRecord | None:
     what = f"The failed record at offset {message.offset()} of {message.topic()}"
     if name != HEADER or not (failure := formats.decode(text, Failure, what)):
         return None
-    original = Message(
-        topic=failure.topic,
-        partition=failure.partition,
-        offset=failure.offset,
-        key=message.key(),
-        value=message.value(),
-        headers=own,
-        timestamp=failure.timestamp,
-    )
-    return FailedRecord(message.offset(), failure, original)
+    offset = message.offset() if failure.copy_of is msgspec.UNSET else failure.copy_of
+    return FailedRecord(offset, failure, as_read(failure, message.key(), message.value(), own))
+
+
+def as_read(failure: Failure, key: Any, value: Any, headers: list[tuple[str, Any]]) -> Any:
+    """A message like the one that failed."""
+    place = {"topic": failure.topic, "partition": failure.partition, "offset": failure.offset}
+    return Message(**place, key=key, value=value, headers=headers, timestamp=failure.timestamp)  # type: ignore[arg-type]

@@ -9,7 +9,7 @@ from confluent_kafka import KafkaError
 from msgspec.structs import replace
 
 from gapless.client import tracing
-from gapless.client.consumer import batches, dead_letters
+from gapless.client.consumer import batches, dead_letters, erasure_notices
 from gapless.client.consumer.calling import Caller, Item
 from gapless.client.consumer.committed_offset import CommittedOffset
 from gapless.client.consumer.cursors import CursorMoved, Cursors
@@ -47,7 +47,7 @@ class HandlerLoop:
         self._options, self._readers = options, readers
         self._cursors, self._retry_topics = cursors, retry_topics
         self._failures = FailureHandler(options, retry_topics, self.counts)
-        self.circuit = self._failures.circuit
+        self.circuit, self._newest = self._failures.circuit, retry_topics.replacements.newest
         self._saved: CommittedOffset | None = None
 
     def work(self, state: PartitionState) -> None:
@@ -73,6 +73,7 @@ class HandlerLoop:
         queue, sequence, retries, clock = state.queue, state.sequence, state.retries, time.monotonic
         is_redrive, max_age = state.topic == self._retry_topics.redrive, self._options.max_age
         stored: StoredEvent | None = None
+        failed: dead_letters.FailedRecord | None = None
         batch = 0 if is_redrive else self._options.batch
         while queue and not state.is_interrupted and not retries.is_full and clock() < deadline:
             if batch and not (state.singly or state.trouble) and self._handle_batch(state, batch):
@@ -82,10 +83,15 @@ class HandlerLoop:
                 self._on_error_or_end(state, queue.popleft())
                 continue
             if sequence and not (stored := self._next_event(state, message)):
-                queue.popleft()
+                if not self._pass_over(state, message):
+                    return
                 continue
-            if is_redrive:
-                original = (failed := dead_letters.read(message)) and failed.original
+            if is_redrive and (failed := dead_letters.read(message)) and failed.is_copy:
+                state.last = queue.popleft()
+                continue
+            if is_redrive or (state.trouble and sequence):
+                original = (failed and failed.original) if is_redrive else message
+                original = None if original is None else self._newest(original)
                 stored = self._event_of(original)
             if original is None:
                 _log.warning("%s: offset %d is not a dead letter.", state, message.offset())
@@ -138,7 +144,8 @@ class HandlerLoop:
             after = state.offset_after(None) if self._cursors else None
             if after:
                 after = replace(after, waiting=tuple(sorted({*after.waiting} - {failed.offset})))
-            error = self._call(state, failed.original, self._event_of(failed.original), after)
+            original = self._newest(failed.original)
+            error = self._call(state, original, self._event_of(original), after)
             if not error:
                 state.retries.finish(failed)
             elif not self._failures.handle(state, failed.original, error, failed):
@@ -207,10 +214,24 @@ class HandlerLoop:
         elif not state.has_strays:
             state.has_strays = True
             _log.warning("%s: skipping stray records that no relay wrote for this log.", state)
+        return None
+
+    def _pass_over(self, state: PartitionState, message: Any) -> bool:
+        """Finish a record that is not the next event. Returns False if it has to back off."""
+        assert state.sequence
+        try:
+            erasure_notices.follow(state, message, self._options.on_erasure, self._caller)
+        except Exception as error:
+            _log.debug("The error in full:", exc_info=True)
+            state.report(f"on_erasure: {dead_letters.describe(error)}")
+            state.outages += 1
+            state.not_before = time.monotonic() + self._options.breaker.delay(state.outages)
+            return False
         # The offset stays before a gap, so that a truncation cannot hide the republished records.
         if not state.sequence.is_broken:
             state.last = message
-        return None
+        state.queue.popleft()
+        return True
 
     def _event_of(self, original: Any) -> StoredEvent | None:
         return record_format.event(original) if original is not None and self._readers else None

@@ -97,7 +97,13 @@ class OffsetResolver:
     ) -> None:
         options, is_log, state.end = self._options, state.topic in self._logs, kept.stop
         resume = committed_offset.resume_log if is_log else committed_offset.resume_foreign
-        resumption = resume(saved, found, kept, options.start, options.unsafe_accept_loss)
+        unread = range(saved.offset if saved else 0, kept.start)
+        is_redrive = state.topic == self._retry_topics.redrive
+        is_rewritten = is_redrive and bool(unread) and self._retry_topics.resend(unread)
+        accepts_loss = options.unsafe_accept_loss or is_rewritten
+        resumption = resume(saved, found, kept, options.start, accepts_loss)
+        if is_rewritten or (is_log and unread and self._is_republished(state)):
+            resumption = replace(resumption, warning=None)
         if resumption.to_commit.identity:
             self._identities[state.topic] = resumption.to_commit.identity
         # Asked once, since a topic that begins in format 1 would be read again for every record.
@@ -106,6 +112,12 @@ class OffsetResolver:
         if saved is None:
             _log.info("%s: the group has no offset, and begins at %d.", state, resumption.offset)
         self._fetcher.start(state, resumption.offset)
+
+    def _is_republished(self, state: PartitionState) -> bool:
+        """Whether the partition begins with the log's first event, as it does after an erasure."""
+        with LogTopic(self._topics[state.topic].kafka, state.topic) as topic:
+            first = topic.first_record_headers().get(state.partition)
+        return first is not None and first.position == 1 and first.erasure > 0
 
     def _identity(self, name: str) -> str:
         """The log's identity: from another partition's commit, the store or the first events."""

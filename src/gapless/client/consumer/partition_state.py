@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from gapless.client.consumer.committed_offset import CommittedOffset, Resumption
@@ -48,6 +49,8 @@ class PartitionState:
         self.is_held = False
         """Whether the trouble needs a person or the relay, and not just another attempt."""
         self.has_strays = False
+        self.erasure = 0
+        """See `CommittedOffset.erasure`."""
         self.end = 0
         """The partition's end, when it was last asked for."""
         self._closings = 0
@@ -74,7 +77,7 @@ class PartitionState:
             *(commit.identity or "", owner, resumption.is_first),
         )
         self.retries, self.is_open, self.reached_end = retries, True, False
-        self.is_held = False
+        self.is_held, self.erasure = False, commit.erasure or 0
         if warning := resumption.warning:
             _log.warning("%s: %s Reading from offset %d.", self, warning, resumption.offset)
 
@@ -117,7 +120,8 @@ class PartitionState:
         if message is not None:
             at = message.offset()
             history = history.extended(Checkpoint(at, record_hash(message), at + 1, head.position))
-        return CommittedOffset(history, head, epoch, self.retries.offsets, identity=identity)
+        waiting, erasure = self.retries.offsets, self.erasure or UNSET
+        return CommittedOffset(history, head, epoch, waiting, identity=identity, erasure=erasure)
 
     def store_offset(self) -> None:
         self.to_commit, self.last = self.offset_after(self.last), None

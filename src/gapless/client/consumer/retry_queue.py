@@ -2,9 +2,13 @@
 
 from collections import deque
 from collections.abc import Iterable
+from typing import Any
+
+from msgspec.structs import replace
 
 from gapless.client.consumer.committed_offset import MAX_RETRYING
-from gapless.client.consumer.dead_letters import FailedRecord
+from gapless.client.consumer.dead_letters import ERASED, FailedRecord
+from gapless.kafka.record_format import read_header
 
 _MAX_BYTES = 32_000_000
 
@@ -34,14 +38,27 @@ class RetryQueue:
 
     def renew(self, failed: FailedRecord) -> None:
         """Replace its key's first record with this later copy."""
-        self.by_key[_key(failed)][0] = failed
+        queue = self.by_key[_key(failed)]
+        self._account(queue[0], -1)
+        self._account(failed, 1)
+        queue[0] = failed
+
+    def erase(self, message: Any) -> None:
+        """Replace the waiting record of an event, if there is one, with its erased form."""
+        position, queue = read_header(message).position, self.by_key.get(message.key(), deque())
+        for index, old in enumerate(list(queue)):
+            if read_header(old.original).position == position:
+                queue[index] = new = FailedRecord(
+                    old.offset, replace(old.failure, error=ERASED), message
+                )
+                self._account(old, -1)
+                self._account(new, 1)
 
     def finish(self, failed: FailedRecord) -> None:
         queue = self.by_key[_key(failed)]
-        queue.popleft()
+        self._account(queue.popleft(), -1)
         if not queue:
             del self.by_key[_key(failed)]
-        self._account(failed, -1)
 
     def _account(self, failed: FailedRecord, sign: int) -> None:
         self._count += sign

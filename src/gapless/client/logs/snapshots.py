@@ -83,10 +83,12 @@ class Snapshots:
 
 
 def older(store: Store, log: str, stream: str, version: int, erasure: int) -> list[tuple[str, str]]:
-    """The kind and key of each snapshot that has this version of a stream from before an erasure."""
+    """The kind and key of each snapshot that read this version before an erasure."""
     kind = _kind(log, stream)
     found = {k: msgspec.json.decode(n.text, type=_Saved) for k, n in store.notes.all(kind).items()}
-    return [(kind, k) for k, each in found.items() if each.version >= version and each.erasure < erasure]
+    return [
+        (kind, k) for k, each in found.items() if each.version >= version and each.erasure < erasure
+    ]
 
 
 def _kind(log: str, stream: str) -> str:

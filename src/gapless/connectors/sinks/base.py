@@ -1,10 +1,15 @@
 """The interface that every sink's destination implements. Importing it imports no Spark."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
+
+Positions: TypeAlias = Iterable[tuple[int, int]]
+"""Events, each as its partition and position."""
+_POSITIONS_PER_STATEMENT = 10_000
 
 
 @dataclass(frozen=True)
@@ -30,4 +35,26 @@ class Destination(Protocol):
         no longer as it was `before`. After any other error, only `load` can tell what happened.
         """
 
+    def erase(self, before: DestinationState, events: Positions) -> DestinationState:
+        """Delete these events' rows, and the earlier versions of the table that it can delete.
+
+        It keeps the progress, and is fenced as `commit` is. After a failure, repeat it.
+        """
+
+    def read(self, events: Positions, wanted: Iterable[str]) -> Iterator[dict[str, Any]]:
+        """These events' rows, with those of the log's columns that the table has."""
+
     def close(self) -> None: ...
+
+
+def conditions(events: Positions, partition: str = "_partition") -> Iterator[str]:
+    """SQL conditions of a bounded length, which together select these events."""
+    ordered = sorted(events)
+    for start in range(0, len(ordered), _POSITIONS_PER_STATEMENT):
+        by_partition: dict[int, list[str]] = {}
+        for number, position in ordered[start : start + _POSITIONS_PER_STATEMENT]:
+            by_partition.setdefault(number, []).append(f"{position:d}")
+        yield " OR ".join(
+            f"({partition} = {number:d} AND _position IN ({', '.join(positions)}))"
+            for number, positions in by_partition.items()
+        )

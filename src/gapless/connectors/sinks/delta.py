@@ -11,14 +11,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from deltalake import CommitProperties, DeltaTable, write_deltalake
 from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
+from deltalake.fs import DeltaStorageHandler
+from pyarrow.fs import FileSelector
 from pyspark.sql import DataFrame
 
-from gapless.connectors.sinks.base import DestinationState
+from gapless.connectors.sinks.base import DestinationState, Positions, conditions
 from gapless.errors import GaplessError, InvalidInput, Superseded, Unavailable
 from gapless.tables.spark import frames
 
 _REVISION, _PROGRESS, _VERSION = "gaplessRevision", "gaplessProgress", "gaplessVersion"
 _KEYS_PER_PASS = 1_000_000
+_LOG_FILE = re.compile(r"_delta_log/\d{20}\.")
 
 
 class DeltaFolder:
@@ -53,6 +56,39 @@ class DeltaFolder:
         with self._translating():
             self._write(table, new, {_REVISION: after.revision[0], _PROGRESS: progress})
         return after
+
+    def erase(self, before: DestinationState, events: Positions) -> DestinationState:
+        """Old data files keep the rows, and the statistics in old commits keep some values."""
+        after = DestinationState((uuid4().hex,), before.progress)
+        with self._translating():
+            table = self._open()
+            if not table or _saved(table).revision != before.revision:
+                raise Superseded(f"{self} has been changed meanwhile.")
+            try:
+                for condition in conditions(events):
+                    table.delete(
+                        condition, commit_properties=CommitProperties(max_commit_retries=0)
+                    )
+            except CommitFailedError as error:
+                raise Superseded(f"{self} has been changed meanwhile.") from error
+            # Listed before the commit, which fences every writer whose files could be among them.
+            unused = table.vacuum(0, dry_run=True, enforce_retention_duration=False, full=True)
+            notes = {_REVISION: after.revision[0], _PROGRESS: str(before.progress)}
+            self._write(table, pa.schema(table.schema().to_arrow()).empty_table(), notes)
+            table.create_checkpoint()
+            files, kept = DeltaStorageHandler(table.table_uri), f"_delta_log/{table.version():020}"
+            log = (each.path for each in files.get_file_info_selector(FileSelector("_delta_log")))
+            for path in (*unused, *sorted(p for p in log if _LOG_FILE.match(p) and p < kept)):
+                files.delete_file(path)
+        return after
+
+    def read(self, events: Positions, wanted: Iterable[str]) -> Iterator[dict[str, Any]]:
+        with self._translating():
+            if table := self._open():
+                present = {field.name for field in table.schema().fields}
+                chosen = ["_position", *present.intersection(wanted)]
+                for condition in conditions(events):
+                    yield from pa.table(table.scan(chosen, predicate=condition)).to_pylist()
 
     def _open(self) -> DeltaTable | None:
         try:

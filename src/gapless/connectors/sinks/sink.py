@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from msgspec import Struct
+from msgspec.structs import replace
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.functions import expr
 
@@ -13,6 +14,7 @@ from gapless.connectors.sinks.base import Destination, DestinationState
 from gapless.connectors.sinks.repeats import first_of_each
 from gapless.errors import InvalidInput
 from gapless.projector.holds import Explainer, RetryTimer, stop_at
+from gapless.projector.inputs.base import Input
 from gapless.projector.inputs.reader import Batch, Reader
 from gapless.tables.context import ProjectContext
 from gapless.tables.models.cursor import Cursor, without_vanished
@@ -81,6 +83,24 @@ class Sink:
         )
         has_advanced, count = after.events != before.events, batch.records + batch.backfilled
         return SinkBatch(after, after is not before, has_advanced, has_more, count)
+
+    def erase(self, source: Input) -> None:
+        """Replace the rows of the events that were erased after the sink had passed them."""
+        saved, before = self._known = self._known or self._load()
+        last = source.unapplied_erasures(before.cursors)
+        if not (last and source.can_apply(last)):
+            return
+        read = {partition: before.cursors[partition] for partition in last}
+        cursors = before.cursors | {p: replace(read[p], erasure=last[p]) for p in last}
+        decoder = logs.decoder(self._project.root, self._settings.log)
+        with session.translating(), source.erased_events(self._spark, read) as events:
+            found = events.select("partition", "position").toArrow().columns
+            positions = list(zip(*(each.to_pylist() for each in found), strict=True))
+            with frames.pinned(screening.with_limits(decoder.decode(events)), eager=True) as rows:
+                self._known = None
+                saved = self._destination.erase(saved, positions)
+                after = SinkProgress(before.log, cursors, time.time())
+                self._commit(saved, screening.rows_before(rows, {}), after)
 
     def _load(self) -> tuple[DestinationState, SinkProgress]:
         saved, log = self._destination.load(), self._settings.log

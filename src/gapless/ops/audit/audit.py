@@ -3,12 +3,16 @@
 import logging
 from collections.abc import Callable, Collection, Iterator, Sequence
 
+from msgspec.structs import replace
+
 from gapless.errors import GaplessError, InvalidInput, did_you_mean
 from gapless.ops.audit import verdicts
 from gapless.ops.audit.report import Audit, ModelAudit, SourceAudit, TopicAudit
 from gapless.ops.audit.sources import audit_source
 from gapless.ops.audit.tables import audit_table
 from gapless.ops.audit.topics import audit_topic
+from gapless.ops.erasure import finishing
+from gapless.ops.erasure.survey import Survey
 from gapless.ops.runner import sources
 from gapless.ops.runner.run import RELAY, Run
 from gapless.projector.inputs.kinds import inputs_of
@@ -39,7 +43,9 @@ def audit(project: ProjectContext, only: Collection[str] = ()) -> Audit:
     for log in (log for log in logs if not only or log in only):
         _log.info("Auditing the log %s.", log)
         try:
-            report.topics.append(audit_topic(project, project.spark(), log))
+            report.topics.append(
+                _with_erasures(project, audit_topic(project, project.spark(), log))
+            )
         except GaplessError as error:
             report.topics.append(TopicAudit(log, unverifiable=str(error)))
     for name in (name for name in defined.names if not only or name in only):
@@ -52,6 +58,17 @@ def audit(project: ProjectContext, only: Collection[str] = ()) -> Audit:
     report.models[:] = list(_blaming_the_lowest(report.models, defined))
     verdicts.record(project, report)
     return report
+
+
+def _with_erasures(project: ProjectContext, found: TopicAudit) -> TopicAudit:
+    if not finishing.has_any(project, found.log):
+        return found
+    survey = Survey(project, found.log)
+    places = survey.places(compare_tables=False)
+    unerased = {str(place): place.left for place in places if place.left}
+    unread = " ".join(f"{place}: {place.note}" for place in places if place.left is None)
+    cause = f"Its erasures cannot be checked. {unread}" if unread and not unerased else None
+    return replace(found, erased=len(survey.events), unerased=unerased, unverifiable=cause)
 
 
 def _blaming_the_lowest(
@@ -79,14 +96,21 @@ def repair(
         _log.info("Reconciling %s.", source.name)
         if trouble := sources.reconcile(project, source.name)[1]:
             tell(f"{source.name} is not repaired. {trouble}")
-    for topic in (topic for topic in report.topics if topic.differs):
+    for log in (topic.log for topic in report.topics if topic.unerased):
+        _log.info("Erasing again in %s.", log)
+        try:
+            with finishing.turn(project) as go_on:
+                finishing.require_complete(finishing.finish(project, log, go_on))
+        except GaplessError as error:
+            tell(f"{log} is not repaired. {error}")
+    for topic in (topic for topic in report.topics if topic.damage):
         first: dict[int, int] = {}
         for finding in (topic.damage[kind] for kind in topic.damage.keys() - {"unknown"}):
             for partition, position in finding.first.items():
                 first[partition] = min(position, first.get(partition, position))
         _log.info("Publishing again what the topic of %s lacks.", topic.log)
         republish(project.store, topic.log, first)
-    if any(topic.differs for topic in report.topics):
+    if any(topic.damage for topic in report.topics):
         Run(project, once=True, only=[RELAY])()
     defined = definitions.load(project.root, project.settings)
     repaired: set[str] = set()

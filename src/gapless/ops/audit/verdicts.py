@@ -1,10 +1,12 @@
 """Stores the latest audit verdict of each log, table and source, until it is audited again."""
 
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from decimal import Decimal
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from gapless.core.notes import Note
 from gapless.errors import GaplessError
@@ -35,21 +37,43 @@ def latest(project: ProjectContext) -> list[Verdict]:
 
 
 def record(project: ProjectContext, report: Audit) -> None:
-    encoder = msgspec.json.Encoder(enc_hook=str, decimal_format="number")
     fresh = _verdicts(msgspec.json.encode(report, enc_hook=str), 0.0)
     with suppress(GaplessError):  # a role that may only read can still audit
-        while True:
-            note = project.models.notes.get(*_NOTE)
-            merged = {verdict[:2]: verdict for verdict in (*_read(note), *fresh)}
-            kept = _existing(project, [merged[key] for key in sorted(merged)])
-            stored = _Stored(
-                [each.part for each in kept if isinstance(each.part, TopicAudit)],
-                [each.part for each in kept if isinstance(each.part, ModelAudit)],
-                [each.part for each in kept if isinstance(each.part, SourceAudit)],
-                {f"{each.kind} {each.name}": each.age for each in kept if each.age},
-            )
-            if project.models.notes.swap(*_NOTE, note, encoder.encode(stored).decode()):
-                return
+        _change(project, lambda saved: [*saved, *fresh])
+
+
+def count_examples(project: ProjectContext, age: float) -> int:
+    """How many verdicts of at least this age show rows, which may be of erased events."""
+    saved = _read(project.models.notes.get(*_NOTE))
+    return sum(each.age >= age and each != _without_examples(each) for each in saved)
+
+
+def forget_examples(project: ProjectContext) -> None:
+    if count_examples(project, 0):
+        _change(project, lambda saved: map(_without_examples, saved))
+
+
+def _without_examples(verdict: Verdict) -> Verdict:
+    if isinstance(part := verdict.part, ModelAudit):
+        part = replace(part, missing_rows=[], unexpected_rows=[], wrong_state_entries=[])
+    elif isinstance(part, SourceAudit):
+        part = replace(part, examples={kind: [] for kind in part.examples})
+    return verdict._replace(part=part)
+
+
+def _change(project: ProjectContext, change: Callable[[list[Verdict]], Iterable[Verdict]]) -> None:
+    def text(note: Note | None) -> str:
+        merged = {verdict[:2]: verdict for verdict in change(_read(note))}
+        kept = _existing(project, [merged[key] for key in sorted(merged)])
+        stored = _Stored(
+            [each.part for each in kept if isinstance(each.part, TopicAudit)],
+            [each.part for each in kept if isinstance(each.part, ModelAudit)],
+            [each.part for each in kept if isinstance(each.part, SourceAudit)],
+            {f"{each.kind} {each.name}": each.age for each in kept if each.age},
+        )
+        return msgspec.json.Encoder(enc_hook=str, decimal_format="number").encode(stored).decode()
+
+    project.models.notes.update(*_NOTE, text)
 
 
 def _read(note: Note | None) -> list[Verdict]:

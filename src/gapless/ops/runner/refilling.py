@@ -9,12 +9,12 @@ import logging
 import time
 from collections.abc import Callable, Generator, Sequence
 
+from gapless.core.lease import holders
 from gapless.errors import GaplessError, Superseded, Unavailable
 from gapless.projector.group import Graphs
-from gapless.core.lease import holders
-from gapless.store.erasures import JOB
 from gapless.projector.inputs.kinds import unapplied_erasures
 from gapless.projector.rebuild import Rebuild
+from gapless.store.erasures import JOB
 from gapless.tables.context import ProjectContext
 from gapless.tables.projections.definitions import Definition
 
@@ -67,6 +67,8 @@ class Refilling:
             self._steps = steps
         except StopIteration:
             self.troubles = {}
+            if self._erased:
+                self._project.models.database.wipe_free_space()
         except Unavailable:
             raise
         except Superseded:  # someone else is rebuilding it

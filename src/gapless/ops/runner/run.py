@@ -13,6 +13,7 @@ from gapless.kafka import properties
 from gapless.kafka.local import stack
 from gapless.ops.runner.relaying import Relaying
 from gapless.ops.runner.worker import OUTAGE, PATIENCE_SECONDS, Worker
+from gapless.store import erasures
 from gapless.tables.context import ProjectContext
 from gapless.tables.projections import definitions
 from gapless.tables.spark import jvm
@@ -40,6 +41,7 @@ class Run:
         self._followed: dict[str, definitions.Definition] = {}
         self._sources: dict[str, Worker] = {}
         self._sinks: dict[str, Worker] = {}
+        self._erasing: dict[str, Worker] = {}
         self._sharings: dict[str, Sharing] = {}
         self._version: object = None
         self._refused: dict[str, GaplessError] = {}
@@ -78,6 +80,12 @@ class Run:
 
                 self._sinks[name] = sink = Sinking(project, name, self._once, self._relay_is_away)
                 sink.start()
+        has_all_roles = project.has_store and not self._only
+        if has_all_roles and not self._erasing and erasures.unfinished(project.store.notes):
+            from gapless.ops.runner.erasing import Erasing
+
+            self._erasing["erasure"] = erasing = Erasing(project, self._once)
+            erasing.start()
 
     def stop(self) -> None:
         """A worker that is still in a batch is abandoned, which is as safe as a crash."""
@@ -96,7 +104,7 @@ class Run:
 
     @property
     def workers(self) -> list[Worker]:
-        roles = (self._sources, self._relays, self._projections, self._sinks)
+        roles = (self._sources, self._relays, self._projections, self._sinks, self._erasing)
         return [*dict.fromkeys(worker for role in roles for worker in list(role.values()))]
 
     def _alive(self) -> list[Worker]:

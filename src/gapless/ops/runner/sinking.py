@@ -62,10 +62,13 @@ class Sinking(Worker):
         self.trouble = GaplessError(holds) if holds else None
         unknown = unknown_fields(foreign_offsets(self._cursors).values())
         self._tell_status(StepReport(batch.progress.events, self._lag(), holds or None, unknown))
+        is_done = self.once and self._is_done(batch.has_more)
+        if is_done or not (self.once or batch.has_more):
+            sink.erase(self._input)
         if self.once:
             if batch.has_advanced:
                 _log.info("%s: %s passed.", self.name, counted(batch.progress.events, "event"))
-            if self._is_done(batch.has_more):
+            if is_done:
                 return Pace.DONE
         elif batch.has_committed and (batch.has_advanced or holds) and not batch.has_more:
             self._waits_until = time.monotonic() + self._settings.commit_every

@@ -86,7 +86,11 @@ def _hex(data: bytes) -> Payload:
 def _decoded(root: Path, log: str, event: StoredEvent) -> Payload | None:
     """Decodes with the class of the version that wrote it. No upcaster runs: this is history."""
     is_gone = (mark := mark_of(event.metadata)) and not mark.fields
-    if is_gone or event.content_type == JSON or not (version := Version.parse(event.schema_version)):
+    if (
+        is_gone
+        or event.content_type == JSON
+        or not (version := Version.parse(event.schema_version))
+    ):
         return None
     with suppress(GaplessError):
         kind = catalog.reader(root, log).kinds.get((event.type, version.major))

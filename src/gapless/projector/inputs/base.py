@@ -90,7 +90,7 @@ class Input(ABC):
         return InputStatus()
 
     def unapplied_erasures(self, cursors: PartitionCursors) -> dict[int, int]:
-        """Return each partition's last erasure, if these cursors have read events from before it."""
+        """Return each partition's last erasure, if its cursor has read events from before it."""
         return {}
 
     def can_apply(self, erasures: Mapping[int, int]) -> bool:

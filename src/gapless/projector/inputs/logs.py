@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from gapless.core.erased import IS_MARKED_SQL, NUMBER_SQL
 from gapless.core.settings import ProjectionSettings
 from gapless.errors import StoreRewound, Unavailable
+from gapless.kafka.log_topic import LogTopic
 from gapless.projector.inputs.base import Input, InputStatus, Lag
 from gapless.schema.catalog import Reads
-from gapless.core.erased import IS_MARKED_SQL, NUMBER_SQL
-from gapless.kafka.log_topic import LogTopic
 from gapless.store import erasures, readers
 from gapless.store.relay.progress import ProgressStore
 from gapless.tables.context import ProjectContext

@@ -24,7 +24,16 @@ Headers = Mapping[int, list[RecordHeader]]
 """By partition, in the order of their offsets."""
 
 FEW, FEW_BYTES = 5_000, 8_000_000
-_HEADER = ("offset", "epoch", "position", "checksum", "ends_append", "identity", READ_EVENT_HASH, "erasure")
+_HEADER = (
+    "offset",
+    "epoch",
+    "position",
+    "checksum",
+    "ends_append",
+    "identity",
+    READ_EVENT_HASH,
+    "erasure",
+)
 
 
 class Records(ABC):

@@ -110,7 +110,9 @@ def in_arrow(
 ) -> pa.Table:
     """The same as `in_spark`, in this process."""
     if pc.any(is_marked := pc.starts_with(events["metadata"], ERASED)).as_py():
-        is_whole = pc.equal(pc.utf8_slice_codeunits(events["metadata"], FIELDS_AT, FIELDS_AT + 1), WHOLE)
+        is_whole = pc.equal(
+            pc.utf8_slice_codeunits(events["metadata"], FIELDS_AT, FIELDS_AT + 1), WHOLE
+        )
         events = events.filter(pc.invert(pc.and_(is_marked, is_whole)))
     decoded = [decode(batch) for batch in events.to_batches(_BATCH_ROWS) if batch.num_rows]
     of = arrow_type(with_type(columns) if reshapes else with_problem(columns))

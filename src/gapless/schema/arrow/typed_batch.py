@@ -18,7 +18,6 @@ import pyarrow.compute as pc
 
 from gapless.core.erased import mark_of
 from gapless.core.events import ERASED
-from gapless.schema.erased_fields import replaced
 from gapless.errors import Rejected
 from gapless.schema import fields, parsing, values
 from gapless.schema.arrow import typed_fields
@@ -34,6 +33,7 @@ from gapless.schema.arrow.json_batch import JsonBatch
 from gapless.schema.catalog import Catalog, numbered
 from gapless.schema.decoding import PART, PROBLEM
 from gapless.schema.encodings import codec
+from gapless.schema.erased_fields import replaced
 from gapless.schema.event import Event
 from gapless.schema.routing import Route, Routing
 from gapless.schema.types import ArrayType, Columns, StructType

@@ -56,7 +56,7 @@ class Packed(Struct, frozen=True):
 def pack(before: HeadCommit, events: Sequence[StoredEvent], id: UUID, now: int) -> Packed:
     groups = list(_groups(events))
     chunks = [chunk_of(group, id, now) for group in groups]
-    pieces = {}
+    pieces: dict[tuple[int, int], bytes] = {}
     if sum(len(chunk.data) for chunk in chunks) > INLINE_BYTES:
         for index, chunk in enumerate(chunks):
             chunks[index], data = in_pieces(chunk)

@@ -64,7 +64,11 @@ class ProgressStore:
         return self._read(self._notes.get(_KIND, self._log.name))
 
     def save(
-        self, before: RelayProgress, histories: dict[int, OffsetHistory], strays: dict[int, Strays], purges: Mapping[int, Purge] = {}
+        self,
+        before: RelayProgress,
+        histories: dict[int, OffsetHistory],
+        strays: dict[int, Strays],
+        purges: Mapping[int, Purge] = {},
     ) -> None:
         """Advance these partitions, if they are still as in `before`. Others may have moved."""
 
@@ -87,7 +91,9 @@ class ProgressStore:
         """These purges are done, unless one has started over meanwhile."""
 
         def done(now: RelayProgress) -> RelayProgress:
-            same = {p: replace(e, is_done=True) for p, e in purges.items() if now.purges.get(p) == e}
+            same = {
+                p: replace(e, is_done=True) for p, e in purges.items() if now.purges.get(p) == e
+            }
             return replace(now, purges=now.purges | same)
 
         self._change(done)

@@ -18,9 +18,9 @@ from gapless.kafka.log_topic import LogTopic
 from gapless.kafka.offset_history import OffsetWindow, open_windows
 from gapless.kafka.record_format import RecordHeader
 from gapless.store import LogInfo, Store, erasures
-from gapless.store.relay.purging import Purge
 from gapless.store.relay.classifier import Classifier
 from gapless.store.relay.progress import Hold, ProgressStore, RelayProgress, Strays
+from gapless.store.relay.purging import Purge
 
 _log = logging.getLogger(__name__)
 _RETRY_HELD_SECONDS, _RETRY_DELETE_SECONDS = 5.0, 60.0
@@ -150,7 +150,8 @@ class Relay:
             except (Denied, InvalidInput) as error:
                 reason = f"Kafka still has records from before an erasure. {error}"
                 self._refusal = reason, time.monotonic() + _RETRY_DELETE_SECONDS
-        return [partition for partition, purge in purges.items() if not purge.is_done]
+        done = {p: purge.erasure for p, purge in purges.items() if purge.is_done}
+        return [p for p, erasure in self._erasures.items() if done.get(p, 0) < erasure]
 
     def _end(self, partition: int, sent: _Sent, head: Head) -> Head:
         """The last event to send now. If the store was rewound, it raises `MustCheck` at once."""

@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping
 
-from msgspec.structs import replace
-
 from gapless.kafka.truncation import OffsetHistory
 from gapless.store import Store
 from gapless.store.relay.progress import ProgressStore

@@ -40,7 +40,13 @@ def empty(models: Models, name: str) -> None:
             if models.database.columns(table.name):
                 table.clear()
         discarded = "generation = $1 AND state = 'discarded'"
-        execute(f"DELETE FROM _gapless_quarantine WHERE generation = $1 AND NOT ({discarded})", live.id)
+        execute(
+            f"DELETE FROM _gapless_quarantine WHERE generation = $1 AND NOT ({discarded})", live.id
+        )
         blank_discards(models, live, {(log, p) for log, c in live.cursors.items() for p in c})
         models.save_cursors(live, {})
-        execute("UPDATE _gapless_generations SET fingerprint = '', basis = '', failure = NULL WHERE id = $1", live.id)
+        execute(
+            "UPDATE _gapless_generations SET fingerprint = '', basis = '', failure = NULL "
+            "WHERE id = $1",
+            live.id,
+        )

@@ -33,9 +33,7 @@ def _digest(first: str) -> str:
 
 
 _EVENT_HASH = partial(EVENT_HASH_SQL.format, xor="^", position="position", version="version")
-EVENT_HASH = _EVENT_HASH(
-    digest=_digest("concat_ws(' ', int(ends_append), time, schema_version)")
-)
+EVENT_HASH = _EVENT_HASH(digest=_digest("concat_ws(' ', int(ends_append), time, schema_version)"))
 """The function `events.event_hash` in Spark SQL, over the columns of `StoredEvent`."""
 READ_EVENT_HASH = _EVENT_HASH(digest="digest")
 """The same for a frame from Kafka, which has hashed its records' own bytes."""

@@ -7,8 +7,9 @@ so each also updates the one row of the sink's cursor table.
 
 import base64
 import io
+import json
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
@@ -22,13 +23,14 @@ from google.cloud import bigquery
 from google.cloud.bigquery import SchemaField
 from pyspark.sql import DataFrame
 
-from gapless.connectors.sinks.base import DestinationState
+from gapless.connectors.sinks.base import DestinationState, Positions, conditions
 from gapless.connectors.sinks.bigquery import client, columns
 from gapless.connectors.sinks.bigquery.client import CALL, JOB_SECONDS, STALE, translating
 from gapless.connectors.sinks.bigquery.columns import BigQueryColumn
 from gapless.errors import GaplessError, InvalidInput, Superseded
 from gapless.tables.changes import storable
 
+_PARTITION = columns.name("_partition")
 _STAGING_LIFE = timedelta(hours=6)
 _CLUSTERED = ("STRING", "INT64", "NUMERIC", "BIGNUMERIC", "DATE", "TIMESTAMP")
 
@@ -74,6 +76,21 @@ class BigQueryTable:
             with self._staged(new, wanted) as staging:
                 self._transact(before, after, _adding(self._table, staging, wanted, by))
         return after
+
+    def erase(self, before: DestinationState, events: Positions) -> DestinationState:
+        with translating():
+            for condition in conditions(events, _PARTITION):
+                after = DestinationState((uuid4().hex, before.revision[1]), before.progress)
+                self._transact(before, after, f"DELETE FROM `{self._table}` WHERE {condition};")
+                before = after
+        return before
+
+    def read(self, events: Positions, wanted: Iterable[str]) -> Iterator[dict[str, Any]]:
+        names = {each: columns.name(each) for each in wanted}
+        with translating():
+            for condition in conditions(events, _PARTITION) if self._find(self._table) else ():
+                for row in self._query(f"SELECT * FROM `{self._table}` WHERE {condition}"):
+                    yield {each: _nested(row.get(name)) for each, name in names.items()}
 
     @cached_property
     def _client(self) -> bigquery.Client:
@@ -189,3 +206,11 @@ def _adding(
 
 def _made(table: bigquery.Table | None) -> str:
     return table.created.isoformat() if table and table.created else ""
+
+
+def _nested(value: Any) -> Any:
+    """A record or a list is stored as JSON text."""
+    with suppress(ValueError):
+        if isinstance(value, str) and value.startswith(("{", "[")):
+            return json.loads(value)
+    return value

@@ -1,0 +1,1 @@
+"""Erases events or fields from every copy that Gapless has made, and checks that it has."""

@@ -1,0 +1,72 @@
+"""Finds and replaces a log's erased events in consumers' retry, dead-letter and redrive topics."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+
+from msgspec.structs import replace
+
+from gapless.client.consumer import dead_letters
+from gapless.client.consumer.dead_letters import FailedRecord
+from gapless.client.consumer.retry_topics import KINDS, RetryTopics
+from gapless.core import erased
+from gapless.core.events import StoredEvent
+from gapless.errors import GaplessError
+from gapless.kafka import record_format
+from gapless.kafka.topic import Topic
+from gapless.ops.erasure.report import Place
+from gapless.store import erasures, identity
+from gapless.tables.context import ProjectContext
+
+
+class FailedRecords:
+    def __init__(
+        self, project: ProjectContext, log: str, events: Mapping[str, StoredEvent]
+    ) -> None:
+        """`events` are the erased ones as the store has them, by id."""
+        self._project, self._log, self._events = project, log, events
+        self._topic = project.settings.topic(log)
+        self._identity = identity.load(project.store.notes, log).id
+        self._erasures = erasures.progress(project.store.notes, log).partitions
+
+    def places(self, *, erase: bool = False) -> Iterator[Place]:
+        """Each such topic that has records of the log, or that cannot be read."""
+        with Topic(self._project.kafka, self._topic) as topic:
+            names = [name.rpartition(".") for name in topic.all_names()]
+        for group, _, kind in (each for each in names if each[0] and each[2] in KINDS):
+            name = f"{group}.{kind}"
+            try:
+                with closing(RetryTopics(self._project.kafka, group)) as topics:
+                    if erase and any(self._taints(topics, name)):
+                        topics.rewrite(name, self._clean)
+                    if found := self._taints(topics, name):
+                        yield Place("topic", name, left=sum(found))
+            except GaplessError as error:
+                yield Place("topic", name, str(error))
+
+    def _taints(self, topics: RetryTopics, name: str) -> list[bool]:
+        """For each of the log's records there, whether an erasure has yet to reach it."""
+        own = (failed for failed in topics.read(name) if failed.failure.topic == self._topic)
+        return [self._clean(failed) is not failed for failed in own]
+
+    def _clean(self, failed: FailedRecord) -> FailedRecord:
+        if failed.failure.topic != self._topic or not (
+            found := record_format.read(failed.original)
+        ):
+            return failed
+        _, epoch, event = found
+        now = self._events.get(event.id)
+        if (
+            not now
+            or erased.digest_of(now) != erased.digest_of(event)
+            or now.metadata == event.metadata
+        ):
+            return failed
+        event = replace(event, payload=now.payload, metadata=now.metadata)
+        erasure = self._erasures.get(event.partition, 0)
+        headers = record_format.headers(event, self._log, self._identity, epoch, erasure)
+        original = dead_letters.as_read(
+            failed.failure, failed.original.key(), event.payload, headers
+        )
+        return FailedRecord(
+            failed.offset, replace(failed.failure, error=dead_letters.ERASED), original
+        )
