@@ -69,9 +69,8 @@ def _print_topic(topic: TopicAudit) -> None:
         out.print(f"  {kind}: {finding.count:,}, at {', '.join(positions + more)}")
     if topic.erased:
         copies = ", ".join(f"{place} ({count:,})" for place, count in topic.unerased.items())
-        out.print(
-            f"  erased: {topic.erased:,}, {f'with copies left in {copies}' if copies else 'with no copy left'}"
-        )
+        left = f"copies left in {copies}" if copies else "no copy left"
+        out.print(f"  erased: {topic.erased:,}, with {left}")
     if "unknown" in topic.findings:
         out.print(f"  The store lacks the unknown ones. Run `gapless recover {topic.log}`.")
     return None

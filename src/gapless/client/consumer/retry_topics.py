@@ -63,7 +63,7 @@ class RetryTopics:
         """Send a failed record, and return once Kafka has acknowledged it."""
         if (newest := self.replacements.newest(original)) is not original:
             original, failure = newest, replace(failure, error=dead_letters.ERASED)
-        failure, stored = replace(failure, copy_of=UNSET), []
+        failure, stored = replace(failure, copy_of=UNSET), list[Any]()
         with self._producing(topic, stored.append) as produce:
             produce(original, dead_letters.headers(original, failure))
         return FailedRecord(stored[0].offset(), failure, original)
@@ -150,8 +150,8 @@ class RetryTopics:
         )
         errors: list[Any] = []
 
-        def report(error: Any, message: Any) -> object:
-            return errors.append(error) if error else stored(message)
+        def report(error: Any, message: Any) -> None:
+            (errors.append if error else stored)(error or message)
 
         def produce(message: Any, headers: Any) -> None:
             if len(producer) >= _IN_FLIGHT:

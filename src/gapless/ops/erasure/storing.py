@@ -1,4 +1,4 @@
-"""Carries the recorded erasures out in the store, and brings back those that a restore has undone."""
+"""Carries the recorded erasures out in the store, also those that a restore has undone."""
 
 from collections.abc import Iterable
 from contextlib import suppress

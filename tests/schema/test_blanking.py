@@ -1,0 +1,84 @@
+"""A field leaves a payload in every encoding, and every other value stays."""
+
+import pytest
+
+from gapless.core import erased
+from gapless.core.erased import Mark
+from gapless.errors import InvalidInput
+from gapless.schema import blanking, catalog
+from gapless.tables.projections import logs
+from gapless.tables.spark import frames
+from tests.client.logs.conftest import make
+from tests.client.logs.shop import classes, put
+
+__all__ = ["make"]
+EVENTS = """
+@dataclass(frozen=True)
+class Home:
+    street: str
+    floor: int
+
+class Moved(Event, log="people", encoding="{}"):
+    name: str
+    born: date
+    wage: Decimal
+    homes: list[Home]
+    nick: str | None = None
+"""
+UPCAST = """
+class Named(Event, log="people", version="2.0"):
+    name: str
+
+class NamedV1(Event, log="people", name="Named"):
+    first: str
+    last: str
+
+    def upcast(self) -> Named:
+        return Named(name=f"{self.first} {self.last}")
+"""
+
+
+def erase(project, *names):
+    events, paths = catalog.reader(project.root, "people"), tuple((*n.split("."),) for n in names)
+    [event] = project.store.read_stream("people", "ada")
+    blanking.check_upcast(events, event, paths)
+    payload = blanking.blanked(events, event, paths)
+    project.store.erase("people", [event.id], lambda e: erased.marked(e, Mark(1, paths), payload))
+    return project.store.read_stream("people", "ada")[0]
+
+
+@pytest.mark.parametrize("encoding", ["json", "avro", "protobuf"])
+def test_required_and_nested_fields_read_as_none(make, encoding):
+    project = make(EVENTS.format(encoding))
+    own, log = classes(project), project.log("people")
+    homes, born = [own.Home("Quince Road", 2), own.Home("Quince Row", 3)], own.date(1815, 12, 10)
+    log.append(
+        "ada",
+        own.Moved(name="Quince", born=born, wage=own.Decimal("1.5"), homes=homes, nick="Quince"),
+    )
+
+    stored = erase(project, "name", "born", "homes.street", "nick")
+    assert b"Quince" not in stored.payload
+    blank = [own.Home(None, 2), own.Home(None, 3)]
+    assert log.read("ada")[0].event == own.Moved(name=None, born=None, wage=1.5, homes=blank)
+    [row] = logs.decoder(project.root, "people").decode_arrow(frames.table([stored])).to_pylist()
+    assert [row[name] for name in ("name", "born", "nick", "wage")] == [None, None, None, 1.5]
+    assert row["homes"] == [{"street": None, "floor": 2}, {"street": None, "floor": 3}]
+
+
+def test_json_keeps_its_other_values_to_the_digit_and_no_other_spelling_of_the_field(make):
+    project = make()
+    payload = b'{"name":"a","NAME":"b","n":1.10000000000000000001,"x":{"name":"kept"}}'
+    put(project, "people", "ada", "Noted", "1.0", payload)
+    assert erase(project, "name").payload == payload.replace(b'"a"', b"null").replace(
+        b'"b"', b"null"
+    )
+
+
+def test_a_field_that_an_upcaster_computes_needs_those_that_it_comes_from(make):
+    project = make(UPCAST)
+    project.log("people").append("ada", classes(project).NamedV1(first="Ada", last="King"))
+    with pytest.raises(InvalidInput, match="first, last"):
+        erase(project, "name")
+    assert erase(project, "name", "first", "last").payload == b'{"first":"","last":""}'
+    assert project.log("people").read("ada")[0].event.name is None
