@@ -118,7 +118,7 @@ def test_an_unchanged_source_row_stays_erased(new_rig, postgres):
     assert rig.run() == [] and in_rig(rig)
     report = gapless.erase(rig.project, "log", stream="1", fields=["address"])
     assert report.is_complete and "The source people" in [each.what for each in report.out_of_reach]
-    assert rig.cli("source", "reconcile", "people")[0] == 0
+    assert rig.cli("reconcile", "people")[0] == 0
     assert (rig.run(), in_rig(rig)) == ([], set())
     assert "1 erased in the log alone" in rig.cli("audit")[1]
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import count
 from typing import Any
 
 from confluent_kafka import KafkaException, Producer
@@ -148,13 +149,13 @@ class RetryTopics:
         producer = self._producer = self._producer or properties.make(
             Producer, properties.producer(self._kafka) | _LIMITS
         )
-        errors: list[Any] = []
+        errors, sent = list[Any](), count(1)
 
         def report(error: Any, message: Any) -> None:
             (errors.append if error else stored)(error or message)
 
         def produce(message: Any, headers: Any) -> None:
-            if len(producer) >= _IN_FLIGHT:
+            if next(sent) % _IN_FLIGHT == 0:
                 delivery.flush(producer, errors)
             producer.produce(topic, message.value(), message.key(), 0, report, headers=headers)
 
