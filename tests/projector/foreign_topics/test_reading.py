@@ -20,7 +20,7 @@ def test_inspect_and_one_query_give_a_table_that_follows_added_partitions(theirs
     rig.send((b"k", order % b"12345678901234567.89"), (b"\xff\0", b"\0\0\0\0\7" + order % b"0.01"))
     with (rig.root / "gapless.toml").open("a") as file:
         file.write("# a remark of the user's")
-    assert "Left out" in rig.save()
+    assert "rename = {'_id': 'source_id'}" in rig.save()
     assert "# a remark of the user's\n" in (rig.root / "gapless.toml").read_text()
     rig.define(
         "cities", "SELECT buyer.city, at, min(_stream) s, sum(price) p FROM pay GROUP BY ALL"

@@ -111,7 +111,7 @@ class ChangedRows(Operator):
         at = {each.name: f"c{n}" for n, each in enumerate(self.inputs[0].columns)}
         values = ["NULL" if c.name == UNAVAILABLE else at[c.name] for c in self.columns]
         row = encoding.encoded(values, (c.type for c in self.columns))
-        events = change.selectExpr("*", *(f"{at[name]} AS {name}" for name in META))
+        events = change.selectExpr("*", *(f"{at[name]} AS {name}" for name in META if name in at))
         stream = f"IF(_stream = '', raise_error({text(NO_KEY)}), _stream)"
         names = ", ".join(text(each.name) for each in self.columns)
         indexes = f"transform({UNAVAILABLE}, name -> array_position(array({names}), name) - 1)"
