@@ -92,11 +92,11 @@ def main() -> None:
     options = parser.parse_args()
     with stage(options.rows, 1) as servers:
         small, large = (Orders(servers, options.rows * n) for n in (1, options.times))
-        _large_state(large)
         for name in _QUERIES:
             first, second = _batches(name, small, large)
             times = f"{first * 1000:.0f} ms, then {second * 1000:.0f} ms"
             say(f"{name}: 100 changes take {times}: {second / first:.2f} times as long")
+        _large_state(large)
 
 
 def _batches(name: str, *sizes: Orders) -> list[float]:
