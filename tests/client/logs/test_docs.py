@@ -9,8 +9,10 @@ import re
 import runpy
 import subprocess
 import sys
+from contextlib import chdir
 from datetime import UTC, datetime
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 
@@ -73,6 +75,20 @@ def test_the_saga_expires_once_what_is_due_and_still_unpaid(make, spark):
     assert outcomes == {"paid": ["Paid"], "just in time": ["Paid"], "due": ["Expired"], "later": []}
     with pytest.raises(ValueError, match="not reserved"):
         log.execute("due", saga.last, saga.pay)
+
+
+def test_a_forgotten_customer_has_no_address_and_frees_it(make, kafka, spark):
+    topic = f'[kafka]\n"bootstrap.servers" = "{kafka}"\n[logs.users]\ntopic = "{uuid4()}"'
+    root = make(toml=topic).root
+    (root / "page.py").write_text(lay_out("recipes", root))
+    code.enter(root)
+    with chdir(root):
+        page = runpy.run_path("page.py")
+    with page["project"]:
+        page["forget"]("user-1")
+        assert [each.event.email for each in page["users"].read("user-1")] == [None]
+        assert subprocess.call(["grep", "-r", "ada@example.com", root / ".gapless"]) == 1
+        page["register"]("user-2", "ada@example.com")
 
 
 @pytest.fixture
