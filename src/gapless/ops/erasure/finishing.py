@@ -26,17 +26,17 @@ _WAIT_SECONDS = 1.0
 
 
 @contextmanager
-def turn(project: ProjectContext) -> Iterator[Callable[[], object]]:
+def turn(project: ProjectContext, job: str = erasures.JOB) -> Iterator[Callable[[], object]]:
     """Wait for any other erasure, and yield a function that renews the lease.
 
     While it is held, projectors leave the rebuilding to its holder.
     """
     notes = project.models.notes
-    if holders(notes, erasures.JOB):
+    if holders(notes, job):
         _log.info("Waiting for another process's erasure.")
-    while holders(notes, erasures.JOB):
+    while holders(notes, job):
         time.sleep(_WAIT_SECONDS)
-    lease = Lease(notes, erasures.JOB)
+    lease = Lease(notes, job)
     try:
         lease.share(1)
         yield partial(lease.share, 1)
@@ -81,7 +81,10 @@ def _pass(
     troubles |= {f"table {name}": trouble for name, trouble in failed.items()}
     for name in sinks(project, log):
         _log.info("Erasing in the sink %s.", name)
-        troubles[f"sink {name}"] = _run(Sinking(project, name, True, lambda _: True), go_on)
+        sink = Sinking(project, name, True, lambda _: True)
+        # A running sink waits meanwhile. If it is busy, it would win every commit.
+        with turn(project, f"{erasures.JOB} in {sink.name}") as renew:
+            troubles[sink.name] = _run(sink, go_on, renew)
     for place in FailedRecords(project, log, survey.events).places(erase=True):
         troubles[str(place)] = place.note
     verdicts.forget_examples(project)
@@ -94,12 +97,13 @@ def _pass(
     return pending[0][0] - 1 if pending else survey.progress.last, [*places, *_wipe(project)]
 
 
-def _run(worker: Worker, go_on: Callable[[], object]) -> str:
+def _run(worker: Worker, *renewals: Callable[[], object]) -> str:
     """Returns the trouble that it has ended with, if any."""
     worker.start()
     try:
         while worker.is_alive():
-            go_on()
+            for renew in renewals:
+                renew()
             worker.join(_WAIT_SECONDS)
     finally:
         worker.stopping.set()

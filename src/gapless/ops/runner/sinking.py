@@ -12,7 +12,7 @@ from gapless.connectors.sinks.destination import open_destination
 from gapless.connectors.sinks.sink import Sink
 from gapless.core import journal
 from gapless.core.journal import StepReport
-from gapless.core.lease import Lease
+from gapless.core.lease import Lease, holders
 from gapless.core.settings import ProjectionSettings
 from gapless.errors import GaplessError, counted
 from gapless.kafka.foreign_offsets import unknown_fields
@@ -21,6 +21,7 @@ from gapless.projector.holds import are_done
 from gapless.projector.inputs.kinds import input_named
 from gapless.schema import catalog
 from gapless.schema.typed_decoder import TypedColumns
+from gapless.store.erasures import JOB
 from gapless.tables.context import ProjectContext
 from gapless.tables.models.cursor import Cursor, foreign_offsets
 from gapless.tables.projections import logs
@@ -47,7 +48,8 @@ class Sinking(Worker):
     def step(self) -> Pace:
         if not self._has_turn():
             return Pace.IDLE
-        if time.monotonic() < self._waits_until:
+        is_yielding = not self.once and holders(self._project.models.notes, f"{JOB} in {self.name}")
+        if is_yielding or time.monotonic() < self._waits_until:
             if self._report:
                 self._tell_status(replace(self._report, lag=self._lag()))
             return Pace.IDLE
