@@ -89,6 +89,13 @@ groups:
         annotations:
           summary: "{{ $labels.projection }} lacks events that await a decision."
           runbook: docs/operate/runbook.md#gaplesseventsquarantined
+      - alert: GaplessCheckFailing
+        expr: max by (job, projection) (gapless_projection_unexpected_rows) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The check {{ $labels.projection }} has rows, and should have none."
+          runbook: docs/operate/runbook.md#gaplesscheckfailing
       - alert: GaplessAuditNotClean
         expr: min by (job) (gapless_audit_clean) == 0
         labels: {severity: critical}

@@ -10,7 +10,7 @@ from msgspec import Struct
 from gapless.core import journal
 from gapless.core.lease import LEASE_SECONDS, holders
 from gapless.errors import Unavailable, counted
-from gapless.ops import unknown_fields
+from gapless.ops import checks, unknown_fields
 from gapless.ops.unknown_fields import UnknownFields
 from gapless.projector.alignment import is_in_step
 from gapless.projector.holds import Explainer
@@ -64,6 +64,7 @@ class ProjectionStatus(Struct, frozen=True):
     """The projections that it reads."""
     state_entries: int = 0
     """The size of its saved state. PostgreSQL estimates a large one."""
+    check: checks.Check | None = None
 
 
 class FlowStatus(Struct, frozen=True):
@@ -87,6 +88,8 @@ class ProjectStatus(Struct, frozen=True):
     def is_healthy(self) -> bool:
         parts: list[Sequence[LogStatus | ProjectionStatus | FlowStatus]]
         parts = [self.logs, self.projections, self.sources, self.sinks]
+        if any(each.check and each.check.rows for each in self.projections):
+            return False
         return not any(each.state in _TROUBLE for part in parts for each in part)
 
 
@@ -195,6 +198,8 @@ def _projection(
         advice.append(f"{counted(waiting, 'event')} set aside: `gapless quarantine list {name}`.")
     unknown = unknown_fields.in_cursors(project, live.cursors) if live else {}
     advice += unknown_fields.advice(unknown)
+    if check := checks.of(project, name):
+        advice += check.advice
     return ProjectionStatus(
         name,
         state,
@@ -209,6 +214,7 @@ def _projection(
         unknown_fields=unknown,
         tables=list(definition.parents),
         state_entries=models.state_size(live) if live and not damage else 0,
+        check=check,
     )
 
 

@@ -64,6 +64,7 @@ class Scene:
             "sinks": {"lake": {"log": "log", "url": "delta:///lake", "commit_every": "0s"}},
         }
         self.rig.define("careful", TOTALS, on_bad_event="quarantine")
+        self.rig.define("negative", "SELECT amount FROM log WHERE amount < 0", expect="empty")
         (self.rig.root / "events.py").write_text(PRELUDE + BANK)
         self.service = ends.enter_context(gapless.open(self.rig.root))
         self.bank, self.paid = self.service.log("bank"), classes(self.service).Paid(amount=1)
@@ -77,7 +78,8 @@ class Scene:
 
     def run(self):
         project = self.rig.project
-        run = MonitoredRun(project, only=["source", "relay", "sink", "totals", "careful"])
+        tables = ["totals", "careful", "negative"]
+        run = MonitoredRun(project, only=["source", "relay", "sink", *tables])
         self.url = self.ends.enter_context(monitored(project, run, self.port))
         self.ends.callback(run.stop)
         run.start()
@@ -177,6 +179,8 @@ def _break_clients(scene, producer, clicks):
 
 def _break_tables(scene):
     scene.stock.execute("DROP TABLE items")
+    scene.rig.append(("s1", -1))
+    scene.shows('gapless_projection_unexpected_rows{projection="negative"}', 1)
     scene.rig.append(("s0", b"{"))
     scene.shows('gapless_projection_quarantined_events{projection="careful"}', 1)
     scene.rig.sql("UPDATE careful SET total = total + 1")

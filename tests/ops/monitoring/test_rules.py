@@ -64,6 +64,7 @@ CASES = {  # what must fire it, then everything that must not
         {_LAG: "20x30", _STATE % "behind": ON},
     ),
     "GaplessEventsQuarantined": gauge('gapless_projection_quarantined_events{projection="p"}'),
+    "GaplessCheckFailing": gauge('gapless_projection_unexpected_rows{projection="p"}'),
     "GaplessAuditNotClean": ({"gapless_audit_clean{}": OFF}, {"gapless_audit_clean{}": RISE}),
     "GaplessAuditOverdue": (
         {"gapless_audit_timestamp_seconds{}": f"{-9 * 86400}x30"},

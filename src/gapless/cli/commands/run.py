@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from gapless.cli.app import BUILD, app, err, open_project
-from gapless.errors import InvalidInput
+from gapless.errors import InvalidInput, Unavailable
 
 
 @app.command(rich_help_panel=BUILD, epilog="Example: gapless run --once")
@@ -26,6 +26,7 @@ def run(
     ] = None,
 ) -> None:
     """Relay events to Kafka and keep the read models up to date."""
+    from gapless.ops import checks
     from gapless.ops.monitoring.workers import MonitoredRun, monitored
 
     with open_project() as project:
@@ -41,7 +42,14 @@ def run(
             if once:
                 raise
             return
+        is_away = any(isinstance(each, Unavailable) for each in failures)
+        failing = {} if is_away else checks.failing(project, only or ())
+    for name, check in failing.items():
+        err.print(f"{name}: {check.advice[0]} See `gapless status`.")
     if failures:
         err.print("Not caught up: see above, or `gapless status`.")
         raise typer.Exit(2 if any(isinstance(each, InvalidInput) for each in failures) else 1)
+    if failing:
+        err.print("Caught up, and a check fails.")
+        raise typer.Exit(1)
     err.print("Caught up.")

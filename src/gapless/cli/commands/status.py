@@ -11,6 +11,7 @@ from gapless.cli.app import OPERATE, AsJson, app, open_project, out
 from gapless.cli.printing import print_json, print_table
 
 if TYPE_CHECKING:
+    from gapless.ops.checks import Check
     from gapless.ops.status import Lag, ProjectionStatus, ProjectStatus
 
 
@@ -54,10 +55,27 @@ def _print(found: ProjectStatus) -> None:
     for parts in (found.logs, found.projections, found.sources, found.sinks):
         for line in {line: None for part in parts for line in part.advice}:
             out.print(f"\n{', '.join(part.name for part in parts if line in part.advice)}: {line}")
+    for each in found.projections:
+        if each.check and each.check.sample:
+            _print_rows(each.name, each.check)
+
+
+def _print_rows(name: str, check: Check) -> None:
+    from gapless.cli.results import as_table
+    from gapless.tables.query import Result
+
+    out.print(f"\nThe rows of {name}:")
+    rows = (list(row.values()) for row in check.sample)
+    for line in as_table(Result(list(check.sample[0]), rows)):
+        out.print(line)
+    if (more := check.rows - len(check.sample)) > 0:
+        out.print(f"and {more:,} more, which `gapless query` shows.")
 
 
 def _row(table: ProjectionStatus) -> tuple[int | str, ...]:
     state = table.state + ", rebuilding" * table.is_rebuilding
+    if table.check:
+        state += ", check fails" if table.check.rows else ", check passes"
     counts = (table.applied, *_lag(table.lag), table.quarantined, table.state_entries)
     return table.name, state, *counts, ", ".join([*table.reads, *table.tables])
 

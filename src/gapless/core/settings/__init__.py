@@ -53,6 +53,7 @@ class ProjectionSettings(Section, frozen=True):
     start: Start = "beginning"
     batch_events: BatchEvents = 1_000_000
     batch_bytes: BatchBytes = 128_000_000
+    expect: Literal["empty"] | None = None
 
 
 class Settings(Section, frozen=True):

@@ -33,6 +33,7 @@ _QUARANTINED = Series(
     "gapless_projection_quarantined_events", "Events that await a decision.", "projection"
 )
 _DISCARDED = Series("gapless_projection_discarded_events", "Events discarded.", "projection")
+_UNEXPECTED = Series("gapless_projection_unexpected_rows", "Rows of a check.", "projection")
 _REBUILDING = Series("gapless_projection_rebuilding", "1 during a rebuild.", "projection")
 _ENTRIES = Series("gapless_projection_state_entries", "Entries of saved state.", "projection")
 _READS = Series("gapless_projection_reads", "1 for each log or table read.", "projection", "input")
@@ -103,6 +104,8 @@ def read(project: ProjectContext) -> Iterator[Measurement]:
             yield _REBUILDING(each.is_rebuilding, each.name)
             yield _ENTRIES(each.state_entries, each.name)
             yield from (_READS(1, each.name, name) for name in (*each.reads, *each.tables))
+        if each.check:
+            yield _UNEXPECTED(each.check.rows, each.name)
         yield from _PROJECTION.readings(each.name, each.lag, heals)
     yield from _SOURCE.readings(found.sources)
     if captured := [name for name, each in project.settings.sources.items() if each.capture]:
