@@ -38,6 +38,18 @@ class Notes(ABC):
     @abstractmethod
     def drop(self, kind: str, key: str) -> None: ...
 
+    @abstractmethod
+    def kinds(self, prefix: str) -> list[str]:
+        """The kinds that start so and have a note, in order."""
+
+    def drop_kind(self, kind: str) -> None:
+        for key in self.all(kind):
+            self.drop(kind, key)
+
+    def drop_kinds(self, prefix: str) -> None:
+        for kind in self.kinds(prefix):
+            self.drop_kind(kind)
+
     def update(self, kind: str, key: str, change: Callable[[Note | None], str]) -> None:
         """Read, change and compare-and-set a note, until no other writer comes between."""
         while not self.swap(kind, key, note := self.get(kind, key), change(note)):

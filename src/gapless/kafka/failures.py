@@ -13,6 +13,7 @@ _FIXES = {
     KafkaError.INVALID_RECORD: "Check that the topic is not compacted and validates no schema.",
     KafkaError.TOPIC_EXCEPTION: "Choose another name: Kafka takes a dot and a _ as the same.",
     KafkaError.INVALID_CONFIG: "Make the topic by hand, with settings that the cluster takes.",
+    KafkaError.TOPIC_DELETION_DISABLED: "Set delete.topic.enable on the brokers.",
     KafkaError.POLICY_VIOLATION: "Make the topic by hand, as the cluster's policy wants it.",
 }
 

@@ -13,7 +13,7 @@ from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[at
 from gapless.core.forks import PerProcess
 from gapless.errors import InvalidInput, Unavailable, counted
 from gapless.kafka import access, admin, pool, properties
-from gapless.kafka.failures import translate
+from gapless.kafka.failures import TopicMissing, translate
 from gapless.kafka.ownership import Client, Closing
 from gapless.kafka.record_format import record_hash
 from gapless.kafka.truncation import TopicLayout
@@ -109,6 +109,20 @@ class Topic(Closing):
                 break
             time.sleep(0.05)
         return None
+
+    def delete(self) -> None:
+        """Delete the topic if it is there, and wait until the metadata no longer lists it."""
+        with suppress(TopicMissing), self._translating("Delete"):
+            self._admin.delete_topics([self.name], request_timeout=60)[self.name].result()
+        deadline = time.monotonic() + _TIMEOUT
+        with self._translating():
+            while self.name in self._admin.list_topics(timeout=_TIMEOUT).topics:
+                if time.monotonic() > deadline:
+                    raise Unavailable(
+                        f"Kafka still lists the deleted topic {self.name}. Stop any client that "
+                        "creates it again, and repeat this."
+                    )
+                time.sleep(0.05)
 
     def config(self) -> dict[str, str]:
         with self._translating("DescribeConfigs"):

@@ -11,6 +11,7 @@ from gapless.core import journal
 from gapless.core.lease import LEASE_SECONDS, holders
 from gapless.errors import Unavailable, counted
 from gapless.ops import checks, unknown_fields
+from gapless.ops.lifecycle.orphans import orphans
 from gapless.ops.unknown_fields import UnknownFields
 from gapless.projector.alignment import is_in_step
 from gapless.projector.holds import Explainer
@@ -83,6 +84,8 @@ class ProjectStatus(Struct, frozen=True):
     projections: list[ProjectionStatus]
     sources: list[FlowStatus] = []
     sinks: list[FlowStatus] = []
+    orphans: list[str] = []
+    """The tables whose projection is gone."""
 
     @property
     def is_healthy(self) -> bool:
@@ -108,6 +111,7 @@ def status(project: ProjectContext) -> ProjectStatus:
             _flow(project, n, s.log, reports.get(f"sink {n}"))
             for n, s in sorted(settings.sinks.items())
         ],
+        orphans(project, defined),
     )
 
 
@@ -228,6 +232,8 @@ def _state(
         return "paused", [f"It commits together with {other}: `gapless resume {other}`."]
     if live is None:
         return "new", ["`gapless run` makes its table, once Spark has started."]
+    if live.detachment:
+        return "held", [live.detachment]
     if not definition.matches(live.fingerprint):
         if definition.widens(live.basis) and not live.failure:
             return "behind", ["Its log's schema was widened. `gapless run` fills it again."]

@@ -124,6 +124,8 @@ class Edited(GaplessError):
 
 
 def check_fingerprint(definition: Definition, generation: Generation) -> None:
+    if generation.detachment:
+        raise Edited(generation.detachment)
     if not definition.matches(generation.fingerprint):
         below = ", or a table that it reads," * bool(definition.parents)
         raise Edited(

@@ -1,7 +1,7 @@
 """The identities of a store and its logs. Each record on Kafka carries that of its log.
 
 A store's identity is random. A log's is derived from it and the log's name, so a log that is made
-again after a restore still knows its own records.
+again after a restore still knows its own records. Dropping a log gives its name a random one.
 """
 
 from hashlib import sha256

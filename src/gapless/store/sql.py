@@ -15,7 +15,7 @@ from gapless.core.database.notes import SqlNotes
 from gapless.core.events import Append, Head, Receipt, StoredEvent, partition_of
 from gapless.core.settings import LogSettings, check_name
 from gapless.errors import IdReused, Rejected, StoreRewound, VersionConflict
-from gapless.store import admission, identity, single_append
+from gapless.store import admission, dropped, identity, single_append
 from gapless.store.recent import RecentVersions, Versions
 from gapless.store.sequencing import Sequencer, as_appends
 from gapless.store.store import Branches, LogInfo, Store
@@ -65,13 +65,24 @@ class SqlStore(Store):
                     *(name, settings.max_event_bytes),
                 )
                 return self.log(name)
-            id = max((log.id for log in self.logs()), default=0) + 1
+            id = max([0, *dropped.by_id(self.notes), *(log.id for log in self.logs())]) + 1
             row = (id, name, settings.partitions, settings.max_event_bytes, 1, None)
             database.insert("_gapless_logs", LogInfo.__struct_fields__, [row])
             heads = [(id, partition, 0, 0) for partition in range(settings.partitions)]
             database.insert("_gapless_heads", ("log", "partition", "position", "checksum"), heads)
             identity.of_store(self.notes)
         return self.log(name)
+
+    def drop_log(self, name: str) -> None:
+        with self.database.transaction():
+            self.database.lock_schema()
+            if log := self.find_log(name):
+                self.lock_heads(log, range(log.partitions))
+                for table, column in (("events", "log"), ("heads", "log"), ("logs", "id")):
+                    self.database.execute(
+                        f"DELETE FROM _gapless_{table} WHERE {column} = $1", log.id
+                    )
+                dropped.record(self.notes, dropped.DroppedLog(log.id, name, log.partitions, True))
 
     def append(self, name: str, appends: Sequence[Append]) -> list[Receipt]:
         count = sum([len(append.events) for append in appends])
@@ -105,6 +116,8 @@ class SqlStore(Store):
             for stream in streams:
                 admission.name("stream name", stream)
         heads = self.lock_heads(log, _partitions_of(streams, log.partitions))
+        if streams and not heads:
+            raise StoreRewound(f"The log {log.name} was dropped meanwhile. Nothing was stored.")
         ids = [] if are_new else [admission.name("id", e.id) for a in appends for e in a.events]
         known, now = self.find(log.name, ids) if ids else {}, time.time_ns() // 1000
         versions = self._versions(log, heads, streams)

@@ -47,6 +47,13 @@ class Store(ABC):
         """Make the log if it is new. Its size limit follows the settings; its partitions stay."""
 
     @abstractmethod
+    def drop_log(self, name: str) -> None:
+        """Delete the log, if it is there, and its events. After a failure, repeat the call.
+
+        It leaves the notes about the log to the caller. No later log gets the same id.
+        """
+
+    @abstractmethod
     def append(self, name: str, appends: Sequence[Append]) -> list[Receipt]:
         """Stores each append atomically. In a SQL store, the whole call is atomic too.
 

@@ -55,6 +55,11 @@ def _print(found: ProjectStatus) -> None:
     for parts in (found.logs, found.projections, found.sources, found.sinks):
         for line in {line: None for part in parts for line in part.advice}:
             out.print(f"\n{', '.join(part.name for part in parts if line in part.advice)}: {line}")
+    if found.orphans:
+        out.print(
+            f"\nThese tables have no projection, and are not updated: {', '.join(found.orphans)}. "
+            "Use `gapless drop table NAME` or `gapless rename NAME NEW`."
+        )
     for each in found.projections:
         if each.check and each.check.sample:
             _print_rows(each.name, each.check)

@@ -6,6 +6,8 @@ from gapless.core.database.base import Database
 from gapless.core.database.migrating import migrate
 from gapless.core.notes import Note, Notes
 
+_STARTING = "FROM _gapless_notes WHERE substr(kind, 1, length($1)) = $1"
+
 
 class SqlNotes(Notes):
     def __init__(self, database: Database) -> None:
@@ -41,3 +43,10 @@ class SqlNotes(Notes):
 
     def drop(self, kind: str, key: str) -> None:
         self._database.execute("DELETE FROM _gapless_notes WHERE kind = $1 AND key = $2", kind, key)
+
+    def kinds(self, prefix: str) -> list[str]:
+        rows = self._database.rows(f"SELECT DISTINCT kind {_STARTING}", prefix)
+        return sorted(kind for (kind,) in rows)
+
+    def drop_kinds(self, prefix: str) -> None:
+        self._database.execute(f"DELETE {_STARTING}", prefix)

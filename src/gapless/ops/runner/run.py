@@ -13,6 +13,7 @@ from gapless.kafka import properties
 from gapless.kafka.local import stack
 from gapless.ops.runner.relaying import Relaying
 from gapless.ops.runner.worker import OUTAGE, PATIENCE_SECONDS, Worker
+from gapless.store import dropped
 from gapless.tables.context import ProjectContext
 from gapless.tables.projections import definitions
 from gapless.tables.spark import jvm
@@ -36,6 +37,7 @@ class Run:
     ) -> None:
         self._project, self._once, self._only = project, once, only
         self._relays: dict[str, Relaying] = {}
+        self._log_ids: dict[str, int] = {}
         self._projections: dict[str, Worker] = {}
         self._followed: dict[str, definitions.Definition] = {}
         self._sources: dict[str, Worker] = {}
@@ -124,7 +126,11 @@ class Run:
                 self._sources[name].start()
 
     def _start_relays(self) -> None:
-        project, logs = self._project, [log.name for log in self._project.store.logs()]
+        project, logs = self._project, {log.name: log.id for log in self._project.store.logs()}
+        for name in [n for n in self._relays if logs.get(n) != self._log_ids[n]]:
+            if self._log_ids[name] in dropped.by_id(project.store.notes):  # and not just restored
+                self._relays.pop(name).stopping.set()
+        self._log_ids |= logs
         new = [n for n in logs if n not in self._relays and n not in project.settings.topics]
         tables = definitions.load(project.root, project.settings).names if new else []
         for name in new:

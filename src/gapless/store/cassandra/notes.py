@@ -45,6 +45,10 @@ class CassandraNotes(Notes):
     def drop(self, kind: str, key: str) -> None:
         self._session.rows(f"DELETE FROM {_NOTES} {_ONE} IF EXISTS", kind, key)
 
+    def kinds(self, prefix: str) -> list[str]:
+        pages = self._session.pages(f"SELECT DISTINCT kind FROM {_NOTES}", size=1000)
+        return sorted(kind for page in pages for (kind,) in page if kind.startswith(prefix))
+
 
 def _note(row: Row) -> Note:
     _, text, revision, written_at, now = row

@@ -4,13 +4,16 @@ import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
 
+from msgspec.structs import replace
+
 from gapless.core.events import Append, Head, Receipt, StoredEvent
 from gapless.core.forks import PerProcess
 from gapless.core.settings import LogSettings, check_name
 from gapless.errors import Unavailable
-from gapless.store import admission, identity
+from gapless.store import admission, dropped, identity
 from gapless.store.cassandra import address, migrating, restore
 from gapless.store.cassandra.notes import CassandraNotes
+from gapless.store.cassandra.purging import purge
 from gapless.store.cassandra.session import CassandraSession
 from gapless.store.cassandra.tables import Tables
 from gapless.store.cassandra.writer import Writer
@@ -35,7 +38,8 @@ class CassandraStore(Store):
         self._session.close()
 
     def logs(self) -> list[LogInfo]:
-        return [LogInfo(*row) for row in self._session.rows(_SELECT)]
+        # Once every log is dropped, `last_id` is left as a row without a name.
+        return [LogInfo(*row) for row in self._session.rows(_SELECT) if row[1]]
 
     def find_log(self, name: str) -> LogInfo | None:
         rows = self._session.rows(f"{_SELECT} AND name = ?", name)
@@ -44,7 +48,8 @@ class CassandraStore(Store):
     def create_log(self, name: str, settings: LogSettings) -> LogInfo:
         while not (log := self.find_log(check_name("log", name))):
             identity.of_store(self.notes)
-            last = max((log.id for log in self.logs()), default=None)
+            rows = self._session.rows(f"SELECT last_id FROM {_LOGS} WHERE shelf = 0 LIMIT 1")
+            last = rows[0][0] if rows else None
             id = (last or 0) + 1
             self._session.rows(
                 f"UPDATE {_LOGS} SET last_id = ?, id = ?, partitions = ?, max_event_bytes = ?, "
@@ -55,6 +60,17 @@ class CassandraStore(Store):
             return log
         self._change(name, "max_event_bytes = ?", settings.max_event_bytes)
         return self.log(name)
+
+    def drop_log(self, name: str) -> None:
+        if log := self.find_log(name):
+            dropped.record(self.notes, dropped.DroppedLog(log.id, name, log.partitions, False))
+            delete = f"DELETE FROM {_LOGS} WHERE shelf = 0 AND name = ? IF id = ?"
+            self._session.rows(delete, name, log.id)
+        for each in dropped.by_id(self.notes).values():
+            if not (each.is_purged or any(each.id == log.id for log in self.logs())):
+                gone = LogInfo(each.id, each.name, each.partitions, 0, 0, None)
+                purge(Tables(self._session, gone), each.id)
+                dropped.record(self.notes, replace(each, is_purged=True))
 
     def fence(self, name: str, reason: str) -> None:
         self._change(name, "fence = ?", reason)

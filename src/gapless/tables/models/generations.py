@@ -184,7 +184,8 @@ def take_over(
 
 
 def end(models: Models, generation: Generation) -> None:
-    with models.database.transaction():
+    """Drop a generation, inside the caller's transaction if there is one."""
+    with nullcontext() if models.database.in_transaction else models.database.transaction():
         current = models.find(generation.name, generation.role)
         if current and current.id == generation.id:
             _drop(models, current)

@@ -24,6 +24,8 @@ from gapless.tables.models.state import STATE, SavedState
 from gapless.tables.models.table import ModelTable
 
 _CURSOR_COLUMNS = ("generation", "log", "partition", "position", "checksum", "hold", "hints")
+DROPPED_LOG = "dropped "
+"""With a log's name, the fingerprint of a table whose log was dropped. No definition matches it."""
 
 
 class Role(StrEnum):
@@ -66,6 +68,19 @@ class Generation(msgspec.Struct, frozen=True):
     def events(self) -> int:
         """How many events its cursors have passed."""
         return sum(c.head.position for log in self.cursors.values() for c in log.values())
+
+    @property
+    def dropped_log(self) -> str | None:
+        is_detached = self.fingerprint.startswith(DROPPED_LOG)
+        return self.fingerprint.removeprefix(DROPPED_LOG) if is_detached else None
+
+    @property
+    def detachment(self) -> str | None:
+        """Why it has stopped, if a log that it had read was dropped."""
+        return self.dropped_log and (
+            f"Its rows are from the log {self.dropped_log}, which was dropped. Run `gapless "
+            f"rebuild {self.name}` once there is a new one, or `gapless drop table {self.name}`."
+        )
 
     @property
     def holds(self) -> list[str]:
@@ -220,7 +235,7 @@ class Models:
         """A transaction on live generations that supersedes any projector's batch in flight."""
         with self.database.transaction():
             for each in sorted({name, *others}):
-                self._interrupt(each)
+                self.interrupt(each)
             yield self.get(name)
 
     def mark(self, generation: Generation, stamp: str, follows: Mapping[str, str]) -> None:
@@ -253,7 +268,7 @@ class Models:
     def set_paused(self, name: str, paused: bool) -> None:
         """Once this has returned, a paused read model does not change."""
         with self.database.transaction():
-            self._interrupt(name)
+            self.interrupt(name)
             self.database.execute("DELETE FROM _gapless_pauses WHERE name = $1", name)
             if paused:
                 self.database.execute("INSERT INTO _gapless_pauses VALUES ($1)", name)
@@ -275,7 +290,8 @@ class Models:
             raise Superseded(f"Another process has changed {generation.name} meanwhile.")
         return now
 
-    def _interrupt(self, name: str) -> None:
+    def interrupt(self, name: str) -> None:
+        """Supersede any batch in flight, and lock the live generation in this transaction."""
         update = "UPDATE _gapless_generations SET revision = $2 WHERE name = $1 AND role = 'live'"
         # An update that has waited for a takeover finds the old row gone, and not the new one.
         if not self.database.execute(update, name, uuid4().hex):
