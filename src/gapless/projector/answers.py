@@ -55,9 +55,10 @@ def logs_at(
 class Recomputation:
     """The answer from the logs alone. Each table below leaves out what it has set aside."""
 
-    def __init__(self, models: Models, definition: Definition) -> None:
+    def __init__(self, models: Models, definition: Definition, *, with_own: bool = False) -> None:
+        """`with_own` leaves out what the table itself has set aside too."""
         self._definition = definition
-        below = models.find_all([each.name for each in definition.lineage[:-1]])
+        below = models.find_all([d.name for d in definition.lineage[: None if with_own else -1]])
         self._listed = {name: sorted(models.quarantine(g).listed()) for name, g in below.items()}
         self.layout = digest(*self._listed.items()) if any(self._listed.values()) else ""
         """It changes when the same cursors could give another answer."""

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from gapless.client.logs.log import Log
 from gapless.core.backoff import Backoff
@@ -16,6 +16,9 @@ from gapless.schema import catalog
 from gapless.tables import context
 from gapless.tables.models.models import Generation
 from gapless.tables.models.quarantine import State
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 R = TypeVar("R")
 
@@ -51,6 +54,17 @@ class Project(context.ProjectContext):
         with turn, read(self.models_url, sql, parameters) as result:
             rows = [dict(zip(result.columns, row, strict=True)) for row in result.rows]
         return rows if into is None else converted(rows, into)
+
+    def query_arrow(self, sql: str, parameters: Sequence[object] = ()) -> "pa.Table":
+        """The same rows as `query` gives, as an Arrow table."""
+        with postponed:
+            from gapless.tables.query import read
+            from gapless.tables.query.arrow import as_arrow
+
+        turn = self._queries.get().turn("The read models' database")
+        with turn, read(self.models_url, sql, parameters) as result:
+            rows = list(result.rows)
+        return as_arrow(result.columns, result.kinds, rows)
 
     def wait_for(
         self,

@@ -25,6 +25,14 @@ from gapless.tables.query.statement import Statement, parse, resolve, to_sql
 
 _PAGE = 2000
 _QUERY_MISTAKES = ("0A", "21", "22", "25006", "3F", "42", "54")  # classes of SQLSTATE
+_POSTGRES_KINDS = {
+    **dict.fromkeys(("int2", "int4", "int8"), ValueKind.BIGINT),
+    **dict.fromkeys(("float4", "float8"), ValueKind.FLOAT),
+    "numeric": ValueKind.DECIMAL,
+    "bool": ValueKind.BOOLEAN,
+    "timestamptz": ValueKind.TIMESTAMP,
+    "date": ValueKind.DATE,
+}
 
 
 class JsonText(str):
@@ -35,6 +43,8 @@ class JsonText(str):
 class Result:
     columns: list[str]
     rows: Iterator[Sequence[object]]
+    kinds: Sequence[ValueKind] = ()
+    """What is known of the columns' types without their values."""
 
 
 @contextmanager
@@ -53,7 +63,7 @@ def read(url: str, sql: str, parameters: Sequence[object] = ()) -> Iterator[Resu
             with database.translating(), run(database, statement, values) as result:
                 first = list(islice(result.rows, 1))  # most errors come before any output
                 columns = [statement.headings.get(name, name) for name in result.columns]
-                yield Result(columns, chain(first, result.rows))
+                yield Result(columns, chain(first, result.rows), result.kinds)
     except RecursionError:  # exact arithmetic on SQLite nests a call for each operator
         raise _refused("an expression nests too deep") from None
 
@@ -72,7 +82,7 @@ def _on_sqlite(database: Database, statement: Statement, values: list[object]) -
             names = [column[0] for column in cursor.description]
             if len(kinds) != len(names):  # a star over a table function
                 kinds = [ValueKind.OTHER] * len(names)
-            yield Result(names, _decoded(cursor, [_FROM_SQLITE.get(kind) for kind in kinds]))
+            yield Result(names, _decoded(cursor, [_FROM_SQLITE.get(kind) for kind in kinds]), kinds)
     except database.driver_error as error:
         code = getattr(error, "sqlite_errorname", "SQLITE_ERROR")
         if failures or code in ("SQLITE_ERROR", "SQLITE_MISMATCH"):
@@ -111,7 +121,9 @@ def _on_postgres(
         rows = chain(first.fetchall(), chain.from_iterable(iter(lambda: fetch().fetchall(), [])))
         nested = (types["json"].oid, types["jsonb"].oid)
         decoders = [JsonText if each.type_code in nested else None for each in first.description]
-        yield Result([column.name for column in first.description], _decoded(rows, decoders))
+        by_oid = {types[name].oid: kind for name, kind in _POSTGRES_KINDS.items()}
+        kinds = [by_oid.get(each.type_code, ValueKind.OTHER) for each in first.description]
+        yield Result([column.name for column in first.description], _decoded(rows, decoders), kinds)
     except Error as error:
         if (error.sqlstate or "").startswith(_QUERY_MISTAKES):
             raise _refused(error.diag.message_primary or str(error)) from error
