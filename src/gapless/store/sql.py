@@ -14,7 +14,7 @@ from gapless.core.database.migrating import migrate
 from gapless.core.database.notes import SqlNotes
 from gapless.core.events import Append, Head, Receipt, StoredEvent, partition_of
 from gapless.core.settings import LogSettings, check_name
-from gapless.errors import IdReused, Rejected, StoreRewound, VersionConflict
+from gapless.errors import IdReused, Rejected, StoreRewound, Unavailable, VersionConflict
 from gapless.store import admission, dropped, identity, single_append
 from gapless.store.recent import RecentVersions, Versions
 from gapless.store.sequencing import Sequencer, as_appends
@@ -117,7 +117,7 @@ class SqlStore(Store):
                 admission.name("stream name", stream)
         heads = self.lock_heads(log, _partitions_of(streams, log.partitions))
         if streams and not heads:
-            raise StoreRewound(f"The log {log.name} was dropped meanwhile. Nothing was stored.")
+            raise Unavailable(f"The log {log.name} was dropped meanwhile. Nothing was stored.")
         ids = [] if are_new else [admission.name("id", e.id) for a in appends for e in a.events]
         known, now = self.find(log.name, ids) if ids else {}, time.time_ns() // 1000
         versions = self._versions(log, heads, streams)

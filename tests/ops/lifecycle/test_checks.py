@@ -4,6 +4,7 @@ import pytest
 
 from gapless.errors import InvalidInput
 from gapless.ops.monitoring import status_metrics
+from tests.ops.lifecycle.kit import mainly_on
 from tests.projector.pipeline.rig import TOTALS
 
 OVERDRAWN = """
@@ -17,6 +18,7 @@ def unexpected_rows(rig):
     return [each for each in found if each.series.name == "gapless_projection_unexpected_rows"]
 
 
+@mainly_on("sqlite")
 def test_a_check_reports_its_rows_until_they_are_gone(each_rig):
     rig = each_rig.declare().define("totals", TOTALS).define("overdrawn", OVERDRAWN)
     rig.append(("fine", 5), *((f"a{n:02}\x1b", -(2**60) - n) for n in range(12)))

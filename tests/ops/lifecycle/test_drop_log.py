@@ -11,8 +11,11 @@ from collections import Counter
 import pytest
 from confluent_kafka import Producer
 
+import gapless
 from gapless.core.database import Database
+from gapless.errors import GaplessError
 from gapless.kafka.topic import Topic
+from tests.ops.lifecycle.kit import mainly_on
 from tests.projector.pipeline.rig import TOTALS
 from tests.servers import eventually
 
@@ -45,6 +48,7 @@ def begin_again(rig, partitions):
     rig.declare()
 
 
+@mainly_on("postgres")
 def test_a_log_goes_with_its_topic_and_notes_and_its_namesake_starts_clean(each_rig):
     rig = each_rig.declare().define("totals", TOTALS, on_bad_event="quarantine")
     rig.fill(20)
@@ -100,6 +104,50 @@ def test_a_running_relay_lets_go_and_relays_the_namesake(rig, outsider):
     assert rig.positions() == list(range(1, 10))
     [trouble] = other.run()
     assert "no longer has the event" in trouble and other.rows("totals") == old_rows
+
+
+def test_a_consumer_does_not_go_on_with_its_old_cursor(rig):
+    handled = []
+
+    def consume(group):
+        consumer = gapless.consumer("log", group=f"{rig.topic}.{group}")
+        with gapless.open(rig.root) as project:
+            consumer(lambda event: handled.append(event["amount"])).run(project, once=True)
+
+    rig.fill(2)
+    assert rig.run() == []
+    consume("old")
+    assert rig.cli("drop", "log", "log", "--yes")[0] == 0
+    rig.declare().fill(3)
+    assert rig.run() == []
+    with pytest.raises(GaplessError, match="new group id"):
+        consume("old")
+    consume("new")
+    assert handled == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.extended
+def test_on_cassandra_a_running_group_of_tables_stops_and_follows_its_rebuild(new_rig, cassandra):
+    rig = new_rig(store=cassandra.new_keyspace()).declare().define("totals", TOTALS)
+    rig.define("overall", "SELECT sum(total) AS total FROM totals")
+    rig.define("counted", "SELECT count(*) AS n FROM log", recompute_every="100ms").fill(10)
+    names = ["counted", "overall", "totals"]
+    with rig.running() as run:
+        rig.wait_until_current(*names)
+        rig.project.store.notes.put("snapshot log s0", "evolve", "")
+        assert rig.cli("drop", "log", "log", "--yes")[0] == 0
+        assert rig.project.store.logs() == [] and not has_topic(rig)
+        assert rig.project.store.notes.kinds("") == ["dropped", "identity"]
+        rig.sent = []
+        rig.declare().fill(20)
+        run.start()
+        eventually(lambda: rig.json("status")["logs"][0]["state"] == "relayed")
+        assert [rig.state(name)["state"] for name in names] == ["held"] * 3
+        assert rig.rows("overall") == {(45,): 1} and rig.rows("counted") == {(10,): 1}
+        assert rig.cli("rebuild", "--edited")[0] == 0
+        rig.fill(5)
+        eventually(lambda: rig.rows("overall") == {(300,): 1} and rig.rows("counted") == {(25,): 1})
+    assert rig.rows("totals") == rig.expected_totals()
 
 
 def test_a_topic_that_is_not_the_logs_own_stays(rig, new_rig):

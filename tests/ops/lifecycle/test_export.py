@@ -18,6 +18,7 @@ import pytest
 import gapless
 from gapless.errors import InvalidInput
 from gapless.ops.export import past
+from tests.ops.lifecycle.kit import mainly_on
 from tests.projector.pipeline.rig import ROWS, TOTALS
 
 COLUMNS = {
@@ -63,6 +64,7 @@ def by_n(rows):
     return sorted(rows, key=lambda row: int(row["n"]))
 
 
+@mainly_on("postgres")
 def test_each_format_and_arrow_hold_every_value_now_and_as_of_now(each_rig):
     rig = each_rig.declare(COLUMNS).define("typed", TYPED)
     rig.append(("a", FULL), ("b", EMPTY))
@@ -93,9 +95,10 @@ def test_each_format_and_arrow_hold_every_value_now_and_as_of_now(each_rig):
         assert all(field == schemas[0].field(field.name) for field in none.schema)
 
 
+@mainly_on("sqlite")
 def test_a_past_table_has_the_events_stored_by_then_less_those_set_aside(each_rig, monkeypatch):
     rig = each_rig.declare().define("totals", TOTALS, on_bad_event="quarantine")
-    rig.define("sums", "SELECT sum(total) AS total FROM totals").define("every", ROWS)
+    rig.define("sums", "SELECT sum(total) AS `all.streams` FROM totals").define("every", ROWS)
     start = datetime.now(UTC)
     rig.fill(30)
     then, every, moment = rig.expected_totals(), rig.expected_rows(), datetime.now(UTC)

@@ -6,6 +6,7 @@ from uuid import uuid4
 import pytest
 
 from gapless.core.lease import Lease
+from tests.ops.lifecycle.kit import mainly_on
 from tests.projector.pipeline.rig import TOTALS
 
 BIG = "SELECT stream, total FROM {} WHERE total > 10"
@@ -69,6 +70,7 @@ def test_a_dropped_table_that_is_still_defined_is_filled_again_with_those_above(
     assert rig.rows("big") == {(s, total): 1 for s, total, _ in rig.expected_totals() if total > 10}
 
 
+@mainly_on("postgres")
 def test_a_renamed_table_keeps_its_rows_views_and_grants_and_goes_on(each_rig):
     rig = each_rig.declare().define("totals", TOTALS, indexes=[["n"]])
     rig.define("big", BIG.format("totals")).fill(20)

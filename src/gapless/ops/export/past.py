@@ -79,7 +79,8 @@ def _remarks(
 
 
 def _pages(rows: DataFrame, count: int, schema: pa.Schema) -> Iterator[pa.Table]:
-    parts = rows.repartition(count // _PARTITION_ROWS + 1).mapInArrow(_serialized, "page binary")
+    plain = rows.toDF(*(f"c{n}" for n in range(len(schema))))  # PySpark takes a dot for a path
+    parts = plain.repartition(count // _PARTITION_ROWS + 1).mapInArrow(_serialized, "page binary")
     for (page,) in parts.toLocalIterator():
         yield pa.ipc.open_stream(page).read_all().rename_columns(schema.names).cast(schema)
 

@@ -61,8 +61,13 @@ def schema_of(shape: Shape) -> pa.Schema:
 @contextmanager
 def present(models: Models, name: str) -> Iterator[Rows]:
     """The table's rows in one snapshot, in the order of its key if it has one."""
+    models.require_undamaged(models.get(name))
     with (database := models.database).snapshot():
         database.allow_pause(_PAUSE_SECONDS)
+        if database.dialect == "postgres":
+            # Before the first read: to an earlier snapshot, a table that a rebuild has retyped
+            # would look empty.
+            database.execute(f"LOCK TABLE {identifier(name)} IN ACCESS SHARE MODE")
         models.require_undamaged(live := models.get(name))
         table, shape, schema = models.table(live), live.shape, schema_of(live.shape)
         [(count,)] = database.rows(f"SELECT count(*) FROM {table}")

@@ -26,8 +26,9 @@ def rename(project: ProjectContext, old: str, new: str) -> list[str]:
         root / definitions.FOLDER / f"{check_name('projection', name)}.sql" for name in (old, new)
     )
     settings = editing.with_section_renamed(root, "projections", old, new) if old != new else None
+    defined = definitions.load(root, project.settings)
     if not ((note := models.notes.get(_KIND, old)) and note.text == new and models.find(new)):
-        _check(project, old, new, has_file=file.exists())
+        _check(project, defined, old, new, has_file=file.exists())
         with models.database.transaction():
             retiring.rename(models, old, new)
             if heals := models.notes.get("heals", f"projection {old}"):
@@ -47,11 +48,16 @@ def rename(project: ProjectContext, old: str, new: str) -> list[str]:
     if project.has_store:
         readers.forget(project.store, f"projection {old}")
     models.notes.drop(_KIND, old)
-    return [*told, *_left_to_do(project, old, new)]
+    live = models.live_generations()
+    for reader in sorted({*readers_of(defined, live, old), *readers_of(defined, live, new)}):
+        told.append(f"{reader} reads it. Name {new} there, and run `gapless rebuild {reader}`.")
+    return [*told, *_mismatch(project, new)]
 
 
-def _check(project: ProjectContext, old: str, new: str, *, has_file: bool) -> None:
-    models, defined = project.models, definitions.load(project.root, project.settings)
+def _check(
+    project: ProjectContext, defined: definitions.Definitions, old: str, new: str, *, has_file: bool
+) -> None:
+    models = project.models
     if not models.find(old):
         raise InvalidInput(f"There is no table {old!r}. {did_you_mean(old, models.names())}")
     if old == new:
@@ -76,11 +82,9 @@ def _check(project: ProjectContext, old: str, new: str, *, has_file: bool) -> No
             )
 
 
-def _left_to_do(project: ProjectContext, old: str, new: str) -> Iterator[str]:
+def _mismatch(project: ProjectContext, new: str) -> Iterator[str]:
     models, defined = project.models, definitions.load(project.root, project.read_settings())
     if new not in defined.names:
         yield f"No projection is named {new}, so the table stays as it is."
     elif new in defined.good and not defined.good[new].matches(models.get(new).fingerprint):
         yield f"It was filled by another definition than today's. Run `gapless rebuild {new}`."
-    for reader in readers_of(defined, models.live_generations(), new):
-        yield f"{reader} reads it. Write {new} for {old} there, and run `gapless rebuild {reader}`."

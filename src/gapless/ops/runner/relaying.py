@@ -66,7 +66,8 @@ class Relaying(Worker):
 
     def on_failure(self, error: GaplessError) -> None:
         self._lease.resign()  # another process may do better
-        if not isinstance(error, StoreRewound):  # `status` sees that for itself
+        # `status` sees a fence for itself, and a dropped log must leave no report to a namesake.
+        if not isinstance(error, StoreRewound) and self._store.find_log(self._log):
             self._may_have_reported = True
             report = journal.StepReport(trouble=str(error))
             journal.record_report(self._store.notes, self._progress_store.job, report)
