@@ -18,6 +18,7 @@ from gapless.kafka.topic import Topic
 from tests.ops.lifecycle.kit import mainly_on
 from tests.projector.pipeline.rig import TOTALS
 from tests.servers import eventually
+from tests.store.kit import stream_in
 
 LEFT_BY_OTHERS = [
     ("erased", "log"),
@@ -104,6 +105,19 @@ def test_a_running_relay_lets_go_and_relays_the_namesake(rig, outsider):
     assert rig.positions() == list(range(1, 10))
     [trouble] = other.run()
     assert "no longer has the event" in trouble and other.rows("totals") == old_rows
+
+
+def test_a_table_without_the_store_is_held_by_a_namesake_in_other_partitions(new_rig, outsider):
+    rig = new_rig().declare()
+    other = outsider(rig).define("totals", TOTALS)
+    rig.append((stream_in(0, 2), 1))
+    assert rig.run() == other.run() == []
+    assert rig.cli("drop", "log", "log", "--yes")[0] == 0
+    rig.declare().append((stream_in(1, 2), 2))
+    assert rig.run() == []
+    for _ in range(2):
+        assert "no longer has the event" in other.run()[0]
+    assert other.rows("totals") == {(stream_in(0, 2), 1, 1): 1}
 
 
 def test_a_consumer_does_not_go_on_with_its_old_cursor(rig):

@@ -1,6 +1,8 @@
 """Writes and decodes files that other processes, and people's editors, use too."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
 
@@ -12,13 +14,19 @@ _WITHOUT_CONTROLS = bytes.maketrans(bytes(range(1, 32)), b"\n" * 31)
 
 def save(path: Path, data: bytes) -> None:
     """Replaces a file atomically and durably, and keeps its permissions."""
+    with replacing(path) as draft:
+        draft.write_bytes(data)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a file to write, which then replaces this one as in `save`."""
     draft = path.with_name(f".{uuid4().hex}.tmp")
     try:
         if path.exists():
             draft.touch(0o600)
-        with draft.open("wb") as file:
-            file.write(data)
-            file.flush()
+        yield draft
+        with draft.open("rb+") as file:
             os.fsync(file.fileno())
         if path.exists():
             draft.chmod(path.stat().st_mode)

@@ -1,16 +1,15 @@
 """Writes rows to a file in the format of its suffix. The file appears whole, or not at all."""
 
-import os
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from datetime import datetime
 from itertools import chain
 from pathlib import Path
-from uuid import uuid4
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from gapless.core.formats.files import replacing
 from gapless.errors import InvalidInput
 from gapless.ops.export import spreadsheet
 from gapless.ops.export.rows import Rows, schema_of
@@ -29,19 +28,8 @@ def write(
         raise InvalidInput(f"There is no folder {path.parent}. Create it first.")
     if path.exists() and not (overwrite and path.is_file()):
         raise InvalidInput(f"{path} exists. Choose another name, or replace a file by --overwrite.")
-    path = path.resolve()  # a link stays a link
-    draft = path.with_name(f".{uuid4().hex}.tmp")
-    try:
-        draft.touch(0o600 if path.exists() else 0o666)
-        with source as rows:
-            remarks = [*rows.remarks, *(writer(rows, draft) or ())]
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())
-        if path.exists():
-            draft.chmod(path.stat().st_mode)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(path.resolve()) as draft, source as rows:  # a link stays a link
+        remarks = [*rows.remarks, *(writer(rows, draft) or ())]
     return rows.count, remarks
 
 

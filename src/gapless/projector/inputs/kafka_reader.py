@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from gapless.core.events import Head
 from gapless.kafka.log_topic import LogTopic
 from gapless.kafka.offset_history import OffsetWindow
@@ -83,6 +85,12 @@ class KafkaReader(Reader):
     ) -> Iterator[Batch]:
         self._identify(found.headers)
         reads = {p: check(p, window, found.headers.get(p, [])) for p, window in windows.items()}
+        if self._is_replaced(windows, found.headers):
+            reads |= {
+                p: replace(read, cursor=replace(read.cursor, diverged=True))
+                for p, read in reads.items()
+                if read.cursor.head.position
+            }
         with self._batch(cursors, reads, found) as batch:
             yield Batch(batch.reads, batch.events, sum(map(len, found.headers.values())))
 
@@ -95,6 +103,14 @@ class KafkaReader(Reader):
         """Follow the log that the topic began with, unless the cursors have named one."""
         if not self._topic.identity and any(h.identity for each in headers.values() for h in each):
             self._topic.identity = self._topic.owner()
+
+    def _is_replaced(self, windows: Windows, headers: Headers) -> bool:
+        """Whether another log has taken the topic. It may show only where ours had no event."""
+        own = self._topic.identity
+        firsts = (h for p, window in windows.items() if window.is_first for h in headers.get(p, ()))
+        if not own or all(header.identity in ("", own) for header in firsts):
+            return False
+        return not any(h.may_be_of(own) for h in self._topic.first_record_headers().values())
 
     def _is_stored(self, partition: int, head: Head) -> bool:
         return True
@@ -200,6 +216,9 @@ class BackfillingReader(KafkaReader):
 
     def _identify(self, headers: Headers) -> None:
         """The store names the log, so the records have no say."""
+
+    def _is_replaced(self, windows: Windows, headers: Headers) -> bool:
+        return False  # the store shows that
 
     def _is_stored(self, partition: int, head: Head) -> bool:
         return self._stored.history(partition).has(head)
