@@ -10,7 +10,8 @@ from msgspec import Struct
 from gapless.core import journal
 from gapless.core.lease import LEASE_SECONDS, holders
 from gapless.errors import Unavailable, counted
-from gapless.ops import unknown_fields
+from gapless.ops import checks, unknown_fields
+from gapless.ops.lifecycle.orphans import orphans
 from gapless.ops.unknown_fields import UnknownFields
 from gapless.projector.alignment import is_in_step
 from gapless.projector.holds import Explainer
@@ -64,6 +65,7 @@ class ProjectionStatus(Struct, frozen=True):
     """The projections that it reads."""
     state_entries: int = 0
     """The size of its saved state. PostgreSQL estimates a large one."""
+    check: checks.Check | None = None
 
 
 class FlowStatus(Struct, frozen=True):
@@ -82,11 +84,15 @@ class ProjectStatus(Struct, frozen=True):
     projections: list[ProjectionStatus]
     sources: list[FlowStatus] = []
     sinks: list[FlowStatus] = []
+    orphans: list[str] = []
+    """The tables whose projection is gone."""
 
     @property
     def is_healthy(self) -> bool:
         parts: list[Sequence[LogStatus | ProjectionStatus | FlowStatus]]
         parts = [self.logs, self.projections, self.sources, self.sinks]
+        if any(each.check and each.check.rows for each in self.projections):
+            return False
         return not any(each.state in _TROUBLE for part in parts for each in part)
 
 
@@ -105,6 +111,7 @@ def status(project: ProjectContext) -> ProjectStatus:
             _flow(project, n, s.log, reports.get(f"sink {n}"))
             for n, s in sorted(settings.sinks.items())
         ],
+        orphans(project, defined),
     )
 
 
@@ -200,6 +207,8 @@ def _projection(
         advice.append(f"{counted(waiting, 'event')} set aside: `gapless quarantine list {name}`.")
     unknown = unknown_fields.in_cursors(project, live.cursors) if live else {}
     advice += unknown_fields.advice(unknown)
+    if check := checks.of(project, name):
+        advice += check.advice
     return ProjectionStatus(
         name,
         state,
@@ -214,6 +223,7 @@ def _projection(
         unknown_fields=unknown,
         tables=list(definition.parents),
         state_entries=models.state_size(live) if live and not damage else 0,
+        check=check,
     )
 
 
@@ -227,6 +237,8 @@ def _state(
         return "paused", [f"It commits together with {other}: `gapless resume {other}`."]
     if live is None:
         return "new", ["`gapless run` makes its table, once Spark has started."]
+    if live.detachment:
+        return "held", [live.detachment]
     if not definition.matches(live.fingerprint):
         if definition.widens(live.basis) and not live.failure:
             return "behind", ["Its log's schema was widened. `gapless run` fills it again."]
