@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 from uuid import uuid4
 
@@ -79,7 +79,8 @@ class DeltaFolder:
             files, kept = DeltaStorageHandler(table.table_uri), f"_delta_log/{table.version():020}"
             log = (each.path for each in files.get_file_info_selector(FileSelector("_delta_log")))
             for path in (*unused, *sorted(p for p in log if _LOG_FILE.match(p) and p < kept)):
-                files.delete_file(path)
+                with suppress(FileNotFoundError):  # the log still names what was deleted before
+                    files.delete_file(path)
         return after
 
     def read(self, events: Positions, wanted: Iterable[str]) -> Iterator[dict[str, Any]]:

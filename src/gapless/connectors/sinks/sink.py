@@ -87,7 +87,10 @@ class Sink:
     def erase(self, source: Input) -> None:
         """Replace the rows of the events that were erased after the sink had passed them."""
         saved, before = self._known = self._known or self._load()
-        last = source.unapplied_erasures(before.cursors)
+        # In another history, the same positions are other events.
+        last = source.unapplied_erasures(
+            {p: c for p, c in before.cursors.items() if not c.diverged}
+        )
         if not (last and source.can_apply(last)):
             return
         read = {partition: before.cursors[partition] for partition in last}

@@ -8,7 +8,9 @@ from functools import cached_property, partial
 import pyarrow as pa
 
 from gapless.client.logs import snapshots
+from gapless.connectors.sinks import formats
 from gapless.connectors.sinks.destination import open_destination
+from gapless.connectors.sinks.sink import SinkProgress
 from gapless.core import erased
 from gapless.core.erased import FieldPaths, Mark
 from gapless.core.events import StoredEvent
@@ -20,6 +22,7 @@ from gapless.ops.audit.tables import audit_table
 from gapless.ops.erasure import tables
 from gapless.ops.erasure.failed_records import FailedRecords
 from gapless.ops.erasure.report import Place
+from gapless.projector.inputs.kinds import input_named
 from gapless.schema.erased_fields import values_at
 from gapless.store import erasures
 from gapless.tables.context import ProjectContext
@@ -123,11 +126,18 @@ class Survey:
             positions.setdefault(mark.fields, []).append((event.partition, event.position))
         settings = self._project.settings.sinks[name]
         with closing(open_destination(self._project.root, settings)) as destination:
-            return sum(
+            saved = destination.load().progress
+            cursors = formats.decode(saved, SinkProgress, destination).cursors if saved else {}
+            for cursor in cursors.values():
+                if cursor.diverged:  # positions do not find its rows
+                    raise GaplessError(str(cursor.hold))
+            found = sum(
                 not fields or any(True for path in fields for _ in values_at(row, path))
                 for fields, events in positions.items()
                 for row in destination.read(events, {path[0] for path in fields})
             )
+        # Between an erasure's two commits, it lacks what is left of the rows and has old files.
+        return found or len(input_named(self._project, self._log).unapplied_erasures(cursors))
 
 
 def sinks(project: ProjectContext, log: str) -> Iterator[str]:
