@@ -1,5 +1,7 @@
 """A field leaves a payload in every encoding, and every other value stays."""
 
+from dataclasses import dataclass
+
 import pytest
 
 from gapless.core import erased
@@ -23,6 +25,11 @@ class Moved(Event, log="people", encoding="{}"):
     born: date
     wage: Decimal
     homes: list[Home]
+    nick: str | None = None
+"""
+LOOSE = """
+class Noted(Event, log="people"):
+    tags: dict[str, str]
     nick: str | None = None
 """
 UPCAST = """
@@ -78,7 +85,42 @@ def test_json_keeps_its_other_values_to_the_digit_and_no_other_spelling_of_the_f
 def test_a_field_that_an_upcaster_computes_needs_those_that_it_comes_from(make):
     project = make(UPCAST)
     project.log("people").append("ada", classes(project).NamedV1(first="Ada", last="King"))
-    with pytest.raises(InvalidInput, match="first, last"):
-        erase(project, "name")
+    for names in (["name"], ["name", "first"]):
+        with pytest.raises(InvalidInput, match="first, last"):
+            erase(project, *names)
     assert erase(project, "name", "first", "last").payload == b'{"first":"","last":""}'
     assert project.log("people").read("ada")[0].event.name is None
+
+
+@pytest.mark.parametrize("name", ["later", "NICK", "tags.phone"])
+def test_json_loses_a_field_that_its_class_does_not_name(make, name):
+    project = make(LOOSE)
+    payload = b'{"later":"Quince","nick":"Quince","tags":{"phone":"Quince"}}'
+    put(project, "people", "ada", "Noted", "1.1", payload)
+    assert erase(project, name).payload.count(b"Quince") == 2
+    assert len(project.log("people").read("ada")) == 1
+    stored = frames.table(project.store.read_stream("people", "ada"))
+    rows = logs.decoder(project.root, "people").decode_arrow(stored).to_pylist()
+    assert str(rows).count("Quince") == 1 + (name == "later")
+
+
+def test_a_required_field_in_another_spelling_is_refused(make):
+    project = make(LOOSE)
+    put(project, "people", "ada", "Noted", "1.0", b'{"tags":{"phone":"3"}}')
+    with pytest.raises(InvalidInput, match="without Tags"):
+        erase(project, "Tags")
+
+
+def test_a_stream_loads_though_its_state_can_have_no_snapshot_without_the_field(make):
+    @dataclass
+    class Person:
+        name: str
+
+    def evolve(state, event):
+        return Person(event.name)
+
+    evolve.__annotations__["return"] = Person
+    project = make(UPCAST)
+    (log := project.log("people")).append("ada", classes(project).Named(name="Ada"))
+    erase(project, "name")
+    assert log.load("ada", evolve, snapshot_after=1) == (Person(None), 1)

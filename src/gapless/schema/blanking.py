@@ -5,7 +5,8 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
-from msgspec import Raw
+from msgspec import UNSET, Raw
+from msgspec.structs import replace
 
 from gapless.core.erased import FieldPath, FieldPaths, names
 from gapless.core.events import JSON, NewEvent, StoredEvent
@@ -30,8 +31,11 @@ def blanked(events: Catalog, event: StoredEvent, paths: FieldPaths) -> bytes:
                     f"no class of this project reads {event.type} {event.schema_version}"
                 )
             return _json(event.payload, dict.fromkeys(paths))
+        # JSON can hold what its class does not name, such as a dict's entry or a newer field.
+        unnamed = [path for path in paths if not erased_fields.field_at(kind.fields, path)]
+        removed = dict.fromkeys(unnamed if event.content_type == JSON else (), UNSET)
         for new in erased_fields.stand_ins(kind, paths):
-            payload = _replaced(kind, event, new)
+            payload = _replaced(kind, event, new | removed)
             if _rows(events, event, payload) is not None:
                 return payload
         if _rows(events, event, event.payload) is None:  # a bad event stays one
@@ -53,14 +57,18 @@ def check_upcast(events: Catalog, event: StoredEvent, paths: FieldPaths) -> None
     if not (kind := _kind(events, event)) or kind.key not in events.upcasters:
         return
     everything = tuple((field.name,) for field in kind.fields)
-    left = _rows(events, event, blanked(events, event, paths))
+    left = _rows(events, event, payload := blanked(events, event, paths))
+    staying = texts(events, event, ()) & texts(events, replace(event, payload=payload), ()) - {""}
     bare = None
     with suppress(InvalidInput):
         bare = _rows(events, event, blanked(events, event, everything))
     whole = _rows(events, event, event.payload)
     for path in paths:
         was, now, least = (list(erased_fields.values_at(e, path)) for e in (whole, left, bare))
-        if was and was == now != least and any(was):
+        is_partly_kept = any(
+            all(_has(e, text) for e in (was, now)) and not _has(least, text) for text in staying
+        )
+        if (was == now != least and any(was)) or is_partly_kept:
             raise InvalidInput(
                 f"{kind.cls.__name__}.upcast computes {names([path])[0]} from what event "
                 f"{event.partition}:{event.position} has stored, which is "
@@ -117,29 +125,40 @@ def _rows(events: Catalog, event: StoredEvent, payload: bytes) -> list[values.Pl
 
 
 def _json(payload: bytes, new: dict[FieldPath, Any]) -> bytes:
+    """The value `UNSET` removes its field."""
     msgspec.json.decode(payload, type=dict[str, Raw])
     raw = Raw(payload)
     for path, value in new.items():
-        encoded = msgspec.json.decode(Json().encode({"": value}), type=dict[str, Raw])[""]
-        raw = _with(raw, path, encoded)
+        raw = _with(raw, path, None if value is UNSET else _encoded(value))
     return bytes(raw)
 
 
-def _with(raw: Raw, path: FieldPath, new: Raw) -> Raw:
+def _encoded(value: Any) -> Raw:
+    return msgspec.json.decode(Json().encode({"": value}), type=dict[str, Raw])[""]
+
+
+def _with(raw: Raw, path: FieldPath, new: Raw | None) -> Raw:
     """Names are compared as SQL compares them, so that no other spelling keeps a value."""
-    if not path:
+    if new is not None and not path:
         return raw if raw == _NULL else new
     inner: list[Raw] | dict[str, Raw]
     if (start := bytes(raw).lstrip()[:1]) == b"[":
         inner = [_with(item, path, new) for item in msgspec.json.decode(raw, type=list[Raw])]
     elif start == b"{":
         members = msgspec.json.decode(raw, type=dict[str, Raw]).items()
-        inner = {
-            n: _with(v, path[1:], new) if n.lower() == path[0].lower() else v for n, v in members
-        }
+        inner = {}
+        for name, value in members:
+            if name.lower() != path[0].lower():
+                inner[name] = value
+            elif new is not None or path[1:]:
+                inner[name] = _with(value, path[1:], new)
     else:
         return raw
     return Raw(msgspec.json.encode(inner))
+
+
+def _has(value: Any, text: str) -> bool:
+    return any(text in each for each in _texts(value))
 
 
 def _texts(value: Any) -> Iterator[str]:

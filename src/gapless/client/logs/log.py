@@ -97,7 +97,7 @@ class Log:
         for recorded in self._recorded(stored, types):
             state = reducer(state, recorded.event, recorded.__getattribute__)
         if snapshots and snapshot_after and len(stored) >= snapshot_after:
-            snapshots.save(state, stored[-1], began)
+            snapshots.save(state, stored, began)
         return state, version + len(stored)
 
     def execute(

@@ -1,11 +1,12 @@
 """A stream's state as of a version, so that a command need not read the stream from its start."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
 from gapless.core import formats
-from gapless.core.events import Head, StoredEvent
+from gapless.core.events import ERASED, Head, StoredEvent
 from gapless.errors import InvalidInput
 from gapless.schema.catalog import Catalog
 from gapless.schema.fingerprints import Fingerprint, code_of, digest, former
@@ -56,14 +57,17 @@ class Snapshots:
             return None, 0
         return self._reducer.load(saved.state), saved.version
 
-    def save(self, state: Any, last: StoredEvent, began: float) -> None:
+    def save(self, state: Any, folded: Sequence[StoredEvent], began: float) -> None:
         """`began` is when the state was first read. An erasure since may have missed this copy."""
+        last = folded[-1]
         notes, key = self._store.notes, (_kind(self._log, last.stream), self._reducer.name)
         if (erasure := erasures.settled_for(notes, self._log, began)) is None:
             return
         try:
             saved = self._reducer.dump(state).decode()
         except (ValueError, TypeError) as error:
+            if any(event.metadata.startswith(ERASED) for event in folded):
+                return  # it may have an erased field's None, which must not stop commands
             raise InvalidInput(f"{self._reducer.name}() can have no snapshot: {error}.") from None
         head = Head(last.position, last.checksum)
         note = _Saved(self._fingerprint.current, last.version, last.partition, head, saved, erasure)
