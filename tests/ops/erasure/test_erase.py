@@ -8,6 +8,7 @@ from collections import Counter
 import pytest
 
 import gapless
+from gapless.core import erased
 from gapless.core.events import ERASED
 from tests.ops.erasure.conftest import COLUMNS
 from tests.ops.erasure.kit import ADDRESS, NEEDLE, in_files, in_rig, in_tables
@@ -205,3 +206,23 @@ def test_a_kill_at_any_step_is_finished_by_the_next_run(shop, spark, when, step)
     assert (shop.run(), in_rig(shop), shop.rows("homes")) == ([], set(), BOB)
     shop.close()
     assert in_files(shop.root) == set() and NEEDLE not in errors
+
+
+def test_a_misspelt_field_is_refused_beside_an_event_that_is_erased_whole(shop):
+    first = shop.stored()[0].id
+    shop.project.store.erase("log", [first], lambda event: erased.marked(event, erased.Mark(1, ())))
+    status, text = shop.cli(*ERASE, "--field", "adress")
+    assert status == 2 and "'address'" in text
+
+
+@pytest.mark.extended
+def test_erased_events_that_a_restore_has_lost_are_taken_back_erased(shop):
+    restore = backed_up(shop, "store")
+    shop.append(("ada", {"address": ADDRESS, "amount": 3}))
+    assert shop.cli(*ERASE, "--field", "address")[0] == 0
+    restore()
+    shop.append(("ada", {"amount": 4}))
+    assert "Took back 1 event" in shop.cli("recover", "log")[1]
+    assert (shop.run(), in_rig(shop)) == ([], set())
+    assert shop.rows("homes") == BOB + BLANK + Counter([("ada", None, 3), ("ada", None, 4)])
+    assert shop.cli("audit")[0] == 0

@@ -9,7 +9,7 @@ from gapless.core.events import StoredEvent
 from gapless.errors import InvalidInput, counted, did_you_mean
 from gapless.projector.inputs.logs import LogInput
 from gapless.schema import blanking, catalog
-from gapless.schema.decoding import PROBLEM
+from gapless.schema.decoding import PART, PROBLEM, stored_id
 from gapless.schema.types import META_COLUMNS, Columns
 from gapless.tables.context import ProjectContext
 from gapless.tables.projections import logs
@@ -44,7 +44,7 @@ def select(
     for event in chosen:
         mark = erased.mark_of(event.metadata)
         if mark and mark.covers(paths):
-            unseen = set()
+            unseen = set() if mark.fields else unseen
             continue
         if paths:
             blanking.blanked(events, event, paths)
@@ -111,17 +111,25 @@ def _of_streams(project: ProjectContext, log: str, streams: Sequence[str]) -> It
 def _where(project: ProjectContext, found: Selection, condition: str) -> Iterator[StoredEvent]:
     from gapless.tables.spark import frames, session
 
-    log, spark = found.log, project.spark()
+    log, spark, parts = found.log, project.spark(), 0
     events = LogInput(project, log).events(spark, LogInput.pin(project, [log])[log])
     with session.translating():
         decoded = logs.decoder(project.root, log).decode(events)
         with frames.pinned(decoded) as rows:
             rows.createOrReplaceTempView(log)
-            matching = spark.table(log).where(condition).select("_id").distinct()
-            ids = matching.limit(limits.ERASED_EVENTS + 1).toArrow()[0].to_pylist()
+            matching, id = spark.table(log).where(condition), f"{stored_id(rows.columns)} AS id"
+            chosen = matching.selectExpr(id).distinct()
+            ids = chosen.limit(limits.ERASED_EVENTS + 1).toArrow()[0].to_pylist()
+            if PART in rows.columns:
+                parts = rows.selectExpr(id).join(chosen, "id", "semi").count() - matching.count()
             unreadable = rows.where(f"{PROBLEM} IS NOT NULL").select("_stream").distinct()
             streams = sorted(row[0] for row in unreadable.limit(11).collect())
     _check_count(len(ids))
+    if parts:
+        found.warnings.append(
+            f"An upcaster splits these events, so this also reaches {counted(parts, 'part')} that "
+            "the condition does not select. Append again what must stay."
+        )
     if streams:
         found.warnings.append(
             "The condition could not test the fields of bad events, which are in the streams "
@@ -129,14 +137,7 @@ def _where(project: ProjectContext, found: Selection, condition: str) -> Iterato
             "them, and erase them by their _id or their stream."
         )
     for start in range(0, len(ids), _IDS_PER_READ):
-        yield from _stored(project, log, ids[start : start + _IDS_PER_READ])
-
-
-def _stored(project: ProjectContext, log: str, ids: Sequence[str]) -> list[StoredEvent]:
-    """A part of a split event has its event's id with a number."""
-    found = project.store.find(log, ids)
-    whole = {id.rpartition("#")[0] for id in ids if id not in found}
-    return list((found | project.store.find(log, sorted(whole))).values())
+        yield from project.store.find(log, ids[start : start + _IDS_PER_READ]).values()
 
 
 def _check_count(events: int) -> None:
