@@ -79,12 +79,25 @@ def settled_for(notes: Notes, log: str, since: float) -> int | None:
 
 
 def record(
-    notes: Notes, log: str, fields: FieldPaths, digests: Mapping[str, int], after: int = 0
+    notes: Notes,
+    log: str,
+    fields: FieldPaths,
+    digests: Mapping[str, int],
+    after: int = 0,
+    copies: Notes | None = None,
 ) -> None:
+    """`copies` are the read models' notes. They know of it before anyone can carry it out."""
     token, now, rest = token_hex(8), time.time(), iter(digests.items())
     for number, events in enumerate(iter(lambda: dict(islice(rest, _PAGE_EVENTS)), {})):
         notes.put(_pages(log), f"{token} {number}", formats.encode(Page(now, fields, events)))
+    if copies:
+        copy(notes, copies, log, _tokens(notes, log))
     enqueue(notes, log, [token], after)
+
+
+def are_copied(notes: Notes, copies: Notes, log: str) -> bool:
+    """Whether these read models know all the log's erasures, as those of the last eraser do."""
+    return _tokens(notes, log) <= _tokens(copies, log)
 
 
 def enqueue(notes: Notes, log: str, tokens: Collection[str], after: int = 0) -> None:
@@ -169,6 +182,10 @@ def _change(notes: Notes, log: str, change: Callable[[ErasureProgress], ErasureP
 def _read(log: str, note: Note | None) -> ErasureProgress:
     what = f"The erasures of {log}"
     return formats.decode(what, note.text, ErasureProgress, FORMAT) if note else ErasureProgress()
+
+
+def _tokens(notes: Notes, log: str) -> set[str]:
+    return {key.split()[0] for key in notes.all(_pages(log))}
 
 
 def _pages(log: str) -> str:

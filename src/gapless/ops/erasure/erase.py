@@ -6,11 +6,10 @@ from uuid import UUID
 
 from gapless.core import erased
 from gapless.errors import counted
-from gapless.ops.erasure import finishing, tables
+from gapless.ops.erasure import tables
 from gapless.ops.erasure.reach import out_of_reach
 from gapless.ops.erasure.report import ErasureReport, Place
 from gapless.ops.erasure.selection import Selection, select
-from gapless.ops.erasure.survey import sinks
 from gapless.store import erasures
 from gapless.tables.context import ProjectContext
 
@@ -41,15 +40,21 @@ def plan(project: ProjectContext, selection: Selection) -> ErasureReport:
 
 
 def carry_out(project: ProjectContext, selection: Selection) -> ErasureReport:
+    from gapless.ops.erasure import finishing  # `from gapless import *` must not import Spark
+
     notes, log = project.store.notes, selection.log
     with finishing.turn(project) as go_on:
         if selection.digests:
-            erasures.record(notes, log, selection.fields, selection.digests)
+            erasures.record(
+                notes, log, selection.fields, selection.digests, copies=project.models.notes
+            )
         places = finishing.finish(project, log, go_on) if finishing.has_any(project, log) else []
     return _report(project, selection, places)
 
 
 def _touched(project: ProjectContext, selection: Selection) -> Iterator[Place]:
+    from gapless.ops.erasure.survey import sinks
+
     log, last = selection.log, erasures.progress(project.store.notes, selection.log).partitions
     if selection.digests:
         events, streams = (

@@ -1,6 +1,7 @@
 """Takes a log's recorded erasures to every place. Each step can be repeated after a kill."""
 
 import logging
+import random
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -34,11 +35,11 @@ def turn(project: ProjectContext, job: str = erasures.JOB) -> Iterator[Callable[
     notes = project.models.notes
     if holders(notes, job):
         _log.info("Waiting for another process's erasure.")
-    while holders(notes, job):
-        time.sleep(_WAIT_SECONDS)
     lease = Lease(notes, job)
     try:
-        lease.share(1)
+        while holders(notes, job) or not lease.share(1) or len(holders(notes, job)) > 1:
+            lease.resign()  # of two that have joined at once, both may step back
+            time.sleep(_WAIT_SECONDS * (0.5 + random.random()))
         yield partial(lease.share, 1)
     finally:
         lease.resign()

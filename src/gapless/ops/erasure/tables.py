@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gapless.core.lease import holders
 from gapless.errors import GaplessError, Superseded
+from gapless.store import Store, identity
 from gapless.tables.context import ProjectContext
 from gapless.tables.models import erasing, generations
 from gapless.tables.models.cursor import Cursor
@@ -44,7 +45,10 @@ def copies(project: ProjectContext, log: str, erasures: Mapping[int, int]) -> It
     last = {log: {partition: Cursor(erasure=number) for partition, number in erasures.items()}}
     for name in models.names():
         for role in Role:
-            if (found := models.find(name, role)) and found.cursors.get(log):
+            found = models.find(name, role)
+            if found and found.cursors.get(log):
+                if name not in defined.names and _reads_namesake(project.store, log, found):
+                    continue
                 action = _action(project, defined, found) if erasing.predates(found, last) else None
                 yield Copy(found, action, defined.good.get(name))
 
@@ -65,7 +69,8 @@ def erase(
                 due.setdefault(definition.group[0].name, []).append(definition)
         if not due:
             break
-        for group in due.values():
+        # A recomputed table leaves out what the tables below it set aside, so it comes last.
+        for group in sorted(due.values(), key=lambda group: group[0].is_recomputed):
             try:
                 _rebuild(project, group, go_on)
             except Superseded as error:
@@ -73,6 +78,19 @@ def erase(
             except GaplessError as error:
                 troubles |= {each.name: str(error) for each in group}
     return troubles
+
+
+def _reads_namesake(store: Store, log: str, found: Generation) -> bool:
+    """Other projects may keep tables in the same database, from logs of the same name.
+
+    A cursor may name no identity, as after a rebuild. Its checksum tells then.
+    """
+    cursors, own, ends = found.cursors[log], identity.load(store.notes, log).id, store.heads(log)
+    named = {cursor.identity for cursor in cursors.values()} - {""}
+    heads = {p: cursor.head for p, cursor in cursors.items() if cursor.head.position}
+    if own in named or any(p in ends and store.has(log, p, head) for p, head in heads.items()):
+        return False
+    return bool(named or heads)
 
 
 def _action(project: ProjectContext, defined: Definitions, found: Generation) -> Action:

@@ -25,6 +25,11 @@ class Erasing(Worker):
             return Pace.DONE
         if time.monotonic() < self._retry_at or holders(project.models.notes, erasures.JOB):
             return Pace.DONE
+        # Another project on this store may lack the log's classes, and has other tables and sinks.
+        notes = project.store.notes, project.models.notes
+        if not (logs := [log for log in logs if erasures.are_copied(*notes, log)]):
+            self.trouble = None
+            return Pace.DONE
         with finishing.turn(project) as go_on:
             found = [finishing.finish(project, log, go_on) for log in logs]
         finishing.require_complete([place for places in found for place in places])
