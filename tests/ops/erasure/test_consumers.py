@@ -104,3 +104,22 @@ def test_dead_letters_keep_their_ids_and_are_redriven_once_through_erasures_and_
     redrive(3)
     running.consumer.run(shop.project.kafka, once=True)
     assert sorted(handled[1:]) == [(None, 1), (None, 20)] and listed() == []
+
+
+@pytest.mark.extended
+def test_records_that_were_fetched_before_an_erasure_are_fetched_again(shop, consume):
+    url, handled, told, is_down = f"sqlite:///{shop.root.parent}/own.db", [], [], [True]
+
+    def send(events: list[dict], transaction):
+        if is_down and any(event["address"] == "Mill Lane" for event in events):
+            raise ValueError
+        handled.extend((event["address"], event["amount"]) for event in events)
+
+    options = {"retry": gapless.Retry(10**6, 0.3, 0.3, "place"), "database": url, "batch": 3}
+    consume(send, on_erasure=lambda stream, id, fields: told.append(id), **options)
+    eventually(lambda: handled)
+    erase(shop, "ada", fields="address")
+    eventually(lambda: told, 30)
+    is_down.clear()
+    eventually(lambda: len(handled) == 4)
+    assert handled == [(ADDRESS, 1), ("Mill Lane", 1), (None, 20), ("Mill Lane", 20)]

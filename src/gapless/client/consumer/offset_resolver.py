@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, partial
 
 from msgspec.structs import replace
@@ -67,7 +68,7 @@ class OffsetResolver:
         """Refresh the end offsets of open partitions, and return whether Kafka answered.
 
         librdkafka keeps reading a recreated topic as if it were the old one, so its partitions
-        are closed.
+        are closed. So is one that has fetched records which an erasure has replaced since.
         """
         has_answered = True
         for name in {state.topic for state in states}:
@@ -78,9 +79,17 @@ class OffsetResolver:
                 continue
             for state in (state for state in states if state.topic == name):
                 state.end = layout.kept(state.partition).stop
-                if state.to_commit and state.to_commit.offset_history.topic_id != layout.id:
+                if (
+                    state.to_commit and state.to_commit.offset_history.topic_id != layout.id
+                ) or self._has_replaced_records(state, layout.kept(state.partition)):
                     state.close()
         return has_answered
+
+    def _has_replaced_records(self, state: PartitionState, kept: range) -> bool:
+        is_deleted = state.sequence and state.queue and (state.queue[0].offset() or 0) < kept.start
+        with suppress(Unavailable):
+            return bool(is_deleted) and self._is_republished(state)
+        return False
 
     def _load(self, states: Sequence[PartitionState]) -> Commits:
         if self._cursors:
