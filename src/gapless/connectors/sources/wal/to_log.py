@@ -122,8 +122,9 @@ class CapturedLog(ToLog):
     ) -> tuple[bytes, str] | None:
         """Completes a row with its unchanged values. Returns it, and the end of its metadata.
 
-        They come from the row's last event, unless a load has yet to check that. They then come
-        from the table, where a later change may have replaced them: that change is still to come.
+        They come from the row's last event, unless that is erased or a load has yet to check it.
+        They then come from the table, where a later change may have replaced them: that change is
+        still to come.
         A row that neither has is skipped, since a change that deletes or moves it is to come too.
         """
         known = fields_of(before.payload) if before.is_live else {}
@@ -134,7 +135,7 @@ class CapturedLog(ToLog):
             and not self._is_at(before, self._stamp(self.since, 0))
         )
         # Another row may have had the former key by the time that it was reselected.
-        is_doubtful = is_unchecked or (was_reselected and each.former_key)
+        is_doubtful = is_unchecked or before.erased or (was_reselected and each.former_key)
         if is_doubtful or not known.keys() >= set(each.unchanged):
             was_reselected = True
             if present := reselect().get(each.row.key):
