@@ -88,7 +88,9 @@ IN_CI = ("full join", "NOT IN", "scalar subqueries", "sums and extremes", "windo
 def test_the_table_equals_sparks_answer_through_inserts_updates_and_deletes(spark, keep, name):
     rng, logs = random.Random(name), Logs(spark, {"a": COLUMNS, "b": COLUMNS})
     kept, seen = keep(logs, QUERIES[name]), 0
-    for number in range(8):
+    for number in range(40):
+        if seen and number >= 8:
+            break
         kept.apply(**random_changes(rng, logs))
         seen += len(kept.rows())
         if number == 3:

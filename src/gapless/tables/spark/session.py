@@ -63,6 +63,7 @@ _DEFAULTS = {
     "spark.sql.autoBroadcastJoinThreshold": "-1",
     "spark.sql.codegen.cache.maxEntries": "2000",  # a join's batch runs dozens of small plans
     "spark.sql.execution.arrow.localRelationThreshold": "2m",  # which the planner evaluates itself
+    "spark.sql.execution.pandas.structHandlingMode": "row",  # or fields of one name are refused
     "spark.sql.inMemoryColumnarStorage.compressed": "false",
     # Without Kafka, whose V1 reader turns every record and header into objects and back.
     "spark.sql.sources.useV1SourceList": "avro,csv,json,orc,parquet,text",
