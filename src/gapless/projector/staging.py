@@ -23,6 +23,7 @@ from gapless.tables.models.models import Generation, Models
 from gapless.tables.models.shape import Column, Shape
 from gapless.tables.models.state import STATE
 from gapless.tables.models.table import ModelTable
+from gapless.tables.spark.frames import map_batches
 
 _PREFIX = "_gapless_stage_"
 _ATTEMPT = Column("_gapless_attempt", "bigint")
@@ -102,7 +103,7 @@ def _stage(
     table.create()
     try:
         database.execute(f"ALTER TABLE {table} SET UNLOGGED")
-        done = frame.mapInArrow(partial(_copy, url, name, shape), "attempt long, count long")
+        done = map_batches(frame, partial(_copy, url, name, shape), "attempt long, count long")
         counts = dict(map(tuple, done.collect()))
         yield StagingTable(database, name, columns, list(counts), sum(counts.values()))
     finally:

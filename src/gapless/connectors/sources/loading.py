@@ -21,6 +21,7 @@ from gapless.connectors.sources.to_log import ToLog
 from gapless.core.settings.sources import SourceSettings
 from gapless.errors import GaplessError
 from gapless.schema.types import quote
+from gapless.tables.spark.frames import map_batches
 from gapless.tables.spark.session import translating
 
 _BATCH_ROWS = 10_000
@@ -73,7 +74,7 @@ class Loader:
         with self._translating():
             rows = whole(self.spark, self.table, self.settings.connections)
             encode = partial(_keys, self.encoder)
-            present = rows.select(*map(quote, key)).mapInArrow(encode, "key string")
+            present = map_batches(rows.select(*map(quote, key)), encode, "key string")
             gone = self.destination.vanished(self.spark, present)
             while keys := list(islice(gone, _BATCH_ROWS)):
                 events += self.destination.delete(keys, key, checkpoint.confirm)

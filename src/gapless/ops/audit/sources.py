@@ -56,8 +56,9 @@ def audit_source(project: ProjectContext, spark: SparkSession, name: str) -> Sou
         spans = [(partition, range(1, head.position + 1)) for partition, head in heads.items()]
         events = frames.from_store(spark, project.store_url, log, spans)
         stored = _latest(events) if _is_latest(project, name) else output.live_rows(events)
-        present = loading.whole(spark, table, settings.connections).mapInArrow(
-            partial(_payloads, encoder), "key string, payload binary"
+        whole = loading.whole(spark, table, settings.connections)
+        present = frames.map_batches(
+            whole, partial(_payloads, encoder), "key string, payload binary"
         )
         joined = _hashed(stored, "stored").join(_hashed(present, "present"), "key", "full")
         verdicts = joined.selectExpr("key", "present", _VERDICT)

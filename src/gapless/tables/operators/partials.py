@@ -4,7 +4,7 @@ To add one, give it a case in `is_mergeable` and in `split`.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pyspark.sql import types as t
 
@@ -62,12 +62,15 @@ def split(call: Call, name: str, values: list[str], is_append_only: bool) -> Spl
         kind, value = wanted, f"double({value})"  # as Spark does, for integers too
     partials = _sum(name, value, kind)
     if call.function == "Average" or not is_append_only:
-        partials.append(count(f"{name}_n", [value]))
+        partials.append(counted := count(f"{name}_n", [value]))
+        # Once its terms have left, it is saved as if it had never had any, as the audit expects.
+        partials[0] = replace(
+            partials[0], added=f"IF({counted.added} = 0, NULL, {partials[0].added})"
+        )
 
     def result(at: str) -> str:
         total, terms = at + name, f"nullif({at}{name}_n, 0)"
         if call.function == "Sum":
-            total = total if is_append_only else f"IF({terms} IS NULL, NULL, {total})"
             fitting = f"try_cast({total} AS {wanted.simpleString()})"
             return sums.required(fitting, f"{total} IS NOT NULL", wanted.simpleString())
         if isinstance(wanted, t.DecimalType) and isinstance(kind, t.DecimalType):

@@ -1,7 +1,7 @@
 """Undecoded events as DataFrames, with the columns of `StoredEvent`, from wherever they are."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import partial, reduce
 from typing import TypeAlias
@@ -9,6 +9,7 @@ from typing import TypeAlias
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
+from pyspark.sql.types import StructType
 
 from gapless.core.events import EVENT_HASH_SQL, StoredEvent
 from gapless.kafka import java_client, record_format
@@ -16,6 +17,7 @@ from gapless.store import arrow, open_store
 
 Events: TypeAlias = DataFrame | pa.Table
 """A few events stay on the driver as Arrow, so that they can go into plans that exist already."""
+MapBatches: TypeAlias = Callable[[Iterator[pa.RecordBatch]], Iterator[pa.RecordBatch]]
 
 FIELDS = StoredEvent.__struct_fields__
 _EVENTS_PER_TASK = 100_000
@@ -135,6 +137,18 @@ def union(spark: SparkSession, parts: Iterable[Events | None]) -> Events | None:
 def collect(frame: DataFrame) -> list[StoredEvent]:
     columns = frame.select(*FIELDS).toArrow().columns
     return [StoredEvent(*row) for row in zip(*(each.to_pylist() for each in columns), strict=True)]
+
+
+def map_batches(frame: DataFrame, work: MapBatches, schema: StructType | str) -> DataFrame:
+    """As `mapInArrow`, which cannot take a column with a dot in its name."""
+    numbered = frame.toDF(*(f"c{number}" for number in range(len(frame.columns))))
+    return numbered.mapInArrow(partial(_with_names, work, frame.columns), schema)
+
+
+def _with_names(
+    work: MapBatches, names: list[str], batches: Iterable[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    return work(batch.rename_columns(names) for batch in batches)
 
 
 def matching(frame: DataFrame, wanted: pa.Table, how: str = "semi") -> DataFrame:

@@ -130,10 +130,12 @@ def mapped(frame: DataFrame, work: Any, columns: Columns) -> DataFrame:
     from pyspark.sql import types
     from pyspark.sql.pandas.types import to_arrow_schema
 
+    from gapless.tables.spark.frames import map_batches
+
     schema = types.DataType.fromDDL(str(StructType(columns)))
     assert isinstance(schema, types.StructType)
     arrow = to_arrow_schema(schema, timezone="UTC")
-    return frame.mapInArrow(partial(_in_batches, work, arrow), schema)
+    return map_batches(frame, partial(_in_batches, work, arrow), schema)
 
 
 def _in_batches(
