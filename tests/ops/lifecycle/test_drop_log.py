@@ -120,19 +120,20 @@ def test_a_table_without_the_store_is_held_by_a_namesake_in_other_partitions(new
     assert other.rows("totals") == {(stream_in(0, 2), 1, 1): 1}
 
 
-def test_a_consumer_does_not_go_on_with_its_old_cursor(rig):
-    handled = []
+@pytest.mark.parametrize("stream", ["ada", "bob"], ids=["its partition", "an unread one"])
+def test_a_consumer_does_not_go_on_with_its_old_cursor(new_rig, stream):
+    handled, rig = [], new_rig(partitions=2).declare()
 
     def consume(group):
         consumer = gapless.consumer("log", group=f"{rig.topic}.{group}")
         with gapless.open(rig.root) as project:
             consumer(lambda event: handled.append(event["amount"])).run(project, once=True)
 
-    rig.fill(2)
+    rig.append(("ada", 0), ("ada", 1))
     assert rig.run() == []
     consume("old")
     assert rig.cli("drop", "log", "log", "--yes")[0] == 0
-    rig.declare().fill(3)
+    rig.declare().append((stream, 2), (stream, 3), (stream, 4))
     assert rig.run() == []
     with pytest.raises(GaplessError, match="new group id"):
         consume("old")

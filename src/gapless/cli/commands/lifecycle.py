@@ -1,13 +1,13 @@
 """`gapless drop` and `gapless rename`."""
 
-import sys
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
 from gapless.cli.app import OPERATE, app, err, open_project, out
-from gapless.errors import InvalidInput, printable
+from gapless.cli.confirming import Yes, confirm
+from gapless.errors import printable
 
 
 class Kind(StrEnum):
@@ -20,7 +20,7 @@ class Kind(StrEnum):
 def drop(
     kind: Annotated[Kind, typer.Argument(help="What to drop.")],
     name: Annotated[str, typer.Argument(help="Its name.")],
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    yes: Yes = False,
 ) -> None:
     """Remove a log and its topic, a source and its replication slot, or a table and its state."""
     from gapless.core.settings import check_name
@@ -32,17 +32,9 @@ def drop(
         out.print("This removes, for good:")
         for line in (*(f"  {each}" for each in removal.removes), *removal.affects):
             out.print(printable(line))
-        if not (yes or _is_confirmed(f"Drop the {kind} {name}?")):
-            err.print("Nothing was dropped.")
-            raise typer.Exit(1)
+        confirm(f"Drop the {kind} {name}?", yes)
         removal.carry_out()
     err.print(f"Dropped the {kind} {name}.")
-
-
-def _is_confirmed(question: str) -> bool:
-    if not (sys.stdin and sys.stdin.isatty()):
-        raise InvalidInput("There is no terminal to ask on, so nothing was dropped. Add --yes.")
-    return typer.confirm(question, err=True)
 
 
 @app.command(rich_help_panel=OPERATE, epilog="Example: gapless rename revenue sales")

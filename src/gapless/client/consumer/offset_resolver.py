@@ -8,7 +8,7 @@ from functools import cache, partial
 from msgspec.structs import replace
 
 from gapless.client.consumer import committed_offset
-from gapless.client.consumer.committed_offset import CommittedOffset, Held
+from gapless.client.consumer.committed_offset import CommittedOffset, Held, Resumption
 from gapless.client.consumer.cursors import Cursors
 from gapless.client.consumer.fetcher import Fetcher
 from gapless.client.consumer.offset_backup import OffsetBackup
@@ -16,6 +16,7 @@ from gapless.client.consumer.options import ConsumerOptions
 from gapless.client.consumer.partition_state import Commits, PartitionState
 from gapless.client.consumer.retry_queue import RetryQueue
 from gapless.client.consumer.retry_topics import RetryTopics
+from gapless.client.consumer.sequence_check import SequenceCheck
 from gapless.errors import GaplessError, InvalidInput, Unavailable
 from gapless.kafka import truncation
 from gapless.kafka.log_topic import LogTopic
@@ -39,6 +40,8 @@ class OffsetResolver:
         """`logs` has, by topic, what the store says of its log's identity."""
         self._backup = backup
         self._identities: dict[str, str] = {}
+        self._committed: dict[str, str] = {}
+        """By topic, the identity of the log that the group has read."""
         self._options, self._topics, self._logs = options, topics, logs
         self._fetcher, self._cursors, self._retry_topics = fetcher, cursors, retry_topics
 
@@ -113,14 +116,28 @@ class OffsetResolver:
         resumption = resume(saved, found, kept, options.start, accepts_loss)
         if is_rewritten or (is_log and unread and self._is_republished(state)):
             resumption = replace(resumption, warning=None)
-        if resumption.to_commit.identity:
-            self._identities[state.topic] = resumption.to_commit.identity
-        # Asked once, since a topic that begins in format 1 would be read again for every record.
-        owner = cache(partial(self._identity, state.topic)) if is_log else None
-        state.open(resumption, owner, self._retry_queue(state, resumption.to_commit))
+        commit = resumption.to_commit
+        if commit.identity:
+            self._identities[state.topic] = self._committed[state.topic] = commit.identity
+        sequence = self._sequence(state.topic, resumption) if is_log else None
+        state.open(resumption, sequence, self._retry_queue(state, commit))
         if saved is None:
             _log.info("%s: the group has no offset, and begins at %d.", state, resumption.offset)
         self._fetcher.start(state, resumption.offset)
+
+    def _sequence(self, name: str, resumption: Resumption) -> SequenceCheck:
+        # Each is asked once, since it reads the topic, and the check may ask for every record.
+        commit, owner = resumption.to_commit, cache(partial(self._identity, name))
+        return SequenceCheck(
+            *(commit.head, commit.epoch, resumption.may_skip, commit.identity or ""),
+            *(owner, resumption.is_first, cache(partial(self._is_replaced, name))),
+        )
+
+    def _is_replaced(self, name: str) -> bool:
+        if not (own := self._committed.get(name)):
+            return False
+        with LogTopic(self._topics[name].kafka, name) as topic:
+            return not any(each.may_be_of(own) for each in topic.first_record_headers().values())
 
     def _is_republished(self, state: PartitionState) -> bool:
         """Whether the partition begins with the log's first event, as it does after an erasure."""

@@ -4,7 +4,6 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
 from typing import Any
 
 from msgspec import UNSET
@@ -68,14 +67,10 @@ class PartitionState:
         return bool((self.queue and not self.retries.is_full) or self.retries.due(time.time()))
 
     def open(
-        self, resumption: Resumption, owner: Callable[[], str] | None, retries: RetryQueue
+        self, resumption: Resumption, sequence: SequenceCheck | None, retries: RetryQueue
     ) -> None:
-        """On a log, `owner` gives its identity."""
         self.to_commit = commit = resumption.to_commit
-        self.sequence = owner and SequenceCheck(
-            *(commit.head, commit.epoch, resumption.may_skip),
-            *(commit.identity or "", owner, resumption.is_first),
-        )
+        self.sequence = sequence
         self.retries, self.is_open, self.reached_end = retries, True, False
         self.is_held, self.erasure = False, commit.erasure or 0
         if warning := resumption.warning:

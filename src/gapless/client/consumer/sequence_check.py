@@ -12,7 +12,8 @@ class SequenceCheck:
     """It checks one partition. `admits` decides, and `advance` follows once the event is finished.
 
     `owner` gives the identity of the topic's log, if it can be told. `is_first` says whether
-    reading begins with the oldest record that the partition holds.
+    reading begins with the oldest record that the partition holds. `is_replaced` says whether the
+    log that the group has read is gone from all partitions.
     """
 
     def __init__(
@@ -23,6 +24,7 @@ class SequenceCheck:
         identity: str = "",
         owner: Callable[[], str] = str,
         is_first: bool = False,
+        is_replaced: Callable[[], bool] = bool,
     ) -> None:
         self.head, self.epoch, self._may_skip = head, epoch, may_skip
         """`epoch` is the newest that is known to share this history."""
@@ -30,14 +32,14 @@ class SequenceCheck:
         """`identity` is that of the last event's log, if its record named one."""
         self.is_broken = False
         """Whether a record since the last event has shown a gap or a diverged history."""
-        self._has_diverged = False
+        self._has_diverged, self._is_replaced = False, is_replaced
 
     def is_stray(self, identity: str) -> bool:
         """Whether a record is of another log. One of format 1 names none."""
         if not identity or (self.identity or self._owner()) in ("", identity):
             self._is_first = False
             return False
-        if self._is_first and self.head.position:  # the log may have been replaced
+        if self._is_first and (self.head.position or self._is_replaced()):
             self.is_broken = self._has_diverged = True
         return True
 

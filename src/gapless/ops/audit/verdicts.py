@@ -42,6 +42,12 @@ def record(project: ProjectContext, report: Audit) -> None:
         _change(project, lambda saved: [*saved, *fresh])
 
 
+def forget(project: ProjectContext, kind: str, name: str) -> None:
+    """Take a dropped part out, so that a namesake does not inherit its verdict."""
+    if project.models.notes.get(*_NOTE):
+        _change(project, lambda saved: (each for each in saved if each[:2] != (kind, name)))
+
+
 def count_examples(project: ProjectContext, age: float) -> int:
     """How many verdicts of at least this age show rows, which may be of erased events."""
     saved = _read(project.models.notes.get(*_NOTE))

@@ -19,7 +19,8 @@ from secrets import token_hex
 from gapless.core.lease import LEASE_SECONDS, holders
 from gapless.errors import InvalidInput, Superseded, Unavailable, counted
 from gapless.kafka.topic import Topic
-from gapless.ops.lifecycle import sources, topics, verdicts
+from gapless.ops.audit import verdicts
+from gapless.ops.lifecycle import sources, topics
 from gapless.ops.lifecycle.removal import Removal
 from gapless.schema import catalog, log_schema
 from gapless.store import LogInfo, Store, dropped, identity, readers
@@ -137,7 +138,7 @@ def _await_relays(store: Store, log: str) -> None:
 
 def _forget_notes(project: ProjectContext, log: str) -> None:
     notes = project.store.notes
-    verdicts.forget(project.models.notes, "log", log)
+    verdicts.forget(project, "log", log)
     for each in (notes, project.models.notes):
         each.drop("erased", log)
         each.drop_kind(f"erasures {log}")

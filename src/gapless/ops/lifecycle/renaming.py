@@ -33,7 +33,7 @@ def rename(project: ProjectContext, old: str, new: str) -> list[str]:
             retiring.rename(models, old, new)
             if heals := models.notes.get("heals", f"projection {old}"):
                 models.notes.put("heals", f"projection {new}", heals.text)
-            forget_notes(models.notes, old)
+            forget_notes(project, old)
             models.notes.put(_KIND, old, new)
     told = []
     if file.exists() and not target.exists():

@@ -12,7 +12,7 @@ from gapless.core.lease import holders
 from gapless.core.notes import Notes
 from gapless.core.settings import FILE_NAME, editing
 from gapless.errors import Denied, InvalidInput, did_you_mean
-from gapless.ops.lifecycle import verdicts
+from gapless.ops.audit import verdicts
 from gapless.ops.lifecycle.removal import Removal
 from gapless.tables.context import ProjectContext
 from gapless.tables.projections import definitions
@@ -79,7 +79,7 @@ def require_stopped(project: ProjectContext, name: str) -> None:
 def forget(project: ProjectContext, name: str) -> None:
     """Forgets a source's progress, so that it would read its whole table again."""
     notes = notes_of(project)
-    verdicts.forget(project.models.notes, "source", name)
+    verdicts.forget(project, "source", name)
     forget_reports(notes, name)
     for kind in (progress.RETAINED, "sources"):
         notes.drop(kind, name)

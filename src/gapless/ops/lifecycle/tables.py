@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from functools import partial
 
-from gapless.core.notes import Notes
 from gapless.errors import InvalidInput, counted, did_you_mean
-from gapless.ops.lifecycle import verdicts
+from gapless.ops.audit import verdicts
 from gapless.ops.lifecycle.orphans import follows_another_store
 from gapless.ops.lifecycle.removal import Removal
 from gapless.store import readers
@@ -39,12 +38,13 @@ def readers_of(defined: definitions.Definitions, live: list[Generation], name: s
     return sorted(above | {each.name for each in live if name in each.follows})
 
 
-def forget_notes(notes: Notes, name: str) -> None:
+def forget_notes(project: ProjectContext, name: str) -> None:
+    notes = project.models.notes
     notes.drop("heals", subject := f"projection {name}")
     for key in notes.all("reports"):
         if key.startswith(f"{subject} "):
             notes.drop("reports", key)
-    verdicts.forget(notes, "table", name)
+    verdicts.forget(project, "table", name)
 
 
 def _effects(project: ProjectContext, live: Generation) -> Iterator[str]:
@@ -66,5 +66,5 @@ def _drop(project: ProjectContext, name: str) -> None:
     """The table goes last, so that it can still be named after a kill."""
     if project.has_store:
         readers.forget(project.store, f"projection {name}")
-    forget_notes(project.models.notes, name)
+    forget_notes(project, name)
     retiring.drop(project.models, name)
