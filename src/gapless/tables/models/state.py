@@ -45,10 +45,12 @@ class SavedState:
             database.execute(f"DELETE FROM {self.table} WHERE {database.among('key', '$1')}", gone)
             entries = {key: state for key, state in entries.items() if state is not None}
         if entries:
+            # msgspec's own sort recurses, and overflows the stack on some large batches.
+            in_order = {key: entries[key] for key in sorted(entries)}
             database.execute(
                 f"INSERT INTO {self.table} SELECT key, value FROM {database.json_pairs} WHERE true "
                 "ON CONFLICT (key) DO UPDATE SET state = excluded.state",
-                msgspec.json.encode(entries, order="deterministic").decode(),
+                msgspec.json.encode(in_order).decode(),
             )
 
     def _matching(self, values: Collection[str], test: str) -> dict[str, str]:
