@@ -36,7 +36,7 @@ class Upcaster:
             )
         options = union_members(hint := _returned(function))
         is_unknown = hint is Any and is_last
-        self.returns = list(_classes(hint)) or [Event] * (is_unknown or Any in _leaves(hint))
+        self.returns = list(_classes(hint))
         """The classes that it may return. One without `log=` stands for all its subclasses."""
         self.splits = is_unknown or any(map(_is_collection, options))
         self._takes_none = NoneType in options
@@ -82,9 +82,15 @@ def named_by(cls: type[Event]) -> list[type[Event]]:
 
 def _returned(function: Callable[..., object]) -> Any:
     try:
-        return get_type_hints(function).get("return", Any)
+        return _unaliased(get_type_hints(function).get("return", Any))
     except (NameError, TypeError):  # it names what only type checkers import
         return Any
+
+
+def _unaliased(hint: Any) -> Any:
+    """What a `type` statement or a `NewType` stands for."""
+    alias = getattr(hint, "__value__", getattr(hint, "__supertype__", None))
+    return hint if alias is None else _unaliased(alias)
 
 
 def _is_collection(hint: Any) -> bool:
@@ -95,10 +101,14 @@ def _is_collection(hint: Any) -> bool:
 
 
 def _leaves(hint: Any) -> list[Any]:
-    if get_origin(hint) in (Union, UnionType) or (_is_collection(hint) and get_origin(hint)):
+    hint = _unaliased(hint)
+    if get_origin(hint) in (Union, UnionType) or (_is_collection(hint) and get_args(hint)):
         return [leaf for each in get_args(hint) for leaf in _leaves(each)]
-    return [Any if _is_collection(hint) or hint is object else hint]
+    return [hint]
 
 
 def _classes(hint: Any) -> Iterator[type[Event]]:
-    return (each for each in _leaves(hint) if isinstance(each, type) and issubclass(each, Event))
+    """What is no event class, such as `Any` or a protocol, may stand for any event."""
+    for each in _leaves(hint):
+        if each not in (None, NoneType, ...):
+            yield each if isinstance(each, type) and issubclass(each, Event) else Event

@@ -182,3 +182,19 @@ def test_a_new_or_edited_one_needs_a_rebuild_even_of_a_count(make):
         edit(project, f"{NEW}{OLD}    def upcast(self) -> Debited | None: {body}")
         seen.add(fingerprints(project)["counted"])
     assert len(seen) == 3
+
+
+@pytest.mark.parametrize(
+    "named",
+    [
+        "class Movement(typing.Protocol):\n    amount: int",
+        "Movement = typing_extensions.TypeAliasType('Movement', Debited | Charged)",
+        "Movement = typing.NewType('Movement', Debited)",
+    ],
+)
+def test_an_annotation_that_is_no_event_class_hides_no_event_from_a_reader(make, named):
+    upcaster = "    def upcast(self) -> Movement: return Debited(amount=self.cents)"
+    project = make(f"import typing, typing_extensions\n{NEW}{named}\n{OLD}{upcaster}")
+    log, events = project.log("shop"), classes(project)
+    log.append("s", [events.Withdrawn(cents=5), events.Debited(amount=1)])
+    assert log.load("s", debiting(events)) == (Account(-6), 2)
