@@ -4,6 +4,7 @@ It follows the annotations, since msgspec alone would lose the class of a union'
 dicts are sorted, so that equal events have equal payloads in every process.
 """
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -114,6 +115,8 @@ def _map(of: inspect.DictType) -> Converter:
 
 def _record(of: RecordType) -> Converter:
     members = [(field, _converter(field.type)) for field in of.fields]
+    declared = dataclasses.fields(of.cls) if dataclasses.is_dataclass(of.cls) else ()
+    set_later = [field.name for field in declared if not field.init]
 
     def dump(value: Any) -> dict[str, Any]:
         if type(value).__name__ != of.cls.__name__:  # by name, as its module may be imported anew
@@ -125,15 +128,22 @@ def _record(of: RecordType) -> Converter:
         for field, each in members:
             if field.required and field.encode_name not in given:
                 raise ValueError(f"{field.encode_name} is missing")
-            if (value := given.get(field.encode_name)) is not None or field.required:
+            value = given.get(field.encode_name)
+            is_none = field.encode_name in given and _takes_none(field.type)
+            if value is not None or is_none or field.required:
                 values[field.name] = _at(field, each.load, value)
-        return of.cls(**values)
+        later = {name: values.pop(name) for name in set_later if name in values}
+        record = of.cls(**values)
+        for name, value in later.items():
+            object.__setattr__(record, name, value)
+        return record
 
     return Converter(dump, load)
 
 
 def _union(types: list[RecordType]) -> Converter:
     tags = {of.cls.__name__: annotations.tag(of) for of in types}
+    exact = {of.cls: annotations.tag(of) for of in types}  # two classes may share a name
     branches = {annotations.tag(of): _record(of) for of in types}
 
     def chosen(choices: Mapping[str, Any], name: object) -> Any:
@@ -142,7 +152,7 @@ def _union(types: list[RecordType]) -> Converter:
         return choices[name]
 
     def dump(value: Any) -> dict[str, Any]:
-        tag = chosen(tags, type(value).__name__)
+        tag = exact.get(type(value)) or chosen(tags, type(value).__name__)
         return {TAG: tag, **branches[tag].dump(value)}
 
     return Converter(
@@ -154,6 +164,12 @@ def _constrained(cls: type, of: inspect.Type) -> Any:
     """The class with the constraints of its `msgspec.Meta`, if it has any."""
     given = {k: v for k, v in asdict(of).items() if v is not None and not k.endswith("_type")}
     return Annotated[cls, msgspec.Meta(**given)] if given else cls
+
+
+def _takes_none(of: inspect.Type) -> bool:
+    if isinstance(of, inspect.Metadata):
+        return _takes_none(of.type)
+    return isinstance(of, inspect.UnionType) and of.includes_none
 
 
 def _or_none(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:

@@ -44,7 +44,10 @@ class EventType:
 
     def encode(self, event: Event) -> bytes:
         try:
-            return self._codecs[self.version].encode(values.to_plain(event, self.fields))
+            plain = values.to_plain(event, self.fields)
+            if not self.is_basic:  # an event that cannot be built again would stop every reader
+                values.from_plain(plain, self.cls)
+            return self._codecs[self.version].encode(plain)
         except (ValueError, TypeError, OverflowError) as error:
             raise InvalidInput(f"{self.cls.__name__} cannot be stored: {error}.") from None
 

@@ -7,7 +7,7 @@ goes through it.
 
 import math
 from collections.abc import Callable
-from datetime import time, timedelta
+from datetime import UTC, datetime, time, timedelta
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any, TypeAlias, TypeVar, cast
@@ -34,6 +34,7 @@ Plain: TypeAlias = dict[str, Any]
 
 MICROSECOND = timedelta(microseconds=1)
 _LONGEST = timedelta(days=3_652_500)  # of Protobuf's Duration
+_FIRST, _LAST = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
 
 
 def to_plain(value: object, fields: Fields) -> Plain:
@@ -134,6 +135,8 @@ def _complaint(field: Field, value: Any) -> str | None:
         return "is not a finite number; use None"
     elif field.type == "timestamp" and value.tzinfo is None:
         return "has no time zone; give it one, such as datetime.UTC"
+    elif field.type == "timestamp" and value.year in (1, 9999) and not _FIRST <= value <= _LAST:
+        return "is outside the years 1 to 9999 in UTC; use None"
     elif field.type == TIME and value.tzinfo is not None:
         return "has a time zone; keep the zone's name in a field of its own"
     elif field.type == DURATION and not -_LONGEST <= value <= _LONGEST:

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import dataclass
 from datetime import time, timedelta
 from decimal import Decimal
 from io import BytesIO
@@ -15,6 +16,7 @@ import pytest
 from gapless.errors import InvalidInput
 from gapless.schema import review
 from gapless.schema.decoding import PROBLEM
+from gapless.tables.query.typed_rows import converted
 from gapless.testing.sandbox import table
 from tests.client.logs.shop import classes, edit, put
 from tests.client.logs.test_decoding import AVRO, ONE, PROTOBUF, in_python, in_spark, stored
@@ -293,3 +295,72 @@ def test_a_minor_version_may_add_such_a_field_and_a_new_branch_is_major(make, en
     assert (
         "from one of Bank/Card to one of Bank/Card/Cash" in review.problems(project.root, "shop")[0]
     )
+
+
+ODD = """
+import dataclasses, msgspec
+
+@dataclass
+class Line:
+    net: int
+    gross: int = dataclasses.field(init=False)
+
+    def __post_init__(self):
+        self.gross = 2 * self.net
+
+@dataclass
+class Salted:
+    salt: dataclasses.InitVar[int]
+    hash: int
+
+class Ours:
+    class Account(msgspec.Struct, tag="ours"):
+        number: int
+
+class Theirs:
+    class Account(msgspec.Struct, tag="theirs"):
+        number: int
+"""
+
+
+def sent(make, field, encoding="json"):
+    head = f'class Sent(Event, log="shop", encoding="{encoding}"):\n'
+    project = make(f"{ODD}{head}    labels: dict[str, str] = {{}}\n    value: {field}")
+    return project.log("shop"), classes(project)
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        ("Line", "Line(1)"),
+        ("Line | None = msgspec.field(default_factory=lambda: Line(1))", "None"),
+        ("list[Ours.Account | Theirs.Account]", "[Ours.Account(1), Theirs.Account(2)]"),
+    ],
+)
+def test_a_record_comes_back_as_it_was_given(make, field, value):
+    log, events = sent(make, field)
+    log.append("s", event := events.Sent(value=eval(value, vars(events))))
+    assert [each.event for each in log.read("s")] == [event]
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        ("Salted", "Salted(1, 2)"),
+        ("set[Line]", "[Line(1)]"),
+        ("datetime", "datetime.fromisoformat('9999-12-31T23:59:59-05:00')"),
+    ],
+)
+def test_an_event_that_could_never_be_read_is_not_stored(make, field, value):
+    log, events = sent(make, field, "avro")
+    with pytest.raises(InvalidInput, match="cannot be stored"):
+        log.append("s", events.Sent(value=eval(value, vars(events))))
+
+
+def test_a_null_in_a_row_is_not_replaced_by_a_default_where_none_is_allowed():
+    @dataclass
+    class Limit:
+        most: int | None = 5
+        least: int | None = 1
+
+    assert converted([{"most": None}], Limit) == [Limit(None, 1)]
