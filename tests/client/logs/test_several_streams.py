@@ -195,3 +195,31 @@ def test_a_token_of_another_log_or_a_lost_history_is_refused(project, log, paid)
     log.append("a", [paid(2), paid(3)])
     with pytest.raises(StoreRewound, match="scan again from the start"):
         log.scan(token)
+
+
+def test_a_refusal_from_states_that_never_existed_together_is_decided_again(log, paid):
+    log.append("a", paid(0))
+    log.append("b", paid(10))
+    between_loads = [{"a": paid(10), "b": paid(-10)}]
+
+    def overtaken(state, event):
+        if between_loads:
+            moved = between_loads.pop()
+            log.execute_across(["a", "b"], evolve, lambda _: moved)
+        return evolve(state, event)
+
+    def decide(states):
+        if (total := sum(each.balance for each in states.values())) < 10:
+            raise ValueError(f"Together they have {total}.")
+        return {"a": paid(-10)}
+
+    log.execute_across(["a", "b"], overtaken, decide)
+    assert amounts(log, "a") == [0, 10, -10]
+    with pytest.raises(ValueError, match="have 0"):
+        log.execute_across(["a", "b"], overtaken, decide)
+
+
+def test_a_result_that_spells_one_stream_in_two_ways_is_refused(log, paid):
+    stream = UUID(int=1)
+    with pytest.raises(InvalidInput, match="twice"):
+        log.execute_across([stream], evolve, lambda _: {stream: paid(1), str(stream): paid(2)})

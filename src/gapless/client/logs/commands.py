@@ -53,23 +53,41 @@ class Command:
             for stream, expected in self._expected.items():
                 if versions[stream] != expected:
                     raise VersionConflict(stream, expected, versions[stream])
-            decided = decide(dict(zip(self._given, states, strict=True)))
-            events = self._by_stream(decided, "A command's result")
+            conflict: Exception | None
             try:
-                return append([(s, events.get(s, ()), at) for s, at in versions.items()])
-            except (VersionConflict, IdReused):
-                if attempt >= attempts:
-                    if receipts := self._earlier():
-                        return receipts
+                decided = decide(dict(zip(self._given, states, strict=True)))
+            except Exception:
+                if not (conflict := self._moved_while_loading(versions)):
                     raise
+            else:
+                events = self._by_stream(decided, "A command's result")
+                try:
+                    return append([(s, events.get(s, ()), at) for s, at in versions.items()])
+                except (VersionConflict, IdReused) as error:
+                    conflict = error
+            if attempt >= attempts:
+                if receipts := self._earlier():
+                    return receipts
+                raise conflict
             time.sleep(random.uniform(0, _AFTER_CONFLICT.delay(attempt)))
+
+    def _moved_while_loading(self, versions: dict[str, int]) -> VersionConflict | None:
+        """Streams are loaded one by one, so a refusal may rest on states that never existed
+        together. They did if no stream has moved, other than the last."""
+        for stream, version in list(versions.items())[:-1]:
+            if later := self._store.read_stream(self._log, stream, version):
+                return VersionConflict(stream, version, later[-1].version)
+        return None
 
     def _by_stream(self, given: object, what: str) -> dict[str, Any]:
         if given is not None and not isinstance(given, Mapping):
             raise InvalidInput(f"{what} must be a dict by stream, or None.")
-        named = {
-            name_of(stream): each for stream, each in (given or {}).items() if each is not None
-        }
+        named: dict[str, Any] = {}
+        for stream, each in (given or {}).items():
+            if each is not None:
+                if (name := name_of(stream)) in named:
+                    raise InvalidInput(f"{what} names {name!r} twice, once as a UUID. Keep one.")
+                named[name] = each
         for stream in named.keys() - set(self._streams):
             raise InvalidInput(f"{what} names {stream!r}. Add that to the command's streams.")
         return named
