@@ -17,6 +17,7 @@ import gapless
 from gapless.core.events import partition_of
 from gapless.errors import InvalidInput
 from tests.client.logs.shop import BANK, classes
+from tests.client.logs.test_commands import Account, evolve
 from tests.servers import eventually
 
 
@@ -239,3 +240,25 @@ def test_a_command_is_refused_inside_a_block_but_not_beside_it(project):
         with ThreadPoolExecutor(1) as pool:
             assert pool.submit(command).result().version == 1
     assert command().version == 2
+
+
+def test_appends_of_nested_blocks_are_stored_in_the_order_of_their_calls(project):
+    log, paid = project.log("bank"), classes(project).Paid
+    with psycopg.connect(project.store_url) as connection, log.joining(connection) as outer:
+        outer.append("a", paid(amount=1))
+        with log.joining(connection) as inner:
+            inner.append("a", paid(amount=2))
+        outer.append("a", paid(amount=3))
+    assert [each.event.amount for each in log.read("a")] == [1, 2, 3]
+    assert [[r.version for r in each.receipts] for each in (outer, inner)] == [[1, 3], [2]]
+
+
+def test_a_load_inside_a_block_does_not_wait_for_the_blocks_own_lock_on_sqlite(make):
+    project = make(BANK)
+    log, paid = project.log("bank"), classes(project).Paid
+    log.append("b", paid(amount=1))
+    engine = sqlalchemy.create_engine(project.store_url, poolclass=sqlalchemy.NullPool)
+    with engine.begin() as connection, log.joining(connection) as tx:
+        tx.append("a", paid(amount=2))
+        assert log.load("b", evolve, snapshot_after=1) == (Account(1), 1)
+    assert log.load("a", evolve) == (Account(2), 1)

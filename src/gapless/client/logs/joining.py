@@ -9,6 +9,7 @@ import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
 from contextvars import ContextVar
+from itertools import count
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from gapless.client.logs import metrics
@@ -28,6 +29,8 @@ _blocks: PerProcess[dict[int, list["Joined"]]] = PerProcess(dict)
 """The outermost open block and those inside it, by the `id` of the user's connection."""
 _entered: ContextVar[tuple["Joined", ...]] = ContextVar("joined", default=())
 """The blocks that this thread or task has entered. Some may have ended."""
+_calls = count()
+"""It orders the appends of nested blocks."""
 
 
 def is_inside_block() -> bool:
@@ -43,8 +46,8 @@ class Joined:
 
     def __init__(self, catalog: Catalog, connection: Any) -> None:
         self._catalog, self._connection = catalog, connection
-        self._appends: dict[int, Append] = {}
-        """By the mark that each has left in the transaction."""
+        self._appends: dict[int, tuple[int, Append]] = {}
+        """Each with the number of its call, by the mark that it has left in the transaction."""
         self._rollbacks: Rollbacks
         self._is_open, self._owner = False, this_process()
         self.receipts = []
@@ -66,7 +69,7 @@ class Joined:
                 "here, and join that."
             )
         append = draft(self._catalog, stream, events, expected_version, options)
-        self._appends[self._rollbacks.mark()] = append
+        self._appends[self._rollbacks.mark()] = (next(_calls), append)
 
     def __enter__(self) -> Self:
         with postponed:
@@ -117,7 +120,7 @@ class Joined:
         self._rollbacks.close()
         standing = set() if failure else self._rollbacks.standing()
         for block in blocks:
-            block._appends = {m: append for m, append in block._appends.items() if m in standing}
+            block._appends = {m: each for m, each in block._appends.items() if m in standing}
         return [block for block in blocks if block._appends]
 
 
@@ -135,10 +138,11 @@ def _write(database: Database, blocks: list[Joined]) -> None:
                 "deadlock. Put all in one `joining` block, or nest the blocks."
             )
         store = SqlStore(database)
-        written = {}
+        written: dict[int, Receipt] = {}
         for log in sorted({block._catalog.log for block in blocks}):
-            appends = [a for b in blocks if b._catalog.log == log for a in b._appends.values()]
+            own = (each for b in blocks if b._catalog.log == log for each in b._appends.values())
+            calls, appends = zip(*sorted(own), strict=True)
             with metrics.measuring(log, len(appends)):
-                written[log] = iter(store.write(store.log(log), appends))
+                written.update(zip(calls, store.write(store.log(log), appends), strict=True))
     for block in blocks:
-        block.receipts = [next(written[block._catalog.log]) for _ in block._appends]
+        block.receipts = [written[call] for call, _ in block._appends.values()]

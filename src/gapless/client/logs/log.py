@@ -90,7 +90,8 @@ class Log:
         """The stream's state and version. `evolve(state, event)` starts from None."""
         reducer, stream = self._reducer(evolve), name_of(stream)
         types = self._catalog.types_of(reducer.takes)
-        snapshots = self._snapshots(reducer) if snapshot_after and as_of is None else None
+        is_saving = snapshot_after and as_of is None and not self._may_hold_write_lock()
+        snapshots = self._snapshots(reducer) if is_saving else None
         began = time.monotonic()
         state, version = snapshots.load(stream) if snapshots else (None, 0)
         stored = self._stored(stream, version, as_of)
@@ -160,6 +161,11 @@ class Log:
                 for used in self._store.find(self.name, [event_id(str(id), 1)]):
                     raise IdReused(used)
             return self._store.append(self.name, appends)
+
+    def _may_hold_write_lock(self) -> bool:
+        """Whether a write could wait for the caller's own transaction, as SQLite has one lock."""
+        is_sqlite = isinstance(self._store, SqlStore) and self._store.database.dialect == "sqlite"
+        return is_sqlite and joining.is_inside_block()
 
     def _stored(self, stream: str, after: int, as_of: int | datetime | None) -> list[StoredEvent]:
         if as_of is None:
