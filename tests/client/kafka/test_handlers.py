@@ -9,6 +9,9 @@ import pytest
 
 import gapless
 from gapless import Retry, consumer
+from gapless.client.consumer.calling import Caller
+from gapless.client.consumer.committed_offset import Held
+from gapless.client.consumer.options import ConsumerOptions
 from gapless.errors import GaplessError, InvalidInput
 from gapless.schema import catalog
 from tests.client.kafka.kit import CLASSIC
@@ -172,3 +175,28 @@ def test_a_list_annotation_and_the_batch_option_go_together(broker, group):
     for handler, batch, words in [(many, None, "batch=100"), (one, 5, r"list\[...\]")]:
         with pytest.raises(InvalidInput, match=words):
             consumer("orders", group=group, batch=batch)(handler).run(broker.properties, once=True)
+
+
+def test_a_call_ends_if_the_applications_loop_is_closed_under_it():
+    loop = asyncio.new_event_loop()
+    options = ConsumerOptions(
+        (), ("t",), "g", Retry(), gapless.Breaker(), None, None, "earliest", False
+    )
+    caller = Caller(lambda record: None, options, loop)
+    failures = []
+
+    async def handle():
+        loop.stop()
+        await loop.create_future()
+
+    def call():
+        try:
+            caller.finish(handle())
+        except Held as error:
+            failures.append(str(error))
+
+    threading.Thread(target=call, daemon=True).start()
+    loop.run_forever()
+    loop.close()
+    eventually(lambda: failures)
+    assert "loop is closed" in failures[0]

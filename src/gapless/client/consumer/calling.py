@@ -17,6 +17,7 @@ from gapless.schema.event import Recorded
 
 Item: TypeAlias = tuple[object, StoredEvent | None, int]
 """An event or a record. An event comes with its stored form, and its number as a part of that."""
+_LOOP_CHECK_SECONDS = 0.5
 
 
 class Caller:
@@ -63,7 +64,11 @@ class Caller:
             raise refusal
         try:
             if self._loop:
-                return asyncio.run_coroutine_threadsafe(awaited(), self._loop).result()
+                call = asyncio.run_coroutine_threadsafe(awaited(), self._loop)
+                while not _ends_soon(call):  # a loop that is closed never ends its calls
+                    if refusal := self._refusal():
+                        raise refusal
+                return call.result()
             return self._runner.run(awaited(), context=copy_context())
         except (asyncio.CancelledError, concurrent.futures.CancelledError):
             raise Unavailable("The handler was cancelled.") from None
@@ -77,6 +82,12 @@ class Caller:
         if self._loop and self._loop.is_closed():
             return Held("The handler's event loop is closed. Stop the consumer before its loop.")
         return None
+
+
+def _ends_soon(call: concurrent.futures.Future[object]) -> bool:
+    with suppress(TimeoutError):
+        call.exception(_LOOP_CHECK_SECONDS)
+    return call.done()
 
 
 def running_loop() -> Any:
