@@ -1,7 +1,8 @@
 """Converts between objects and plain values, for a class whose fields are not all basic.
 
 It follows the annotations, since msgspec alone would lose the class of a union's record. Sets and
-dicts are sorted, so that equal events have equal payloads in every process.
+dicts are sorted, so that equal events have equal payloads in every process. A saved state keeps the
+order of its dicts, since its function may depend on that.
 """
 
 import dataclasses
@@ -50,24 +51,28 @@ class Converter(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def of_class(cls: type) -> Converter:
-    return _converter(annotations.of_class(cls))
+def of_class(cls: type, *, sorts_keys: bool = True) -> Converter:
+    return _converter(annotations.of_class(cls), sorts_keys)
 
 
-def _converter(of: inspect.Type) -> Converter:
+def _converter(of: inspect.Type, sorts_keys: bool) -> Converter:
     match of:
         case inspect.Metadata():
-            return _converter(of.type)
+            return _converter(of.type, sorts_keys)
         case inspect.UnionType():
             others: list[Any] = [t for t in of.types if not isinstance(t, inspect.NoneType)]
-            inner = _converter(others[0]) if len(others) == 1 else _union(others)
+            inner = (
+                _converter(others[0], sorts_keys)
+                if len(others) == 1
+                else _union(others, sorts_keys)
+            )
             return Converter(*map(_or_none, inner)) if of.includes_none else inner
         case inspect.CollectionType():
-            return _collection(of)
+            return _collection(of, sorts_keys)
         case inspect.DictType():
-            return _map(of)
+            return _map(of, sorts_keys)
         case inspect.StructType() | inspect.DataclassType():
-            return _record(of)
+            return _record(of, sorts_keys)
     return _scalar(of)
 
 
@@ -88,8 +93,9 @@ def _scalar(of: inspect.Type) -> Converter:
     return Converter(lambda value: plain(msgspec.convert(plain(value), annotation)), load)
 
 
-def _collection(of: inspect.CollectionType) -> Converter:
-    item, cls, sized = _converter(of.item_type), _CLASSES[type(of)], _constrained(list, of)
+def _collection(of: inspect.CollectionType, sorts_keys: bool) -> Converter:
+    item = _converter(of.item_type, sorts_keys)
+    cls, sized = _CLASSES[type(of)], _constrained(list, of)
 
     def dump(value: Any) -> list[Any]:
         items = [item.dump(each) for each in msgspec.convert(value, sized)]
@@ -98,12 +104,13 @@ def _collection(of: inspect.CollectionType) -> Converter:
     return Converter(dump, lambda plain: cls(map(item.load, msgspec.convert(plain, sized))))
 
 
-def _map(of: inspect.DictType) -> Converter:
-    keys, values, sized = _converter(of.key_type), _converter(of.value_type), _constrained(dict, of)
+def _map(of: inspect.DictType, sorts_keys: bool) -> Converter:
+    keys, values = _converter(of.key_type, sorts_keys), _converter(of.value_type, sorts_keys)
+    sized = _constrained(dict, of)
 
     def dump(value: Any) -> dict[str, Any]:
         entries = {keys.dump(k): values.dump(v) for k, v in msgspec.convert(value, sized).items()}
-        return dict(sorted(entries.items()))
+        return dict(sorted(entries.items())) if sorts_keys else entries
 
     def load(plain: Any) -> dict[Any, Any]:
         is_of_row = isinstance(plain, list) and all(type(each) is tuple for each in plain)
@@ -113,8 +120,8 @@ def _map(of: inspect.DictType) -> Converter:
     return Converter(dump, load)
 
 
-def _record(of: RecordType) -> Converter:
-    members = [(field, _converter(field.type)) for field in of.fields]
+def _record(of: RecordType, sorts_keys: bool) -> Converter:
+    members = [(field, _converter(field.type, sorts_keys)) for field in of.fields]
     declared = dataclasses.fields(of.cls) if dataclasses.is_dataclass(of.cls) else ()
     set_later = [field.name for field in declared if not field.init]
 
@@ -141,10 +148,10 @@ def _record(of: RecordType) -> Converter:
     return Converter(dump, load)
 
 
-def _union(types: list[RecordType]) -> Converter:
+def _union(types: list[RecordType], sorts_keys: bool) -> Converter:
     tags = {of.cls.__name__: annotations.tag(of) for of in types}
     exact = {of.cls: annotations.tag(of) for of in types}  # two classes may share a name
-    branches = {annotations.tag(of): _record(of) for of in types}
+    branches = {annotations.tag(of): _record(of, sorts_keys) for of in types}
 
     def chosen(choices: Mapping[str, Any], name: object) -> Any:
         if not isinstance(name, str) or name not in choices:

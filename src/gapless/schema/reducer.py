@@ -50,7 +50,7 @@ class Reducer:
         if self._decoder or state is None:
             saved = msgspec.json.encode(state)
         else:
-            saved = Json().encode(values.to_plain(state, self._fields))
+            saved = Json().encode(values.to_plain(state, self._fields, sorts_keys=False))
         if self.load(saved) != state:
             raise ValueError(
                 f"the state would change by being saved; give each field of "

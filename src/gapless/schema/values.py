@@ -37,7 +37,7 @@ _LONGEST = timedelta(days=3_652_500)  # of Protobuf's Duration
 _FIRST, _LAST = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
 
 
-def to_plain(value: object, fields: Fields) -> Plain:
+def to_plain(value: object, fields: Fields, *, sorts_keys: bool = True) -> Plain:
     """Raises `ValueError` or `TypeError` unless columns of these fields keep it exactly."""
     cls: type = type(value)
     if _is_basic(cls):
@@ -45,7 +45,7 @@ def to_plain(value: object, fields: Fields) -> Plain:
         checked: object = msgspec.convert(msgspec.to_builtins(value, builtin_types=KEPT), cls)
         plain: Plain = msgspec.to_builtins(checked, builtin_types=KEPT)
     else:
-        plain = converters.of_class(cls).dump(value)
+        plain = converters.of_class(cls, sorts_keys=sorts_keys).dump(value)
     check(plain, fields)
     return plain
 

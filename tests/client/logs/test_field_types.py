@@ -364,3 +364,23 @@ def test_a_null_in_a_row_is_not_replaced_by_a_default_where_none_is_allowed():
         least: int | None = 1
 
     assert converted([{"most": None}], Limit) == [Limit(None, 1)]
+
+
+def test_a_snapshot_keeps_the_order_of_a_dict_beside_a_union(make):
+    holding = """
+class Held(Event, log="shop"):
+    name: str
+
+@dataclass
+class Holds:
+    oldest_first: dict[str, Card | Cash]
+
+def hold(state: Holds | None, event: Held) -> Holds:
+    return Holds((state.oldest_first if state else {}) | {event.name: Cash()})
+"""
+    project = make(TYPES + holding)
+    log, events = project.log("shop"), classes(project)
+    log.append("s", [events.Held(name=name) for name in "zam"])
+    for _ in range(2):
+        assert list(log.load("s", events.hold, snapshot_after=1)[0].oldest_first) == list("zam")
+    assert project.store.notes.get("snapshot shop s", "hold")
