@@ -7,7 +7,7 @@ goes through it.
 
 import math
 from collections.abc import Callable
-from datetime import time, timedelta
+from datetime import UTC, datetime, time, timedelta
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any, TypeAlias, TypeVar, cast
@@ -34,9 +34,10 @@ Plain: TypeAlias = dict[str, Any]
 
 MICROSECOND = timedelta(microseconds=1)
 _LONGEST = timedelta(days=3_652_500)  # of Protobuf's Duration
+_FIRST, _LAST = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
 
 
-def to_plain(value: object, fields: Fields) -> Plain:
+def to_plain(value: object, fields: Fields, *, sorts_keys: bool = True) -> Plain:
     """Raises `ValueError` or `TypeError` unless columns of these fields keep it exactly."""
     cls: type = type(value)
     if _is_basic(cls):
@@ -44,7 +45,7 @@ def to_plain(value: object, fields: Fields) -> Plain:
         checked: object = msgspec.convert(msgspec.to_builtins(value, builtin_types=KEPT), cls)
         plain: Plain = msgspec.to_builtins(checked, builtin_types=KEPT)
     else:
-        plain = converters.of_class(cls).dump(value)
+        plain = converters.of_class(cls, sorts_keys=sorts_keys).dump(value)
     check(plain, fields)
     return plain
 
@@ -134,6 +135,8 @@ def _complaint(field: Field, value: Any) -> str | None:
         return "is not a finite number; use None"
     elif field.type == "timestamp" and value.tzinfo is None:
         return "has no time zone; give it one, such as datetime.UTC"
+    elif field.type == "timestamp" and value.year in (1, 9999) and not _FIRST <= value <= _LAST:
+        return "is outside the years 1 to 9999 in UTC; use None"
     elif field.type == TIME and value.tzinfo is not None:
         return "has a time zone; keep the zone's name in a field of its own"
     elif field.type == DURATION and not -_LONGEST <= value <= _LONGEST:
