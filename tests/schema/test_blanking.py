@@ -88,6 +88,8 @@ def test_a_field_that_an_upcaster_computes_needs_those_that_it_comes_from(make):
     for names in (["name"], ["name", "first"]):
         with pytest.raises(InvalidInput, match="first, last"):
             erase(project, *names)
+    with pytest.raises(InvalidInput, match=r"made-up values .* Name name too"):
+        erase(project, "first", "last")
     assert erase(project, "name", "first", "last").payload == b'{"first":"","last":""}'
     assert project.log("people").read("ada")[0].event.name is None
 
@@ -124,3 +126,11 @@ def test_a_stream_loads_though_its_state_can_have_no_snapshot_without_the_field(
     (log := project.log("people")).append("ada", classes(project).Named(name="Ada"))
     erase(project, "name")
     assert log.load("ada", evolve, snapshot_after=1) == (Person(None), 1)
+
+
+def test_a_dicts_entry_is_refused_where_it_would_stay(make):
+    project = make('class Noted(Event, log="people", encoding="avro"):\n    tags: dict[str, str]')
+    project.log("people").append("ada", classes(project).Noted(tags={"phone": "Quince"}))
+    with pytest.raises(InvalidInput, match="--field tags"):
+        erase(project, "tags.phone")
+    assert b"Quince" not in erase(project, "tags").payload

@@ -8,10 +8,10 @@ import msgspec
 from msgspec import UNSET, Raw
 from msgspec.structs import replace
 
-from gapless.core.erased import FieldPath, FieldPaths, names
+from gapless.core.erased import FieldPath, FieldPaths, mark_of, names
 from gapless.core.events import JSON, NewEvent, StoredEvent
 from gapless.errors import InvalidInput, Rejected
-from gapless.schema import erased_fields, values
+from gapless.schema import erased_fields, fields, values
 from gapless.schema.catalog import Catalog
 from gapless.schema.encodings.json import Json
 from gapless.schema.event import Version
@@ -33,6 +33,8 @@ def blanked(events: Catalog, event: StoredEvent, paths: FieldPaths) -> bytes:
             return _json(event.payload, dict.fromkeys(paths))
         # JSON can hold what its class does not name, such as a dict's entry or a newer field.
         unnamed = [path for path in paths if not erased_fields.field_at(kind.fields, path)]
+        if event.content_type != JSON:
+            _refuse_entries(kind, unnamed)
         removed = dict.fromkeys(unnamed if event.content_type == JSON else (), UNSET)
         for new in erased_fields.stand_ins(kind, paths):
             payload = _replaced(kind, event, new | removed)
@@ -53,7 +55,7 @@ def blanked(events: Catalog, event: StoredEvent, paths: FieldPaths) -> bytes:
 
 
 def check_upcast(events: Catalog, event: StoredEvent, paths: FieldPaths) -> None:
-    """Refuses a field that an upcaster computes from stored fields which would stay."""
+    """A field that an upcaster computes and those that it comes from must be erased together."""
     if not (kind := _kind(events, event)) or kind.key not in events.upcasters:
         return
     everything = tuple((field.name,) for field in kind.fields)
@@ -74,12 +76,28 @@ def check_upcast(events: Catalog, event: StoredEvent, paths: FieldPaths) -> None
                 f"{event.partition}:{event.position} has stored, which is "
                 f"{', '.join(names(everything))}. Name the field that it comes from too."
             )
+    nulls = dict.fromkeys((*paths, *(mark.fields if (mark := mark_of(event.metadata)) else ())))
+    before, after = (erased_fields.replaced(each or [], nulls) for each in (whole, left))
+    if before != after:
+        pairs = zip(before, after, strict=False)
+        changed = {name for old, new in pairs for name in old if old[name] != new.get(name)}
+        fix = (
+            f"Name {', '.join(sorted(changed))} too, or erase"
+            if len(before) == len(after)
+            else "Erase"
+        )
+        raise InvalidInput(
+            f"Without {', '.join(names(paths))}, {kind.cls.__name__}.upcast would give made-up "
+            f"values for event {event.partition}:{event.position}. {fix} the event whole."
+        )
 
 
 def has_field(events: Catalog, event: StoredEvent, path: FieldPath) -> bool:
-    """Whether the event's own class or its JSON has this field."""
-    if (kind := _kind(events, event)) and erased_fields.field_at(kind.fields, path):
-        return True
+    """Whether the event's own class, what its upcaster gives, or its JSON has this field."""
+    if kind := _kind(events, event):
+        read = _rows(events, event, event.payload) if kind.key in events.upcasters else None
+        if erased_fields.field_at(kind.fields, path) or list(erased_fields.values_at(read, path)):
+            return True
     return event.content_type == JSON and _json(event.payload, {path: 0}) != _json(
         event.payload, {path: 1}
     )
@@ -93,6 +111,15 @@ def texts(events: Catalog, event: NewEvent | StoredEvent, paths: FieldPaths) -> 
             t for p in paths or [()] for v in erased_fields.values_at(plain, p) for t in _texts(v)
         }
     return set()
+
+
+def _refuse_entries(kind: EventType, paths: list[FieldPath]) -> None:
+    for outer in (path[:end] for path in paths for end in range(1, len(path))):
+        if (field := erased_fields.field_at(kind.fields, outer)) and field.type == fields.MAP:
+            raise InvalidInput(
+                f"{kind.cls.__name__} is not JSON, so a dict is erased only whole. Write "
+                f"--field {names([outer])[0]}."
+            )
 
 
 def _kind(events: Catalog, event: NewEvent | StoredEvent) -> EventType | None:

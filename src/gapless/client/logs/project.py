@@ -160,5 +160,7 @@ def _why_behind(receipt: Receipt, live: Generation | None) -> str:
         return "It has no table yet: check its name, and that `gapless run` is running."
     if live.is_paused:
         return f"It is paused: run `gapless resume {live.name}`."
+    if live.dropped_log:
+        return f"A log that it read was dropped: run `gapless rebuild {live.name}`."
     hold = live.cursor(receipt.log, receipt.partition).hold
     return hold or live.failure or "Check that `gapless run` is running, or wait longer."

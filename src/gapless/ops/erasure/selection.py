@@ -39,7 +39,7 @@ def select(
     _check(project, log, streams, where, fields)
     columns, events = _columns(project, log), catalog.reader(project.root, log)
     paths = tuple(sorted({(name,) if name in columns else (*name.split("."),) for name in fields}))
-    found, unseen = Selection(log, paths), set(paths)
+    found, unseen, has_tried = Selection(log, paths), set(paths), False
     chosen = _of_streams(project, log, streams) if where is None else _where(project, found, where)
     for event in chosen:
         mark = erased.mark_of(event.metadata)
@@ -49,12 +49,15 @@ def select(
         if paths:
             blanking.blanked(events, event, paths)
             blanking.check_upcast(events, event, paths)
-            unseen = {path for path in unseen if not blanking.has_field(events, event, path)}
+            present = {path for path in paths if blanking.has_field(events, event, path)}
+            unseen, has_tried = unseen - present, True
+            if not present:
+                continue
         found.digests[event.id] = erased.digest_of(event)
         found.streams.add(event.stream)
         found.partitions.add(event.partition)
         _check_count(len(found.digests))
-    for name in erased.names(sorted(unseen)) if found.digests else ():
+    for name in erased.names(sorted(unseen)) if has_tried else ():
         if name not in columns:
             raise InvalidInput(
                 f"None of these events has a field {name!r}. {did_you_mean(name, columns)}"

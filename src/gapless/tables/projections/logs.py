@@ -53,7 +53,7 @@ def decoder(
         )
     raise InvalidInput(
         f"The log {log!r} has no schema in {log_schema.FOLDER}/; `gapless import` saves one, or "
-        "events.py can declare its events. "
+        "events.py can declare its events. No projection has that name either. "
         + did_you_mean(log, [*log_schema.logs(root), *catalog.logs(root)])
     )
 
