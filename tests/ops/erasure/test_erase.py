@@ -108,6 +108,7 @@ def test_healing_republishing_and_the_same_file_bring_nothing_back(new_rig):
     assert rig.sql("SELECT count(*) FROM _gapless_events", "store") == [(4,)]
 
 
+@pytest.mark.extended
 def test_an_unchanged_source_row_stays_erased(new_rig, postgres):
     rig, shop = new_rig(), new_rig(models=postgres.new_database())
     shop.sql(
@@ -124,7 +125,9 @@ def test_an_unchanged_source_row_stays_erased(new_rig, postgres):
     assert "1 erased in the log alone" in rig.cli("audit")[1]
 
 
-@pytest.mark.parametrize("survivor", ["the read models", "Kafka"])
+@pytest.mark.parametrize(
+    "survivor", ["the read models", pytest.param("Kafka", marks=pytest.mark.extended)]
+)
 def test_a_restored_store_is_fenced_and_erased_again(shop, survivor):
     restores = [backed_up(shop, part) for part in ["store", *["models"] * (survivor == "Kafka")]]
     assert shop.cli(*ERASE)[0] == 0
@@ -139,6 +142,7 @@ def test_a_restored_store_is_fenced_and_erased_again(shop, survivor):
     assert shop.cli("audit")[0] == 0
 
 
+@pytest.mark.extended
 def test_the_audit_finds_and_repairs_what_a_restore_or_a_late_relay_has_left(shop):
     assert shop.cli("snapshot", "homes")[0] == 0
     restore, old = backed_up(shop, "models"), shop.stored()
@@ -160,6 +164,7 @@ def test_a_change_of_erased_content_breaks_the_checksum(shop):
     assert "does not match its checksum" in shop.cli("rebuild", "homes")[1]
 
 
+@pytest.mark.extended
 def test_a_table_that_cannot_be_rebuilt_is_named_and_finished_later(shop):
     query = (file := shop.root / "projections" / "homes.sql").read_text()
     file.write_text("SELEC")

@@ -73,7 +73,8 @@ def rows(shop, query):
         return Counter(models.execute(query))
 
 
-@pytest.mark.parametrize("is_whole", [False, pytest.param(True, marks=pytest.mark.extended)])
+@pytest.mark.extended
+@pytest.mark.parametrize("is_whole", [False, True])
 def test_no_plain_client_finds_the_address_afterwards(shop, kafka, spark, warehouse, is_whole):
     project, tag = shop.project, shop.tag
     tables = in_tables(project.models_url)
