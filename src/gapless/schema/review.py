@@ -1,6 +1,6 @@
 """Compares a log's event classes with schemas/, and saves the versions that are new."""
 
-from base64 import b64decode, b64encode
+from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -110,7 +110,7 @@ def _of_saved(events: Catalog, schema: Schema) -> Iterator[str]:
     envelope = _ENVELOPE | getattr(cls, "sample_envelope", dict)()
     for sample in schema.samples:
         try:
-            payload = sample.encode() if schema.encoding == "json" else b64decode(sample)
+            payload = schema.payload_of(sample)
             old = events.read(schema.type, schema.version, CONTENT_TYPES[schema.encoding], payload)
             events.upcast(old, envelope.__getitem__)
         except (Rejected, ValueError) as error:

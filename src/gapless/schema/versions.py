@@ -1,6 +1,7 @@
 """Saves each version of an event type permanently, as schemas/LOG/TYPE-MAJOR.MINOR.json."""
 
 import re
+from base64 import b64decode
 from pathlib import Path
 
 import msgspec
@@ -36,6 +37,9 @@ class Schema(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def title(self) -> str:
         """The type's name as Avro and Protobuf allow it."""
         return re.sub(r"\W", "_", self.type)
+
+    def payload_of(self, sample: str) -> bytes:
+        return sample.encode() if self.encoding == "json" else b64decode(sample)
 
     def __str__(self) -> str:
         return f"{self.type} {self.version}"

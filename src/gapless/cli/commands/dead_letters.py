@@ -75,7 +75,7 @@ def redrive(
             out.print(_as_line(dead))
             count += 1
     if id and not count:
-        raise InvalidInput(f"No dead letter matches. See `gapless dead-letters list {group}`.")
+        raise _none_matches(group)
     err.print(f"{'Would redrive' if dry_run else 'Redriven'}: {count:,}.")
 
 
@@ -99,11 +99,15 @@ def purge(
             out.print(_as_line(dead))
             chosen.add(dead.offset)
         if id and not chosen:
-            raise InvalidInput(f"No dead letter matches. See `gapless dead-letters list {group}`.")
+            raise _none_matches(group)
         if chosen and not dry_run:
             confirm(f"Delete {counted(len(chosen), 'dead letter')} for good?", yes)
             retry_topics.rewrite(retry_topics.dead, lambda f: None if f.offset in chosen else f)
     err.print(f"{'Would purge' if dry_run else 'Purged'}: {len(chosen):,}.")
+
+
+def _none_matches(group: str) -> InvalidInput:
+    return InvalidInput(f"No dead letter matches. See `gapless dead-letters list {group}`.")
 
 
 def _choose(

@@ -73,7 +73,6 @@ class HandlerLoop:
         queue, sequence, retries, clock = state.queue, state.sequence, state.retries, time.monotonic
         is_redrive, max_age = state.topic == self._retry_topics.redrive, self._options.max_age
         stored: StoredEvent | None = None
-        failed: dead_letters.FailedRecord | None = None
         batch = 0 if is_redrive else self._options.batch
         while queue and not state.is_interrupted and not retries.is_full and clock() < deadline:
             if batch and not (state.singly or state.trouble) and self._handle_batch(state, batch):
@@ -86,12 +85,14 @@ class HandlerLoop:
                 if not self._pass_over(state, message):
                     return
                 continue
-            if is_redrive and (failed := dead_letters.read(message)) and failed.is_copy:
-                state.last = queue.popleft()
-                continue
-            if is_redrive or (state.trouble and sequence):
-                original = (failed and failed.original) if is_redrive else message
-                original = None if original is None else self._newest(original)
+            if is_redrive:
+                if (failed := dead_letters.read(message)) and failed.is_copy:
+                    state.last = queue.popleft()
+                    continue
+                original = failed and self._newest(failed.original)
+                stored = self._event_of(original)
+            elif state.trouble and sequence:
+                original = self._newest(message)
                 stored = self._event_of(original)
             if original is None:
                 _log.warning("%s: offset %d is not a dead letter.", state, message.offset())

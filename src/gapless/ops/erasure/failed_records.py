@@ -28,20 +28,35 @@ class FailedRecords:
         self._identity = identity.load(project.store.notes, log).id
         self._erasures = erasures.progress(project.store.notes, log).partitions
 
-    def places(self, *, erase: bool = False) -> Iterator[Place]:
-        """Each such topic that has records of the log, or that cannot be read."""
-        with Topic(self._project.kafka, self._topic) as topic:
-            names = [name.rpartition(".") for name in topic.all_names()]
-        for group, _, kind in (each for each in names if each[0] and each[2] in KINDS):
-            name = f"{group}.{kind}"
+    def erase(self) -> dict[str, str]:
+        """Write anew each topic that has an erased event. Returns, by topic, why that failed."""
+        troubles = {}
+        for group, name in self._topics():
             try:
                 with closing(RetryTopics(self._project.kafka, group)) as topics:
-                    if erase and any(self._taints(topics, name)):
+                    if any(self._taints(topics, name)):
                         topics.rewrite(name, self._clean)
+            except GaplessError as error:
+                troubles[name] = str(error)
+        return troubles
+
+    def places(self) -> Iterator[Place]:
+        """Each such topic that has records of the log, or that cannot be read."""
+        for group, name in self._topics():
+            try:
+                with closing(RetryTopics(self._project.kafka, group)) as topics:
                     if found := self._taints(topics, name):
                         yield Place("topic", name, left=sum(found))
             except GaplessError as error:
                 yield Place("topic", name, str(error))
+
+    def _topics(self) -> list[tuple[str, str]]:
+        """The group and the name of each topic that is named like one of failed records."""
+        with Topic(self._project.kafka, self._topic) as topic:
+            parts = {name: name.rpartition(".") for name in topic.all_names()}
+        return [
+            (group, name) for name, (group, _, kind) in parts.items() if group and kind in KINDS
+        ]
 
     def _taints(self, topics: RetryTopics, name: str) -> list[bool]:
         """For each of the log's records there, whether an erasure has yet to reach it."""

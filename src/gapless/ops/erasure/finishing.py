@@ -84,10 +84,10 @@ def _pass(
         _log.info("Erasing in the sink %s.", name)
         sink = Sinking(project, name, True, lambda _: True)
         # A running sink waits meanwhile. If it is busy, it would win every commit.
-        with turn(project, f"{erasures.JOB} in {sink.name}") as renew:
+        with turn(project, sink.erasure_job) as renew:
             troubles[sink.name] = _run(sink, go_on, renew)
-    for place in FailedRecords(project, log, survey.events).places(erase=True):
-        troubles[str(place)] = place.note
+    for name, trouble in FailedRecords(project, log, survey.events).erase().items():
+        troubles[f"topic {name}"] = trouble
     verdicts.forget_examples(project)
     _log.info("Reading each place.")
     places = [

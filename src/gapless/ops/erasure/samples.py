@@ -1,6 +1,5 @@
 """Removes the saved sample payloads that share a text with erased content."""
 
-from base64 import b64decode
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -38,7 +37,7 @@ class Samples:
 
     def _texts(self, schema: Schema, sample: str) -> set[str]:
         """Its texts, less those that are made up or are among a field's choices."""
-        payload = sample.encode() if schema.encoding == "json" else b64decode(sample)
+        payload = schema.payload_of(sample)
         label = {"schema_version": schema.version, "content_type": CONTENT_TYPES[schema.encoding]}
         texts = blanking.texts(self._events, NewEvent("", schema.type, payload, **label), ())  # type: ignore[arg-type]
         return {t for t in texts if len(t) >= _SHORTEST} - {

@@ -20,14 +20,15 @@ from gapless.tables.context import ProjectContext
 
 def carry_out(project: ProjectContext, log: str) -> list[str]:
     """All pending erasures share one pass. Returns the schema files that have lost a sample."""
-    store, events = project.store, catalog.reader(project.root, log)
+    store = project.store
     if not (pending := erasures.progress(store.notes, log).pending):
         return []
+    events = catalog.reader(project.root, log)
     recorded, number = erasures.pages(store.notes, log), pending[-1][0]
     with suppress(Denied):  # the check reports it
         erasures.copy(store.notes, project.models.notes, log, recorded)
     pages = [page for _, token in pending for page in recorded.get(token, ())]
-    wanted, samples, partitions = fields_by_event(pages), Samples(project.root, log), set()
+    wanted, samples, partitions = _fields_by_event(pages), Samples(project.root, log), set()
 
     def erase(event: StoredEvent) -> StoredEvent:
         before, fields = erased.mark_of(event.metadata), wanted[event.id, erased.digest_of(event)]
@@ -46,7 +47,7 @@ def carry_out(project: ProjectContext, log: str) -> list[str]:
     return samples.changed
 
 
-def fields_by_event(pages: Iterable[Page]) -> dict[tuple[str, int], FieldPaths]:
+def _fields_by_event(pages: Iterable[Page]) -> dict[tuple[str, int], FieldPaths]:
     """What these pages erase in all, by each event's id and digest."""
     found: dict[tuple[str, int], FieldPaths] = {}
     for page in pages:

@@ -34,6 +34,8 @@ class Sinking(Worker):
         self, project: ProjectContext, name: str, once: bool, relay_is_away: Callable[[str], bool]
     ) -> None:
         super().__init__(f"sink {name}", once)
+        self.erasure_job = f"{JOB} in {self.name}"
+        """The lease of a process that is erasing in this sink."""
         self._project, self._sink_name = project, name
         self._settings = settings = project.settings.sinks[name]
         self._relay_is_away = partial(relay_is_away, settings.log)
@@ -48,7 +50,7 @@ class Sinking(Worker):
     def step(self) -> Pace:
         if not self._has_turn():
             return Pace.IDLE
-        is_yielding = not self.once and holders(self._project.models.notes, f"{JOB} in {self.name}")
+        is_yielding = not self.once and holders(self._project.models.notes, self.erasure_job)
         if is_yielding or time.monotonic() < self._waits_until:
             if self._report:
                 self._tell_status(replace(self._report, lag=self._lag()))
