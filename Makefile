@@ -7,8 +7,9 @@ INSTALLED := .venv/installed
 EMULATOR := .venv/bigquery-emulator
 TESTS ?= tests
 PYTEST := $(BIN)/python -m pytest --dist loadgroup --no-loadscope-reorder
+PIP := -m pip install --disable-pip-version-check
 
-.PHONY: demo quick test test-all lint soak bench
+.PHONY: demo quick test test-all lint soak bench lock
 
 demo: $(INSTALLED)
 	$(BIN)/gapless demo
@@ -33,17 +34,23 @@ soak: $(INSTALLED)
 	$(BIN)/python -m tests.soak
 
 bench: $(INSTALLED)
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e '.[bench]'
+	$(BIN)/python $(PIP) --quiet -c constraints.txt -e '.[bench]'
 	$(BIN)/python -m benchmarks $(if $(OUT),--out "$(OUT)")
+
+lock:
+	"$(PYTHON)" -m venv --clear .venv/lock
+	.venv/lock/bin/python $(PIP) --quiet -e '.[dev,bench]'
+	{ head -n 2 constraints.txt; .venv/lock/bin/python -m pip freeze --exclude-editable; } > .venv/lock/new
+	mv .venv/lock/new constraints.txt
 
 # The emulator needs another sqlglot than Gapless does.
 $(EMULATOR)/installed: tests/connectors/sinks/emulator-requirements.txt | $(INSTALLED)
 	"$(PYTHON)" -m venv $(EMULATOR)
-	$(EMULATOR)/bin/python -m pip install --quiet --disable-pip-version-check -r $<
+	$(EMULATOR)/bin/python $(PIP) --quiet -r $<
 	touch $@
 
-$(INSTALLED): pyproject.toml
+$(INSTALLED): pyproject.toml constraints.txt
 	@test -n "$(PYTHON)" || { echo "Python 3.11 or later was not found. Install it, or run: make PYTHON=/path/to/python" >&2; exit 1; }
 	test -x $(BIN)/pip || "$(PYTHON)" -m venv .venv
-	$(BIN)/python -m pip install --disable-pip-version-check -e '.[dev]'
+	$(BIN)/python $(PIP) -c constraints.txt -e '.[dev]'
 	touch $@
