@@ -154,7 +154,8 @@ class LogProjector:
     ) -> OptimisticBatch | None:
         """Return the batch if it has committed. If not, the sequence check will find the cause."""
         is_shared, has_several = len(self._sharing.decoders) > 1, len(self._readers) > 1
-        streams = not has_several and self._group.graphs.of(self._readers[0]).streams_through
+        graph = self._group.graphs.of(self._readers[0])
+        streams = not has_several and graph.streams_through
         is_cached, explained = is_shared or not streams, self._explainer.cursors
         plan = partial(
             self._reader.optimistic_batch, cursors, is_cached=is_cached, is_shared=is_shared
@@ -172,10 +173,14 @@ class LogProjector:
                         ):
                             return shared
                 elif batch := plan():
-                    events, is_proven = batch.events(self._spark)
                     if has_several:
+                        events, is_proven = batch.events(self._spark)
                         events = stack.enter_context(frames.pinned(events, eager=True))
-                    own = self._decoded(dict.fromkeys(self._decoders, events))
+                        own = self._decoded(dict.fromkeys(self._decoders, events))
+                    else:
+                        decoder, read = self._decoders[self._name], graph.read[self._log]
+                        events, is_proven = batch.events(self._spark, decoder, read)
+                        own = {self._name: events}
                     if clean.apply(own, batch.count, explained(batch.reads), is_proven):
                         return batch
         except GaplessError as error:

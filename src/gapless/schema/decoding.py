@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 from gapless.schema.types import Columns
@@ -34,6 +34,10 @@ class Decoder(Protocol):
 
     def decode_arrow(self, events: pa.Table) -> pa.Table:
         """The same as `decode`, in this process, for a batch too small to be worth a Spark task."""
+
+    @property
+    def for_tasks(self) -> Callable[[pa.Table], pa.Table] | None:
+        """`decode_arrow` in a form for executors, or None if part of `decode` needs the JVM."""
 
 
 def with_part(order: Sequence[str], columns: Collection[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -31,6 +32,10 @@ class JsonColumns:
         from gapless.schema.arrow.columns import in_arrow
 
         return in_arrow(events, self._decode, self.columns)
+
+    @property
+    def for_tasks(self) -> Callable[[pa.Table], pa.Table] | None:
+        return self.decode_arrow
 
     @cached_property
     def _decode(self) -> Decode:

@@ -15,7 +15,7 @@ from gapless.schema.fingerprints import former
 from gapless.schema.fingerprints.fingerprint import in_ascii, spelled_field
 from gapless.schema.fingerprints.fstrings import Style
 from gapless.schema.log_schema import check_names
-from gapless.schema.routing import Routing
+from gapless.schema.routing import Route, Routing
 from gapless.schema.types import Scalar
 
 if TYPE_CHECKING:
@@ -70,16 +70,31 @@ class TypedColumns:
     def decode(self, events: DataFrame) -> DataFrame:
         from gapless.schema.arrow.columns import in_spark
 
-        batch = self._batch(partial(_shipped_catalog, self._shipment, self._catalog.log))
+        batch = self._on_executors()
         inputs: dict[str, Column | str] = {name: name for name in batch.inputs}
-        in_jvm = (route for route in self._routing.routes if route.is_basic and not route.is_json)
-        inputs |= {route.name: parsing.in_jvm(route) for route in in_jvm}
+        inputs |= {route.name: parsing.in_jvm(route) for route in self._in_jvm}
         return in_spark(events, inputs, batch, self.columns, reshapes=batch.reshapes)
 
     def decode_arrow(self, events: pa.Table) -> pa.Table:
         from gapless.schema.arrow.columns import in_arrow
 
         return in_arrow(events, self._on_driver, self.columns, reshapes=self._on_driver.reshapes)
+
+    @property
+    def for_tasks(self) -> Callable[[pa.Table], pa.Table] | None:
+        from gapless.schema.arrow.columns import in_arrow
+
+        if self._in_jvm:
+            return None
+        batch = self._on_executors()
+        return partial(in_arrow, decode=batch, columns=self.columns, reshapes=batch.reshapes)
+
+    @property
+    def _in_jvm(self) -> list[Route]:
+        return [route for route in self._routing.routes if route.is_basic and not route.is_json]
+
+    def _on_executors(self) -> TypedBatch:
+        return self._batch(partial(_shipped_catalog, self._shipment, self._catalog.log))
 
     @cached_property
     def _routing(self) -> Routing:

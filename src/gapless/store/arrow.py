@@ -67,6 +67,12 @@ def batch(events: Sequence[StoredEvent]) -> pa.RecordBatch:
     return pa.record_batch(list(map(list, columns)), schema=SCHEMA)
 
 
+def hashes(events: pa.RecordBatch) -> Any:
+    """`events.event_hash` of each, as a NumPy array."""
+    positions, versions = np.asarray(events["position"]), np.asarray(events["version"])
+    return hash_at(_digests(events), positions, versions)  # type: ignore[arg-type]
+
+
 def _batches(events: Iterable[StoredEvent]) -> Iterator[pa.RecordBatch]:
     """Arrow batches of events, limited by size too, since a column holds at most 2 GiB."""
     some, size = [], 0
@@ -104,10 +110,8 @@ def _checked(
         events = _split(partition, len(page), *row)
     except ValueError:
         return None
-    positions, versions = np.asarray(events["position"]), np.asarray(events["version"])
-    hashes: Any = hash_at(_digests(events), positions, versions)  # type: ignore[arg-type]
-    checksums = np.bitwise_xor.accumulate(hashes) ^ checksum
-    is_next = np.array_equal(positions, np.arange(page.start, page.stop))
+    checksums = np.bitwise_xor.accumulate(hashes(events)) ^ checksum
+    is_next = np.array_equal(events["position"], np.arange(page.start, page.stop))
     return events if is_next and np.array_equal(events["checksum"], checksums) else None
 
 

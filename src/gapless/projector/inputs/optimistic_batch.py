@@ -6,9 +6,9 @@ Otherwise the batch is read again and goes through the sequence check, record by
 """
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from operator import xor
 
 from msgspec.structs import replace
@@ -16,11 +16,14 @@ from pyspark.sql import DataFrame, Observation, SparkSession
 from pyspark.sql.functions import expr
 
 from gapless.core.events import Head
+from gapless.kafka.fetching import Fetcher
 from gapless.kafka.offset_history import OffsetWindow
 from gapless.kafka.record_format import RecordHeader
 from gapless.projector.inputs.sequence_check import PartitionRead
+from gapless.schema.decoding import Decoder
 from gapless.tables.models.cursor import Cursor, PartitionCursors
 from gapless.tables.spark import frames
+from gapless.tables.spark.fetched import Fetched, Span
 
 _REPORT_SECONDS = 10.0
 
@@ -51,8 +54,35 @@ class OptimisticBatch:
         heads += [self.before[p].head for p in self.spans]
         return {"count": self.count, "hashes": reduce(xor, (head.checksum for head in heads))}
 
-    def events(self, spark: SparkSession) -> tuple[DataFrame, Callable[[], bool]]:
-        """Return the unchecked events and their check. Call the check after exactly one action."""
+    def events(
+        self,
+        spark: SparkSession,
+        decoder: Decoder | None = None,
+        read: Collection[str] | None = None,
+    ) -> tuple[DataFrame, Callable[[], bool]]:
+        """Return the unchecked events and their check. Call the check after exactly one action.
+
+        With a decoder they are decoded, and may have only `PROBLEM` and the columns in `read`.
+        """
+        if not (fetcher := Fetcher.of(self.kafka)):
+            events, sums = self._through_connector(spark)
+        elif decoder and (decode := decoder.for_tasks):
+            events, sums = self._fetched(fetcher).frame(spark, decode, read)
+            decoder = None
+        else:
+            events, sums = self._fetched(fetcher).frame(spark)
+        return decoder.decode(events) if decoder else events, lambda: sums() == self.expected
+
+    def _fetched(self, fetcher: Fetcher) -> Fetched:
+        spans = [
+            Span(p, offsets, self.shifts[p], self.reads[p].cursor.erasure)
+            for p, offsets in self.spans.items()
+        ]
+        return Fetched(fetcher, self.topic, spans, self.most_bytes // self.count)
+
+    def _through_connector(
+        self, spark: SparkSession
+    ) -> tuple[DataFrame, Callable[[], Mapping[str, int] | None]]:
         shifts = " ".join(f"WHEN {p} THEN {shift}L" for p, shift in self.shifts.items())
         unfit = [f"length(payload) > {self.most_bytes // self.count}"]
         erasures = {p: self.reads[p].cursor.erasure for p in self.spans}
@@ -67,7 +97,7 @@ class OptimisticBatch:
             "*", f"{frames.READ_EVENT_HASH} AS hash"
         )
         observed = hashed.observe(sums, expr("count(*) AS count"), expr("bit_xor(hash) AS hashes"))
-        return observed.select(*frames.FIELDS), lambda: _reported(sums) == self.expected
+        return observed.select(*frames.FIELDS), partial(_reported, sums)
 
 
 def _reported(sums: Observation) -> dict[str, int] | None:

@@ -90,10 +90,9 @@ class Sharing:
     def _fill(self, entry: _Entry, spark: SparkSession, batch: OptimisticBatch | None) -> None:
         if batch is None:
             return
-        events, is_proven = batch.events(spark)
         first, *others = self.decoders
-        if all(other == first for other in others):
-            events, entry.decoder = first.decode(events), first
+        entry.decoder = first if all(other == first for other in others) else None
+        events, is_proven = batch.events(spark, entry.decoder)
         events = entry.resources.enter_context(frames.pinned(events, eager=True))
         if is_proven():
             entry.view = entry.resources.enter_context(frames.global_view(events, uuid4().hex))

@@ -94,7 +94,7 @@ def _sum(name: str, value: str, kind: t.DataType) -> list[Partial]:
     """A batch's sum may overflow the result's type; only the merged one must fit."""
     added = f"coalesce(old_{name} + {name}, old_{name}, {name})"
     if isinstance(kind, t.IntegralType):
-        kind, value = t.DecimalType(20, 0), sums.widened(value)
+        return [Partial(name, t.DecimalType(38, 0), _in_thirds(value), f"sum({name})", added)]
     if not isinstance(kind, t.DecimalType):
         wide = kind if isinstance(kind, t.DayTimeIntervalType) else t.DoubleType()
         typed = f"CAST({{}} AS {wide.simpleString()})".format
@@ -116,6 +116,15 @@ def _sum(name: str, value: str, kind: t.DataType) -> list[Partial]:
         Partial(name, total, lows, f"sum({name})", f"IF({has_terms}, {joined}, NULL)"),
         Partial(carry, t.DecimalType(38, 0), highs, f"sum({carry})", "", is_saved=False),
     ]
+
+
+def _in_thirds(value: str) -> str:
+    """A sum of integers as a decimal. Spark adds 22 bits at a time far faster than decimals."""
+    shifted = [f"shiftright(bigint({value}), {bits})" for bits in (0, 22, 44)]
+    thirds = [f"({each} & {2**22 - 1})" for each in shifted[:2]] + shifted[2:]
+    totals = (sums.widened(f"sum({each} * {WEIGHT})") for each in thirds)
+    terms = (f"{total} * {2 ** (22 * n)}BD" for n, total in enumerate(totals))
+    return f"CAST({' + '.join(terms)} AS decimal(38,0))"
 
 
 def _extreme(call: Call, name: str, values: list[str]) -> list[Partial]:

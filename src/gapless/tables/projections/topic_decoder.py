@@ -83,6 +83,8 @@ class ForeignColumns:
             text += f" Records over {settings.max_age:,g} s old when a build begins are skipped."
         return text
 
+    for_tasks = None
+
     def decode(self, events: DataFrame) -> DataFrame:
         """A record that is an array gives a row for each element, all with the same metadata."""
         from gapless.schema.arrow.columns import in_spark
