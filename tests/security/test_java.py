@@ -5,6 +5,7 @@ from pathlib import Path
 from uuid import uuid4
 
 import pytest
+from aiokafka.errors import KafkaConnectionError
 from cryptography.hazmat.primitives.serialization import PrivateFormat, load_pem_private_key
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -13,6 +14,7 @@ import gapless
 from gapless.core import settings as project_settings
 from gapless.errors import Denied, InvalidInput
 from gapless.kafka import java_client, listener, properties
+from gapless.kafka.fetching import Fetcher
 from gapless.kafka.topic import Topic
 from gapless.tables.spark import session
 from tests.security.authority import issue
@@ -66,10 +68,22 @@ def test_both_clients_get_in_and_spark_needs_none_of_the_files(broker, spark, to
 
     with closing(Topic(kafka, topic)) as librdkafka:
         assert [record.value() for record in librdkafka.read({0: range(1)})] == [b"value"]
-    options = java_client.spark_options(kafka)
+    options, fetcher = java_client.spark_options(kafka), Fetcher.of(kafka)
     for path in (text for key, text in kafka.items() if key.endswith(".location")):
         Path(path).unlink()  # as on an executor's machine
     assert read_on_spark(spark, options, topic) == [b"value"]
+    assert (fetcher is None) == (login in ("certificate", "pkcs12"))
+    if fetcher:
+        assert [each.offsets for each in fetcher.batches(topic, 0, range(1))] == [range(1)]
+        assert kafka["sasl.password"] not in repr(fetcher)
+
+
+def test_the_fetcher_trusts_only_the_named_authority(broker, topic):
+    kafka = broker.user([("Read", "topic", topic)])
+    assert list(Fetcher.of(kafka).batches(topic, 0, range(1)))
+    kafka["ssl.ca.location"] = broker.file(issue("another").pem)
+    with pytest.raises(KafkaConnectionError):
+        list(Fetcher.of(kafka).batches(topic, 0, range(1)))
 
 
 def test_a_refusal_of_the_java_client_alone_is_named(broker, spark, topic):

@@ -87,15 +87,17 @@ class Fetcher:
         return AIOKafkaClient(ssl_context=context, **self.options)
 
 
-async def _leader(client: Any, topic: str, partition: int) -> int | None:
+async def _leader(client: Any, topic: str, partition: int) -> int:
     await client.bootstrap()
     request = MetadataRequest([topic], allow_auto_topic_creation=False)  # its own would create it
     client.cluster.update_metadata(await client.send(client.get_random_node(), request))
-    leader: int | None = client.cluster.leader_for_partition(TopicPartition(topic, partition))
-    return leader
+    leader = client.cluster.leader_for_partition(TopicPartition(topic, partition))
+    if leader in (None, -1):
+        raise GaplessError(f"{topic} {partition} has no leader.")
+    return int(leader)
 
 
-async def _fetch(client: Any, leader: int | None, topic: str, partition: int, offset: int) -> bytes:
+async def _fetch(client: Any, leader: int, topic: str, partition: int, offset: int) -> bytes:
     wanted = [(topic, [(partition, offset, _FETCH_BYTES)])]
     request = FetchRequest(0, 1, _FETCH_BYTES, _READ_UNCOMMITTED, wanted)
     [(_, [(_, error, *_, data)])] = (await client.send(leader, request)).topics

@@ -1,4 +1,4 @@
-"""Rounds that Spark reads from Kafka itself: in one pass, shared, and split among processes."""
+"""Batches that Spark reads from Kafka itself: in one pass, shared, and split among processes."""
 
 from collections import Counter
 
@@ -9,9 +9,11 @@ from msgspec.structs import replace
 
 from gapless.core.events import Append, NewEvent
 from gapless.core.lease import holders
+from gapless.kafka.fetching import Fetcher
 from gapless.ops.runner.run import Run
 from gapless.projector.inputs import kafka_reader, reader, records, windows
 from gapless.projector.inputs.optimistic_batch import OptimisticBatch, fair_cap
+from gapless.tables.spark import fetched
 from tests.projector.pipeline.rig import ROWS, TOTALS
 from tests.servers import eventually
 
@@ -23,8 +25,8 @@ def optimistic_batches(monkeypatch):
         monkeypatch.setattr(module, "FEW", 50)
     events, verdicts = OptimisticBatch.events, []
 
-    def watched(optimistic_batch, spark):
-        frame, is_proven = events(optimistic_batch, spark)
+    def watched(optimistic_batch, *arguments):
+        frame, is_proven = events(optimistic_batch, *arguments)
         return frame, lambda: verdicts.append(is_proven()) or verdicts[-1]
 
     monkeypatch.setattr(OptimisticBatch, "events", watched)
@@ -71,9 +73,36 @@ def test_a_hot_stream_has_the_whole_batch_to_itself(new_rig, optimistic_batches)
     assert (optimistic_batches, rig.rows("rows")) == ([True, True], rig.expected_rows())
 
 
+@pytest.fixture(params=["as Arrow", "through the connector"])
+def either_reader(request, rig):
+    if request.param == "through the connector":
+        rig.settings["kafka"]["java.client.id"] = "gapless"
+    assert (Fetcher.of(rig.settings["kafka"]) is None) == (request.param != "as Arrow")
+
+
+def test_either_reader_gives_each_column_of_an_event(rig, optimistic_batches, either_reader):
+    columns = "amount, _stream, _version, _id, _type, _partition, _position, unix_micros(_time) t"
+    rig.define("rows", f"SELECT {columns} FROM log").fill(100)
+
+    assert rig.run("relay") == rig.run("projector") == []
+    assert optimistic_batches == [True]
+    assert rig.rows("rows") == Counter(
+        (e.position - 1, e.stream, e.version, e.id, "Noted", 0, e.position, e.time)
+        for e in rig.stored()
+    )
+
+
+def test_a_partition_is_divided_among_tasks(rig, optimistic_batches, monkeypatch):
+    monkeypatch.setattr(fetched, "_LEAST_PER_TASK", 7)
+    rig.define("totals", TOTALS).fill(101)
+
+    assert rig.run("relay") == rig.run("projector") == []
+    assert (optimistic_batches, rig.rows("totals")) == ([True], rig.expected_totals())
+
+
 @pytest.mark.parametrize("damage", ["repeat for a hole", "forged", "swapped"])
 def test_damage_that_keeps_count_and_bounds_fails_the_check_and_is_backfilled(
-    rig, optimistic_batches, damage
+    rig, optimistic_batches, either_reader, damage
 ):
     rig.define("rows", ROWS).fill(100)
     events = rig.stored()

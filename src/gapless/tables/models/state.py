@@ -8,10 +8,11 @@ import msgspec
 
 from gapless.core.database import Database, connect
 from gapless.tables.models.shape import Column, Shape
+from gapless.tables.models.table import ModelTable
 
 STATE = Shape((Column("key", "string"), Column("state", "string")), ("key",))
 _MANY = 1000
-"""For more look-ups than this, it is worth asking first whether anything is saved."""
+"""For more keys than this, it is worth asking first whether anything is saved."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,9 @@ class SavedState:
         if gone := sorted(key for key, state in entries.items() if state is None):
             database.execute(f"DELETE FROM {self.table} WHERE {database.among('key', '$1')}", gone)
             entries = {key: state for key, state in entries.items() if state is not None}
-        if entries:
+        if len(entries) > _MANY and not self.after("", 1):
+            self._copy(entries)
+        elif entries:
             # msgspec's own sort recurses, and overflows the stack on some large batches.
             in_order = {key: entries[key] for key in sorted(entries)}
             database.execute(
@@ -52,6 +55,14 @@ class SavedState:
                 "ON CONFLICT (key) DO UPDATE SET state = excluded.state",
                 msgspec.json.encode(in_order).decode(),
             )
+
+    def _copy(self, entries: Mapping[str, str | None]) -> None:
+        """Where no key can conflict, COPY takes a third of an upsert's time."""
+        import pyarrow as pa
+
+        columns = [pa.array(each, pa.string()) for each in (list(entries), list(entries.values()))]
+        rows = pa.table(columns, STATE.names).sort_by("key")
+        ModelTable(self.database, self.table, STATE).dialect.insert(rows)
 
     def _matching(self, values: Collection[str], test: str) -> dict[str, str]:
         if not values or (len(values) > _MANY and not self.after("", 1)):

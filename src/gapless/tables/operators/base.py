@@ -61,6 +61,9 @@ class Evaluator(Protocol):
 
     def union(self, parts: Sequence[Rows]) -> Rows: ...
 
+    def pick(self, rows: Rows, places: Sequence[int], names: Sequence[str]) -> Rows:
+        """These columns under these names, and the weights. It takes no Spark job."""
+
     def save(self, rows: Rows) -> None:
         """Note the entries that these rows write. A null state deletes its entry."""
 
@@ -86,6 +89,8 @@ class Step:
     apply: Transform
     columns: Sequence[Column] = ()
     """What a `read` step takes of its input."""
+    places: Sequence[int] | None = None
+    """The columns that it picks, if it does nothing else."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +104,18 @@ class Branch:
         for step in self.steps:
             change = step.apply(change)
         return change
+
+    @property
+    def places(self) -> Sequence[int] | None:
+        """The columns that it picks of an operator's, if it does nothing else."""
+        if isinstance(self.start, Source):
+            return None
+        places: Sequence[int] = range(len(self.start.columns))
+        for step in self.steps:
+            if step.places is None:
+                return None
+            places = [places[at] for at in step.places]
+        return places
 
 
 @dataclass(frozen=True)

@@ -99,9 +99,10 @@ class Builder:
         is_one_to_one = node.kind not in ("explode", "expand")
         if is_one_to_one and rows.key is not None and set(rows.key) <= set(node.identifies):
             key = tuple(map(node.identifies.index, rows.key))
-        return rows.then(
-            Step(node.kind, node.text, node.apply), columns_of(node.columns, origins), key
-        )
+        copies = [at for at in node.copies if at is not None]
+        only_picks = node.kind == "project" and len(copies) == len(node.columns)
+        step = Step(node.kind, node.text, node.apply, places=copies if only_picks else None)
+        return rows.then(step, columns_of(node.columns, origins), key)
 
     @_flow.register
     def _(self, node: nodes.Union) -> Flow:

@@ -60,6 +60,10 @@ class OnDriver:
         table = pa.concat_tables(each.data for each in parts)
         return Rows(table, parts[0].schema, table.num_rows)
 
+    def pick(self, rows: Rows, places: Sequence[int], names: Sequence[str]) -> Rows:
+        table = rows.data.select([*places, WEIGHT]).rename_columns([*names, WEIGHT])
+        return Rows(table, _picked(rows.schema, places, names), rows.count)
+
     def save(self, rows: Rows) -> None:
         written = rows.data.select([ENTRY, STATE]).filter(rows.data[IS_WRITTEN])
         self.written.update(zip(*(each.to_pylist() for each in written.columns), strict=True))
@@ -95,6 +99,10 @@ class OnExecutors:
         frame = reduce(lambda first, second: first.union(second), (each.data for each in parts))
         return Rows(frame, parts[0].schema, sum(each.count for each in parts))
 
+    def pick(self, rows: Rows, places: Sequence[int], names: Sequence[str]) -> Rows:
+        frame = rows.data.select(*(f"c{at}" for at in places), WEIGHT).toDF(*names, WEIGHT)
+        return Rows(frame, _picked(rows.schema, places, names), rows.count)
+
     def save(self, rows: Rows) -> None:
         self.written = self.written.union(rows.data.where(IS_WRITTEN).select(ENTRY, STATE))
 
@@ -110,6 +118,11 @@ class OnExecutors:
 def as_frame(spark: SparkSession, rows: Rows | DataFrame) -> DataFrame:
     data = rows.data if isinstance(rows, Rows) else rows
     return from_arrow(spark, data, rows.schema) if isinstance(data, pa.Table) else data
+
+
+def _picked(schema: StructType, places: Sequence[int], names: Sequence[str]) -> StructType:
+    kinds = (schema[at].dataType for at in places)
+    return StructType([*map(StructField, names, kinds), schema[WEIGHT]])
 
 
 def _in_group(

@@ -169,7 +169,18 @@ class Graph:
                 ):
                     if (change := operator.step(rows, evaluator)).count:
                         changes[operator] = change
+        if (picked := self._picked) and isinstance(last := changes.get(picked[0]), Rows):
+            return [evaluator.pick(last, picked[1], self.relation.schema.names)]
         return through(self.flow, self, self._stored)
+
+    @cached_property
+    def _picked(self) -> tuple[Source | Operator, Sequence[int]] | None:
+        """The operator and those of its columns that are the table's, with nothing to compute."""
+        branch, *others = self.flow.branches
+        is_nested = any(each.type.simpleString().startswith(NESTED) for each in self.flow.columns)
+        if others or is_nested or self.replaces_by_key or (places := branch.places) is None:
+            return None
+        return branch.start, places
 
     def _through(
         self, branch: Branch, last: Callable[[DataFrame], DataFrame], change: DataFrame
