@@ -9,7 +9,7 @@ import time
 from uuid import uuid4
 
 from benchmarks.arguments import positive, thousands
-from benchmarks.commands import command, cpu, measure, say
+from benchmarks.commands import command, measure, say
 from benchmarks.stage import (
     COLUMNS,
     LOG,
@@ -90,7 +90,7 @@ def _hot_stream(project: ProjectContext, count: int) -> None:
 
 
 def _small_batches(project: ProjectContext, count: int) -> None:
-    """Also the idle pipeline, and the cold start."""
+    """Also the cold start."""
     _define(project, "rows", ROWS)
     only = ("--only", "relay", "--only", "rows")
     measure(f"{count:,} rows", project, "run", "--once", *only)
@@ -112,10 +112,6 @@ def _small_batches(project: ProjectContext, count: int) -> None:
         wait_for("the first batch", is_level)
         seconds = statistics.median([timed(batch) for _ in range(100)][50:])
         say(f"100 events onto {count:,} rows: {seconds * 1000:.0f} ms")
-        time.sleep(20)
-        before = cpu(process)
-        time.sleep(20)
-        say(f"idle: {(cpu(process) - before) / 20:.1%} of a core")
         process.terminate()
     assert query(project.models_url, "SELECT count(*) FROM rows") == [(count + 10_100,)]
     for _ in range(3 * (not count)):

@@ -13,6 +13,7 @@ from gapless.errors import (
 )
 from gapless.ops.runner import membership
 from gapless.ops.runner.refilling import Refilling
+from gapless.ops.runner.rest import Rest, Watch
 from gapless.ops.runner.updating import Updating
 from gapless.ops.runner.worker import Pace, Worker
 from gapless.projector.generation_start import adopt, begin, fill, fits
@@ -36,13 +37,14 @@ class Projecting(Worker):
         once: bool,
         relay_is_away: Callable[[str], bool],
         sharing: Callable[[str], Sharing | None],
+        watch: Watch,
     ) -> None:
         super().__init__(group[0].name, once)
         self._project, self._newest, self._followed = project, group, followed
         self._relay_is_away, self._sharing = relay_is_away, sharing
         self._kept: Sequence[Definition] = ()
         self._updating: Updating | None = None
-        self._refilling = Refilling(project)
+        self._refilling, self._rest = Refilling(project), Rest(watch)
         self._unborn: dict[Definition, GaplessError] = {}
 
     @cached_property
@@ -63,6 +65,8 @@ class Projecting(Worker):
 
     def step(self) -> Pace:
         models, newest = self._project.models, self._newest
+        if not self.once and self._rest.goes_on(newest):
+            return Pace.IDLE
         if paused := sorted(models.paused() & {each.name for each in newest}):
             self.trouble = None
             if self.once:
@@ -92,6 +96,8 @@ class Projecting(Worker):
         if self._refilling.step(stale, lambda: self._graphs):
             pace = Pace.BUSY
         self._note(troubles | self._refilling.troubles, holds)
+        if pace is Pace.IDLE and not (self.trouble or stale):
+            self._rest.begin_if_caught_up(live)
         return pace
 
     def on_failure(self, error: GaplessError) -> None:

@@ -12,6 +12,7 @@ from gapless.errors import GaplessError, InvalidInput, Unavailable, did_you_mean
 from gapless.kafka import properties
 from gapless.kafka.local import stack
 from gapless.ops.runner.relaying import Relaying
+from gapless.ops.runner.rest import Watch
 from gapless.ops.runner.worker import OUTAGE, PATIENCE_SECONDS, Worker
 from gapless.store import dropped, erasures
 from gapless.tables.context import ProjectContext
@@ -44,6 +45,7 @@ class Run:
         self._sinks: dict[str, Worker] = {}
         self._erasing: dict[str, Worker] = {}
         self._sharings: dict[str, Sharing] = {}
+        self._shared_watch = Watch(project)
         self._version: object = None
         self._refused: dict[str, GaplessError] = {}
         self._told: str | None = None
@@ -212,12 +214,13 @@ class Run:
                 continue
             self._projections[group[0].name] = worker = Projecting(
                 *(self._project, group, self._followed, self._once),
-                *(self._relay_is_away, self._sharings.get),
+                *(self._relay_is_away, self._sharings.get, self._shared_watch),
             )
             worker.turn = self._turns.turn
             if not self._once:
                 _log.info("Keeping %s.", ", ".join(each.name for each in group))
             worker.start()
+        self._shared_watch.groups = len(self._projections)
         for each in self._projections.values():
             each.idle_up_to(len(self._projections) / _IDLE_STEPS_PER_SECOND)
 

@@ -103,6 +103,11 @@ class Models:
     def live_generations(self) -> list[Generation]:
         return [live for name in self.names() if (live := self.find(name))]
 
+    def revisions(self) -> dict[str, object]:
+        """By name, a value that changes whenever anyone acts on a live table."""
+        select = "SELECT name, revision FROM _gapless_generations WHERE role = 'live'"
+        return dict(self.database.rows(select))
+
     def find(self, name: str, role: Role = Role.LIVE) -> Generation | None:
         now = self.database.now
         rows = self.database.rows(  # one statement, so that revision and cursors belong together
