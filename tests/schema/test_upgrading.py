@@ -6,6 +6,7 @@ import pyarrow as pa
 
 import gapless
 from gapless.ops.runner.projecting import Projecting
+from gapless.ops.runner.rest import Watch
 from gapless.ops.status import status
 from gapless.tables.changes import Changes
 from gapless.tables.models import generations
@@ -33,7 +34,8 @@ def test_its_fingerprint_is_replaced_once_and_only_by_a_projector(tmp_path):
         assert (state(), saved()) == ("current", {released})
 
         definition = reaching.definitions_in(tmp_path).get(NAME)
-        worker = Projecting(project, [definition], {}, True, lambda _: False, lambda _: None)
+        shared = lambda _: False, lambda _: None, Watch(project)
+        worker = Projecting(project, [definition], {}, True, *shared)
         with closing(worker):
             worker.step()  # its log has no events, so that it needs no Spark
         assert (state(), saved()) == ("current", {definition.fingerprint})

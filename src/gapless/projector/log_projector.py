@@ -17,7 +17,7 @@ from gapless.projector.clean_batch import CleanBatch
 from gapless.projector.commit import Commit
 from gapless.projector.group import Generations, Group
 from gapless.projector.holds import Explainer, RetryTimer
-from gapless.projector.inputs.optimistic_batch import OptimisticBatch
+from gapless.projector.inputs.optimistic_batch import LargeBatch
 from gapless.projector.inputs.reader import Batch, Reader
 from gapless.projector.inputs.sharing import Sharing
 from gapless.tables.context import ProjectContext
@@ -26,6 +26,7 @@ from gapless.tables.models.cursor import PartitionCursors
 from gapless.tables.models.models import Role
 from gapless.tables.spark import frames, session
 from gapless.tables.spark.frames import Events
+from gapless.tables.spark.tasks import Decoding
 
 _log = logging.getLogger(__name__)
 _RELEASES_PER_BATCH = 10_000
@@ -85,7 +86,8 @@ class LogProjector:
         with session.translating():
             may_hurry = clean.is_possible and commit.is_aligned
             if may_hurry and (done := self._try_optimistic(clean, cursors)):
-                return self._after(commit, Batch(done.reads, records=done.count), True)
+                records = done.count - Batch(done.reads).backfilled
+                return self._after(commit, Batch(done.reads, records=records), True)
             with self._reader.read(cursors) as batch:
                 after = self._explainer.cursors(batch.reads)
                 events = self._own_events(commit, batch.events, after)
@@ -149,9 +151,7 @@ class LogProjector:
             n: d.decode_arrow(e) if isinstance(e, pa.Table) else d.decode(e) for n, d, e in pairs
         }
 
-    def _try_optimistic(
-        self, clean: CleanBatch, cursors: PartitionCursors
-    ) -> OptimisticBatch | None:
+    def _try_optimistic(self, clean: CleanBatch, cursors: PartitionCursors) -> LargeBatch | None:
         """Return the batch if it has committed. If not, the sequence check will find the cause."""
         is_shared, has_several = len(self._sharing.decoders) > 1, len(self._readers) > 1
         graph = self._group.graphs.of(self._readers[0])
@@ -178,8 +178,8 @@ class LogProjector:
                         events = stack.enter_context(frames.pinned(events, eager=True))
                         own = self._decoded(dict.fromkeys(self._decoders, events))
                     else:
-                        decoder, read = self._decoders[self._name], graph.read[self._log]
-                        events, is_proven = batch.events(self._spark, decoder, read)
+                        decoding = Decoding(self._decoders[self._name], graph.read[self._log])
+                        events, is_proven = batch.events(self._spark, decoding)
                         own = {self._name: events}
                     if clean.apply(own, batch.count, explained(batch.reads), is_proven):
                         return batch

@@ -12,7 +12,7 @@ from gapless.core.lease import holders
 from gapless.kafka.fetching import Fetcher
 from gapless.ops.runner.run import Run
 from gapless.projector.inputs import kafka_reader, reader, records, windows
-from gapless.projector.inputs.optimistic_batch import OptimisticBatch, fair_cap
+from gapless.projector.inputs.optimistic_batch import OptimisticBatch, StoredBatch, fair_cap
 from gapless.tables.spark import fetched
 from tests.projector.pipeline.rig import ROWS, TOTALS
 from tests.servers import eventually
@@ -189,3 +189,20 @@ def test_an_append_far_larger_than_a_batch_is_read_about_once(rig, outsider, has
     assert run() == []
     assert reading.rows("rows") == rig.expected_rows()
     assert 3020 <= run.events_read <= 3020 + 200
+
+
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_a_rebuild_reads_the_store_in_one_pass_and_stops_at_a_damaged_row(
+    rig, optimistic_batches, monkeypatch, is_damaged
+):
+    passes, events = [], StoredBatch.events
+    monkeypatch.setattr(StoredBatch, "events", lambda *a: passes.append(a[0].count) or events(*a))
+    rig.define("totals", TOTALS).fill(120)
+    assert rig.run("relay") == rig.run("projector") == []
+    if is_damaged:
+        change = "UPDATE _gapless_events SET payload = $1 WHERE position = 70"
+        rig.project.store.database.execute(change, b'{"amount": 0}')
+
+    status, told = rig.cli("rebuild", "totals")
+    assert (passes[0], status) == (120, int(is_damaged)) and ("0:70" in told) == is_damaged
+    assert rig.rows("totals") == rig.expected_totals()

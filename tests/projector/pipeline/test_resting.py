@@ -10,9 +10,12 @@ def test_a_resting_table_takes_no_step_and_wakes_for_events_and_for_operators(ri
     monkeypatch.setattr(rest, "_FEW_GROUPS", 0)
     monkeypatch.setattr(rest, "_STEPS_PER_SECOND", 1e-6)
     happened, goes_on, step = [], rest.Rest.goes_on, Updating.step
-    monkeypatch.setattr(
-        rest.Rest, "goes_on", lambda *a: goes_on(*a) and not happened.append("rest")
-    )
+
+    def watched(*arguments):
+        happened.extend(["rest"] * (rests := goes_on(*arguments)))
+        return rests
+
+    monkeypatch.setattr(rest.Rest, "goes_on", watched)
     monkeypatch.setattr(Updating, "step", lambda *a: happened.append("step") or step(*a))
 
     def wait_for_rest():

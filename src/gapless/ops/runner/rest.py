@@ -11,7 +11,7 @@ from gapless.tables.projections.definitions import Definition
 
 _FEW_GROUPS = 10
 """So many step without rest."""
-_POLL_SECONDS = 0.25
+_POLL_SECONDS, _LONGEST_SECONDS = 0.25, 60.0
 _STEPS_PER_SECOND = 2.5
 """All resting groups together still take so many steps, for their timers and for erasures."""
 
@@ -63,4 +63,5 @@ class Rest:
             for log in each.logs
             for partition, head in self._view[0].get(log, {}).items()
         ):
-            self._until = time.monotonic() + self._watch.groups / _STEPS_PER_SECOND
+            seconds = min(_LONGEST_SECONDS, self._watch.groups / _STEPS_PER_SECOND)
+            self._until = time.monotonic() + seconds

@@ -6,10 +6,11 @@ Otherwise the batch is read again and goes through the sequence check, record by
 """
 
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from operator import xor
+from typing import TypeAlias
 
 from msgspec.structs import replace
 from pyspark.sql import DataFrame, Observation, SparkSession
@@ -20,10 +21,10 @@ from gapless.kafka.fetching import Fetcher
 from gapless.kafka.offset_history import OffsetWindow
 from gapless.kafka.record_format import RecordHeader
 from gapless.projector.inputs.sequence_check import PartitionRead
-from gapless.schema.decoding import Decoder
 from gapless.tables.models.cursor import Cursor, PartitionCursors
 from gapless.tables.spark import frames
 from gapless.tables.spark.fetched import Fetched, Span
+from gapless.tables.spark.tasks import Decoding
 
 _REPORT_SECONDS = 10.0
 
@@ -55,23 +56,15 @@ class OptimisticBatch:
         return {"count": self.count, "hashes": reduce(xor, (head.checksum for head in heads))}
 
     def events(
-        self,
-        spark: SparkSession,
-        decoder: Decoder | None = None,
-        read: Collection[str] | None = None,
+        self, spark: SparkSession, decoding: Decoding | None = None
     ) -> tuple[DataFrame, Callable[[], bool]]:
-        """Return the unchecked events and their check. Call the check after exactly one action.
-
-        With a decoder they are decoded, and may have only `PROBLEM` and the columns in `read`.
-        """
-        if not (fetcher := Fetcher.of(self.kafka)):
-            events, sums = self._through_connector(spark)
-        elif decoder and (decode := decoder.for_tasks):
-            events, sums = self._fetched(fetcher).frame(spark, decode, read)
-            decoder = None
+        """Return the unchecked events and their check. Call the check after exactly one action."""
+        if fetcher := Fetcher.of(self.kafka):
+            events, sums = self._fetched(fetcher).frame(spark, decoding)
         else:
-            events, sums = self._fetched(fetcher).frame(spark)
-        return decoder.decode(events) if decoder else events, lambda: sums() == self.expected
+            events, sums = self._through_connector(spark)
+            events = decoding.decoder.decode(events) if decoding else events
+        return events, lambda: sums() == self.expected
 
     def _fetched(self, fetcher: Fetcher) -> Fetched:
         spans = [
@@ -98,6 +91,28 @@ class OptimisticBatch:
         )
         observed = hashed.observe(sums, expr("count(*) AS count"), expr("bit_xor(hash) AS hashes"))
         return observed.select(*frames.FIELDS), partial(_reported, sums)
+
+
+@dataclass(frozen=True)
+class StoredBatch:
+    """An optimistic batch from the store. Its tasks verify the checksums, and fail on damage."""
+
+    url: str
+    log: str
+    reads: dict[int, PartitionRead]
+
+    @property
+    def count(self) -> int:
+        return sum(len(span) for each in self.reads.values() for span in each.backfill)
+
+    def events(
+        self, spark: SparkSession, decoding: Decoding | None = None
+    ) -> tuple[DataFrame, Callable[[], bool]]:
+        spans = [(p, span) for p, each in self.reads.items() for span in each.backfill]
+        return frames.from_store(spark, self.url, self.log, spans, decoding), lambda: True
+
+
+LargeBatch: TypeAlias = OptimisticBatch | StoredBatch
 
 
 def _reported(sums: Observation) -> dict[str, int] | None:

@@ -12,7 +12,7 @@ from gapless.core.events import Head
 from gapless.core.settings import ProjectionSettings
 from gapless.errors import GaplessError, StoreRewound
 from gapless.projector.inputs import sequence_check
-from gapless.projector.inputs.optimistic_batch import OptimisticBatch
+from gapless.projector.inputs.optimistic_batch import LargeBatch, StoredBatch, fair_cap
 from gapless.projector.inputs.records import FEW, Records
 from gapless.projector.inputs.sequence_check import PartitionRead, StoredHistory
 from gapless.store import erasures
@@ -62,7 +62,7 @@ class Reader(ABC):
 
     def optimistic_batch(
         self, cursors: PartitionCursors, *, is_cached: bool, is_shared: bool
-    ) -> OptimisticBatch | None:
+    ) -> LargeBatch | None:
         """Plan a large batch that is worth trying in one pass, if there is one."""
         return None
 
@@ -79,15 +79,28 @@ class StoreReader(Reader):
     def close(self) -> None:
         pass
 
-    @contextmanager
-    def read(self, cursors: PartitionCursors) -> Iterator[Batch]:
-        heads, budget = self.heads(), self.share(self._budget)
-        reads = {
-            p: sequence_check.from_store_alone(cursor, self.history(p), heads[p].position, budget)
+    def optimistic_batch(
+        self, cursors: PartitionCursors, *, is_cached: bool, is_shared: bool
+    ) -> LargeBatch | None:
+        heads = self.heads()
+        lags = [max(0, heads[p].position - each.head.position) for p, each in cursors.items()]
+        most = self._budget if is_cached else self.settings.batch_events
+        if min(sum(lags), most) <= FEW:
+            return None
+        reads = self._reads(cursors, fair_cap(lags, most))
+        if any(each.cursor.diverged or cursors[p].hold for p, each in reads.items()):
+            return None
+        return StoredBatch(self.project.store_url, self.log, self._with_erasures(cursors, reads))
+
+    def read(self, cursors: PartitionCursors) -> AbstractContextManager[Batch]:
+        return self.batch(cursors, self._reads(cursors, self.share(self._budget)))
+
+    def _reads(self, cursors: PartitionCursors, most: int) -> dict[int, PartitionRead]:
+        heads = self.heads()
+        return {
+            p: sequence_check.from_store_alone(cursor, self.history(p), heads[p].position, most)
             for p, cursor in cursors.items()
         }
-        with self.batch(cursors, reads) as batch:
-            yield batch
 
     def heads(self) -> dict[int, Head]:
         if fence := self.project.store.log(self.log).fence:

@@ -9,10 +9,11 @@ from uuid import uuid4
 
 from pyspark.sql import DataFrame, SparkSession
 
-from gapless.projector.inputs.optimistic_batch import OptimisticBatch
+from gapless.projector.inputs.optimistic_batch import LargeBatch
 from gapless.schema.decoding import Decoder
 from gapless.tables.models.cursor import PartitionCursors
 from gapless.tables.spark import frames
+from gapless.tables.spark.tasks import Decoding
 
 _KEPT, _KEPT_SECONDS = 4, 20.0
 
@@ -23,7 +24,7 @@ class _Entry:
     lock: threading.Lock = field(default_factory=threading.Lock)
     resources: ExitStack = field(default_factory=ExitStack)
     is_filled: bool = False
-    batch: OptimisticBatch | None = None
+    batch: LargeBatch | None = None
     """None if there was no optimistic batch to read, or if it failed its check."""
     view: str = ""
     decoder: Decoder | None = None
@@ -47,8 +48,8 @@ class Sharing:
         spark: SparkSession,
         cursors: PartitionCursors,
         decoder: Decoder,
-        plan: Callable[[], OptimisticBatch | None],
-    ) -> Iterator[tuple[OptimisticBatch, DataFrame] | None]:
+        plan: Callable[[], LargeBatch | None],
+    ) -> Iterator[tuple[LargeBatch, DataFrame] | None]:
         """Yield an optimistic batch from these cursors, with its events verified and decoded."""
         entry = self._enter({p: (c.head, c.origin, c.hold, c.erasure) for p, c in cursors.items()})
         is_sound = False
@@ -87,12 +88,12 @@ class Sharing:
             entry.users, entry.uses = entry.users + 1, entry.uses + 1
             return entry
 
-    def _fill(self, entry: _Entry, spark: SparkSession, batch: OptimisticBatch | None) -> None:
+    def _fill(self, entry: _Entry, spark: SparkSession, batch: LargeBatch | None) -> None:
         if batch is None:
             return
         first, *others = self.decoders
         entry.decoder = first if all(other == first for other in others) else None
-        events, is_proven = batch.events(spark, entry.decoder)
+        events, is_proven = batch.events(spark, Decoding(first) if entry.decoder else None)
         events = entry.resources.enter_context(frames.pinned(events, eager=True))
         if is_proven():
             entry.view = entry.resources.enter_context(frames.global_view(events, uuid4().hex))

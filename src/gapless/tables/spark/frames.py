@@ -8,13 +8,13 @@ from typing import TypeAlias
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import StructType
 
 from gapless.core.erased import IS_MARKED_SQL, NUMBER_AT
 from gapless.core.events import CORRECTION_DIGITS, ERASED, EVENT_HASH_SQL, StoredEvent
 from gapless.kafka import java_client, record_format
 from gapless.store import arrow, open_store
+from gapless.tables.spark import tasks
 
 Events: TypeAlias = DataFrame | pa.Table
 """A few events stay on the driver as Arrow, so that they can go into plans that exist already."""
@@ -100,22 +100,23 @@ def from_kafka(
 
 
 def from_store(
-    spark: SparkSession, url: str, log: str, spans: Iterable[tuple[int, range]]
+    spark: SparkSession,
+    url: str,
+    log: str,
+    spans: Iterable[tuple[int, range]],
+    decoding: tasks.Decoding | None = None,
 ) -> DataFrame:
     """Reads these ranges from the store on the executors, which verify their checksums."""
-    pieces = [
-        (partition, start - 1, min(start + _EVENTS_PER_TASK, span.stop) - 1)
+    ranges = [
+        (partition, span[start : start + _EVENTS_PER_TASK])
         for partition, span in spans
-        for start in span[::_EVENTS_PER_TASK]
+        for start in range(0, len(span), _EVENTS_PER_TASK)
     ]
+    pieces = [partial(_read_store, url, log, *each) for each in ranges]
+    count = min(len(pieces), 1 + 2 * sum(len(span) for _, span in ranges) // _EVENTS_PER_TASK)
     if not pieces:
-        return of(spark, [])
-    events = sum(until - after for _, after, until in pieces)
-    tasks = min(len(pieces), 1 + 2 * events // _EVENTS_PER_TASK)
-    indexes = spark.range(len(pieces), numPartitions=tasks)
-    return indexes.mapInArrow(
-        partial(_read_store, url, log, pieces), from_arrow_schema(arrow.SCHEMA)
-    )
+        return decoding.decoder.decode(of(spark, [])) if decoding else of(spark, [])
+    return tasks.frame(spark, pieces, count, decoding)
 
 
 def table(events: Sequence[StoredEvent]) -> pa.Table:
@@ -187,12 +188,9 @@ def global_view(frame: DataFrame, name: str) -> Iterator[str]:
             frame.sparkSession.catalog.dropGlobalTempView(f"gapless_{name}")
 
 
-def _read_store(
-    url: str, log: str, pieces: list[tuple[int, int, int]], indexes: Iterable[pa.RecordBatch]
-) -> Iterator[pa.RecordBatch]:
+def _read_store(url: str, log: str, partition: int, positions: range) -> Iterator[pa.RecordBatch]:
     with closing(open_store(url, existing=True)) as store:
-        for index in (index for batch in indexes for index in batch["id"].to_pylist()):
-            yield from arrow.read(store, log, *pieces[index])
+        yield from arrow.read(store, log, partition, positions[0] - 1, positions[-1])
 
 
 def _header(name: str) -> str:
