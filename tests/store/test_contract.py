@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import pytest
 
-from gapless.core.events import Append, Head
+from gapless.core.events import Append, Head, NewEvent, PartitionHeld
 from gapless.core.settings import LogSettings
 from gapless.errors import IdReused, InvalidInput, StoreRewound, VersionConflict
 from tests.store.kit import event, everything, stream_in
@@ -167,3 +167,14 @@ def test_an_append_may_forbid_repeating_a_part_of_it_or_any(store, log, ids, rep
     with pytest.raises(IdReused):
         store.append(log, [Append("s", [event(id) for id in ids], repeats=repeats)])
     assert len(everything(store, log)) == 2
+
+
+def test_reading_ahead_gives_every_event_before_a_missing_one(store, log, monkeypatch):
+    monkeypatch.setattr("gapless.store.store.PAGE_EVENTS", 3)
+    ids = [str(n) for n in range(10)]
+    [receipt] = store.append(log, [Append("s", [NewEvent(id, "Noted", b"{}") for id in ids])])
+
+    events = store.read(log, receipt.partition, 1, 11, ahead=True)
+    assert [next(events).id for _ in ids[1:]] == ids[1:]
+    with pytest.raises(PartitionHeld, match=":11 is missing"):
+        next(events)

@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeAlias
 
 from msgspec import Struct
@@ -13,6 +14,7 @@ from gapless.core.settings import LogSettings
 from gapless.errors import GaplessError, InvalidInput, did_you_mean
 
 PAGE_EVENTS, PAGE_BYTES = 10_000, 16_000_000
+Pages = Iterator[list[StoredEvent]]
 ERASED_FORMAT = 2
 """A store's format from its first erasure on, since release 0.1 would take that for damage."""
 Branches: TypeAlias = Mapping[int, Sequence[StoredEvent]]
@@ -157,23 +159,42 @@ class Store(ABC):
             next(self.read(name, partition, head.position - 1, head.position))
         return True
 
-    def read(self, name: str, partition: int, after: int, until: int) -> Iterator[StoredEvent]:
-        """The range's events in bounded memory, each checked against the last."""
+    def read(
+        self, name: str, partition: int, after: int, until: int, *, ahead: bool = False
+    ) -> Iterator[StoredEvent]:
+        """The range's events in bounded memory, each checked against the last.
+
+        With `ahead`, another thread fetches the next page, outside any transaction of the caller's.
+        """
         head = self.head_at(name, partition, after)
         if head.position != after:
             raise damaged(name, partition, after)
         position, checksum = head.position, head.checksum
-        while position < until:
-            most = min(PAGE_EVENTS, until - position)
-            end = self.last_position_within(name, partition, position, most, PAGE_BYTES)
-            if not (page := self.page(name, partition, position, min(until, end))):
-                raise damaged(name, partition, position + 1)
+        pages = self._pages(name, partition, after, until)
+        for page in _one_ahead(pages) if ahead and until - after > PAGE_EVENTS else pages:
             for event in page:
                 position += 1
                 checksum ^= event_hash(event)
                 if event.checksum != checksum or event.position != position:
                     raise damaged(name, partition, position)
                 yield event
+
+    def _pages(self, name: str, partition: int, after: int, until: int) -> Pages:
+        while after < until:
+            most = min(PAGE_EVENTS, until - after)
+            end = self.last_position_within(name, partition, after, most, PAGE_BYTES)
+            if not (page := self.page(name, partition, after, min(until, end))):
+                raise damaged(name, partition, after + 1)
+            yield page
+            after += len(page)
+
+
+def _one_ahead(pages: Pages) -> Pages:
+    with ThreadPoolExecutor(1, "read-ahead") as thread:
+        coming = thread.submit(next, pages, None)
+        while page := coming.result():
+            coming = thread.submit(next, pages, None)
+            yield page
 
 
 def damaged(log: str, partition: int, position: int) -> PartitionHeld:

@@ -171,7 +171,7 @@ class Relay:
         return Head(position, self._store.head_at(self._log, partition, position).checksum)
 
     def _publish(self, spans: Mapping[int, tuple[int, int]]) -> int:
-        reads = (self._store.read(self._log, p, *span) for p, span in spans.items())
+        reads = (self._store.read(self._log, p, *span, ahead=True) for p, span in spans.items())
         try:
             events = chain.from_iterable(reads)
             return self._topic.publish(events, self._log, self._epoch, self._erasures)
