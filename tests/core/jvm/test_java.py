@@ -49,3 +49,9 @@ def test_an_unfit_java_is_refused_with_cause_and_cure(tmp_path, answer, cause):
     install(tmp_path, answer)
     with pytest.raises(GaplessError, match=f"{cause}.*Install Java 17"):
         java.find()
+
+
+def test_a_shim_leads_to_the_java_behind_it(tmp_path):
+    real = install(tmp_path / "my jdk", 'openjdk version "21"')
+    install(tmp_path, f'Settings:\n    java.home = {tmp_path}/my jdk\nopenjdk version "21"')
+    assert java.find() == real

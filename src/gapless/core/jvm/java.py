@@ -17,7 +17,7 @@ _FIX = (
 
 
 def find() -> Path:
-    """The `java` of JAVA_HOME or, where that is unset, of PATH: the one that Spark picks too."""
+    """The `java` of JAVA_HOME or, where that is unset, of PATH, or the one behind that shim."""
     if home := os.environ.get("JAVA_HOME"):
         found = shutil.which("java", path=Path(home, "bin"))
         if not found:
@@ -25,19 +25,24 @@ def find() -> Path:
     elif not (found := shutil.which("java")):
         raise GaplessError(f"Java was not found, and Kafka and Spark need it. {_FIX}")
     java = Path(found).absolute()
-    version = _version(java)
+    version, program = _ask(java)
     if version is None:
         raise GaplessError(f"{java} does not run. {_FIX}")
     if version < OLDEST:
         raise GaplessError(f"{java} is Java {version}, too old for Kafka and Spark. {_FIX}")
-    return java
+    return program
 
 
 @cache
-def _version(java: Path) -> int | None:
+def _ask(java: Path) -> tuple[int | None, Path]:
+    """Its version, and the program that it runs. With asdf, jenv and on macOS, that is another."""
+    command = [str(java), "-XshowSettings:properties", "-version"]
     try:
-        answer = subprocess.run([java, "-version"], capture_output=True, timeout=60)
+        answer = subprocess.run(command, capture_output=True, timeout=60)
     except (OSError, subprocess.TimeoutExpired):
-        return None
-    match = re.search(rb'version "(?:1\.)?(\d+)', answer.stderr + answer.stdout)  # 1.8 is Java 8
-    return int(match[1]) if match else None
+        return None, java
+    text = os.fsdecode(answer.stderr + answer.stdout)
+    version = re.search(r'version "(?:1\.)?(\d+)', text)  # 1.8 is Java 8
+    home = re.search(r"^ +java\.home = (.+)", text, re.MULTILINE)
+    program = home and shutil.which("java", path=Path(home[1], "bin"))
+    return int(version[1]) if version else None, Path(program or java)

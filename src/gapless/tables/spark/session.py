@@ -20,7 +20,7 @@ from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
 from gapless.core.forks import PerProcess
-from gapless.core.jvm import jars, java
+from gapless.core.jvm import jars, java, spark_home
 from gapless.core.jvm.class_archive import ClassArchive
 from gapless.core.settings import is_local
 from gapless.errors import Denied, GaplessError, InvalidInput, Rejected, Unavailable
@@ -188,6 +188,7 @@ def _submitted() -> dict[str, str]:
 
 def _launch(settings: dict[str, str]) -> None:
     os.environ["JAVA_HOME"] = str(java.find().resolve().parent.parent)
+    spark_home.choose(pyspark.__version__)
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     verbose = _log.isEnabledFor(logging.DEBUG)
     if not verbose:
