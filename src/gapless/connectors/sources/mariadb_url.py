@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from gapless.core import tls
 from gapless.core.database import silence
 from gapless.errors import InvalidInput
 
@@ -52,7 +53,7 @@ class MariadbAddress:
         options["password"] = self.password.encode()  # as text, it would be sent as Latin-1
         if self.sslmode == "disable":
             return options | {"ssl_disabled": True}
-        context = ssl.create_default_context(cafile=self.sslrootcert)
+        context = tls.client_context(self.sslrootcert)
         if self.sslmode == "require":
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         return options | {"ssl": context}

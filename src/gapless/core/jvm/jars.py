@@ -16,7 +16,7 @@ from urllib.request import urlopen
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress
 
-from gapless.core import locks
+from gapless.core import locks, tls
 from gapless.core.backoff import Backoff
 from gapless.core.jvm import maven
 from gapless.errors import GaplessError, did_you_mean
@@ -112,10 +112,11 @@ def _download_all(jars: Sequence[Jar], cache: Path, title: str) -> None:
 def _download(
     jar: Jar, repository: maven.Repository, target: Path, advance: Callable[[int], None]
 ) -> None:
+    context = tls.client_context()
     for attempt in range(1, _ATTEMPTS + 1):
         with target.open("wb") as file:
             try:
-                with urlopen(repository.request(jar.path), timeout=30) as response:
+                with urlopen(repository.request(jar.path), timeout=30, context=context) as response:
                     while file.tell() <= jar.size and (chunk := response.read(1 << 16)):
                         advance(file.write(chunk))
                 cause, transient = "its checksum is not the pinned one", file.tell() < jar.size
