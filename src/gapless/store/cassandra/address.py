@@ -44,6 +44,11 @@ class CassandraAddress:
         return int(self.options.get("timeout", 30))
 
     @property
+    def patience(self) -> float:
+        """Seconds for which a node may be silent before another is tried."""
+        return max(self.timeout / 6, min(self.timeout / 2, 2))
+
+    @property
     def sslmode(self) -> str:
         """The TLS mode. It defaults to verify-full if the URL names a certificate or a key."""
         has_files = any(name.startswith("ssl") for name in self.options)

@@ -4,6 +4,7 @@ import logging
 import os
 import ssl
 import sys
+import time
 from typing import Any
 
 from cassandra import ConsistencyLevel, policies
@@ -16,11 +17,32 @@ from cassandra.cluster import (
 )
 from cassandra.query import tuple_factory
 
+from gapless.core import tls
 from gapless.core.forks import abandon
 from gapless.errors import InvalidInput
 from gapless.store.cassandra.address import CassandraAddress
 
 _QUICKEST_HEARTBEAT = 2.0
+
+
+class Balancing(policies.DCAwareRoundRobinPolicy):  # type: ignore[misc]
+    """Takes the nearest datacenter's nodes in turn. One that has just been silent comes last."""
+
+    def __init__(self, address: CassandraAddress) -> None:
+        super().__init__(address.options.get("datacenter", ""))
+        self._seconds = address.timeout
+        self._avoided_until: dict[Any, float] = {}
+
+    @property
+    def has_choice(self) -> bool:
+        return len(self._dc_live_hosts.get(self.local_dc, ())) > 1
+
+    def avoid(self, node: Any) -> None:
+        self._avoided_until[node] = time.monotonic() + self._seconds
+
+    def make_query_plan(self, working_keyspace: Any = None, query: Any = None) -> list[Any]:
+        nodes, now = super().make_query_plan(working_keyspace, query), time.monotonic()
+        return sorted(nodes, key=lambda node: max(now, self._avoided_until.get(node, now)))
 
 
 def cluster(address: CassandraAddress, balancing: Any, consistency: int) -> Any:
@@ -42,8 +64,10 @@ def cluster(address: CassandraAddress, balancing: Any, consistency: int) -> Any:
         ssl_context=_tls(address),
         execution_profiles={EXEC_PROFILE_DEFAULT: profile},
         reconnection_policy=policies.ExponentialReconnectionPolicy(0.1, 5, max_attempts=None),
-        connect_timeout=address.timeout,
+        connect_timeout=address.timeout / 3 if len(address.nodes) > 1 else address.timeout,
         control_connection_timeout=address.timeout,
+        executor_threads=4,  # reconnecting to a silent node can occupy two
+        prepare_on_all_hosts=False,  # which waits for each. A node asks for what it lacks.
         # A silent connection is replaced in time for a request's next sending.
         idle_heartbeat_interval=max(address.timeout / 6, _QUICKEST_HEARTBEAT),
         idle_heartbeat_timeout=max(address.timeout / 3, 2 * _QUICKEST_HEARTBEAT),
@@ -59,7 +83,7 @@ def _tls(address: CassandraAddress) -> ssl.SSLContext | None:
         return None
     options = address.options
     try:
-        context = ssl.create_default_context(cafile=options.get("sslrootcert"))
+        context = tls.client_context(options.get("sslrootcert"))
         if "sslcert" in options:
             context.load_cert_chain(options["sslcert"], options.get("sslkey"), password="")
     except OSError as error:

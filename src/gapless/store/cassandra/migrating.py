@@ -9,6 +9,7 @@ from pathlib import Path
 from uuid import NAMESPACE_OID, UUID, uuid4, uuid5
 
 from gapless.core import formats
+from gapless.errors import InvalidInput
 from gapless.store.cassandra.session import CassandraSession
 from gapless.store.store import ERASED_FORMAT
 
@@ -16,10 +17,12 @@ _FORMATS = (
     "CREATE TABLE IF NOT EXISTS {keyspace}.gapless_formats "
     "(part text PRIMARY KEY, version int, seed uuid)"
 )
+_OLDEST = 5
 _STORE = "WHERE part = 'store'"
 
 
 def migrate(session: CassandraSession) -> None:
+    _refuse_an_old_node(session)
     steps = sorted(Path(__file__).with_name("migrations").glob("*.cql"))
     version = _version(session)
     formats.check(f"The store in {session.address}", version, ERASED_FORMAT)
@@ -50,6 +53,16 @@ def replication(session: CassandraSession) -> dict[str, int] | None:
         for name, copies in rows[0][0].items()
         if name != "class"
     }
+
+
+def _refuse_an_old_node(session: CassandraSession) -> None:
+    for node in session.nodes:
+        major = (node.release_version or "").partition(".")[0]
+        if major.isdigit() and int(major) < _OLDEST:
+            raise InvalidInput(
+                f"{session.address} has a node of version {node.release_version}, and a store "
+                f"needs Cassandra {_OLDEST} or later. Upgrade the node at {node.address}."
+            )
 
 
 def _version(session: CassandraSession) -> int:

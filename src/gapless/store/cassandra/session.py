@@ -3,13 +3,13 @@
 import ssl
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, TypeAlias
 
 import cassandra
-from cassandra import ConsistencyLevel, policies, protocol
+from cassandra import ConsistencyLevel, protocol
 from cassandra.cluster import NoHostAvailable
 from cassandra.connection import ConnectionBusy, ConnectionException
 
@@ -17,7 +17,7 @@ from gapless.core.backoff import Backoff
 from gapless.core.forks import PerProcess
 from gapless.errors import GaplessError, InvalidInput, Unavailable, did_you_mean
 from gapless.store.cassandra.address import CassandraAddress
-from gapless.store.cassandra.driver import cluster
+from gapless.store.cassandra.driver import Balancing, cluster
 
 Row: TypeAlias = tuple[Any, ...]
 Request: TypeAlias = tuple[str, Sequence[object]]
@@ -38,8 +38,8 @@ _WRONG_SETTINGS = (cassandra.AuthenticationFailed, cassandra.Unauthorized, ssl.S
 class CassandraSession:
     """A thread-safe session. A forked child opens connections of its own.
 
-    A request that gets no answer is sent again until the URL's timeout, so each must be
-    idempotent. A repeated compare-and-set may fail against its own first attempt.
+    A request that gets no answer is sent again, to another node, until the URL's timeout, so each
+    must be idempotent. A repeated compare-and-set may fail against its own first attempt.
     """
 
     def __init__(self, address: CassandraAddress, foreign: bool = False) -> None:
@@ -89,8 +89,7 @@ class CassandraSession:
 
     def types(self, cql: str) -> list[Any]:
         """The driver's class for each column of a query."""
-        with _translating(self.address):
-            return [of for *_, of in self._prepare(cql).result_metadata]
+        return [of for *_, of in self._retrying(lambda _: self._prepare(cql)).result_metadata]
 
     def ask_node(self, node: Any, cql: str) -> list[Row]:
         with _translating(self.address):
@@ -105,34 +104,58 @@ class CassandraSession:
             raise Unavailable(f"{self.address}: its nodes disagree on the schema. Try again.")
 
     def _awaited(self, request: Request, future: Any) -> list[Row]:
-        with _translating(self.address), suppress(*_TRANSIENT):
+        with _translating(self.address), suppress(*_TRANSIENT), self._noting_silence():
             if future:
                 return list(future.result().current_rows)
         return list(self._answer(request).current_rows)
 
     def _try_sending(self, request: Request) -> Any:
-        with _translating(self.address), suppress(*_TRANSIENT):
-            return self._send(request)
+        with _translating(self.address), suppress(*_TRANSIENT), self._noting_silence():
+            return self._send(request, self._patience(0))
         return None
 
     def _answer(self, request: Request, level: int | None = None, **paging: Any) -> Any:
+        return self._retrying(lambda wait: self._send(request, wait, level, **paging).result())
+
+    def _retrying(self, attempt: Callable[[float], Any]) -> Any:
+        """`attempt` gets the seconds for which it may wait."""
         deadline, failures = time.monotonic() + self.address.timeout, 0
         with _translating(self.address):
             while True:
                 try:
-                    return self._send(request, level, **paging).result()
+                    with self._noting_silence():
+                        return attempt(self._patience(failures))
                 except _TRANSIENT:
                     if time.monotonic() > deadline or self._cluster.is_shutdown:
                         raise
                 time.sleep(_AGAIN.delay(failures := failures + 1))
 
+    def _patience(self, failures: int) -> float:
+        """It doubles, since the request may be slow on every node."""
+        if not self._link.get().nearest.has_choice:
+            return self.address.timeout
+        return min(self.address.timeout, self.address.patience * (1 << min(failures, 3)))
+
+    @contextmanager
+    def _noting_silence(self) -> Iterator[None]:
+        try:
+            yield
+        except cassandra.OperationTimedOut as error:
+            self._link.get().nearest.avoid(error.last_host)
+            raise
+
     def _send(
-        self, request: Request, level: int | None = None, size: int | None = None, state: Any = None
+        self,
+        request: Request,
+        wait: float,
+        level: int | None = None,
+        size: int | None = None,
+        state: Any = None,
     ) -> Any:
         cql, parameters = request
         statement = self._prepare(cql).bind(parameters)
         statement.consistency_level, statement.fetch_size = level, size
-        return self._session.execute_async(statement, paging_state=state)
+        return self._session.execute_async(statement, timeout=wait, paging_state=state)
 
     def _prepare(self, cql: str) -> Any:
         prepared = self._link.get().prepared
@@ -158,9 +181,9 @@ class _Link:
     def __init__(self, address: CassandraAddress, foreign: bool) -> None:
         consistency = ConsistencyLevel.LOCAL_QUORUM if foreign else ConsistencyLevel.QUORUM
         self.prepared: dict[str, Any] = {}
-        self._nearest = policies.DCAwareRoundRobinPolicy(address.options.get("datacenter", ""))
+        self.nearest = Balancing(address)
         with _translating(address):
-            self.cluster = cluster(address, self._nearest, consistency)
+            self.cluster = cluster(address, self.nearest, consistency)
             try:
                 self.session = self.cluster.connect()
             except BaseException:
@@ -168,10 +191,12 @@ class _Link:
                 self._check_datacenter(address)
                 raise
         self.session.default_fetch_size = None
+        if self.nearest.has_choice:
+            self.session._default_timeout = address.patience  # which only `prepare` uses
 
     @property
     def datacenter(self) -> str:
-        return str(self._nearest.local_dc)
+        return str(self.nearest.local_dc)
 
     def _check_datacenter(self, address: CassandraAddress) -> None:
         known = {node.datacenter for node in self.cluster.metadata.all_hosts() if node.datacenter}
