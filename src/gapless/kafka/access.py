@@ -24,6 +24,14 @@ _log = logging.getLogger(__name__)
 _DOWN_SECONDS, _ASK_AGAIN_SECONDS, _REFUSAL_SECONDS = 2.0, 10.0, 15.0
 _POLL_SECONDS = 0.05
 _BROKER = re.compile(r"(?:GroupCoordinator: )?(?:\w+://)?([^\s/]+:\d+)(?:/\w+)?: ")
+_NO_TOKEN = "Failed to acquire SASL OAUTHBEARER token"
+_OAUTH_REFUSAL = re.compile(  # the codes of RFC 6749
+    "invalid_(request|client|grant|scope)|unauthorized_client|unsupported_grant_type|access_denied"
+)
+_TOKEN_REFUSED = (
+    "refuses the OAUTHBEARER token. Check that its issuer, audience and scope are those that the "
+    "brokers expect, and that its owner may connect."
+)
 _REFUSALS = {
     r"Unsupported SASL mechanism.*mechanisms: (?P<offered>[\w,-]*)": (
         "does not offer the SASL mechanism. Set sasl.mechanism to one of: {offered}."
@@ -50,6 +58,9 @@ class Watch:
         self._servers = listener.addresses(kafka["bootstrap.servers"])
         self._protocol = kafka.get("security.protocol", "plaintext").upper()
         self._theirs: Callable[[KafkaError], object] | None = kafka.get("error_cb")
+        self._mechanism = kafka.get("sasl.mechanism", kafka.get("sasl.mechanisms", ""))
+        self.lacks_token = False
+        """Whether a token could not be had. Without one, librdkafka tries no broker."""
         self._refusal = ""
         self._refused_at = self._down_at = self._ask_at = -math.inf
 
@@ -61,11 +72,13 @@ class Watch:
     @property
     def is_shut_out(self) -> bool:
         """Whether all brokers are down and one refused the client. Another might accept it."""
-        return time.monotonic() - self._down_at < _DOWN_SECONDS and self.refusal is not None
+        is_down = self.lacks_token or time.monotonic() - self._down_at < _DOWN_SECONDS
+        return is_down and self.refusal is not None
 
     def __call__(self, error: KafkaError) -> None:
         _log.debug("Kafka: %s", error)
-        if refusal := explain(error.str(), self._protocol):
+        self.lacks_token = error.str().startswith(_NO_TOKEN)
+        if refusal := explain(error.str(), self._protocol, self._mechanism):
             self._refusal, self._refused_at = refusal, time.monotonic()
         if error.code() == KafkaError._ALL_BROKERS_DOWN:
             self._down_at = time.monotonic()
@@ -88,14 +101,21 @@ class Watch:
         self._ask_at = time.monotonic() + _ASK_AGAIN_SECONDS
 
 
-def explain(complaint: str, protocol: str) -> str | None:
+def explain(complaint: str, protocol: str, mechanism: str = "") -> str | None:
     """The cause and fix, or None for an outage. It quotes nothing, as the text may hold a login."""
+    if complaint.startswith(_NO_TOKEN) and (code := _OAUTH_REFUSAL.search(complaint)):
+        return (
+            f"The OIDC provider refuses this Kafka client a token ({code[0]}). Check "
+            "sasl.oauthbearer.client.id, sasl.oauthbearer.client.secret and sasl.oauthbearer.scope."
+        )
     if not (broker := _BROKER.match(complaint)):
         return None
     if "not valid in current SASL state" in complaint:
         return _other_protocol(broker[1], protocol.removeprefix("SASL_"), protocol)
     for sign, meaning in _REFUSALS.items():
         if found := re.search(sign, complaint):
+            if mechanism == "OAUTHBEARER" and sign.startswith("SASL authentication"):
+                meaning = _TOKEN_REFUSED
             return f"Kafka at {broker[1]} {meaning.format(**found.groupdict())}"
     return None
 
@@ -117,6 +137,9 @@ def admin(kafka: Mapping[str, str], timeout: float) -> Client:
             is_late = time.monotonic() > deadline
             if (watch.is_shut_out or is_late) and (refusal := watch.refusal):
                 raise Denied(refusal)
+            if is_late and watch.lacks_token:
+                cause = "no OAUTHBEARER token came from sasl.oauthbearer.token.endpoint.url"
+                raise KafkaException(KafkaError(KafkaError._TIMED_OUT, cause))
             if is_late:
                 raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
     except BaseException:

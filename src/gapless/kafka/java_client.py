@@ -41,7 +41,8 @@ _REFUSAL = re.compile(
 _MEANINGS = {
     "Topic": "Kafka: an ACL is missing. Allow this client Describe and Read on topic {name}.",
     "Group": "Kafka: an ACL is missing. Allow this client Describe on group gapless-spark*.",
-    "Sasl": "Kafka refuses the user name or password of Spark's Java client. Check [kafka].",
+    "Sasl": "Kafka refuses the user name or password of Spark's Java client, or its token. Check "
+    "[kafka].",
     "Ssl": "Kafka and Spark's Java client do not trust each other's certificate. Check "
     "ssl.ca.location: without it, Java trusts its own list of authorities and not the system's.",
 }

@@ -6,17 +6,22 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from confluent_kafka import KafkaException, Producer
+from confluent_kafka import KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 
-from gapless.errors import InvalidInput
-from gapless.kafka import java_client
+from gapless.errors import Denied, InvalidInput
+from gapless.kafka import java_client, tokens
 from gapless.kafka.admin import Admin
 from gapless.kafka.ownership import Client
 
 _SILENT = logging.Logger("librdkafka", logging.CRITICAL + 1)
 
 _SECRET = re.compile(r"pass(word|phrase)|secret|jaas|key(\.pem)?$|bearer\.(config|ext)|user\.info")
+
+_NO_KERBEROS = (
+    "sasl.mechanism is GSSAPI, which is the default, and confluent-kafka's wheel has no Kerberos. "
+    "Set another mechanism, or build confluent-kafka against a librdkafka that has Cyrus SASL"
+)
 
 UNSAFE = "unsafe_overrides"
 _SAFE_PRODUCER = {
@@ -77,10 +82,19 @@ def make(kind: Callable[[dict[str, Any]], Any], properties: dict[str, Any]) -> C
         is_path = key.startswith("ssl.") and key.endswith(".location") and value != "probe"
         if is_path and key != "ssl.engine.location" and not Path(value).exists():
             raise InvalidInput(f"[kafka] {key} names {value}, which does not exist. Correct it.")
+    if isinstance(function := properties.get(tokens.SETTING), str):
+        properties = properties | {tokens.SETTING: tokens.callback(function)}
     try:
         return (Admin if kind is AdminClient else Client)(kind, properties)
-    except KafkaException as error:
-        raise InvalidInput(f"[kafka] in gapless.toml: {error.args[0].str()}.") from None
+    except KafkaException as raised:
+        error = raised.args[0]
+    if error.code() == KafkaError.SASL_AUTHENTICATION_FAILED:  # it has waited for its first token
+        raise Denied(
+            f"[kafka] has no OAUTHBEARER token. Check that {tokens.SETTING} returns a token and "
+            "the time at which it expires, in seconds since 1970."
+        )
+    cause = _NO_KERBEROS if "No provider for SASL mechanism GSSAPI" in error.str() else error.str()
+    raise InvalidInput(f"[kafka] in gapless.toml: {cause}.")
 
 
 def is_secret(name: str) -> bool:

@@ -22,7 +22,7 @@ FILE_NAME = "gapless.toml"
 STATE_FOLDER = ".gapless"
 NO_STORE = "none"
 MAX_CONNECTIONS = 10
-_PATH = re.compile(r"ssl\.(ca|certificate|key|keystore|crl)\.location")
+_PATH = re.compile(r"ssl\.(ca|certificate|key|keystore|crl)\.location|oauth_cb")
 
 
 class DatabaseSettings(Section, frozen=True):
@@ -168,7 +168,7 @@ def _check_servers(kafka: dict[str, str]) -> None:
 
 
 def _anchored(properties: dict[str, str], root: Path) -> dict[str, str]:
-    """Resolves the paths of certificates and keys against the project's folder."""
+    """Resolves the paths of certificates, keys and `oauth_cb` against the project's folder."""
     return {
         key: str(root / text) if _PATH.fullmatch(key) and text not in ("", "probe") else text
         for key, text in properties.items()
