@@ -10,6 +10,7 @@
   an admin client serves one thread at a time.
 """
 
+import logging
 import time
 from collections.abc import Mapping
 from concurrent.futures import Future
@@ -20,6 +21,8 @@ from confluent_kafka.admin import NewTopic, OffsetSpec  # type: ignore[attr-defi
 
 from gapless.kafka.ownership import Client
 
+_log = logging.getLogger(__name__)
+_REFUSED_SETTING = (KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG)
 _LONGEST_SECONDS = 3600.0  # that librdkafka accepts
 _BLOCKING = {"cluster_id", "list_topics", "poll"}
 
@@ -78,20 +81,34 @@ def make_topic(
 
     Metadata lists only the brokers that are up, so counting them would leave a topic that is made
     during an outage weak for good. The controller knows them all, and refuses what is too much.
+    A hosted cluster may keep a setting to itself. One that only adds safety is then left out.
     """
-    replicas = 3
+    replicas, refused = 3, set[str]()
     while True:
         safe = {
             "min.insync.replicas": "2" if replicas == 3 else "1",
             "unclean.leader.election.enable": "false",
         }
+        safe = {key: value for key, value in safe.items() if key not in refused}
         topic = NewTopic(name, partitions, replicas, config=safe | dict(config))
         try:
             admin.create_topics([topic], request_timeout=timeout)[name].result()
-            return replicas
-        except KafkaException as error:
-            if error.args[0].code() == KafkaError.TOPIC_ALREADY_EXISTS:
+            break
+        except KafkaException as raised:
+            code, text = raised.args[0].code(), raised.args[0].str()
+            if code == KafkaError.TOPIC_ALREADY_EXISTS:
                 return None
-            if replicas == 1 or error.args[0].code() != KafkaError.INVALID_REPLICATION_FACTOR:
+            if code in _REFUSED_SETTING and (named := {key for key in safe if key in text}):
+                refused |= named
+            elif code == KafkaError.INVALID_REPLICATION_FACTOR and replicas > 1:
+                replicas -= 1
+            else:
                 raise
-            replicas -= 1
+    for key in sorted(refused):
+        _log.warning(
+            "Kafka does not let topic %s set %s, so it has the cluster's value. "
+            "`gapless doctor` says whether that is safe.",
+            name,
+            key,
+        )
+    return replicas

@@ -17,7 +17,8 @@ from gapless.kafka.topic import Topic
 
 _log = logging.getLogger(__name__)
 TOPIC = "gapless.places"
-_CONFIG = {"cleanup.policy": "compact", "segment.bytes": str(16 << 20)}
+# Small segments are compacted sooner. Confluent Cloud takes none smaller than this.
+_CONFIG = {"cleanup.policy": "compact", "segment.bytes": str(50 << 20)}
 
 
 class OffsetBackup:
