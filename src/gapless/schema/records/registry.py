@@ -1,14 +1,13 @@
 """Fetches schemas from a Schema Registry, through confluent-kafka's client."""
 
 import re
-from base64 import b64decode
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property, partial
-from importlib import import_module
-from typing import Any
+from typing import Any, TypeAlias
 from urllib.parse import unquote
 
+from gapless.core import tls
 from gapless.errors import Denied, GaplessError, InvalidInput, Unavailable
 from gapless.schema.records.transcoder import SchemaId, WriterSchema
 
@@ -16,6 +15,12 @@ _NUMBERS = {"timeout", "cache.capacity", "cache.latest.ttl.sec"}
 _NUMBERS |= {"max.retries", "retries.wait.ms", "retries.max.wait.ms"}
 _DEFAULTS = {"timeout": "10", "max.retries": "0"}  # whoever asks has a back-off of its own
 _NO_SUCH_SCHEMA = 40403
+_NEEDS_PROTOC = (
+    "With a registry that cannot give Protobuf as format=serialized, put protoc on the PATH "
+    "(`apt install protobuf-compiler`, `brew install protobuf`)."
+)
+_Address: TypeAlias = SchemaId | tuple[str, int]
+"""A schema's id, or its subject and version."""
 
 
 class Registry:
@@ -23,7 +28,8 @@ class Registry:
 
     def __init__(self, properties: Mapping[str, str]) -> None:
         self._properties = properties
-        self._schemas: dict[SchemaId, Any] = {}
+        self._schemas: dict[_Address, Any] = {}
+        self._compiles = True
 
     def format_of(self, id: SchemaId) -> str | None:
         schema = self._schema(id)
@@ -42,7 +48,7 @@ class Registry:
         except Exception as error:
             raise GaplessError(
                 f"Schema {id} of the Schema Registry cannot be used: {str(error)[:200]!r}. "
-                "Check it there; Protobuf needs a registry that offers format=serialized."
+                "Check it there."
             ) from error
         return make
 
@@ -55,53 +61,66 @@ class Registry:
     def _avro(self, id: SchemaId) -> Callable[[], WriterSchema]:
         from gapless.schema.records.avro import AvroWriter
 
-        texts = dict.fromkeys(each.schema_str for _, each in self._closure("", self._schema(id)))
+        texts = dict.fromkeys(self._get(at).schema_str for _, at in self._closure("", id))
         return partial(AvroWriter, list(texts), is_framed=True)
 
     def _protobuf(self, id: SchemaId) -> Callable[[], WriterSchema]:
-        from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
-
+        """Confluent's registry compiles a schema for us. Apicurio's fails to, so `protoc` does."""
+        from gapless.schema.records import proto_files
         from gapless.schema.records.protobuf import ProtobufWriter
 
-        files: dict[str, FileDescriptorProto] = {}
+        files = proto_files.ProtoFiles()
+        for name, at in self._closure(f"schema-{id}.proto", id):
+            if name in files:
+                continue
+            text = self._get(at).schema_str
+            if files.add_encoded(name, text):  # as confluent-kafka's serializer registered it
+                continue
+            try:
+                if self._compiles and files.add_encoded(name, self._compiled(at)):
+                    continue
+            except Unavailable as error:
+                if not proto_files.has_compiler():
+                    raise Unavailable(f"{error} {_NEEDS_PROTOC}") from None
+            if not proto_files.has_compiler():
+                raise GaplessError(f"Schema {id} of the Schema Registry is text. {_NEEDS_PROTOC}")
+            files.add_source(name, text)
+            self._compiles = False  # Apicurio counts each failure against its liveness
+        return partial(ProtobufWriter, files.serialized())
 
-        def add(name: str, serialized: bytes) -> None:
-            file = FileDescriptorProto.FromString(serialized)
-            file.name = name
-            for imported in (each for each in file.dependency if each not in files):
-                add(imported, _well_known(imported))
-            files.setdefault(name, file)
-
-        for name, schema in self._closure(f"schema-{id}.proto", self._schema(id)):
-            add(name, b64decode(schema.schema_str))
-        return partial(ProtobufWriter, FileDescriptorSet(file=files.values()).SerializeToString())
-
-    def _closure(self, name: str, schema: Any) -> Iterator[tuple[str, Any]]:
+    def _closure(self, name: str, at: _Address) -> Iterator[tuple[str, _Address]]:
         """Yields the schemas that a schema refers to, transitively, and then the schema."""
-        form = "serialized" if schema.schema_type == "PROTOBUF" else None
-        for reference in schema.references or ():
-            with self._translating():
-                found = self._client.get_version(reference.subject, reference.version, True, form)
-            yield from self._closure(reference.name, found.schema)
-        yield name, schema
+        for reference in self._get(at).references or ():
+            yield from self._closure(reference.name, (reference.subject, reference.version))
+        yield name, at
 
     def _schema(self, id: SchemaId) -> Any:
         from confluent_kafka.schema_registry.error import SchemaRegistryError
 
         if isinstance(id, int) and not 0 < id < 2**31:
             return None
-        get = self._client.get_schema if isinstance(id, int) else self._client.get_schema_by_guid
         with self._translating():
             try:
-                schema = self._schemas.get(id) or get(id)
-                if id not in self._schemas and schema.schema_type == "PROTOBUF":
-                    self._client.clear_caches()  # they do not tell one form from another
-                    schema = get(id, fmt="serialized")
+                return self._schemas.get(id) or self._schemas.setdefault(id, self._fetch(id))
             except SchemaRegistryError as error:
                 if error.error_code != _NO_SUCH_SCHEMA:
                     raise
                 return None
-        return self._schemas.setdefault(id, schema)
+
+    def _get(self, at: _Address) -> Any:
+        with self._translating():
+            return self._schemas.get(at) or self._schemas.setdefault(at, self._fetch(at))
+
+    def _compiled(self, at: _Address) -> str:
+        with self._translating():
+            return str(self._fetch(at, "serialized").schema_str)
+
+    def _fetch(self, at: _Address, form: str | None = None) -> Any:
+        self._client.clear_caches()  # they do not tell one form from another
+        if isinstance(at, tuple):
+            return self._client.get_version(*at, True, form).schema
+        get = self._client.get_schema if isinstance(at, int) else self._client.get_schema_by_guid
+        return get(at, fmt=form)
 
     @cached_property
     def _client(self) -> Any:
@@ -114,10 +133,12 @@ class Registry:
             )
         try:
             given = (_DEFAULTS | _with_login_apart(self._properties)).items()
-            return SchemaRegistryClient({k: int(v) if k in _NUMBERS else v for k, v in given})
+            client = SchemaRegistryClient({k: int(v) if k in _NUMBERS else v for k, v in given})
         except (OSError, TypeError, ValueError) as error:
             cause = _without_login(str(error)).rstrip(".")
             raise InvalidInput(f"[schema_registry] in gapless.toml: {cause}.") from None
+        tls.without_strictness(client._rest_client.verify)  # no property reaches its context
+        return client
 
     @contextmanager
     def _translating(self) -> Iterator[None]:
@@ -140,16 +161,6 @@ class Registry:
                 ) from None
             cause = f"status {status}" if status else type(error).__name__
             raise Unavailable(f"{where} cannot be used now ({cause}).") from None
-
-
-def _well_known(name: str) -> bytes:
-    """Loads a well-known .proto file. Schemas import these, and serializers never register them."""
-    import confluent_kafka.schema_registry.protobuf  # noqa: F401 (loads Confluent's, and some more)
-    from google.protobuf import descriptor_pool
-
-    if found := re.fullmatch(r"google/(protobuf|type)/(\w+)\.proto", name):
-        import_module(f"google.{found[1]}.{found[2]}_pb2")
-    return bytes(descriptor_pool.Default().FindFileByName(name).serialized_pb)
 
 
 def _without_login(text: str) -> str:
