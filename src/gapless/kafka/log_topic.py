@@ -8,11 +8,12 @@ from confluent_kafka import KafkaError, KafkaException, Producer
 
 from gapless.core import limits
 from gapless.core.events import Head, PartitionHeld, StoredEvent, event_hash
-from gapless.errors import GaplessError
+from gapless.errors import GaplessError, InvalidInput
 from gapless.kafka import properties, record_format
 from gapless.kafka.delivery import flush
 from gapless.kafka.record_format import RecordHeader, headers
 from gapless.kafka.topic import Topic
+from gapless.kafka.truncation import NO_ID
 
 _BUFFER_BYTES, _RECORD_BYTES = 48_000_000, 500  # and so fewer records than librdkafka queues
 _BATCH_BYTES = 1_000_000  # librdkafka's default
@@ -36,6 +37,20 @@ class LogTopic(Topic):
     def close(self) -> None:
         super().close()
         self._cluster_id = ""
+
+    def create(self, partitions: int, max_event_bytes: int) -> None:
+        """It also refuses a cluster without topic ids, by which a recreated topic is known."""
+        super().create(partitions, max_event_bytes)
+        if not self._id:
+            with self._translating():
+                self._describe()
+        if self._id == NO_ID:
+            self._id = ""  # so that the next call sees an upgrade
+            raise InvalidInput(
+                f"Kafka at {self.kafka['bootstrap.servers']} gives topic {self.name} no id, so it "
+                "is older than version 2.8, which a log needs. Upgrade the brokers, and their "
+                "inter.broker.protocol.version."
+            )
 
     def address(self) -> str:
         """Its cluster's id and its name, which stay the same when it is deleted and recreated."""

@@ -11,12 +11,13 @@ from gapless.core.database.base import Database, Names, Row, Rows, identifier, i
 from gapless.core.database.postgres_connection import GUARDS
 from gapless.core.database.postgres_pool import PostgresPool
 from gapless.core.database.postgres_server import PostgresServer, message_of, own_tables
-from gapless.errors import Denied, GaplessError, Rejected, Unavailable
+from gapless.errors import Denied, GaplessError, InvalidInput, Rejected, Unavailable
 
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
 _ABOUT_VALUES = ("22", "23", "54", "P0")  # data, constraints, size limits, a trigger's RAISE
 _TRANSIENT = ("08", "25", "40", "53", "55P03", "57", "58")
 _INSUFFICIENT_PRIVILEGE, _READ_ONLY, _NO_TABLE = "42501", "25006", "42P01"
+_OLDEST = 13
 _SCHEMA_LOCK = int.from_bytes(b"gapless")
 
 
@@ -61,6 +62,11 @@ class Postgres(Database):
     @contextmanager
     def migrating(self) -> Iterator[None]:
         with self.holding() as connection:
+            if (version := connection.info.server_version // 10_000) < _OLDEST:
+                raise InvalidInput(
+                    f"{self} is version {version}, and Gapless keeps its tables in version "
+                    f"{_OLDEST} or later. Upgrade it."
+                )
             self._server.require_restored(connection)
             yield
             self._server.tables = own_tables(connection)
