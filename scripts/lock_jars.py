@@ -18,6 +18,9 @@ WITH_DEPENDENCIES = {
         "io.apicurio:apicurio-registry-utils-converter:2.6.13.Final",
         "org.apache.logging.log4j:log4j-slf4j-impl:2.25.5",
     ],
+    # The oldest Kafka that Gapless accepts, and the one before it. Both bring their ZooKeeper.
+    "kafka-2.7": ["org.apache.kafka:kafka_2.13:2.7.2"],
+    "kafka-2.8": ["org.apache.kafka:kafka_2.13:2.8.2"],
 }
 ALONE = {
     "broker": ["org.apache.logging.log4j:log4j-slf4j-impl:2.25.5"],

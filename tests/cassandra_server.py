@@ -5,7 +5,6 @@ GAPLESS_TEST_CASSANDRA names a node that is already running, as HOST:PORT.
 
 import json
 import os
-import socket
 import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
@@ -18,7 +17,7 @@ import pytest
 from gapless.core import ports
 from gapless.core.jvm import jars, java
 from gapless.core.ports import HOST
-from tests.servers import eventually, missing
+from tests.servers import missing, until_listening
 
 _OPENED = (
     *("java.base/java.io", "java.base/java.lang", "java.base/java.lang.reflect"),
@@ -36,10 +35,16 @@ _LOGGING = """<configuration>
 
 
 class Node:
-    """A process of Apache Cassandra on loopback. Further `settings` go into its cassandra.yaml."""
+    """A process of Apache Cassandra on loopback. Further `settings` go into its cassandra.yaml.
 
-    def __init__(self, folder: Path, **settings: object) -> None:
-        self.port, self._storage_port = ports.pick(2)
+    With a `seed`, it joins that node's cluster, on the same ports of another `host`.
+    """
+
+    def __init__(
+        self, folder: Path, host: str = HOST, seed: "Node | None" = None, **settings: object
+    ) -> None:
+        self.host = host
+        self.port, self._storage_port = (seed.port, seed._storage_port) if seed else ports.pick(2)
         self._folder, self._settings = folder, settings
 
     def start(self) -> None:
@@ -71,22 +76,17 @@ class Node:
             self.process = subprocess.Popen(command, stdout=log, stderr=log, cwd=folder)
 
     def wait(self) -> None:
-        eventually(self._listens, timeout=300)
+        until_listening(self.process, self.port, self._folder / "log", self.host)
 
     def close(self) -> None:
         self.process.kill()
         self.process.wait()
 
-    def _listens(self) -> bool:
-        assert self.process.poll() is None, (self._folder / "log").read_text()[-4000:]
-        with socket.socket() as probe:
-            return probe.connect_ex((HOST, self.port)) == 0
-
     def _yaml(self) -> dict[str, object]:
         seeds = [{"seeds": f"{HOST}:{self._storage_port}"}]
         return {
-            "listen_address": HOST,
-            "rpc_address": HOST,
+            "listen_address": self.host,
+            "rpc_address": self.host,
             "native_transport_port": self.port,
             "storage_port": self._storage_port,
             "seed_provider": [

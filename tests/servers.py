@@ -1,12 +1,16 @@
 """Real servers for tests, and the way to wait for them."""
 
 import os
+import socket
+import subprocess
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import NoReturn, TypeVar
 
 import pytest
 
+from gapless.core.ports import HOST
 from gapless.errors import GaplessError
 from gapless.ops.drills.kit import postgres
 
@@ -21,6 +25,17 @@ def eventually(condition: Callable[[], T | None], timeout: float = 120) -> T:
             raise AssertionError(f"Still {value!r} after {timeout} s: {condition}")
         time.sleep(0.05)
     return value
+
+
+def until_listening(process: subprocess.Popen, port: int, log: Path, host: str = HOST) -> None:
+    """Wait for a server to open its port. If it dies first, show the end of its log."""
+
+    def listens() -> bool:
+        assert process.poll() is None, log.read_text()[-4000:]
+        with socket.socket() as probe:
+            return probe.connect_ex((host, port)) == 0
+
+    eventually(listens, timeout=300)
 
 
 def missing(reason: str) -> NoReturn:

@@ -36,10 +36,10 @@ def programs() -> Path:
 class LocalPostgres:
     """A PostgreSQL server that can be stopped, killed or frozen. It keeps its port on restart."""
 
-    def __init__(self, *options: str) -> None:
-        """`options` are the server's, such as `--fsync=on`."""
+    def __init__(self, *options: str, folder: Path | None = None) -> None:
+        """`options` are the server's, such as `--fsync=on`. `folder` has another's programs."""
         self._options = options
-        self._programs = programs()
+        self._programs = folder or programs()
         [self.port] = ports.pick(1)
         self._names = (f"test_{number}" for number in itertools.count(1))
         self._server: subprocess.Popen[bytes] | None = None
