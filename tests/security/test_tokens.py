@@ -82,7 +82,6 @@ def test_a_wrong_oidc_secret_is_named(with_a_wrong_secret):
     assert SECRET not in str(raised.value)
 
 
-@pytest.mark.extended
 def test_a_producer_names_a_wrong_oidc_secret(with_a_wrong_secret):
     with (
         pytest.raises(DeliveryFailed, match="invalid_client"),
