@@ -3,8 +3,10 @@
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from gapless.core.events import Head
+from gapless.errors import GaplessError
 from gapless.tables.context import ProjectContext
 from gapless.tables.models.models import Generation
 from gapless.tables.projections.definitions import Definition
@@ -29,18 +31,25 @@ class Watch:
         """What a group's next step depends on. None if it depends on more, such as a topic."""
         if self.groups <= _FEW_GROUPS or not self._project.has_store:
             return None
+        logs = {log for each in group for log in each.logs}
+        if any(each.is_recomputed for each in group) or logs & self._project.settings.topics.keys():
+            return None
         with self._lock:
             if time.monotonic() > self._due:
-                store = self._project.store
-                self._heads = {e.name: store.heads(e.name) for e in store.logs() if not e.fence}
-                self._revisions = self._project.models.revisions()
-                self._due = time.monotonic() + _POLL_SECONDS
-            logs = {log for each in group for log in each.logs}
-            logs_are_ours = logs <= self._heads.keys() - self._project.settings.topics.keys()
-            if any(each.is_recomputed for each in group) or not logs_are_ours:
+                self._poll()
+            if not logs <= self._heads.keys():
                 return None
             own = [(each.fingerprint, self._revisions.get(each.name)) for each in group]
             return {log: self._heads[log] for log in logs}, own
+
+    def _poll(self) -> None:
+        """After an error nobody rests, so only the tables that it concerns meet and report it."""
+        self._heads = {}
+        with suppress(GaplessError):
+            store = self._project.store
+            heads = {e.name: store.heads(e.name) for e in store.logs() if not e.fence}
+            self._heads, self._revisions = heads, self._project.models.revisions()
+        self._due = time.monotonic() + _POLL_SECONDS
 
 
 class Rest:
