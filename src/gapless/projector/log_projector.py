@@ -30,6 +30,7 @@ from gapless.tables.spark.tasks import Decoding
 
 _log = logging.getLogger(__name__)
 _RELEASES_PER_BATCH = 10_000
+_FAILURES_TO_TELL = 3
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ class LogProjector:
         self._explainer = Explainer("projections", self._name, self._log)
         self.retry = RetryTimer()
         self.last_version: object = None
+        self._failures = 0
 
     def close(self) -> None:
         self._reader.close()
@@ -155,11 +157,19 @@ class LogProjector:
         """Return the batch if it has committed. If not, the sequence check will find the cause."""
         is_shared, has_several = len(self._sharing.decoders) > 1, len(self._readers) > 1
         graph = self._group.graphs.of(self._readers[0])
+        if not has_several and self._log not in graph.read:
+            return None  # the optimizer has removed the log, so nothing would read and prove it
         streams = not has_several and graph.streams_through
         is_cached, explained = is_shared or not streams, self._explainer.cursors
-        plan = partial(
-            self._reader.optimistic_batch, cursors, is_cached=is_cached, is_shared=is_shared
-        )
+        planned: LargeBatch | None = None
+
+        def plan() -> LargeBatch | None:
+            nonlocal planned
+            planned = self._reader.optimistic_batch(
+                cursors, is_cached=is_cached, is_shared=is_shared
+            )
+            return planned
+
         try:
             with session.translating(), ExitStack() as stack:
                 if is_shared:
@@ -171,6 +181,7 @@ class LogProjector:
                         if clean.apply(
                             {self._name: decoded}, shared.count, explained(shared.reads)
                         ):
+                            self._failures = 0
                             return shared
                 elif batch := plan():
                     if has_several:
@@ -182,12 +193,25 @@ class LogProjector:
                         events, is_proven = batch.events(self._spark, decoding)
                         own = {self._name: events}
                     if clean.apply(own, batch.count, explained(batch.reads), is_proven):
+                        self._failures = 0
                         return batch
         except GaplessError as error:
             if type(error) not in (GaplessError, Rejected) or session.has_died():
                 raise
             _log.debug("%s: an optimistic batch failed: %s", self._name, error)
+        if planned:
+            self._note_failure()
         return None
+
+    def _note_failure(self) -> None:
+        """The table stays exact, so a lasting fault would otherwise show only as slowness."""
+        self._failures += 1
+        if self._failures == _FAILURES_TO_TELL:
+            _log.warning(
+                "%s: %d large batches in a row had to be read again, which is slow. Bad events or "
+                "stray records can cause that, or Spark's Python workers failing to read %s.",
+                *(self._name, self._failures, self._log),
+            )
 
     def _after(
         self, commit: Commit, batch: Batch, is_changed: bool, has_more: bool = False

@@ -11,7 +11,7 @@ from gapless.core.events import Append, NewEvent
 from gapless.core.lease import holders
 from gapless.kafka.fetching import Fetcher
 from gapless.ops.runner.run import Run
-from gapless.projector.inputs import kafka_reader, reader, records, windows
+from gapless.projector.inputs import kafka_reader, optimistic_batch, reader, records, windows
 from gapless.projector.inputs.optimistic_batch import OptimisticBatch, StoredBatch, fair_cap
 from gapless.tables.spark import fetched
 from tests.projector.pipeline.rig import ROWS, TOTALS
@@ -25,8 +25,8 @@ def optimistic_batches(monkeypatch):
         monkeypatch.setattr(module, "FEW", 50)
     events, verdicts = OptimisticBatch.events, []
 
-    def watched(optimistic_batch, *arguments):
-        frame, is_proven = events(optimistic_batch, *arguments)
+    def watched(batch, *arguments):
+        frame, is_proven = events(batch, *arguments)
         return frame, lambda: verdicts.append(is_proven()) or verdicts[-1]
 
     monkeypatch.setattr(OptimisticBatch, "events", watched)
@@ -206,3 +206,89 @@ def test_a_rebuild_reads_the_store_in_one_pass_and_stops_at_a_damaged_row(
     status, told = rig.cli("rebuild", "totals")
     assert (passes[0], status) == (120, int(is_damaged)) and ("0:70" in told) == is_damaged
     assert rig.rows("totals") == rig.expected_totals()
+
+
+def test_a_query_that_the_optimizer_empties_goes_through_a_large_batch(rig, optimistic_batches):
+    rig.define("none", "SELECT amount FROM log WHERE 1 = 0").fill(60)
+
+    assert rig.run("relay") == rig.run("projector") == []
+    assert rig.rows("none") == Counter() and rig.project.models.find("none").events == 60
+
+
+def test_a_log_that_is_read_twice_takes_large_and_small_batches_in_turn(rig, optimistic_batches):
+    rig.define("both", "SELECT _version AS n FROM log UNION ALL SELECT amount FROM log")
+    rig.fill(60)
+    assert rig.run("relay") == []
+    with rig.running():
+        rig.wait_until_current("both")
+        rig.fill(5)
+        rig.wait_until_current("both")
+
+    assert optimistic_batches == [True]
+    assert rig.rows("both") == Counter((n,) for _, *two in rig.expected_rows() for n in two)
+
+
+@pytest.mark.parametrize(
+    ("source", "count"),
+    [
+        pytest.param("log", 60, marks=pytest.mark.extended),
+        ("(SELECT 1 FROM log UNION ALL SELECT 2 FROM log)", 120),
+    ],
+)
+def test_a_query_that_reads_no_column_counts_every_event(rig, optimistic_batches, source, count):
+    rig.define("counted", f"SELECT count(*) AS n FROM {source}").fill(60)
+
+    assert rig.run("relay") == rig.run("projector") == []
+    assert (optimistic_batches, rig.rows("counted")) == ([True], Counter([(count,)]))
+
+
+@pytest.mark.extended
+def test_a_fetch_that_always_fails_leaves_the_table_exact_and_is_told_once(
+    rig, optimistic_batches, monkeypatch, caplog
+):
+    made = fetched.Fetched
+    monkeypatch.setattr(optimistic_batch, "Fetched", lambda f, topic, *a: made(f, f"{topic}x", *a))
+    rig.define("rows", ROWS, batch_events=60).fill(240)
+
+    assert rig.run("relay") == rig.run("projector") == []
+    assert rig.rows("rows") == rig.expected_rows()
+    assert sum("had to be read again" in each for each in caplog.messages) == 1
+
+
+@pytest.mark.extended
+def test_awkward_names_and_types_are_decoded_in_the_tasks(rig, optimistic_batches):
+    kinds = {"a.b": "bigint", "Big Name": "string", "ti`ck": "decimal(20,2)", "bin": "binary"}
+    rig.declare(kinds | {"s": "struct<x:array<bigint>,t:timestamp>"})
+    values = "`A.B` a, `big name` b, string(`ti``ck`) c, hex(bin) d, s.x[0] e, unix_seconds(s.t) f"
+    rig.define("odd", f"SELECT {values} FROM log")
+    nested = {"x": [7], "t": "1970-01-01T00:00:02Z"}
+    full = {"a.b": 1, "Big Name": "é", "ti`ck": 1.25, "bin": "AP8=", "s": nested}
+    rig.append(*[("s", full), ("s", {})] * 30)
+
+    assert rig.run("relay") == rig.run("projector") == []
+    assert optimistic_batches == [True]
+    assert rig.rows("odd") == Counter({(1, "é", "1.25", "00FF", 7, 2): 30, (None,) * 6: 30})
+
+
+@pytest.mark.extended
+def test_sums_take_back_the_extremes_of_bigint_from_copied_state(
+    new_rig, postgres, optimistic_batches
+):
+    rig = new_rig(models=postgres.new_database(), partitions=1).declare()
+    rig.define("twice", "SELECT sum(amount) AS a, sum(amount) AS b FROM latest.log")
+    for top, bottom, step in [(2**63 - 1, -(2**63), 3), (-(2**63), 2**63 - 1, -5)]:
+        rig.append(("a", top), ("b", bottom), *((f'"\\{n},', step * n) for n in range(1100)))
+        assert rig.run("relay") == rig.run("projector") == []
+        assert rig.rows("twice") == Counter([(sum(dict(rig.sent).values()),) * 2])
+    assert optimistic_batches == [True, True]
+
+
+@pytest.mark.extended
+def test_erased_events_pass_the_check_and_give_no_row(rig, optimistic_batches):
+    rig.fill(70)
+    assert rig.cli("erase", "log", "--stream", "s3", "--yes")[0] == 0
+    rig.define("rows", ROWS)
+
+    assert rig.run("relay") == rig.run("projector") == []
+    assert optimistic_batches == [True]
+    assert rig.rows("rows") == Counter(row for row in rig.expected_rows() if row[0] != "s3")

@@ -42,9 +42,11 @@ class OnDriver:
     ) -> Rows:
         small = [r for r in inputs if isinstance(r, Rows) and r.data.nbytes <= _ONE_TASK_BYTES]
         if name is not None and self._plans is not None and len(small) == len(inputs):
-            if (plan := self._plans.get(name)) is None:
-                schemas = [each.schema for each in small]
-                plan = self._plans[name] = Prepared(self._spark, function, schemas)
+            schemas = [each.schema for each in small]
+            # A plan reads its input by position, and a large batch has fewer columns than a small.
+            key = (name, *(each.json() for each in schemas))
+            if (plan := self._plans.get(key)) is None:
+                plan = self._plans[key] = Prepared(self._spark, function, schemas)
             table, schema = plan(*(each.data for each in small)), plan.schema
         else:
             frame = function(*(as_frame(self._spark, each) for each in inputs))

@@ -200,7 +200,8 @@ class Graph:
             return rows
         if source not in computed:
             names = [n for n in rows.columns if n in (*self.read[source.name], WEIGHT)]
-            kept = rows.select(*map(quote, names or rows.columns[-1:]))
+            # Arrow loses the rows of a table without columns.
+            kept = rows.selectExpr(*map(quote, names)) if names else rows.selectExpr("true AS row")
             computed[source] = evaluator.run(None, lambda frame: frame, kept)
         return computed[source]
 
