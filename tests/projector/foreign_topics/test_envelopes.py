@@ -69,6 +69,7 @@ def test_a_real_record_gives_the_rows_own_columns_and_types(theirs, registry, co
     rig.send(record)
     output = rig.save(*options)
     assert ("replace.null.with.default" in output) == (converter == "json with schema")
+    assert ("in place of a null" in output) == (converter != "json")
     if converter == "json":
         assert "'price', 'day', 'ts', 'ts3'" in output
         rig.settings["topics"]["pay"].pop("logical_types")

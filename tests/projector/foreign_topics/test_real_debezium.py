@@ -62,7 +62,10 @@ def test_latest_equals_the_table_through_every_kind_of_change(rig, registry, tmp
     chosen = json_converter(schemas=converter != "json")
     chosen["converter.replace.null.with.default"] = "false"
     options = [f"--logical-type={each}" for each in NAMED if converter == "json"]
+    theirs = THEIRS
     if converter == "avro":
+        # This converter sends the default for a null, and has no option against it.
+        theirs = THEIRS.replace("state", "coalesce(state, 'new')")
         chosen = avro_converter(f"{registry.url}/apis/registry/v2")
         options = ["--registry", registry.url]
     with pgbench.logical_postgres() as server:
@@ -71,7 +74,7 @@ def test_latest_equals_the_table_through_every_kind_of_change(rig, registry, tmp
             database.execute(f"{TABLE}; {INSERT.format(1, 3)}")
 
             def catches_up():
-                expected = Counter(database.execute(f"SELECT {THEIRS} FROM t").fetchall())
+                expected = Counter(database.execute(f"SELECT {theirs} FROM t").fetchall())
                 eventually(lambda: rig.rows("copy") == expected or rig.state("copy")["advice"][1:])
                 assert rig.rows("copy") == expected
 
@@ -91,6 +94,7 @@ def test_latest_equals_the_table_through_every_kind_of_change(rig, registry, tmp
                         catches_up()
     rig.topic = debezium.topic("t")
     assert any(b"__debezium_unavailable_value" in (r.value() or b"") for r in rig.records())
+    assert converter != "avro" or b"\x06new" in rig.records()[0].value()
     assert is_equal(rig, "copy")
 
 

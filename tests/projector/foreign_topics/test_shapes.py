@@ -39,6 +39,7 @@ def types(rig):
         ('{"a":[{"N":2e0,"b":{"c":1}}]}', '{"a":[{"b":{"c":1},"n":2}]}', {"a.b"}),
         ('{"text":{"any":1.0}}', '{"text":{"any":1.0}}', set()),
         ("{oops", "{oops", set()),
+        ('{"F":null,"_unavailable":["F"]}', '{"F":null,"_unavailable":["f"]}', {"_unavailable"}),
     ],
 )
 def test_fields_are_matched_to_columns_and_the_rest_are_named(sent, read, unknown):

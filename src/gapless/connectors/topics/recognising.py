@@ -51,10 +51,12 @@ def notes(settings: TopicSettings, contents: Sequence[Content]) -> Iterator[str]
         )
     fields = (f for each in rows for f in (each.schema or {}).get("fields", ()))
     if names := {f["field"]: None for f in fields if f.get("optional") and "default" in f}:
-        yield (
-            f"Connect's JsonConverter writes the default in place of a null in {_listed(names)}, "
-            "unless the connector has value.converter.replace.null.with.default=false."
+        fix = (
+            "unless the connector has value.converter.replace.null.with.default=false"
+            if settings.format == "json"
+            else "unless it has an option against that, and the connector sets it"
         )
+        yield f"The converter writes the default in place of a null in {_listed(names)}, {fix}."
     untyped = [row for each in rows if each.schema is None for row in each.rows]
     if untyped and settings.format == "json":
         names = {name: None for name in _encoded(untyped) if name not in settings.logical_types}

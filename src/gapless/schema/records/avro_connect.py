@@ -46,6 +46,12 @@ def _full(name: str, namespace: str | None) -> str:
     return f"{namespace}.{name}" if namespace and "." not in name else name
 
 
+def _field(field: dict[str, Any]) -> dict[str, Any]:
+    is_optional = isinstance(field["type"], list) and "null" in field["type"]
+    default = {} if field.get("default") is None else {"default": field["default"]}
+    return {"field": field["name"], "optional": is_optional} | default
+
+
 def _connect(
     schema: Any, named: dict[str, Any], within: tuple[str, ...], objects: Iterator[int]
 ) -> dict[str, Any]:
@@ -58,7 +64,7 @@ def _connect(
     if kind == "record" and schema["name"] not in within and has_room(within, objects):
         inner = (*within, schema["name"])
         fields = [
-            _connect(each["type"], named, inner, objects) | {"field": each["name"]}
+            _connect(each["type"], named, inner, objects) | _field(each)
             for each in schema["fields"]
         ]
         return {"type": "struct", "name": name, "fields": fields}

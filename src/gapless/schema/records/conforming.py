@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from gapless.errors import Rejected
+from gapless.schema.records.debezium import UNAVAILABLE
 from gapless.schema.records.transcoder import encode, parse
 from gapless.schema.types import ArrayType, Columns, Scalar, StructType, Type
 
@@ -53,8 +54,16 @@ class Conformer:
             if len(renamed) < len(row):
                 raise Rejected("The setting rename gives two of its fields one name.")
             row = renamed
+        if type(absent := row.get(UNAVAILABLE)) is list:
+            columns = [self._column(name, row) for name in absent]
+            row = row if columns == absent else row | {UNAVAILABLE: columns}
         conformed: dict[str, Any] = _conformed(row, self._row, "", unknown)
         return conformed
+
+    def _column(self, name: Any, row: Mapping[str, Any]) -> Any:
+        """The column of a field whose value Debezium has left out."""
+        is_unmatched = type(name) is str and name in row and name not in self._row.fields
+        return (is_unmatched and _alike(name, self._row.fields, row)) or name
 
     @cached_property
     def _exact(self) -> msgspec.json.Decoder[Any]:
