@@ -96,6 +96,17 @@ def test_dropped_and_retyped_columns_are_named_and_old_events_stay_readable(in_p
     assert sorted(origin.rig.rows("states")) == [(1, "1.5", "true"), (2, "1.50", "1")]
 
 
+@pytest.mark.extended
+def test_a_column_that_takes_anothers_name_between_two_polls_is_read(in_postgres):
+    origin = in_postgres
+    origin.sql("CREATE TABLE t (id int PRIMARY KEY, tier text)", "INSERT INTO t VALUES (1, 'old')")
+    origin.source(poll="id")
+    origin.sync()
+    origin.sql("ALTER TABLE t DROP tier, ADD tier text DEFAULT 'std'")
+    origin.sync()
+    assert last_rows(origin) == [{"id": 1, "tier": "std"}]
+
+
 def test_added_and_widened_columns_arrive_while_it_polls(origin):
     origin.sql(
         "CREATE TABLE t (id int PRIMARY KEY, price decimal(4,1))", "INSERT INTO t VALUES (1, 1.5)"

@@ -30,6 +30,8 @@ class MariadbAddress:
             user, password = unquote(parts.username or ""), unquote(parts.password or "")
             if "sslrootcert" in options:
                 options.setdefault("sslmode", "verify-full")
+            if options.get("sslrootcert") == "system":  # libpq's word for the default
+                del options["sslrootcert"]
             host, port = parts.hostname or "", parts.port or 3306
             address = cls(host, port, database, user, password, **options)
             # An unescaped / ? or # in a password moves part of it to where errors would show it.

@@ -1,12 +1,13 @@
 """Reads a table or view of PostgreSQL as a source."""
 
+import re
+import ssl
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 from urllib.parse import quote
 
 from psycopg import ConnectionInfo
-from psycopg.conninfo import conninfo_to_dict
 from psycopg.sql import Literal
 
 from gapless.connectors.sources.sql import SourceColumn, SqlTable, decimal
@@ -19,20 +20,30 @@ SESSION = (
     "SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; SET IntervalStyle = 'iso_8601'; "
     "SET extra_float_digits = 3; SET bytea_output = 'hex'"
 )
+_TRANSACTION = SESSION.replace("SET ", "SET LOCAL ")  # a pooler lends its sessions to others
 _TABLES = """
     SELECT c.oid, n.nspname, c.relname, pg_table_is_visible(c.oid)
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f')
     AND n.nspname NOT IN ('pg_catalog', 'information_schema')
 """
-# A domain counts as its base type.
-_COLUMNS = """
-    SELECT a.attname, coalesce(e.typname, b.typname),
-        CASE WHEN e.oid IS NULL THEN 0 ELSE greatest(a.attndims, t.typndims, 1) END,
-        greatest(a.atttypmod, t.typtypmod), a.attnum, array_position(i.indkey::int2[], a.attnum)
-    FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
-    JOIN pg_type b ON b.oid = coalesce(nullif(t.typbasetype, 0), t.oid)
-    LEFT JOIN pg_type e ON e.typarray = b.oid
+BASE_TYPE = """
+    WITH RECURSIVE inner_ (oid, is_array, dimensions, modifier, depth) AS (
+        SELECT {}, false, 1, -1, 0
+        UNION ALL SELECT coalesce(e.oid, t.typbasetype), is_array OR e.oid IS NOT NULL,
+            greatest(dimensions, t.typndims), greatest(modifier, t.typtypmod), depth + 1
+        FROM inner_ JOIN pg_type t USING (oid)
+        LEFT JOIN pg_type e ON e.oid = t.typelem AND e.typarray = t.oid AND NOT is_array
+        WHERE t.typbasetype <> 0 OR e.oid IS NOT NULL
+    )
+    SELECT typname, is_array, dimensions, modifier, oid FROM inner_ JOIN pg_type USING (oid)
+    ORDER BY depth DESC LIMIT 1
+"""
+"""The type inside any domains and one array. Format it with SQL for a type's OID."""
+_COLUMNS = f"""
+    SELECT a.attname, typname, is_array::int * greatest(a.attndims, dimensions),
+        greatest(a.atttypmod, modifier), a.attnum, array_position(i.indkey::int2[], a.attnum)
+    FROM pg_attribute a CROSS JOIN LATERAL ({BASE_TYPE.format("a.atttypid")}) base
     LEFT JOIN pg_index i ON i.indrelid = a.attrelid AND i.indisprimary
         AND array_position(i.indkey::int2[], a.attnum) < i.indnkeyatts
     WHERE a.attrelid = to_regclass($1) AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum
@@ -58,8 +69,8 @@ _SHARED_WITH_JDBC = ("sslmode", "sslrootcert", "sslcert", "sslkey", "options")
 class PostgresTable(SqlTable):
     def __init__(self, settings: SourceSettings, shared: Database | None = None) -> None:
         """Connects to the source's URL, unless it is given a database that others use too."""
-        self._url = postgres_url(settings)
-        self._database, self._is_shared = shared or connect(self._url), shared is not None
+        self._database = shared or connect(postgres_url(settings))
+        self._is_shared = shared is not None
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
             self.oid, name = self._find(settings.table)
@@ -78,8 +89,8 @@ class PostgresTable(SqlTable):
         return {row[0]: postgres_column(*row[:-1]) for row in rows}
 
     def query(self, sql: str, *parameters: object) -> Sequence[Sequence[Any]]:
-        with self._database.snapshot():  # a pooled session may be another one each time
-            self._database.execute(SESSION.replace("SET ", "SET LOCAL "))
+        with self._database.snapshot():
+            self._database.execute(_TRANSACTION)
             return self._database.rows(sql, *parameters)
 
     def literal(self, column: SourceColumn, text: str) -> str:
@@ -106,11 +117,13 @@ class PostgresTable(SqlTable):
             return self._jdbc_options(connection.info)
 
     def _jdbc_options(self, info: ConnectionInfo) -> dict[str, str]:
-        given = conninfo_to_dict(self._url)
+        given = {k: v for k, v in info.get_parameters().items() if k in _SHARED_WITH_JDBC}
+        if given.get("sslrootcert") == "system":
+            given |= {"sslmode": "verify-full", "sslrootcert": _system_roots() or "system"}
         if info.host.startswith(("/", "@")):
             raise InvalidInput("Spark cannot use a Unix socket. Put a host in the source's url.")
         host = f"[{info.host}]" if ":" in info.host else info.host
-        return {key: str(given[key]) for key in _SHARED_WITH_JDBC if key in given} | {
+        return given | {
             "url": f"jdbc:postgresql://{host}:{info.port}/{quote(info.dbname, safe='')}",
             "driver": "org.postgresql.Driver",
             "user": info.user,
@@ -119,7 +132,7 @@ class PostgresTable(SqlTable):
             "tcpKeepAlive": "true",
             "loginTimeout": "30",
             "socketTimeout": f"{silence.UNEXPLAINED_SECONDS:.0f}",
-            "sessionInitStatement": SESSION,
+            "sessionInitStatement": _TRANSACTION,  # with a fetch size, Spark reads in a transaction
         }
 
     def _find(self, wanted: str) -> tuple[int, str]:
@@ -134,7 +147,16 @@ class PostgresTable(SqlTable):
 
 
 def postgres_url(settings: SourceSettings) -> str:
-    return f"postgresql://{settings.url.partition('://')[2]}"
+    """Names the file for `sslrootcert=system`, which libpq's wheel looks for where it was built."""
+    url = f"postgresql://{settings.url.partition('://')[2]}"
+    if (roots := _system_roots()) and not re.search(r"[?&]sslmode=(?!verify-full)", url):
+        explicit = f"sslmode=verify-full&sslrootcert={quote(roots)}"
+        return re.sub(r"(?<=[?&])sslrootcert=system(?=&|$)", explicit, url)
+    return url
+
+
+def _system_roots() -> str | None:
+    return ssl.get_default_verify_paths().cafile
 
 
 def postgres_column(
@@ -145,6 +167,8 @@ def postgres_column(
         size = divmod(modifier - 4, 1 << 16) if modifier >= 4 else (None, None)
         of, is_unbounded = decimal(*size)
     exact = f"{quoted}::numeric{'[]' * bool(dimensions)}" if type_name == "money" else quoted
+    if type_name == "xml":  # a cast keeps the declaration, which SELECT and the WAL leave out
+        exact = f"{quoted}::text" if dimensions else f"textin(xml_out({quoted}))"
     if dimensions:
         for _ in range(dimensions):
             of = ArrayType(of)

@@ -80,7 +80,11 @@ class Source:
             checkpoint.save(SourceProgress(key=key, setup=setup, load=load, columns=columns))
         elif columns != progress.columns:
             has_read = progress.loads or progress.load
-            is_changed = change.added or change.widened or change.breaks
+            is_replaced = any(
+                column.number != progress.columns.get(name, column).number
+                for name, column in columns.items()
+            )
+            is_changed = change.added or change.widened or change.breaks or is_replaced
             former = {old: change.renamed.get(new, new) for old, new in progress.renamed.items()}
             checkpoint.change(
                 key=key,
