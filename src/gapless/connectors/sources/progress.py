@@ -33,7 +33,7 @@ class Load(Struct, frozen=True, omit_defaults=True):
     since: int | None = None
     """For a captured source, the LSN at which the pass began."""
     deletes: bool = False
-    """For a captured source, whether the log had rows then."""
+    """For a captured source, whether the log may have rows from before then."""
 
 
 class KnownColumn(Struct, frozen=True, array_like=True):

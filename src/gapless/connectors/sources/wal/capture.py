@@ -123,6 +123,14 @@ class Capture:
         for name, follower in list(followers.items()):
             if follower.table.oid in refused:
                 self.troubles[name] = refused[followers.pop(name).table.oid]
+            elif parent := follower.table.published_parent(self.slot.name):
+                followers.pop(name).require_reconcile()
+                self.troubles[name] = InvalidInput(
+                    f"{self._project.settings.sources[name].table} is a partition of {parent}, "
+                    "which is published too and takes its changes. Capture only one of them. If "
+                    f"{parent} has no source, run: ALTER PUBLICATION {self.slot.name} DROP TABLE "
+                    f"ONLY {parent};"
+                )
         return followers
 
     def _start(self) -> None:
@@ -155,6 +163,7 @@ class Capture:
             if self._stopping.is_set():
                 raise Superseded("The run is stopping.")
             self.follow(until)
+        self.commit()  # once a load has ended, no change from before it may come again
         if name in self.halted:
             raise self.troubles[name]
 

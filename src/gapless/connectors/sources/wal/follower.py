@@ -60,13 +60,21 @@ class Follower:
         encode = partial(self._source.encode, self.checkpoint)
         self._encoder = ChangeEncoder(self.table, encode, progress.renamed)
         self._log = CapturedLog(self._project, self.name, self.position.history, self._encoder)
-        self._begin_load()
+        self._begin_load(has_backlog=bool(saved and not gap))
 
     def check(self) -> None:
         """Raises `Superseded` if the table or the checkpoint has changed, to be opened again."""
         is_same = self.table.storage(self._slot.name) == self.position.storage
-        if not (is_same and self.checkpoint.is_current()) or self.table.is_outdated():
+        is_outdated = self.table.is_outdated()
+        if not (is_same or is_outdated):
+            self.require_reconcile()
+        if not (is_same and self.checkpoint.is_current()) or is_outdated:
             raise Superseded(f"The source {self.name} has changed.")
+
+    def require_reconcile(self) -> None:
+        """Has it reconciled when it next resumes, even if the table then looks as it did."""
+        if saved := self.checkpoint.progress.wal:
+            self.checkpoint.change(wal=replace(saved, storage=""))
 
     def store(self, changes: Sequence[Change]) -> None:
         lsn = self.position.lsn
@@ -75,9 +83,10 @@ class Follower:
             some = list(group)
             if some[0].relation is not self._relation:  # it is sent again after any DDL
                 self.check()
+                self._check_partition(some[0])
                 self._relation = some[0].relation
             if has_row:
-                rows = self._encoder.rows(some, self._log.since or 0)
+                rows = self._encoder.rows(some, self._is_covered(some[-1]))
                 added = self._log.apply(rows, self.checkpoint.confirm)
             else:
                 key, confirm = self.table.layout.key, self.checkpoint.confirm
@@ -106,9 +115,20 @@ class Follower:
             _log.info("source %s: %s so far.", self.name, counted(events, "event"))
         return True
 
-    def _begin_load(self) -> None:
+    def _check_partition(self, change: Change) -> None:
+        """A partition that came and went between two checks leaves only its changes behind."""
+        partition, is_covered = change.relation.partition, self._is_covered(change)
+        if partition and not is_covered and not self.table.has_partition(partition):
+            self.require_reconcile()
+            raise Superseded(f"The source {self.name} has lost a partition.")
+
+    def _is_covered(self, change: Change) -> bool:
+        return change.transaction.lsn < (self._log.since or 0)
+
+    def _begin_load(self, has_backlog: bool = True) -> None:
         if (load := self.checkpoint.progress.load) and load.since is None:
-            load = replace(load, since=self._slot.mark(), deletes=not self._log.is_empty())
+            deletes = has_backlog or not self._log.is_empty()
+            load = replace(load, since=self._slot.mark(), deletes=deletes)
             self.checkpoint.change(load=load)
             self._writers = None
         self._log.since = load.since if load else None

@@ -7,6 +7,7 @@ from struct import Struct as Packed
 from typing import Any, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 UNCHANGED: Any = object()
 """Stands for a TOASTed value that an update did not touch, and which the server leaves out."""
@@ -27,6 +28,8 @@ class Relation(Struct, frozen=True):
     oid: int
     names: tuple[str, ...]
     types: tuple[int, ...]
+    partition: int | None = None
+    """A partition's first change in a stream names it."""
 
 
 class Transaction(Struct, frozen=True, gc=False):
@@ -59,6 +62,8 @@ class Decoder:
         self.transaction: Transaction | None = None
         self.changes: list[Change] = []
         self._relations: dict[int, Relation] = {}
+        self._described: int | None = None
+        """The relation that was described since the last change. A partition follows its root."""
 
     def decode(self, lsn: int, message: bytes) -> None:
         kind, transaction = message[0], self.transaction
@@ -71,6 +76,10 @@ class Decoder:
             else:
                 old, new = first, _values(message, at + 1)[0] if kind == _UPDATE else None
             relation = self._relations[_int(message, 1)[0]]
+            if self._described and self._described != relation.oid:
+                relation = replace(relation, partition=self._described)
+                self._relations[relation.oid] = relation
+            self._described = None
             self.changes.append(Change(relation, transaction, lsn, old, new))
         elif kind == _BEGIN:
             commit, time, xid = _begin(message, 1)
@@ -80,9 +89,10 @@ class Decoder:
             self.transaction, self.lsn = None, max(self.lsn, _lsn(message, 10)[0])
         elif kind == _RELATION:
             relation = _relation(message)
-            self._relations[relation.oid] = relation
+            self._relations[relation.oid], self._described = relation, relation.oid
         elif kind == _TRUNCATE:
             assert transaction
+            self._described = None
             for at in range(6, len(message), 4):
                 relation = self._relations[_int(message, at)[0]]
                 self.changes.append(Change(relation, transaction, lsn, None, None))

@@ -34,12 +34,13 @@ class ChangeEncoder:
         self._table, self._encode, self._renamed = table, encode, renamed
         self.columns = list(table.layout.columns)
 
-    def rows(self, changes: Sequence[Change], reconciled_up_to: int) -> list[RowChange]:
-        """Encodes changes of one relation. It may lack columns only where a reconcile follows."""
+    def rows(self, changes: Sequence[Change], is_covered: bool) -> list[RowChange]:
+        """Encodes changes of one relation. It may lack columns only if a reconcile covers them."""
         relation, layout = changes[0].relation, self._table.layout
         places = self._places(relation)
+        if not is_covered:
+            places |= self._places_by_order(relation)
         missing = [name for name in layout.columns if name not in places]
-        is_covered = changes[-1].transaction.lsn < reconciled_up_to
         if missing and (not is_covered or set(missing) & set(layout.key)):
             raise InvalidInput(f"A change in the WAL has no column {missing[0]!r}. Undo the cause.")
         key_places = [places[name] for name in layout.key]
@@ -85,6 +86,17 @@ class ChangeEncoder:
         sent = {name: at for at, name in enumerate(relation.names)}
         places = {self._renamed[name]: at for name, at in sent.items() if name in self._renamed}
         return {n: at for n, at in (places | sent).items() if n in self._table.layout.columns}
+
+    def _places_by_order(self, relation: Relation) -> dict[str, int]:
+        """Finds the columns that had other names for a while, as before a rename was undone."""
+        names = self._table.streamed_columns
+        if len(names) != len(relation.names):
+            return {}
+        return {
+            name: at
+            for at, (name, sent) in enumerate(zip(names, relation.names, strict=True))
+            if name in self.columns and name not in relation.names and sent not in names
+        }
 
 
 def _without_unchanged(

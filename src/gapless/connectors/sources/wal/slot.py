@@ -34,12 +34,16 @@ _MEMBERS = """
     SELECT c.oid, c.oid::regclass::text,
         coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NOT NULL,
         EXISTS (
-            SELECT FROM pg_class p WHERE p.relkind = 'r' AND p.relreplident <> 'f'
-            AND p.oid = ANY (c.oid || ARRAY(SELECT inhrelid FROM pg_inherits
-                WHERE inhparent = c.oid AND c.relkind = 'p'))
-            AND NOT EXISTS (
-                SELECT FROM pg_index WHERE indrelid = p.oid AND indimmediate AND CASE p.relreplident
-                    WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END))
+            WITH RECURSIVE tree AS (
+                SELECT c.oid UNION SELECT inhrelid FROM pg_inherits
+                JOIN tree ON inhparent = tree.oid AND c.relkind = 'p')
+            SELECT FROM tree JOIN pg_class p USING (oid) WHERE p.relkind = 'r' AND CASE
+                WHEN p.relreplident = 'f' THEN current_setting('server_version_num')::int >= 180000
+                    AND EXISTS (SELECT FROM pg_attribute
+                        WHERE attrelid = p.oid AND attgenerated <> '' AND NOT attisdropped)
+                ELSE NOT EXISTS (SELECT FROM pg_index
+                    WHERE indrelid = p.oid AND indimmediate AND CASE p.relreplident
+                        WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END) END)
     FROM pg_publication_rel r JOIN pg_class c ON c.oid = r.prrelid
     WHERE r.prpubid = (SELECT oid FROM pg_publication WHERE pubname = $1)
 """
@@ -174,8 +178,8 @@ class Slot:
                 except Denied:
                     if fails_writes:
                         raise Denied(
-                            f"{name} has no replica identity, so its updates fail while it is "
-                            f"published. Give it a primary key, or run: {statement}"
+                            f"{name} has no usable replica identity, so its updates fail while it "
+                            f"is published. Make a primary key its identity, or run: {statement}"
                         ) from None
 
     def has_unread_changes(self) -> bool:

@@ -1,48 +1,35 @@
-"""A table whose changes are captured: whether it can be, and what the stream leaves out."""
+"""A table whose changes are captured, and what the stream leaves out."""
 
 import json
 import time
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
-from gapless.connectors.sources.postgres import PostgresTable, postgres_column
-from gapless.core.database import Database, identifier, identifiers
+from gapless.connectors.sources.postgres import BASE_TYPE, PostgresTable, postgres_column
+from gapless.connectors.sources.wal import requirements
+from gapless.core.database import Database
 from gapless.core.settings.sources import SourceSettings
-from gapless.errors import InvalidInput, Unavailable
+from gapless.errors import Unavailable
 
-# The table first, and then its partitions or children. No query here waits for a table's lock.
-_TREE = """
-    WITH RECURSIVE tree AS (
-        SELECT to_regclass($1)::oid AS oid
-        UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid
-    )
-    SELECT c.oid, c.oid::regclass::text, relkind::text, relpersistence = 'p', relfilenode,
-        relreplident = 'f', ARRAY(
-            SELECT attname::text FROM pg_index JOIN pg_attribute ON attrelid = indrelid
-                AND array_position(indkey::int2[], attnum) < indnkeyatts
-            WHERE indrelid = c.oid AND indimmediate AND CASE relreplident
-                WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END ORDER BY 1)
-    FROM tree JOIN pg_class c USING (oid) ORDER BY c.oid <> to_regclass($1), c.oid
-"""
-_UNIQUE = """
-    SELECT ARRAY(
-        SELECT attname::text FROM pg_attribute
-        WHERE attrelid = indrelid AND array_position(indkey::int2[], attnum) < indnkeyatts)
-    FROM pg_index WHERE indrelid = $1 AND indisunique AND indimmediate AND indisvalid
-    AND indpred IS NULL AND indexprs IS NULL
-"""
-_ATTRIBUTES = """
-    SELECT attname, attgenerated <> '', attnum, atttypid, ARRAY(
-        SELECT enumlabel::text FROM pg_enum WHERE enumtypid IN (t.oid, t.typelem, t.typbasetype)
-        ORDER BY oid)
-    FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
+# No query of the catalog here waits for a table's lock.
+_ATTRIBUTES = f"""
+    SELECT attname, attgenerated <> '', attnum, atttypid,
+        ARRAY(SELECT enumlabel::text FROM pg_enum WHERE enumtypid = base.oid ORDER BY oid)
+    FROM pg_attribute CROSS JOIN LATERAL ({BASE_TYPE.format("atttypid")}) base
     WHERE attrelid = $1 AND attname IN (SELECT json_array_elements_text($2::json)) ORDER BY attnum
 """
+# The table, and the partitioned tables that it is a part of.
 _MEMBERSHIP = """
-    SELECT r.oid, p.xmin::text FROM pg_publication p JOIN pg_publication_rel r ON prpubid = p.oid
-    WHERE pubname = $1 AND prrelid = $2
+    WITH RECURSIVE above AS (
+        SELECT $2::oid AS oid
+        UNION SELECT inhparent FROM above JOIN pg_inherits ON inhrelid = above.oid
+        JOIN pg_class c ON c.oid = inhrelid AND relispartition
+    )
+    SELECT r.oid, p.xmin::text, nullif(prrelid, $2)::regclass::text
+    FROM pg_publication p JOIN pg_publication_rel r ON prpubid = p.oid
+    WHERE pubname = $1 AND prrelid IN (SELECT oid FROM above) ORDER BY 1
 """
 _WRITERS = """
     SELECT DISTINCT coalesce(pid::text, 'prepared') || ' ' || virtualtransaction FROM pg_locks
@@ -52,25 +39,12 @@ _WRITERS = """
 _RUNNING = """
     SELECT 1 FROM pg_locks WHERE locktype = 'transactionid' AND transactionid::text = ANY ($1)
 """
-_TYPE = """
-    SELECT coalesce(e.typname, b.typname), e.oid IS NOT NULL
-    FROM pg_type t JOIN pg_type b ON b.oid = coalesce(nullif(t.typbasetype, 0), t.oid)
-    LEFT JOIN pg_type e ON e.typarray = b.oid WHERE t.oid = $1
-"""
+_TYPE = f"SELECT typname, is_array FROM ({BASE_TYPE.format('$1::oid')}) base"
 _OWN_CASTS = ("bool", "bpchar", "inet", "money", "box")
 """The types that are printed differently from how they are cast to text, alone or in an array."""
 _TRUTHS = {"t": "true", "f": "false"}
 _VISIBLE_SECONDS = 10.0
-
-
-class _Part(NamedTuple):
-    oid: int
-    name: str
-    kind: str
-    is_logged: bool
-    file: int
-    identity_is_row: bool
-    identity: list[str]
+_KEYS_AT_ONCE = 500  # a long list of rows overflows the server's stack
 
 
 class CapturedTable(PostgresTable):
@@ -78,18 +52,28 @@ class CapturedTable(PostgresTable):
         super().__init__(settings, database)
         self.quoted_name = self._name
         self._types: dict[int, tuple[str, bool]] = {}
-        self._parts = self._tree()
-        self._check()
+        self._parts = requirements.parts_of(database, self._name)
+        requirements.check(database, settings.table, self.layout, self._parts)
+        generated = requirements.generated_columns(database, self.oid)
+        self.streamed_columns = [name for name in self._described if name not in generated]
 
     def storage(self, publication: str) -> str:
         """A hash that changes with whatever changes rows and sends none.
 
         That is a rewrite, a partition that comes or goes, a column that takes another's name, an
-        enum's new label, or a time outside the publication.
+        enum's new label, or a time outside the publication or without its primary key.
         """
         membership = self._database.rows(_MEMBERSHIP, publication, self.oid)
-        files = [(part.oid, *part[3:]) for part in self._tree()]
+        files = [(part.oid, part[3:]) for part in requirements.parts_of(self._database, self._name)]
         return xxh3_64_hexdigest(json.dumps([files, self._attributes(), membership]).encode())
+
+    def has_partition(self, oid: int) -> bool:
+        return any(part.oid == oid for part in self._parts)
+
+    def published_parent(self, publication: str) -> str | None:
+        """The table above this partition under whose name its changes are sent, if there is one."""
+        membership = self._database.rows(_MEMBERSHIP, publication, self.oid)
+        return next((parent for *_, parent in membership if parent), None)
 
     def writers(self) -> frozenset[str]:
         """The transactions that have written to it and are not yet visible, each with its PID."""
@@ -126,44 +110,12 @@ class CapturedTable(PostgresTable):
             if time.monotonic() > deadline:
                 raise Unavailable(f"{self._database} has a commit that waits for its standby.")
             time.sleep(0.01)
-        listed = ", ".join(f"({', '.join(map(self.literal, self._key, key))})" for key in keys)
-        where = f"({', '.join(column.ordered for column in self._key)}) IN ({listed})"
-        rows = self.query(self._select(self._columns, [where], self._key))
+        listed = [f"({', '.join(map(self.literal, self._key, key))})" for key in keys]
+        names, rows = ", ".join(column.ordered for column in self._key), list[Any]()
+        for start in range(0, len(listed), _KEYS_AT_ONCE):
+            where = f"({names}) IN ({', '.join(listed[start : start + _KEYS_AT_ONCE])})"
+            rows += self.query(self._select(self._columns, [where], self._key))
         return [*zip(*rows, strict=True)] or [()] * len(self._columns)
-
-    def _tree(self) -> list[_Part]:
-        return [_Part(*row) for row in self._database.rows(_TREE, self._name)]
 
     def _attributes(self) -> list[tuple[Any, ...]]:
         return self._database.rows(_ATTRIBUTES, self.oid, json.dumps([*self.layout.columns]))
-
-    def _check(self) -> None:
-        """Refuses a table whose changes would not all arrive, or whose writes would fail."""
-        table, key, root = self._settings.table, self.layout.key, self._parts[0]
-        is_parent = root.kind == "r" and len(self._parts) > 1
-        if is_parent or not all(part.kind in "rp" and part.is_logged for part in self._parts):
-            raise InvalidInput(
-                f"{table} is a view, an unlogged or foreign table, or one that others inherit "
-                "from, so not all of its changes are in the WAL. Use `poll` for `capture`."
-            )
-        if not any(
-            set(columns) <= set(key) for (columns,) in self._database.rows(_UNIQUE, self.oid)
-        ):
-            raise InvalidInput(
-                f"Changes are applied by key, and {table} has no unique index on {', '.join(key)} "
-                f"that is checked at once. Run: CREATE UNIQUE INDEX CONCURRENTLY ON {self._name} "
-                f"({identifiers(key)});"
-            )
-        for part in self._parts:
-            if part.kind == "r" and not (part.identity_is_row or set(key) <= set(part.identity)):
-                raise InvalidInput(
-                    f"The replica identity of {part.name} lacks its key, so a change would not "
-                    f"name its row. Run: ALTER TABLE {part.name} REPLICA IDENTITY FULL;"
-                )
-        if generated := [name for name, is_generated, *_ in self._attributes() if is_generated]:
-            others = [name for name in self.layout.columns if name not in generated]
-            raise InvalidInput(
-                f"The WAL does not give the generated column {identifier(generated[0])} of "
-                f"{table}. Compute it in a projection, and set columns = "
-                f"{json.dumps(others, ensure_ascii=False)}."
-            )

@@ -58,10 +58,13 @@ class CapturedLog(ToLog):
         return sum(self._apply(some, confirm) for some in self._slices(changes))
 
     def truncate(self, change: Change, key: Sequence[str], confirm: Confirm) -> int:
+        from gapless.tables.spark.session import translating  # other changes need no Spark
+
         self._was_truncated = True
         stamp = self._stamp(change.transaction.lsn, change.lsn)
-        keys = self.vanished(self._project.spark(), None)
-        return self._delete(keys, key, stamp, change.transaction.time, confirm)
+        with translating():
+            keys = self.vanished(self._project.spark(), None)
+            return self._delete(keys, key, stamp, change.transaction.time, confirm)
 
     def read_chunks(self, step: Callable[[], None], catch_up: Callable[[], None]) -> None:
         """Runs one step of a load, which reads rows and then calls `deliver` or `delete`."""
