@@ -25,7 +25,7 @@ def test_names_and_keys_that_need_quoting(captured):
     captured.sync()
     captured.sql(f'UPDATE {table} SET "select" = 1', f"UPDATE {table} SET {key} = {key} || 'x'")
     captured.sync()
-    last = {tuple(row.values())[0]: (type, row) for type, row in captured.history()}
+    last = {next(iter(row.values())): (type, row) for type, row in captured.history()}
     live = [tuple(row.values()) for type, row in last.values() if type != "deleted"]
     assert sorted(live) == sorted(captured.sql(f"SELECT * FROM {table}"))
     assert captured.rig.cli("reconcile", "rows") == NOTHING_NEW
