@@ -59,9 +59,6 @@ def failing(project: ProjectContext, only: Collection[str] = ()) -> dict[str, Ch
 
 
 def _value(column: Column, dialect: str, stored: object) -> object:
-    try:
-        [value] = column.from_database(dialect, [stored])
-    except (ArithmeticError, IndexError, TypeError, ValueError):  # it was written by hand
-        value = stored
+    value = column.readable(dialect, stored)
     # JSON has no NaN or infinity, and its encoder would write null.
     return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -6,17 +6,19 @@ from itertools import islice
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from gapless.connectors.sources.progress import notes_of
 from gapless.core import journal
-from gapless.core.lease import LEASE_SECONDS, holders
-from gapless.errors import Unavailable, counted
+from gapless.core.lease import holders
+from gapless.errors import GaplessError, Unavailable, counted
 from gapless.ops import checks, unknown_fields
 from gapless.ops.lifecycle.orphans import orphans
 from gapless.ops.unknown_fields import UnknownFields
 from gapless.projector.alignment import is_in_step
 from gapless.projector.holds import Explainer
 from gapless.projector.inputs.base import Lag as Lag
-from gapless.projector.inputs.kinds import inputs_of, unapplied_erasures
+from gapless.projector.inputs.kinds import input_named, inputs_of, unapplied_erasures
 from gapless.projector.inputs.logs import StoredLogInput
 from gapless.store import LogInfo, Store, erasures
 from gapless.store.relay.progress import ProgressStore, RelayProgress
@@ -44,6 +46,8 @@ class LogStatus(Struct, frozen=True):
     advice: list[str] = []
     stray_records: int = 0
     """The number of records in its topic that are not its events."""
+    is_running: bool = False
+    """Whether a process holds the lease of its relay."""
 
 
 class ProjectionStatus(Struct, frozen=True):
@@ -66,6 +70,7 @@ class ProjectionStatus(Struct, frozen=True):
     state_entries: int = 0
     """The size of its saved state. PostgreSQL estimates a large one."""
     check: checks.Check | None = None
+    is_running: bool = False
 
 
 class FlowStatus(Struct, frozen=True):
@@ -77,6 +82,7 @@ class FlowStatus(Struct, frozen=True):
     lag: int | None = None
     advice: list[str] = []
     unknown_fields: UnknownFields = {}
+    is_running: bool = False
 
 
 class ProjectStatus(Struct, frozen=True):
@@ -102,24 +108,41 @@ def status(project: ProjectContext) -> ProjectStatus:
     settings, outages = project.settings, list[Unavailable]()
     sources = [*settings.sources, *(n for n, each in settings.topics.items() if each.ingest_into)]
     reports = journal.reports(project.models.notes) if settings.sinks else {}
-    reports |= journal.reports(project.store.notes) if sources and project.has_store else {}
+    reports |= journal.reports(notes_of(project)) if sources else {}
     return ProjectStatus(
         [_log(project, log) for log in logs],
         [_projection(project, defined, name, outages) for name in defined.names],
-        [_flow(project, n, n, reports.get(f"source {n}")) for n in sorted(sources)],
-        [
-            _flow(project, n, s.log, reports.get(f"sink {n}"))
-            for n, s in sorted(settings.sinks.items())
-        ],
+        [_source(project, name, reports.get(f"source {name}")) for name in sorted(sources)],
+        [_sink(project, name, reports.get(f"sink {name}")) for name in sorted(settings.sinks)],
         orphans(project, defined),
     )
+
+
+def _source(project: ProjectContext, name: str, report: journal.StepReport | None) -> FlowStatus:
+    settings = project.settings.sources.get(name)
+    job = f"source {name}" if settings else f"ingest {name}"
+    if settings and settings.capture:
+        from gapless.connectors.sources.wal import slot
+
+        job = f"capture {slot.address(settings)}"
+    is_running = bool(holders(notes_of(project), job))
+    return replace(_flow(project, name, name, report), is_running=is_running)
+
+
+def _sink(project: ProjectContext, name: str, report: journal.StepReport | None) -> FlowStatus:
+    log = project.settings.sinks[name].log
+    is_running = bool(holders(project.models.notes, f"sink {name}"))
+    if report and not is_running and (source := input_named(project, log)).exists():
+        lag = sum(source.ends({}).values()) - report.events  # the log may have grown since
+        report = replace(report, lag=lag) if lag > (report.lag or 0) else report
+    return replace(_flow(project, name, log, report), is_running=is_running)
 
 
 def _flow(
     project: ProjectContext, name: str, reads: str, report: journal.StepReport | None
 ) -> FlowStatus:
     if report is None:
-        return FlowStatus(name, "new", advice=["`gapless run` starts it."])
+        return FlowStatus(name, "new")
     unknown = unknown_fields.still_unknown(project, reads, report.unknown_fields)
     advice = unknown_fields.advice(unknown)
     if report.trouble:
@@ -136,7 +159,8 @@ def _log(project: ProjectContext, log: LogInfo) -> LogStatus:
     progress = progress_store.load()
     lag = StoredLogInput(project, log.name).lag(progress.verified)
     events = sum(head.position for head in store.heads(log.name).values())
-    state, advice = _relay_state(store, log, progress_store, progress, lag)
+    is_running = bool(holders(store.notes, progress_store.job))
+    state, advice = _relay_state(store, log, progress, lag, is_running)
     if strays := sum(each.count for each in progress.strays.values()):
         offsets = (f"partition {p} offset {s.last_offset}" for p, s in progress.strays.items())
         advice.append(
@@ -145,24 +169,27 @@ def _log(project: ProjectContext, log: LogInfo) -> LogStatus:
         )
     if (erased := erasures.progress(store.notes, log.name)).finished < erased.last:
         advice.append(f"An erasure is unfinished. `gapless erase {log.name}` finishes it.")
-    return LogStatus(log.name, state, events, lag, advice, strays)
+    return LogStatus(log.name, state, events, lag, advice, strays, is_running)
 
 
 def _relay_state(
-    store: Store, log: LogInfo, progress_store: ProgressStore, progress: RelayProgress, lag: Lag
+    store: Store, log: LogInfo, progress: RelayProgress, lag: Lag, is_running: bool
 ) -> tuple[LogState, list[str]]:
     if log.fence:
         return "fenced", [log.fence]
     holds = [hold.reason for _, hold in sorted(progress.holds.items())]
-    if holders(store.notes, progress_store.job):
+    if is_running:
         return "held" if holds else "relaying" if lag.events else "relayed", holds
-    trouble, age = journal.last_error(store.notes, progress_store.job) or (None, 0.0)
+    job = ProgressStore(store, log.name).job
+    trouble, age = journal.last_error(store.notes, job) or (
+        None,
+        0.0,
+    )
     if trouble and age < _FAILING_SECONDS:
         return "failed", [trouble, *holds]
     if not lag.events:
         return "relayed", []
-    advice = [*holds, "Events wait. Run `gapless run`."]
-    return "held" if holds else "no relay", advice + [f"Its last error: {trouble}"] * bool(trouble)
+    return "held" if holds else "no relay", holds + [f"Its last error: {trouble}"] * bool(trouble)
 
 
 def _projection(
@@ -171,7 +198,22 @@ def _projection(
     if name in defined.bad:
         return ProjectionStatus(name, "invalid", advice=[str(defined.bad[name])])
     definition, models = defined.good[name], project.models
-    found = models.find_all([name, *definition.parents])
+    while True:
+        found = models.find_all([name, *definition.parents])
+        try:
+            return _table(project, definition, found, outages)
+        except GaplessError:  # a rebuild drops the state that it replaces
+            if name not in found or models.is_current(found[name]):
+                raise
+
+
+def _table(
+    project: ProjectContext,
+    definition: definitions.Definition,
+    found: dict[str, Generation],
+    outages: list[Unavailable],
+) -> ProjectionStatus:
+    name, models = definition.name, project.models
     live, lag = found.get(name), None
     inputs = [each.status(live, outages) for each in inputs_of(project, definition)]
     if len(lags := [each.lag for each in inputs if each.lag]) == len(inputs):
@@ -200,9 +242,6 @@ def _projection(
             state, advice = "failed" if state == "following" else state, [*advice, each.failure]
     if state == "behind":
         advice += [hold for each in inputs for hold in each.relay_holds]
-        is_late = lag and lag.seconds > LEASE_SECONDS  # `run --once` holds no lease
-        if is_late and not holders(models.notes, f"projection {definition.group[0].name}"):
-            advice.append("No projector is keeping it. Run `gapless run`.")
     if waiting:
         advice.append(f"{counted(waiting, 'event')} set aside: `gapless quarantine list {name}`.")
     unknown = unknown_fields.in_cursors(project, live.cursors) if live else {}
@@ -224,6 +263,7 @@ def _projection(
         tables=list(definition.parents),
         state_entries=models.state_size(live) if live and not damage else 0,
         check=check,
+        is_running=bool(holders(models.notes, f"projection {definition.group[0].name}")),
     )
 
 
@@ -236,7 +276,7 @@ def _state(
     for other in (each.name for each in definition.group if each.name in paused):
         return "paused", [f"It commits together with {other}: `gapless resume {other}`."]
     if live is None:
-        return "new", ["`gapless run` makes its table, once Spark has started."]
+        return "new", []
     if live.detachment:
         return "held", [live.detachment]
     if not definition.matches(live.fingerprint):

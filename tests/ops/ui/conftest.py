@@ -3,7 +3,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from gapless.ops import doctor
+from gapless.ops import doctor, stopped
 from gapless.ops.ui import board
 from tests.ops.ui.kit import Shop
 from tests.servers import missing
@@ -31,6 +31,13 @@ def new_shop(tmp_path):
             return shop
 
         yield make
+
+
+@pytest.fixture
+def broker(monkeypatch):
+    """Settings that name a Kafka, whose probe is answered without one."""
+    monkeypatch.setattr(stopped, "brokers", lambda _: 1)
+    return {"bootstrap.servers": "127.0.0.1:1"}
 
 
 @pytest.fixture

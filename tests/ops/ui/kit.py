@@ -2,14 +2,17 @@
 
 import json
 import threading
-from contextlib import contextmanager
+from contextlib import ExitStack, chdir, contextmanager
 from http.client import HTTPConnection
 from uuid import uuid4
 
 import pyarrow as pa
 import tomli_w
+from typer.testing import CliRunner
 
+from gapless.cli.main import application
 from gapless.core.events import JSON, Append, NewEvent
+from gapless.core.lease import Lease
 from gapless.kafka.truncation import Checkpoint, OffsetHistory
 from gapless.ops.ui.access import Access
 from gapless.ops.ui.board import Board
@@ -56,20 +59,38 @@ class Shop:
         checkpoint = Checkpoint(position=store.heads("sales")[0].position)
         ProgressStore(store, "sales").reset(lambda *_: OffsetHistory("id", (checkpoint,)))
 
-    def define(self, name, log="sales"):
-        (self.root / "projections" / f"{name}.sql").write_text(f"SELECT amount FROM {log}")
+    def define(self, name, log="sales", query=None):
+        (self.root / "projections" / f"{name}.sql").write_text(query or f"SELECT amount FROM {log}")
 
-    def apply(self, name, position, hold=None, aside=()):
+    def apply(self, name, position, hold=None, aside=(), query=None, shape=None, rows=None):
         """Commit a batch that ends at a position."""
-        self.define(name)
+        self.define(name, query=query)
         project, models = self.project, self.project.models
         fingerprint = definitions.load(self.root, project.settings).get(name).fingerprint
-        shape, rows = Shape((Column("amount", "bigint"),), None), pa.table({"amount": [0]})
+        shape = shape or Shape((Column("amount", "bigint"),), None)
+        rows = pa.table({"amount": [0]}) if rows is None else rows
         generations.begin(models, name, Role.LIVE, fingerprint, shape, Changes(rows))
         cursor = Cursor(project.store.head_at("sales", 0, position), hold=hold)
         with models.changing(name) as live:
             models.save_cursors(live, {"sales": {0: cursor}})
             models.quarantine(live).put(aside)
+
+    @contextmanager
+    def running(self, *jobs):
+        """Hold the leases that workers would, such as `relay sales` and `projection totals`."""
+        with ExitStack() as leases:
+            for job in jobs:
+                is_models = job.startswith(("projection", "sink"))
+                lease = Lease((self.project.models if is_models else self.project.store).notes, job)
+                lease.share(1)
+                leases.callback(lease.resign)
+            yield
+
+    def status(self, *options):
+        """The exit status and the output of `gapless status`."""
+        with chdir(self.root):
+            result = CliRunner().invoke(application(), ["status", *options], catch_exceptions=False)
+        return result.exit_code, " ".join(result.stdout.split())
 
     @contextmanager
     def serving(self, token=None, port=0):
@@ -104,3 +125,9 @@ class Site:
 
     def nodes(self):
         return {node["id"]: node for node in self.json()["flow"]["value"] or ()}
+
+
+def assert_fits_a_phone(page):
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    page.set_viewport_size({"width": 1360, "height": 900})

@@ -79,12 +79,12 @@ def test_a_name_that_only_contains_a_loopback_one_is_unknown(ours, more, is_befo
 
 def test_lateness_is_a_warning_and_a_fence_is_one_problem():
     tables = [
-        ProjectionStatus(name, "behind", Lag(9, seconds), reads=["a"])
+        ProjectionStatus(name, "behind", Lag(9, seconds), reads=["a"], is_running=True)
         for name, seconds in (("quick", 59), ("late", 61), ("hourly", 3000))
     ]
     settings = Settings(projections={"hourly": ProjectionSettings(recompute_every=Duration(3600))})
     found = ProjectStatus([LogStatus("a", "fenced", 9, Lag(), ["Recover."])], tables)
-    assert {node.id: (node.tone, node.advice) for node in nodes(found, settings, {})} == {
+    assert {node.id: (node.tone, node.advice) for node in nodes(found, settings)} == {
         "log a": ("bad", ["Recover."]),
         "topic a": ("idle", []),
         "table quick": ("busy", []),

@@ -11,7 +11,7 @@ from gapless.core import journal
 from gapless.ops.audit.report import Audit, ModelAudit, TopicAudit
 from gapless.ops.doctor import Finding, Unchecked
 from gapless.tables.models.quarantine import Entry, State
-from tests.ops.ui.kit import MARKUP
+from tests.ops.ui.kit import MARKUP, assert_fits_a_phone
 from tests.servers import eventually
 
 FIX = "gapless quarantine discard held 0:2"
@@ -48,8 +48,12 @@ def test_trouble_is_shown_with_its_cure_and_markup_stays_text(page, shop, findin
         expect(node(page, "table held")).to_contain_text(re.compile("held.*1 event.*2 behind"))
         expect(node(page, "table whole")).to_contain_text("current")
         expect(page.locator(".wire")).to_have_count(3)
-        expect(page.locator("#notices .command")).to_have_text([FIX, "gapless audit --repair"])
+        expect(page.locator("#notices .command")).to_have_text(
+            [FIX, "gapless audit --repair", "gapless run"]
+        )
         page.get_by_label(f"Copy: {FIX}").first.click()
+        expect(page.locator("#notices .copied")).to_have_text("Copied")
+        expect(page.locator("#notices .copied")).to_be_visible()
         assert page.evaluate("navigator.clipboard.readText()") == FIX
         for card in ("notices", "heals", "quarantine", "audit", "doctor"):
             expect(page.locator(f"#{card}")).to_contain_text(MARKUP)
@@ -61,7 +65,7 @@ def test_trouble_is_shown_with_its_cure_and_markup_stays_text(page, shop, findin
         page.locator("#quarantine summary").press("Enter")
         page.get_by_text("The stream's history").press("Enter")
         expect(page.locator("#history h2")).to_have_text(MARKUP)
-        page.get_by_role("link", name="Newest").click()
+        page.get_by_role("link", name="Newest").first.click()
         expect(page.get_by_role("textbox", name="Stream")).to_have_value(MARKUP)
         expect(page.locator("pre")).to_contain_text([MARKUP, "ff fe 3c 62 3e", "9007199254740993"])
         expect(page.locator("pre").last).to_contain_text("12345678901234567.890")
@@ -69,11 +73,9 @@ def test_trouble_is_shown_with_its_cure_and_markup_stays_text(page, shop, findin
         assert page.title() == "(!) my shop · Gapless"
         assert_fits_a_phone(page)
 
-
-def assert_fits_a_phone(page):
-    page.set_viewport_size({"width": 360, "height": 700})
-    assert page.evaluate("document.documentElement.scrollWidth") <= 360
-    page.set_viewport_size({"width": 1360, "height": 900})
+        (shop.root / "projections" / "held.sql").unlink()
+        page.get_by_role("link", name="Overview").click()
+        expect(page.locator("#quarantine")).to_contain_text("Nothing is in quarantine")
 
 
 def test_an_empty_project_fills_live_and_the_keyboard_keeps_its_place(page, shop):
@@ -83,7 +85,7 @@ def test_an_empty_project_fills_live_and_the_keyboard_keeps_its_place(page, shop
             expect(page.locator("main")).to_contain_text(text)
         shop.append("a", b"{}")
         shop.apply("totals", 1)
-        expect(page.locator("#notices")).to_contain_text("Events wait. Run gapless run.")
+        expect(page.locator("#notices")).to_contain_text("no relay or projector is running")
 
         node(page, "table totals").press("Space")
         shop.append("a\u202eb", *[b"{}"] * 1200)
@@ -101,11 +103,20 @@ def test_an_empty_project_fills_live_and_the_keyboard_keeps_its_place(page, shop
         page.get_by_role("link", name="Streams").press("Enter")
         page.get_by_role("link", name="a\\u{202e}b").press("Enter")
         expect(page.locator("#history .aside")).to_contain_text("1,176 to 1,200 of 1,200 events")
-        page.get_by_role("link", name="Oldest").press("Enter")
+        page.locator("#history footer").get_by_role("link", name="Older").click()
+        expect(page.locator("#history .aside")).to_contain_text("1,151 to 1,175 of 1,200 events")
+        expect(page.locator("#history li").first).to_be_in_viewport()
+        page.get_by_role("link", name="Oldest").first.press("Enter")
         expect(page.locator("#history .aside")).to_contain_text("1 to 25 of 1,200 events")
         page.get_by_role("textbox", name="Stream").fill("nobody")
         page.keyboard.press("Enter")
         expect(page.locator("main")).to_contain_text("sales has no such stream")
+
+        shop.project.store.create_log("visits", shop.project.settings.log("visits"))
+        page.get_by_role("textbox", name="Stream").fill("typed first")
+        page.get_by_role("combobox").select_option("visits")
+        expect(page.locator("main")).to_contain_text("visits has no such stream")
+        expect(page.get_by_role("textbox", name="Stream")).to_have_value("typed first")
 
 
 def test_sources_foreign_topics_and_sinks_are_wired_without_overlap(page, new_shop):
@@ -169,17 +180,22 @@ def test_it_asks_for_the_token_and_comes_back_after_a_restart(page, new_shop):
         assert background() != light
         page.get_by_role("button", name="Theme").click()
         assert background() == light
+    expect(page.locator("h1").first).to_have_text("No contact with gapless ui")
+    with shop.serving(TOKEN[::-1], site.port):
+        expect(page.get_by_label("Token")).to_have_value("")
+        expect(page.get_by_role("alert", include_hidden=True)).to_have_text("")
+        expect(page.locator("#lock")).to_have_css("opacity", "1")
     assert not any(TOKEN in address for address in addresses)
 
 
-def test_a_database_that_is_away_shows_as_such_until_it_is_back(page, new_shop, postgres):
+def test_a_database_that_is_away_shows_as_such_until_it_is_back(page, new_shop, postgres, broker):
     url = postgres.new_database().replace("postgres@", "postgres:hunter2@")
-    shop = new_shop(store={"url": url}, models={"url": url})
+    shop = new_shop(store={"url": url}, models={"url": url}, kafka=broker)
     shop.append("a", b"{}")
     shop.relay()
     shop.apply("totals", 1)
     journal.record_heal(shop.project.store.notes, "relay sales", 7, "Lost.")
-    with shop.serving() as site:
+    with shop.serving() as site, shop.running("relay sales", "projection totals"):
         page.goto(site.url)
         expect(page.locator("h1")).to_have_text("Everything is keeping up")
         expect(page.locator("#heals")).to_contain_text("7 events in 1 heal")  # not counted twice

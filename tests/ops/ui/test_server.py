@@ -14,8 +14,9 @@ from typer.testing import CliRunner
 
 from gapless.cli.main import application
 from gapless.errors import InvalidInput
+from gapless.ops import stopped
 from gapless.ops.drills.kit.proxy import Proxy
-from gapless.ops.ui import board, servers
+from gapless.ops.ui import board
 from gapless.ops.ui.access import TOKEN_VARIABLE
 from gapless.schema import log_schema
 from tests.ops.ui.kit import Site
@@ -79,6 +80,7 @@ def test_the_command_starts_no_jvm_and_keeps_its_token_to_itself(new_shop):
                 for route in (
                     "state",
                     "recent?log=sales",
+                    "table?name=totals",
                     f"history?log=sales&stream=a&token={TOKEN}",
                 ):
                     assert site.request(f"/api/{route}", Authorization=wrong)[0] == 401
@@ -153,13 +155,14 @@ def test_a_history_is_paged_bounded_and_decoded(new_shop, new_database):
 
 
 def test_kafka_shows_as_away_until_it_answers(new_shop, kafka, monkeypatch):
-    monkeypatch.setattr(servers, "KAFKA_SECONDS", 1.0)
+    monkeypatch.setattr(stopped, "KAFKA_SECONDS", 1.0)
     proxy = Proxy(kafka)  # it takes connections, and says nothing until it is entered
     shop = new_shop(kafka={"bootstrap.servers": proxy.bootstrap})
     shop.append("a", b"{}")
     with shop.serving() as site:
         assert proxy.bootstrap in eventually(lambda: site.server("Kafka")["error"])
         assert eventually(site.nodes)["log sales"]["events"] == 1
+        assert f"Kafka is unavailable. No broker answers at {proxy.bootstrap}." in shop.status()[1]
         examined = eventually(lambda: site.json()["doctor"]["at"])
         sampled = site.json()["flow"]["at"]
         eventually(lambda: site.json()["flow"]["at"] > sampled)

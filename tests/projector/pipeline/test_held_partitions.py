@@ -88,7 +88,10 @@ def test_status_says_why_a_table_is_behind_when_no_projector_runs(rig):
     rig.sql("UPDATE _gapless_events SET type = 'Damaged' WHERE position = 4", "store")
     [hold] = rig.run("relay")
 
-    assert rig.state("rows")["advice"] == [hold, "No projector is keeping it. Run `gapless run`."]
+    assert rig.state("rows")["advice"] == [hold]
+    assert rig.json("status")["not_running"] == [
+        "No relay or projector is running. `gapless run` starts them."
+    ]
 
 
 def test_status_names_kafka_when_that_is_why_the_relay_fails(new_rig, kafka, monkeypatch):

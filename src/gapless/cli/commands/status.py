@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 
 from gapless.cli.app import OPERATE, AsJson, app, open_project, out
 from gapless.cli.printing import print_json, print_table
+from gapless.errors import GaplessError
 
 if TYPE_CHECKING:
     from gapless.ops.checks import Check
@@ -20,13 +21,21 @@ def status(as_json: AsJson = False) -> None:
     """Show how far each log, projection, source and sink is behind, and what is held."""
     from gapless.ops.source_advice import advised
     from gapless.ops.status import status
+    from gapless.ops.stopped import brokers, stopped
 
     with open_project() as project:
         found = advised(project, status(project))
+        notices = [str(each) for each in [stopped(project, found)] if each]
+        try:
+            brokers(project)
+        except GaplessError as error:
+            notices.insert(0, f"Kafka is unavailable. {error}")
     if as_json:
-        print_json({"healthy": found.is_healthy, **asdict(found)})
+        print_json({"healthy": found.is_healthy, **asdict(found), "not_running": notices})
     else:
         _print(found)
+        for notice in notices:
+            out.print(f"\n{notice}")
     raise typer.Exit(0 if found.is_healthy else 1)
 
 

@@ -2,14 +2,17 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 
 from gapless.core import journal
-from gapless.core.lease import Lease
+from gapless.core.lease import Lease, holders
 from gapless.errors import (
     GaplessError,
     InvalidInput,
     StoreRewound,
+    Superseded,
+    Unavailable,
 )
 from gapless.ops.runner import membership
 from gapless.ops.runner.refilling import Refilling
@@ -61,6 +64,11 @@ class Projecting(Worker):
                 _log.warning("%s: edited. `gapless rebuild %s` applies that.", name, name)
         self._newest = group
 
+    def run(self) -> None:
+        with suppress(GaplessError):  # the first step meets the error too, and reports it
+            self._announce()
+        super().run()
+
     def step(self) -> Pace:
         models, newest = self._project.models, self._newest
         if paused := sorted(models.paused() & {each.name for each in newest}):
@@ -84,8 +92,7 @@ class Projecting(Worker):
             self.trouble = None
             return Pace.IDLE
         if updating:
-            pace, holds = updating.step({each.name: live[each.name] for each in members.kept})
-            self.events_read += updating.events_read
+            pace, holds = self._update(updating, {d.name: live[d.name] for d in members.kept})
         erased = self._refilling.erased(members.kept, self.once and pace is Pace.DONE)
         widened = {each.name for each in members.stale}
         stale = [*members.stale, *(each for each in erased if each.name not in widened)]
@@ -104,6 +111,28 @@ class Projecting(Worker):
         self._keep(())
         self._refilling.close()
         self._lease.resign()
+
+    def _announce(self) -> None:
+        """Take a lease that nobody holds before there is work, so that `status` sees a projector.
+
+        One that is held is joined only with the first batch, which may wait for Spark's start.
+        """
+        if not (self.once or holders(self._project.models.notes, f"projection {self.name}")):
+            self._lease.share(1)
+
+    def _update(self, updating: Updating, live: Generations) -> tuple[Pace, list[str]]:
+        try:
+            pace, holds = updating.step(live)
+        except (Superseded, Unavailable):
+            raise
+        except GaplessError as error:  # a rebuild drops the state that it replaces
+            for each in (g for g in live.values() if not self._project.models.is_current(g)):
+                raise Superseded(f"A rebuild has replaced {each.name} meanwhile.") from error
+            raise
+        self.events_read += updating.events_read
+        if pace is Pace.DONE:  # unless `once`, its logs have no event yet
+            self._announce()
+        return pace, holds
 
     def _live(self, newest: Sequence[Definition]) -> dict[str, Generation]:
         """The live generations, which it creates where they are missing."""

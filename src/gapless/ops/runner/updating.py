@@ -97,10 +97,8 @@ class Updating:
             return updater.step(live)
         except (Superseded, Unavailable):
             raise
-        except GaplessError as error:
+        except GaplessError:
             for each in live.values():
-                if not self._project.models.is_current(each):
-                    raise Superseded(f"A rebuild has replaced {each.name} meanwhile.") from error
                 self._project.models.require_undamaged(each)
             raise
 

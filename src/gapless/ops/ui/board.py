@@ -5,25 +5,30 @@ import time
 from functools import partial
 from typing import Any, Self
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from gapless.core.lease import holders
 from gapless.errors import InvalidInput
 from gapless.ops import doctor
 from gapless.ops.poller import Poller
 from gapless.ops.status import status
-from gapless.ops.ui import flow, streams
+from gapless.ops.stopped import Stopped, stopped
+from gapless.ops.ui import flow, streams, tables
 from gapless.ops.ui.records import records
 from gapless.ops.ui.server import Route, describe
 from gapless.ops.ui.servers import PROBES, ServerStatus
 from gapless.ops.ui.trend import Trend
-from gapless.store.relay.progress import ProgressStore
 from gapless.tables.context import ProjectContext
 
 FLOW_SECONDS, SLOW_SECONDS, DOCTOR_SECONDS = 2.0, 5.0, 300.0
 TIMEOUT_SECONDS = 12.0
 """This is a little longer than a driver's connect timeout, whose own error says more."""
 _STOP_SECONDS = 5.0
+
+
+class Flow(Struct, frozen=True):
+    nodes: list[flow.FlowNode]
+    stopped: Stopped | None
 
 
 class Board:
@@ -57,16 +62,21 @@ class Board:
             "/api/state": self._state,
             "/api/history": self._history,
             "/api/recent": self._recent,
+            "/api/table": self._table,
         }
 
     def _state(self, query: dict[str, str]) -> object:
         samples = self._trend.since(_number(query, "since"))
+        parts = {name: poller.latest for name, poller in self._parts.items()}
+        found: Flow | None = parts["flow"].value
         return {
             "project": self._project.root.name,
             "has_store": self._project.has_store,
             "servers": [ServerStatus.of(name, each.latest) for name, each in self._servers.items()],
             "samples": samples,
-            **{name: poller.latest for name, poller in self._parts.items()},
+            **parts,
+            "flow": replace(parts["flow"], value=found.nodes if found else None),
+            "stopped": found.stopped if found else None,
             "now": time.time(),
         }
 
@@ -77,20 +87,20 @@ class Board:
     def _recent(self, query: dict[str, str]) -> object:
         return streams.recent(self._project, query.get("log", ""))
 
-    def _sample(self) -> list[flow.FlowNode]:
+    def _table(self, query: dict[str, str]) -> object:
+        if not re.fullmatch(r"-?[0-9]{1,15}", number := query.get("page", "1")):
+            raise InvalidInput("`page` must be a whole number.")
+        return tables.view(self._project, query.get("name", ""), int(number))
+
+    def _sample(self) -> Flow:
         self._examine_if_a_server_is_back()
         # Reload edited settings, as `gapless status` would, but keep the open connections.
         project, old = self._project, self._project.settings
         project.settings = replace(project.read_settings(), store=old.store, models=old.models)
         found = status(project)
-        relays = {log.name: self._relays(log.name) for log in found.logs}
-        nodes = flow.nodes(found, project.settings, relays)
+        nodes = flow.nodes(found, project.settings)
         self._trend.add(time.time(), nodes)
-        return nodes
-
-    def _relays(self, log: str) -> int:
-        store = self._project.store
-        return len(holders(store.notes, ProgressStore(store, log).job))
+        return Flow(nodes, stopped(project, found))
 
     def _examine_if_a_server_is_back(self) -> None:
         """Otherwise the doctor's finding that it is unreachable would stay for minutes."""

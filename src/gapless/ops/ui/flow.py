@@ -8,8 +8,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gapless.core.settings import NO_STORE, Settings
-from gapless.errors import counted
 from gapless.ops.status import FlowStatus, Lag, LogStatus, ProjectionStatus, ProjectStatus
+from gapless.ops.stopped import is_waiting
 
 Tone: TypeAlias = Literal["good", "busy", "info", "idle", "warn", "bad"]
 
@@ -51,13 +51,19 @@ class FlowNode(Struct, frozen=True):
     advice: list[str] = []
     layer: int = 0
     """How many tables lie between it and the logs."""
+    is_waiting: bool = False
+    """Whether it lacks a process to run it."""
+    saved: int = 0
+    """The entries of a table's saved state."""
+    violations: int | None = None
+    """The rows of a table that is a data check."""
 
 
-def nodes(found: ProjectStatus, settings: Settings, relays: Mapping[str, int]) -> list[FlowNode]:
-    """The graph's nodes in drawing order. `relays` counts the processes that relay each log."""
+def nodes(found: ProjectStatus, settings: Settings) -> list[FlowNode]:
+    """The graph's nodes in drawing order."""
     below = {each.name: each.tables for each in found.projections}
     known = [
-        *(node for log in found.logs for node in _log(log, settings, relays.get(log.name, 0))),
+        *(node for log in found.logs for node in _log(log, settings)),
         *(replace(_table(t, settings), layer=_layer(t.name, below)) for t in found.projections),
         *(_connector("sink", s, f"topic {settings.sinks[s.name].log}") for s in found.sinks),
     ]
@@ -78,7 +84,7 @@ def _layer(name: str, below: Mapping[str, list[str]]) -> int:
     return max((_layer(each, below) + 1 for each in below[name]), default=0)
 
 
-def _log(log: LogStatus, settings: Settings, relays: int) -> Iterator[FlowNode]:
+def _log(log: LogStatus, settings: Settings) -> Iterator[FlowNode]:
     stored = FlowNode(
         f"log {log.name}", FlowStage.STORE, "log", log.name, "open", "good", log.events
     )
@@ -86,15 +92,15 @@ def _log(log: LogStatus, settings: Settings, relays: int) -> Iterator[FlowNode]:
     if state == "fenced":
         stored, state = replace(stored, state=state, tone="bad", advice=log.advice), "paused"
     yield stored
-    yield FlowNode(
+    topic = FlowNode(
         *(f"topic {log.name}", FlowStage.KAFKA, "topic", settings.topic(log.name)),
         *(state, _tone(state, log.lag), log.events - log.lag.events),
         behind=log.lag.events,
         seconds=log.lag.seconds,
         reads=[stored.id],
-        facts=[f"{counted(relays, 'relay')} running" if relays else "no relay running"],
         advice=[] if stored.advice else log.advice,
     )
+    yield _unless_waiting(topic, log, "relay")
 
 
 def _table(table: ProjectionStatus, settings: Settings) -> FlowNode:
@@ -106,7 +112,7 @@ def _table(table: ProjectionStatus, settings: Settings) -> FlowNode:
     facts += [f"skipped: {count:,} {reason}" for reason, count in table.skipped.items() if count]
     from_store = {name for name in table.reads if is_recomputed and name not in settings.topics}
     logs = (f"{'log' if name in from_store else 'topic'} {name}" for name in table.reads)
-    return FlowNode(
+    node = FlowNode(
         *(f"table {table.name}", FlowStage.TABLES, "table", table.name, table.state),
         tone=_tone(table.state, table.lag, interval or 0),
         events=table.applied,
@@ -115,13 +121,31 @@ def _table(table: ProjectionStatus, settings: Settings) -> FlowNode:
         reads=[*logs, *(f"table {name}" for name in table.tables)],
         facts=facts,
         advice=table.advice,
+        saved=table.state_entries,
+        violations=table.check.rows if table.check else None,
     )
+    node = _unless_waiting(node, table, "projector")
+    is_violated = node.violations and node.tone != "bad"
+    return replace(node, state="check fails", tone="bad") if is_violated else node
 
 
 def _connector(kind: str, part: FlowStatus, *reads: str) -> FlowNode:
     role, stage = ("sink", FlowStage.SINKS) if kind == "sink" else ("source", FlowStage.SOURCES)
     fields = (stage, kind, part.name, part.state, _tone(part.state, None), part.events, part.lag)
-    return FlowNode(f"{role} {part.name}", *fields, reads=list(reads), advice=part.advice)
+    node = FlowNode(f"{role} {part.name}", *fields, reads=list(reads), advice=part.advice)
+    return _unless_waiting(node, part, role)
+
+
+def _unless_waiting(
+    node: FlowNode, part: LogStatus | ProjectionStatus | FlowStatus, role: str
+) -> FlowNode:
+    """A part that nothing runs is never green, though it may be current."""
+    if not is_waiting(part):
+        return node
+    if node.state == "no relay":  # the page names that once, for all parts
+        return replace(node, tone="warn", is_waiting=True)
+    tone: Tone = "bad" if node.tone == "bad" else "warn" if node.behind else "idle"
+    return replace(node, tone=tone, facts=[*node.facts, f"no {role} running"], is_waiting=True)
 
 
 def _outlet(source: str, settings: Settings) -> str:

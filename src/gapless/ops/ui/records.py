@@ -13,6 +13,7 @@ from gapless.ops.ui.flow import Tone
 from gapless.ops.ui.payloads import EventView, event_view
 from gapless.tables.context import ProjectContext
 from gapless.tables.models.quarantine import State
+from gapless.tables.projections import definitions
 
 MAX_HEALS, MAX_ENTRIES, MAX_DETAIL = 30, 8, 1_000
 _VERDICTS: dict[Tone, str] = {"bad": "differences", "warn": "incomplete", "good": "clean"}
@@ -33,12 +34,12 @@ class HealsView(Struct, frozen=True):
 class EntryView(Struct, frozen=True):
     state: State
     reason: str
+    log: str
     event: EventView
 
 
 class QuarantineView(Struct, frozen=True):
     name: str
-    log: str
     counts: dict[State, int]
     entries: list[EntryView]
     """The first few, with those that need a decision ahead of the others."""
@@ -68,7 +69,8 @@ class RecordsView(Struct, frozen=True):
 
 
 def records(project: ProjectContext, now: float) -> RecordsView:
-    quarantines = filter(None, (_quarantine(project, name) for name in project.models.names()))
+    names = definitions.load(project.root, project.settings).names
+    quarantines = filter(None, (_quarantine(project, name) for name in names))
     return RecordsView(_heals(project), list(quarantines), _audit(project, now))
 
 
@@ -87,17 +89,16 @@ def _heals(project: ProjectContext) -> HealsView:
 def _quarantine(project: ProjectContext, name: str) -> QuarantineView | None:
     if not (live := project.models.find(name)):
         return None
-    quarantine, logs = project.models.quarantine(live), dict[str, None]()
+    quarantine = project.models.quarantine(live)
     found = quarantine.counts()
     counts = {state: found[state] for state in State if state in found}
     entries: list[EntryView] = []
     for state in counts:
         room = MAX_ENTRIES - len(entries)
         for each in quarantine.entries([state], room) if room else ():
-            logs[each.log] = None
             event = event_view(project.root, each.log, each.event)
-            entries.append(EntryView(state, each.reason, event))
-    return QuarantineView(name, ", ".join(logs), counts, entries) if counts else None
+            entries.append(EntryView(state, each.reason, each.log, event))
+    return QuarantineView(name, counts, entries) if counts else None
 
 
 def _audit(project: ProjectContext, now: float) -> LastAudit | None:

@@ -3,18 +3,16 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
-from confluent_kafka import KafkaException
 from msgspec import Struct
 
-from gapless.errors import Unavailable, counted
-from gapless.kafka import access
+from gapless.errors import counted
+from gapless.ops import stopped
 from gapless.ops.poller import Observation
 from gapless.ops.ui.flow import Tone
 from gapless.tables.context import ProjectContext
 
 Answer: TypeAlias = tuple[Tone, str]
 
-KAFKA_SECONDS = 3.0
 _PRODUCTS = {"sqlite": "SQLite", "postgres": "PostgreSQL", "cassandra": "Cassandra"}
 
 
@@ -44,17 +42,8 @@ def models(project: ProjectContext) -> Answer:
 
 
 def kafka(project: ProjectContext) -> Answer:
-    if not (properties := project.running_kafka()):
-        return "idle", "local, stopped"
-    servers = properties["bootstrap.servers"]
-    try:
-        with access.admin(properties, KAFKA_SECONDS) as admin:
-            brokers = admin.list_topics(timeout=KAFKA_SECONDS).brokers
-    except KafkaException:
-        brokers = {}
-    if not brokers:
-        raise Unavailable(f"No broker answers at {servers}. Check that they are running.")
-    return "good", counted(len(brokers), "broker")
+    count = stopped.brokers(project)
+    return ("good", counted(count, "broker")) if count else ("warn", "local, not running")
 
 
 PROBES: dict[str, Callable[[ProjectContext], Answer]] = {

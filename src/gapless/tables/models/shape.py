@@ -31,6 +31,14 @@ class Column(Struct, frozen=True, array_like=True):
     def from_database(self, dialect: str, values: Sequence[Any]) -> Sequence[Any]:
         return DIALECTS[dialect].from_database(self.name, self.type, values)
 
+    def readable(self, dialect: str, stored: object) -> object:
+        """A value to show. One of another type, which was written by hand, stays as it is."""
+        try:
+            [value] = self.from_database(dialect, [stored])
+        except (ArithmeticError, IndexError, TypeError, ValueError):
+            return stored
+        return value
+
 
 class Shape(Struct, frozen=True, omit_defaults=True):
     columns: tuple[Column, ...]

@@ -23,6 +23,6 @@ export function useToken(token) {
   sessionStorage.setItem("token", token.trim().replace(/[^!-~]/g, "?"));
 }
 
-export function hasToken() {
-  return sessionStorage.getItem("token") != null;
+export function forgetToken() {
+  sessionStorage.removeItem("token");
 }

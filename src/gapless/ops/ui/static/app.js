@@ -1,16 +1,20 @@
 // The page's state, and all that changes it. Every change draws the page again from that state.
 
-import { get, hasToken, useToken } from "./api.js";
+import { forgetToken, get, useToken } from "./api.js";
 import { charts, cursorAfter, drawCharts } from "./charts.js";
 import { fill, h } from "./dom.js";
 import { drawWires, flow } from "./flow.js";
-import { icon, streamAddress } from "./parts.js";
+import { copied, icon, streamAddress } from "./parts.js";
 import { records } from "./records.js";
 import { query, streams } from "./streams.js";
 import { summary, verdict } from "./summary.js";
+import { chosenTable, tables } from "./tables.js";
 
 const POLL_MS = 1000;
+const ROWS_MS = 2000;
+const COPIED_MS = 2000;
 const KEPT_SECONDS = 3600;
+const VIEWS = { overview: "Overview", tables: "Tables", streams: "Streams" };
 const THEMES = ["auto", "light", "dark"];
 const $ = (id) => document.getElementById(id);
 
@@ -21,7 +25,7 @@ const page = {
   locked: null, // or why the token form is shown: "needed" or "wrong"
   view: "overview",
   parameters: {},
-  found: {}, // the streams view's answer
+  found: {}, // the answer for the tables view or the streams view
   selected: null,
   cursor: null,
   lag: "seconds",
@@ -33,21 +37,23 @@ function render() {
   const { state, lost, locked } = page;
   document.documentElement.dataset.theme = page.theme;
   fill($("theme"), icon("theme"), h("span.unseen", "Theme: "), page.theme);
+  $("main").classList.toggle("lost", lost);
+  $("main").classList.toggle("stale", Boolean(state?.flow.error && state.flow.value));
   if (locked) {
+    document.title = "Gapless";
     for (const id of ["project", "tabs", "servers"]) fill($(id));
     return fill($("main"), lock());
   }
   if (!state && !lost) return;
   const [tone, headline] = verdict(page);
   document.title = `${tone === "bad" ? "(!) " : ""}${state ? `${state.project} · ` : ""}Gapless`;
-  $("main").classList.toggle("lost", lost);
-  $("main").classList.toggle("stale", Boolean(state?.flow.error && state.flow.value));
   if (!state) return fill($("main"), summary(page));
   fill($("project"), state.project);
-  fill($("tabs"), tab("overview", "Overview"), tab("streams", "Streams"));
+  fill($("tabs"), Object.entries(VIEWS).map(tab));
   fill($("servers"), state.servers.map(server));
   if ($("spoken").dataset.said !== headline) say(($("spoken").dataset.said = headline));
   if (page.view === "streams") return fill($("main"), lost && summary(page), streams(page));
+  if (page.view === "tables") return fill($("main"), lost && summary(page), tables(page));
   fill(
     $("main"),
     summary(page),
@@ -59,7 +65,7 @@ function render() {
   drawCharts(page);
 }
 
-function tab(view, text) {
+function tab([view, text]) {
   return h("a", { href: `#${view}`, "aria-current": page.view === view ? "page" : null }, text);
 }
 
@@ -97,14 +103,20 @@ function say(text) {
   fill($("spoken"), text);
 }
 
-async function refresh() {
+async function refresh({ isUnlocking } = {}) {
   const { value: state, status } = await get("state", { since: page.samples.at(-1)?.at });
-  page.locked = status === 401 ? (hasToken() ? "wrong" : "needed") : null;
+  page.locked = status === 401 ? (isUnlocking ? "wrong" : "needed") : null;
+  if (page.locked) {
+    forgetToken(); // a restart may have changed the token, and the project too
+    Object.assign(page, { state: null, samples: [], found: {} });
+  }
   page.lost = !state && !page.locked;
   if (state) take(state);
   render();
   // A failed look-up is tried again, unless it was the question that was wrong.
-  if (state && !page.found.value && !page.found.isPending && page.found.status !== 400) look();
+  const { value, isPending, status: lookup, at } = page.found;
+  const isDue = page.view === "tables" ? !(Date.now() < at + ROWS_MS) : !value && lookup !== 400;
+  if (state && isDue && !isPending) look();
 }
 
 function take(state) {
@@ -122,23 +134,36 @@ function take(state) {
 }
 
 async function look() {
-  if (page.view !== "streams" || !page.state) return;
-  const { log, stream, until } = query(page);
-  if (!log) return;
+  const request = page.state && question();
+  if (!request) return;
   const pending = (page.found = { ...page.found, isPending: true });
-  const found = await (stream ? get("history", { log, stream, until }) : get("recent", { log }));
+  const found = await get(...request);
   if (page.found !== pending) return; // the address has changed meanwhile
-  page.found = found;
+  page.found = { ...found, at: Date.now(), name: request[1].name };
   render();
+  const list = document.querySelector(".card:has(.pages)");
+  if (pending.isPaging && list?.getBoundingClientRect().top < 0) list.scrollIntoView();
+}
+
+function question() {
+  if (page.view === "tables") {
+    const name = chosenTable(page);
+    return name && ["table", { name, page: page.parameters.page }];
+  }
+  const { log, stream, until } = query(page);
+  if (page.view !== "streams" || !log) return null;
+  return stream ? ["history", { log, stream, until }] : ["recent", { log }];
 }
 
 function navigate() {
   const [view, parameters] = location.hash.slice(1).split("?");
-  const before = page.parameters;
-  page.view = view === "streams" ? view : "overview";
+  const subject = ({ view, parameters: { log, stream, name } }) =>
+    JSON.stringify([view, log, stream, name]);
+  const before = subject(page);
+  page.view = Object.hasOwn(VIEWS, view) ? view : "overview";
   page.parameters = Object.fromEntries(new URLSearchParams(parameters));
-  const isPaging = before.stream === page.parameters.stream && before.log === page.parameters.log;
-  page.found = { value: isPaging ? page.found.value : null };
+  const isPaging = subject(page) === before;
+  page.found = isPaging ? { ...page.found, isPaging, isPending: false } : {};
   render();
   $("search")?.reset();
   look();
@@ -152,11 +177,23 @@ const clicks = {
     localStorage.setItem("theme", page.theme);
   },
   async copy(button) {
-    getSelection().selectAllChildren(button.firstChild); // enough, where there is no clipboard
-    await navigator.clipboard?.writeText(button.textContent).then(
-      () => say("Copied."),
-      () => {},
-    );
+    const text = button.firstChild.textContent;
+    getSelection().selectAllChildren(button.firstChild);
+    let isCopied = true;
+    try {
+      await navigator.clipboard.writeText(text);
+    } catch {
+      isCopied = document.execCommand("copy"); // plain HTTP beyond loopback has no `clipboard`
+    }
+    if (isCopied) getSelection().removeAllRanges();
+    clearTimeout(copied.timer);
+    const timer = setTimeout(() => {
+      copied.text = null;
+      render();
+    }, COPIED_MS);
+    Object.assign(copied, { text, note: isCopied ? "Copied" : "Selected", timer });
+    say(`${copied.note}.`);
+    render();
   },
 };
 
@@ -168,7 +205,8 @@ const submits = {
   },
   unlock({ token }) {
     useToken(token.value);
-    refresh();
+    token.value = "";
+    refresh({ isUnlocking: true });
   },
 };
 
@@ -193,7 +231,7 @@ addEventListener("submit", (event) => {
   submits[event.target.dataset.do](event.target.elements);
 });
 addEventListener("change", ({ target }) => {
-  if (target.name === "log") location.hash = streamAddress(target.value);
+  if (target.name === "log") submits.search(target.form.elements);
 });
 for (const type of ["pointermove", "keydown", "focusout"]) addEventListener(type, moveCursor);
 addEventListener("hashchange", navigate);

@@ -2,7 +2,7 @@
 
 import { fill, h } from "./dom.js";
 import { duration, rate, whole } from "./format.js";
-import { badge, card, empty, unanswered } from "./parts.js";
+import { badge, card, empty, tableAddress, unanswered } from "./parts.js";
 
 const STAGES = ["Sources", "Event store", "Kafka", "Tables", "Sinks"];
 const SOURCES = 0;
@@ -26,10 +26,13 @@ export function flow(page) {
         .sort((a, b) => rows.get(a)[0] - rows.get(b)[0])
         .map((node) => box(page, node, rows.get(node))),
     );
+  const table = nodes.find(({ id, kind }) => id === page.selected && kind === "table");
   return card(
     "flow",
     "Flow",
-    "Select a part to chart it alone",
+    table
+      ? h("a", { href: tableAddress(table.name) }, `Open the table ${table.name}`)
+      : "Select a part to chart it alone",
     h(
       "div.flow",
       { style: `--columns: ${stages.length}` },

@@ -18,6 +18,9 @@ const ICONS = {
   theme: `${RING}M8 2v12M10 2.5v11M12 3.7v8.6`,
 };
 
+/** The command that was just clicked, and what to say beside it. */
+export const copied = { text: null, note: "" };
+
 export function icon(name) {
   return h(
     "svg.icon",
@@ -45,7 +48,13 @@ function command(text, punctuation) {
   const attributes = { type: "button", "data-do": "copy", "aria-label": `Copy: ${text}` };
   return h(
     "span.tied",
-    h("button.command", attributes, h("code", text), icon("copy")),
+    h(
+      "button.command",
+      attributes,
+      h("code", text),
+      icon("copy"),
+      copied.text === text && h("span.copied", copied.note),
+    ),
     punctuation,
   );
 }
@@ -77,9 +86,21 @@ export function when(at, now) {
   return h("time", { datetime: moment.toISOString(), title: moment.toString() }, ago(now - at));
 }
 
-export function streamAddress(log, stream, until) {
-  const parts = Object.entries({ log, stream, until }).filter(([, value]) => value);
-  return `#streams?${new URLSearchParams(parts)}`;
+function address(view, parameters) {
+  return `#${view}?${new URLSearchParams(Object.entries(parameters).filter(([, value]) => value))}`;
+}
+
+export const streamAddress = (log, stream, until) => address("streams", { log, stream, until });
+export const tableAddress = (name, page) => address("tables", { name, page });
+
+/** A list with a pager above and below. A link without an address is shown as disabled. */
+export function paged(id, title, span, links, body) {
+  const link = ([text, href]) => h("a.button", { href: href || null, "data-key": text }, text);
+  const hasPages = Object.values(links).some(Boolean);
+  const pager = (label) =>
+    hasPages && h("nav.pages", { "aria-label": label }, Object.entries(links).map(link));
+  const foot = hasPages && h("footer", h("span", span), pager("Pages, below"));
+  return card(id, title, [span, pager("Pages")], body, foot);
 }
 
 const FORMS = { json: "JSON", text: "Text", hex: "Binary, in hex", decoded: "Decoded, as JSON" };

@@ -34,7 +34,7 @@ export function records({ state }) {
 }
 
 /** One line, which opens if there is more to say. */
-function row(key, symbol, text, end, ...more) {
+export function row(key, symbol, text, end, ...more) {
   const line = [h(`span.${symbol}`, icon(symbol)), h("span.what", text), h("span.end", end)];
   const rest = more.flat().filter(Boolean);
   return h(
@@ -50,15 +50,19 @@ function audit(last, { now }) {
       "`gapless audit` proves that Kafka holds every event, and that each table equals its query.";
     return [null, empty("idle", "No audit has run yet", text)];
   }
-  const part = ({ kind, name, tone, verdict, text, details, at }) =>
-    row(
-      `${kind} ${name}`,
-      tone,
-      [h("b", h("span.kind", kind), " ", name), " ", h("span.muted", prose(text))],
-      at < last.at - 1 ? [verdict, ", ", when(at, now)] : verdict,
-      details.map((line) => h("p.detail", line)),
-    );
+  const part = (each) => audited(each, each.at < last.at - 1 && now);
   return [[when(last.at, now), badge(last.tone, last.verdict)], h("ul.rows", last.parts.map(part))];
+}
+
+/** One part's verdict, with its age if `now` is given. */
+export function audited({ kind, name, tone, verdict, text, details, at }, now) {
+  return row(
+    `${kind} ${name}`,
+    tone,
+    [h("b", h("span.kind", kind), " ", name), " ", h("span.muted", prose(text))],
+    now ? [verdict, ", ", when(at, now)] : verdict,
+    details.map((line) => h("p.detail", line)),
+  );
 }
 
 function heals({ count, events, latest }, { now }) {
@@ -85,7 +89,7 @@ function quarantine(tables, { has_store }) {
       "An event that a table cannot apply is listed here, with its bytes and the reason.";
     return [null, empty("good", "Nothing is in quarantine", text)];
   }
-  const entry = ({ name, log }, { state, reason, event }) => {
+  const entry = ({ name }, { state, reason, log, event }) => {
     const tone = { held: "bad", bad: "warn" }[state] ?? "idle";
     const history = has_store && log && streamAddress(log, event.stream, event.version);
     return row(

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { counted, whole } from "./format.js";
-import { card, empty, icon, payload, streamAddress, unanswered } from "./parts.js";
+import { card, empty, icon, paged, payload, streamAddress, unanswered } from "./parts.js";
 
 /** What the address asks for, with the first log where it names none. */
 export function query({ state, parameters }) {
@@ -35,13 +35,7 @@ export function streams(page) {
 
 function search({ logs, log, stream }) {
   const options = logs.map((name) => h("option", { selected: name === log ? "" : null }, name));
-  const input = {
-    name: "stream",
-    value: stream,
-    required: "",
-    autocomplete: "off",
-    spellcheck: false,
-  };
+  const input = { name: "stream", value: stream, autocomplete: "off", spellcheck: false };
   return h(
     "form.search",
     { id: "search", role: "search", "data-do": "search" },
@@ -68,21 +62,16 @@ function result({ log, stream }, found) {
     );
   }
   const [newest, oldest] = [events[0].version, events.at(-1).version];
-  const link = (text, until) =>
-    h("a.button", { href: streamAddress(log, stream, until), "data-key": text }, text);
-  const pages = h(
-    "nav.pages",
-    { "aria-label": "Pages" },
-    newest < version && [link("Newest"), link("Newer", newest + page_size)],
-    oldest > 1 && [link("Older", oldest - 1), link("Oldest", page_size)],
-  );
+  const at = (until) => streamAddress(log, stream, until);
+  const links = {
+    Newest: newest < version && at(),
+    Newer: newest < version && at(newest + page_size),
+    Older: oldest > 1 && at(oldest - 1),
+    Oldest: oldest > 1 && at(page_size),
+  };
   const span = events.length < version ? `${whole(oldest)} to ${whole(newest)} of ` : "";
-  return card(
-    "history",
-    stream,
-    [span + counted(version, "event"), pages],
-    h("ol.history", events.map(entry)),
-  );
+  const list = h("ol.history", events.map(entry));
+  return paged("history", stream, span + counted(version, "event"), links, list);
 }
 
 function entry(event) {

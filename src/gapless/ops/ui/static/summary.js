@@ -4,6 +4,14 @@ import { h } from "./dom.js";
 import { clock, counted, duration, rate, sum, whole } from "./format.js";
 import { icon, notice, prose } from "./parts.js";
 
+const PREDICATES = {
+  failed: "has failed",
+  edited: "was edited",
+  new: "is starting",
+  "check fails": "should be empty, and has rows",
+  "no events yet": "has no events yet",
+};
+
 /** The tone, headline and explanation for the project as a whole. */
 export function verdict({ state, lost }) {
   if (lost) {
@@ -13,28 +21,57 @@ export function verdict({ state, lost }) {
   const { value: nodes, at, error } = state.flow;
   const troubles = problems(state);
   if (troubles.length) {
-    const headline = troubles.length === 1 ? "1 problem needs" : `${troubles.length} problems need`;
+    const { length } = troubles;
+    const title = length === 1 ? troubles[0].headline : `${length} problems need attention`;
     const isOld = error && at;
-    const text = isOld ? `The flow is shown as it was at ${clock(at)}.` : overview(state);
-    return ["bad", `${headline} attention`, text];
+    const stopped = state.stopped ? `${state.stopped.text}. ` : "";
+    const text = isOld ? `The flow is shown as it was at ${clock(at)}.` : stopped + overview(state);
+    return ["bad", title, text];
   }
   if (!nodes) return ["idle", "Reading the project…", ""];
   if (!nodes.length) return ["idle", "Nothing here yet", "This project has no logs or tables."];
-  const late = nodes.filter((node) => node.tone === "warn");
-  if (late.length) return ["warn", "Not everything is up to date", overview(state)];
-  if (nodes.some((node) => node.tone === "idle")) {
-    return ["idle", "Nothing is wrong, but not everything runs", overview(state)];
-  }
-  return ["good", "Everything is keeping up", overview(state)];
+  return [...unlessTroubled(state), overview(state)];
 }
 
-function overview({ flow, doctor }) {
+/** Green needs every server to have answered, and every part to be running and current. */
+function unlessTroubled({ flow, servers, stopped }) {
+  const nodes = flow.value;
+  if (stopped) return [stoppedTone(nodes), stopped.text];
+  const late = nodes.filter(({ tone }) => tone === "warn").sort((a, b) => b.seconds - a.seconds);
+  if (late.length) {
+    return ["warn", `${named(late[0])} is behind by ${duration(late[0].seconds)}`];
+  }
+  const idle = nodes.find(({ tone }) => tone === "idle");
+  if (idle) return ["idle", headline(idle)];
+  const silent = servers.find(({ tone, text }) => tone !== "good" && text !== "none");
+  if (silent) return ["idle", `Waiting for an answer from ${silent.name}`];
+  return ["good", "Everything is keeping up"];
+}
+
+function stoppedTone(nodes) {
+  return nodes.some(({ is_waiting, behind }) => is_waiting && behind > 0) ? "warn" : "idle";
+}
+
+function named({ kind, name }) {
+  return `${kind[0].toUpperCase()}${kind.slice(1)} ${name}`;
+}
+
+function headline(node) {
+  return `${named(node)} ${PREDICATES[node.state] ?? `is ${node.state}`}`;
+}
+
+function overview({ flow, doctor, servers }) {
   const tables = flow.value?.filter((node) => node.kind === "table") ?? [];
-  const keeping = tables.filter(({ tone }) => tone === "good" || tone === "busy").length;
+  const isLive = (node) =>
+    !node.is_waiting &&
+    ["good", "busy", "info"].includes(node.tone) &&
+    flow.value.filter(({ id }) => node.reads.includes(id)).every(isLive);
+  const keeping = servers.some(({ error }) => error) ? 0 : tables.filter(isLive).length;
   const risks = doctor.value?.findings.filter(({ severity }) => severity === "risk") ?? [];
   const rules = new Set(risks.map(({ id }) => id)).size;
   const sentences = [
-    tables.length &&
+    tables.length > 0 && !keeping && "No table is live.",
+    keeping &&
       `${keeping} of ${counted(tables.length, "table")} ${keeping === 1 ? "is" : "are"} live.`,
     rules && `The doctor sees ${counted(rules, "risk")}.`,
   ];
@@ -42,23 +79,40 @@ function overview({ flow, doctor }) {
 }
 
 function problems({ servers, flow, records }) {
+  const problem = (key, title, text) => ({
+    headline: title,
+    notice: notice("bad", key, title, h("p", prose(text))),
+  });
   const away = servers.filter((server) => server.error);
-  const found = away.map(({ name, error }) =>
-    notice("bad", name, `${name} unavailable`, h("p", prose(error))),
-  );
-  if (flow.error && !away.some(({ name }) => name !== "Kafka")) {
-    found.push(notice("bad", "flow", "The project cannot be read", h("p", prose(flow.error))));
+  const found = away.map(({ name, error }) => problem(name, `${name} unavailable`, error));
+  const error = flow.error ?? records.error;
+  if (error && !away.some(({ name }) => name !== "Kafka")) {
+    found.push(problem("flow", "The project cannot be read", error));
   }
-  for (const node of flow.value ?? []) if (node.tone === "bad") found.push(about(node));
+  for (const node of flow.value ?? []) {
+    if (node.tone === "bad") found.push({ headline: headline(node), notice: about(node) });
+  }
   if (records.value?.audit?.tone === "bad") {
-    const fix = prose("They are listed below. `gapless audit --repair` fixes them.");
-    found.push(notice("bad", "audit", "An audit found differences", h("p", fix)));
+    const fix = "They are listed below. `gapless audit --repair` fixes them.";
+    found.push(problem("audit", "An audit found differences", fix));
   }
   return found;
 }
 
+function notices(state) {
+  const { stopped, flow } = state;
+  const nodes = flow.value ?? [];
+  return [
+    ...problems(state).map((each) => each.notice),
+    stopped &&
+      !flow.error &&
+      notice(stoppedTone(nodes), "stopped", stopped.text, h("p", prose(stopped.fix))),
+    ...hints(nodes),
+  ].filter(Boolean);
+}
+
 /** One notice for nodes that have the same advice. */
-function about(...nodes) {
+export function about(...nodes) {
   const [{ id, kind, state, tone, advice }] = nodes;
   const isFlowing = tone === "good" || tone === "busy"; // between which it changes all the time
   const names = nodes.map(({ name }) => name).join(", ");
@@ -85,7 +139,7 @@ function hints(nodes) {
 export function summary(page) {
   const [tone, headline, text] = verdict(page);
   const { state } = page;
-  const notices = state && !page.lost ? [...problems(state), ...hints(state.flow.value ?? [])] : [];
+  const listed = state && !page.lost ? notices(state) : [];
   return [
     h(
       "section.summary",
@@ -93,7 +147,7 @@ export function summary(page) {
       h(`div.verdict.${tone}`, icon(tone), h("div", h("h1", headline), h("p", text))),
       state?.flow.value?.length > 0 && figures(page),
     ),
-    notices.length > 0 && h("section", { id: "notices" }, h("h2.unseen", "What to do"), notices),
+    listed.length > 0 && h("section", { id: "notices" }, h("h2.unseen", "What to do"), listed),
   ];
 }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -37,6 +38,8 @@ class Dialect(ABC):
     list_indexes: ClassVar[str]
     """A query for the names of the indexes of the table `$1`."""
     key_takes_nulls: ClassVar[bool]
+    counts_up_to: ClassVar[float] = math.inf
+    """From this many rows on, `size` is an estimate."""
 
     def __str__(self) -> str:
         return identifier(self.name)
@@ -131,6 +134,10 @@ class Dialect(ABC):
     @abstractmethod
     def pages(self) -> Iterator[str]:
         """Conditions that split the rows, as they lie now, into parts that fit in memory."""
+
+    @abstractmethod
+    def stored_order(self) -> tuple[list[str], list[str]]:
+        """The terms that sort rows as they are stored, and successive parts that sort quickly."""
 
     @abstractmethod
     def has_own_key(self) -> bool:

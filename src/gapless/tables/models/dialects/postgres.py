@@ -45,6 +45,7 @@ class PostgresDialect(Dialect):
         "SELECT indexname FROM pg_indexes WHERE schemaname = current_schema() AND tablename = $1"
     )
     key_takes_nulls = False
+    counts_up_to = 50_000
     stored_name = staticmethod(clipped)
 
     @classmethod
@@ -100,14 +101,18 @@ class PostgresDialect(Dialect):
         return self._delete_copies(f"({counted} GROUP BY {groups}) s")
 
     def size(self) -> int:
-        [(count,)] = self.database.rows(f"SELECT count(*) FROM (SELECT FROM {self} LIMIT 50000) s")
+        first = f"SELECT FROM {self} LIMIT {self.counts_up_to}"
+        [(count,)] = self.database.rows(f"SELECT count(*) FROM ({first}) s")
         estimate = self._catalog("SELECT pg_stat_get_live_tuples($1::regclass)")[0]
-        return int(count if count < 50_000 else max(count, int(estimate)))
+        return int(count if count < self.counts_up_to else max(count, int(estimate)))
 
     def pages(self) -> Iterator[str]:
         size = "SELECT pg_relation_size($1::regclass) / current_setting('block_size')::int"
         for start in range(0, int(self._catalog(size)[0]), 500):
             yield f"ctid >= '({start},0)' AND ctid < '({start + 500},0)'"
+
+    def stored_order(self) -> tuple[list[str], list[str]]:
+        return ["ctid"], list(self.pages())
 
     def _delete_copies(self, source: str, *parameters: object) -> int:
         pairs = zip(self._comparable("t."), self._comparable("s."), strict=True)

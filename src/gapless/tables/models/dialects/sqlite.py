@@ -108,6 +108,9 @@ class SqliteDialect(Dialect):
             yield f"{rowid} > {after} AND {rowid} <= {last}"
             after = last
 
+    def stored_order(self) -> tuple[list[str], list[str]]:
+        return [self._rowid], ["true"]
+
     @property
     def _rowid(self) -> str:
         taken = {name.lower() for name in self.columns}
