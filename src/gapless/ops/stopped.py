@@ -15,11 +15,14 @@ KAFKA_SECONDS = 3.0
 _HALTED = ("fenced", "paused", "edited", "failed", "invalid")
 """In these states a worker gives up its lease, and starting another would not help."""
 _NAMED = 3
+_DIED = "the local Kafka has died"
 
 
 class Stopped(Struct, frozen=True):
     text: str
     fix: str
+    is_fault: bool
+    """Whether something has died, and was not just stopped."""
 
     def __str__(self) -> str:
         return f"{self.text}. {self.fix}"
@@ -45,7 +48,7 @@ def stopped(project: ProjectContext, found: ProjectStatus) -> Stopped | None:
     only = "".join(f" --only {role}" for role in waiting) if running else ""
     command = f"gapless run{only}" if waiting or not running else "gapless dev up"
     what = "them" if bool(kafka) + len(waiting) > 1 else "it"
-    return Stopped(text[0].upper() + text[1:], f"`{command}` starts {what}.")
+    return Stopped(text[0].upper() + text[1:], f"`{command}` starts {what}.", kafka == _DIED)
 
 
 def is_waiting(part: LogStatus | ProjectionStatus | FlowStatus) -> bool:
@@ -74,7 +77,7 @@ def _local_kafka(project: ProjectContext) -> str | None:
     try:
         stack.check(project.state_directory)
     except GaplessError:
-        return "the local Kafka has died"
+        return _DIED
     return "the local Kafka is not running"
 
 

@@ -151,6 +151,7 @@ def test_it_follows_a_real_run_whose_broker_is_killed(page, shop, jvm):
             psutil.Process(cluster.pid(cluster.brokers[0])).kill()
             shop.append("a", b'{"amount": 2}')
             expect(page.locator(".verdict:not(.good)")).to_contain_text("local Kafka")
+            expect(page.locator(".verdict")).to_contain_text("No table is live.")
             assert "The local Kafka" in shop.status()[1]
         finally:
             run.terminate()

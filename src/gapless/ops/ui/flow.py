@@ -108,7 +108,6 @@ def _table(table: ProjectionStatus, settings: Settings) -> FlowNode:
     is_recomputed = interval is not None
     facts = ["rebuilding"] * table.is_rebuilding + ["recomputed"] * is_recomputed
     facts += [f"{table.quarantined:,} in quarantine"] * bool(table.quarantined)
-    facts += [f"saved state: {table.state_entries:,}"] * bool(table.state_entries)
     facts += [f"skipped: {count:,} {reason}" for reason, count in table.skipped.items() if count]
     from_store = {name for name in table.reads if is_recomputed and name not in settings.topics}
     logs = (f"{'log' if name in from_store else 'topic'} {name}" for name in table.reads)

@@ -66,7 +66,7 @@ function arrange(nodes) {
 }
 
 function box(page, node, [row, span]) {
-  const speed = page.samples.at(-1)?.points[node.id]?.rate;
+  const speed = !node.is_waiting && page.samples.at(-1)?.points[node.id]?.rate;
   const inputs = page.state.flow.value.filter((other) => node.reads.includes(other.id));
   const isLate = node.behind > 0 && node.tone !== "busy";
   const wait = node.seconds ? `, for ${duration(node.seconds)}` : "";
@@ -92,7 +92,7 @@ function box(page, node, [row, span]) {
           h("span.unit", node.events === 1 ? " event" : " events"),
         ),
     ),
-    facts.length > 0 && h("span.facts", facts.join(" · ")),
+    facts.map((fact) => h("span.facts", fact)),
     inputs.length > 0 &&
       h("span.from", `from ${inputs.map((n) => `${n.kind} ${n.name}`).join(", ")}`),
   );
@@ -115,7 +115,7 @@ export function drawWires({ state, samples }) {
     const [from, to] = [boxes.get(input), boxes.get(node.id)];
     const [middle, end] = [from.right + gap / 2, from.right + gap - 8];
     const d = `M${from.right} ${from.y}C${middle} ${from.y} ${middle - 8} ${to.y} ${end} ${to.y}H${to.left - 2}`;
-    const isMoving = samples.at(-1)?.points[node.id]?.rate > 0;
+    const isMoving = !node.is_waiting && samples.at(-1)?.points[node.id]?.rate > 0;
     const look = node.tone === "bad" ? "stuck" : isMoving ? "moving" : "still";
     return h(
       `g.wire.${look}`,

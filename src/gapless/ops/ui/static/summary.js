@@ -12,6 +12,8 @@ const PREDICATES = {
   "no events yet": "has no events yet",
 };
 
+const isSilent = ({ tone, text }) => tone !== "good" && text !== "none";
+
 /** The tone, headline and explanation for the project as a whole. */
 export function verdict({ state, lost }) {
   if (lost) {
@@ -20,6 +22,10 @@ export function verdict({ state, lost }) {
   }
   const { value: nodes, at, error } = state.flow;
   const troubles = problems(state);
+  // A failure may be the effect of an outage, and stays on record until a process tries again.
+  if (state.stopped && troubles.length && troubles.every(({ isFailure }) => isFailure)) {
+    return ["bad", state.stopped.text, overview(state)];
+  }
   if (troubles.length) {
     const { length } = troubles;
     const title = length === 1 ? troubles[0].headline : `${length} problems need attention`;
@@ -36,19 +42,20 @@ export function verdict({ state, lost }) {
 /** Green needs every server to have answered, and every part to be running and current. */
 function unlessTroubled({ flow, servers, stopped }) {
   const nodes = flow.value;
-  if (stopped) return [stoppedTone(nodes), stopped.text];
+  if (stopped) return [stoppedTone(stopped, nodes), stopped.text];
   const late = nodes.filter(({ tone }) => tone === "warn").sort((a, b) => b.seconds - a.seconds);
   if (late.length) {
     return ["warn", `${named(late[0])} is behind by ${duration(late[0].seconds)}`];
   }
   const idle = nodes.find(({ tone }) => tone === "idle");
   if (idle) return ["idle", headline(idle)];
-  const silent = servers.find(({ tone, text }) => tone !== "good" && text !== "none");
+  const silent = servers.find(isSilent);
   if (silent) return ["idle", `Waiting for an answer from ${silent.name}`];
   return ["good", "Everything is keeping up"];
 }
 
-function stoppedTone(nodes) {
+function stoppedTone({ is_fault }, nodes) {
+  if (is_fault) return "bad";
   return nodes.some(({ is_waiting, behind }) => is_waiting && behind > 0) ? "warn" : "idle";
 }
 
@@ -66,7 +73,7 @@ function overview({ flow, doctor, servers }) {
     !node.is_waiting &&
     ["good", "busy", "info"].includes(node.tone) &&
     flow.value.filter(({ id }) => node.reads.includes(id)).every(isLive);
-  const keeping = servers.some(({ error }) => error) ? 0 : tables.filter(isLive).length;
+  const keeping = servers.some(isSilent) ? 0 : tables.filter(isLive).length;
   const risks = doctor.value?.findings.filter(({ severity }) => severity === "risk") ?? [];
   const rules = new Set(risks.map(({ id }) => id)).size;
   const sentences = [
@@ -90,7 +97,12 @@ function problems({ servers, flow, records }) {
     found.push(problem("flow", "The project cannot be read", error));
   }
   for (const node of flow.value ?? []) {
-    if (node.tone === "bad") found.push({ headline: headline(node), notice: about(node) });
+    if (node.tone !== "bad") continue;
+    found.push({
+      headline: headline(node),
+      notice: about(node),
+      isFailure: node.state === "failed",
+    });
   }
   if (records.value?.audit?.tone === "bad") {
     const fix = "They are listed below. `gapless audit --repair` fixes them.";
@@ -106,7 +118,7 @@ function notices(state) {
     ...problems(state).map((each) => each.notice),
     stopped &&
       !flow.error &&
-      notice(stoppedTone(nodes), "stopped", stopped.text, h("p", prose(stopped.fix))),
+      notice(stoppedTone(stopped, nodes), "stopped", stopped.text, h("p", prose(stopped.fix))),
     ...hints(nodes),
   ].filter(Boolean);
 }

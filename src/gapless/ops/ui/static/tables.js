@@ -133,9 +133,10 @@ function checks({ flow, records, now }, table) {
   const audit = records.value?.audit?.parts.find(
     ({ kind, name }) => `${kind} ${name}` === table.id,
   );
-  const found = [audit && audited(audit, now), ...flow.value.filter(isCheck).map(check)].filter(
-    Boolean,
-  );
+  const found = [
+    audit && audited({ ...audit, kind: "last", name: "audit" }, now),
+    ...flow.value.filter(isCheck).map(check),
+  ].filter(Boolean);
   const text = `\`gapless audit ${table.name}\` compares it with its query. A projection with \`expect = "empty"\` is a data check.`;
   return card(
     "checks",
