@@ -14,6 +14,7 @@ SERVER_FIXTURES = {
     "database",  # the PostgreSQL of tests/security
     "mariadb",
     "bigquery_endpoint",
+    "s3_port",
     "browser",
     "theirs",  # asks for its broker only when it is called
 }

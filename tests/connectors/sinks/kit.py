@@ -8,11 +8,12 @@ from uuid import uuid4
 import pyarrow as pa
 from confluent_kafka import KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
-from deltalake import DeltaTable
+from deltalake import DeltaTable, write_deltalake
 from google.api_core.exceptions import NotFound
 from google.auth.credentials import AnonymousCredentials
 from google.cloud import bigquery
 
+from gapless.schema import log_schema
 from tests.servers import eventually
 
 
@@ -69,6 +70,16 @@ class Lake:
     def rows(self, *names):
         return Counter(tuple(record[name] for name in names) for record in self.records())
 
+    def delete(self, where):
+        DeltaTable(self.folder).delete(where)
+
+    def update(self, column, value, where):
+        DeltaTable(self.folder).update({column: value}, predicate=where)
+
+    def copy(self, where):
+        rows = pa.table(DeltaTable(self.folder).scan(predicate=where))
+        write_deltalake(self.folder, rows, mode="append")
+
     def drop(self):
         shutil.rmtree(self.folder)
 
@@ -88,5 +99,29 @@ class Warehouse(Lake):
             return []
         return [dict(row) for row in self.client.query(f"SELECT * FROM `{self.table}`").result()]
 
+    def delete(self, where):
+        self._run(f"DELETE FROM `{self.table}` WHERE {where}")
+
+    def update(self, column, value, where):
+        self._run(f"UPDATE `{self.table}` SET {column} = {value} WHERE {where}")
+
+    def copy(self, where):
+        self._run(f"INSERT INTO `{self.table}` SELECT * FROM `{self.table}` WHERE {where}")
+
+    def _run(self, statement):
+        self.client.query(statement).result()
+
     def drop(self):
         self.client.delete_table(self.table)
+
+
+def declare_sink(rig, place, log="log", **settings):
+    rig.settings["sinks"] = {"out": {"log": log, **place.settings, **settings}}
+    rig.reopen()
+
+
+def declare_feed(rig, feed, columns, **settings):
+    rig.settings["topics"] = {"feed": {"topic": feed.name, **settings}}
+    log_schema.save(
+        rig.root, "feed", {name: log_schema.parse_type(of) for name, of in columns.items()}
+    )

@@ -19,20 +19,8 @@ from gapless.connectors.sinks.bigquery.table import BigQueryTable
 from gapless.connectors.sinks.delta import DeltaFolder
 from gapless.errors import GaplessError, InvalidInput, Superseded
 from gapless.ops.runner import sinking
-from gapless.schema import log_schema
+from tests.connectors.sinks.kit import declare_feed, declare_sink
 from tests.servers import eventually
-
-
-def declare_sink(rig, place, log="log", **settings):
-    rig.settings["sinks"] = {"out": {"log": log, **place.settings, **settings}}
-    rig.reopen()
-
-
-def declare_feed(rig, feed, columns, **settings):
-    rig.settings["topics"] = {"feed": {"topic": feed.name, **settings}}
-    log_schema.save(
-        rig.root, "feed", {name: log_schema.parse_type(of) for name, of in columns.items()}
-    )
 
 
 def status(rig):

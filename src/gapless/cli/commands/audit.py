@@ -8,18 +8,19 @@ from msgspec.structs import asdict
 from gapless.cli.app import OPERATE, AsJson, app, open_project, out
 from gapless.cli.printing import print_json
 from gapless.errors import counted
-from gapless.ops.audit.report import Audit, ModelAudit, TopicAudit
+from gapless.ops.audit.report import Audit, ModelAudit, SinkAudit, SourceAudit, TopicAudit
 
 
 @app.command(rich_help_panel=OPERATE, epilog="Example: gapless audit revenue --repair")
 def audit(
     names: Annotated[
-        list[str] | None, typer.Argument(help="Sources, logs and projections.", show_default="all")
+        list[str] | None,
+        typer.Argument(help="Sources, logs, tables or sinks.", show_default="all"),
     ] = None,
     fix: Annotated[bool, typer.Option("--repair", help="Repair, then audit again.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Prove that logs equal their sources, Kafka has every event, and tables equal queries."""
+    """Prove that logs equal sources, Kafka and sinks have every event, and tables are exact."""
     from gapless.ops.audit.audit import audit, repair
 
     notices: list[str] = []
@@ -43,18 +44,24 @@ def audit(
 
 def print_audit(report: Audit) -> None:
     for source in report.sources:
-        unverifiable = source.unverifiable and f"unverifiable. {source.unverifiable}"
-        out.print(f"source {source.name}: {unverifiable or f'{source.summary}.'}")
-        for detail in source.details:
-            out.print(f"  {detail}")
+        _print_connector("source", source)
     for topic in report.topics:
         _print_topic(topic)
     for model in report.models:
         _print_model(model)
+    for sink in report.sinks:
+        _print_connector("sink", sink)
     if any(part.differs for part in report.parts):
         out.print("The audit found differences.")
     else:
         out.print("The audit is clean." if report.is_clean else "Not everything could be checked.")
+
+
+def _print_connector(kind: str, part: SourceAudit | SinkAudit) -> None:
+    unverifiable = part.unverifiable and f"unverifiable. {part.unverifiable}"
+    out.print(f"{kind} {part.name}: {unverifiable or f'{part.summary}.'}")
+    for detail in part.details:
+        out.print(f"  {detail}")
 
 
 def _print_topic(topic: TopicAudit) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 if TYPE_CHECKING:
+    import pyarrow as pa
     from pyspark.sql import DataFrame
 
 Positions: TypeAlias = Iterable[tuple[int, int]]
@@ -35,14 +36,20 @@ class Destination(Protocol):
         no longer as it was `before`. After any other error, only `load` can tell what happened.
         """
 
-    def erase(self, before: DestinationState, events: Positions) -> DestinationState:
-        """Delete these events' rows, and the earlier versions of the table that it can delete.
+    def delete(self, before: DestinationState, events: Positions) -> DestinationState:
+        """Delete these events' rows. It keeps the progress, and is fenced as `commit` is."""
 
-        It keeps the progress, and is fenced as `commit` is. After a failure, repeat it.
-        """
+    def erase(self, before: DestinationState, events: Positions) -> DestinationState:
+        """The same, with the earlier versions that it can delete. After a failure, repeat it."""
 
     def read(self, events: Positions, wanted: Iterable[str]) -> Iterator[dict[str, Any]]:
         """These events' rows, with those of the log's columns that the table has."""
+
+    def scan(self, like: "DataFrame") -> Iterator["pa.RecordBatch"]:
+        """All rows as of one commit, with those of this frame's columns that the table has.
+
+        A nested value may be JSON text. It refuses a column of a type that `commit` would refuse.
+        """
 
     def close(self) -> None: ...
 

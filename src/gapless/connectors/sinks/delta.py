@@ -8,7 +8,6 @@ from typing import Any
 from uuid import uuid4
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from deltalake import CommitProperties, DeltaTable, write_deltalake
 from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
 from deltalake.fs import DeltaStorageHandler
@@ -16,23 +15,29 @@ from pyarrow.fs import FileSelector
 from pyspark.sql import DataFrame
 
 from gapless.connectors.sinks.base import DestinationState, Positions, conditions
-from gapless.errors import GaplessError, InvalidInput, Superseded, Unavailable
+from gapless.connectors.sinks.delta_errors import CONFLICT, translate
+from gapless.connectors.sinks.delta_keys import KeyCopy
+from gapless.errors import InvalidInput, Superseded, Unavailable
 from gapless.tables.spark import frames
 
 _REVISION, _PROGRESS, _VERSION = "gaplessRevision", "gaplessProgress", "gaplessVersion"
-_KEYS_PER_PASS = 1_000_000
+_PROPERTIES = {"delta.checkpointInterval": "10"}
+"""Opening a table reads each commit since its last checkpoint. The library's default is 100."""
 _LOG_FILE = re.compile(r"_delta_log/\d{20}\.")
 
 
 class DeltaFolder:
     def __init__(self, location: str) -> None:
         self._location = location
+        self._keys: tuple[DestinationState, KeyCopy] | None = None
 
     def __str__(self) -> str:
         return f"The Delta table at {self._location}"
 
     def close(self) -> None:
-        pass
+        if self._keys:
+            self._keys[1].close()
+        self._keys = None
 
     def load(self) -> DestinationState:
         with self._translating():
@@ -44,33 +49,30 @@ class DeltaFolder:
         """Only one writer can create the Delta log's next version, and this tries no later one."""
         new = rows.toArrow()
         with self._translating():
-            table = self._open()
-            if _saved(table).revision != before.revision:
-                raise Superseded(f"{self} has been changed meanwhile.")
-            if table:
+            if table := self._unchanged(before):
                 self._check(new.schema, pa.schema(table.schema().to_arrow()))
-            known = _known(table, key, new[key]) if table and key and new.num_rows else None
+            copy = self._copy(table, before, new.field(key)) if table and key else None
+            known = copy.among(new[key]) if copy and new.num_rows else None
         if known:
             new = frames.matching(rows, known, "anti").toArrow()
         after = DestinationState((uuid4().hex,), progress)
         with self._translating():
             self._write(table, new, {_REVISION: after.revision[0], _PROGRESS: progress})
+            if copy:
+                copy.add(new[key])
+                self._keys = after, copy
         return after
+
+    def delete(self, before: DestinationState, events: Positions) -> DestinationState:
+        with self._translating():
+            self._delete(before, events)
+        return before
 
     def erase(self, before: DestinationState, events: Positions) -> DestinationState:
         """Old data files keep the rows, and the statistics in old commits keep some values."""
         after = DestinationState((uuid4().hex,), before.progress)
         with self._translating():
-            table = self._open()
-            if not table or _saved(table).revision != before.revision:
-                raise Superseded(f"{self} has been changed meanwhile.")
-            try:
-                for condition in conditions(events):
-                    table.delete(
-                        condition, commit_properties=CommitProperties(max_commit_retries=0)
-                    )
-            except CommitFailedError as error:
-                raise Superseded(f"{self} has been changed meanwhile.") from error
+            table = self._delete(before, events)
             # Listed before the commit, which fences every writer whose files could be among them.
             unused = table.vacuum(0, dry_run=True, enforce_retention_duration=False, full=True)
             notes = {_REVISION: after.revision[0], _PROGRESS: str(before.progress)}
@@ -91,6 +93,38 @@ class DeltaFolder:
                 for condition in conditions(events):
                     yield from pa.table(table.scan(chosen, predicate=condition)).to_pylist()
 
+    def scan(self, like: DataFrame) -> Iterator[pa.RecordBatch]:
+        wanted = like.limit(0).toArrow().schema
+        with self._translating():
+            if table := self._open():
+                self._check(wanted, kept := pa.schema(table.schema().to_arrow()))
+                chosen = [name for name in wanted.names if name in kept.names]
+                yield from _scan(table, chosen or None)
+
+    def _unchanged(self, before: DestinationState) -> DeltaTable | None:
+        if _saved(table := self._open()).revision != before.revision:
+            raise Superseded(f"{self} has been changed meanwhile.")
+        return table
+
+    def _copy(self, table: DeltaTable, state: DestinationState, key: pa.Field) -> KeyCopy:
+        """The table's keys. They are read again only after another writer's commit."""
+        saved, copy = self._keys or (None, None)
+        if not (copy and (saved, copy.version, copy.key) == (state, table.version(), key)):
+            self.close()
+            self._keys = state, (copy := KeyCopy(table, key))
+        return copy
+
+    def _delete(self, before: DestinationState, events: Positions) -> DeltaTable:
+        self.close()  # the copy of the keys may have erased values
+        if not (table := self._unchanged(before)):
+            raise Superseded(f"{self} has been dropped meanwhile.")
+        try:
+            for condition in conditions(events):
+                table.delete(condition, commit_properties=CommitProperties(max_commit_retries=0))
+        except CommitFailedError as error:
+            raise Superseded(f"{self} has been changed meanwhile.") from error
+        return table
+
     def _open(self) -> DeltaTable | None:
         try:
             return DeltaTable(self._location)
@@ -107,12 +141,20 @@ class DeltaFolder:
                     table, rows, mode="append", schema_mode="merge", commit_properties=once
                 )
             else:
-                write_deltalake(self._location, rows, mode="error", commit_properties=once)
+                write_deltalake(
+                    self._location,
+                    rows,
+                    mode="error",
+                    configuration=_PROPERTIES,
+                    commit_properties=once,
+                )
         except DeltaError as error:
             now = self._open()
             has_moved = now is not None and (table is None or now.version() > table.version())
             if has_moved and (isinstance(error, CommitFailedError) or table is None):
                 raise Superseded(f"{self} has been changed meanwhile.") from error
+            if isinstance(error, CommitFailedError):  # the library hides the answer
+                raise Unavailable(f"{self}: its commit met a conflict (409). {CONFLICT}") from error
             raise
 
     def _check(self, given: pa.Schema, kept: pa.Schema) -> None:
@@ -127,19 +169,19 @@ class DeltaFolder:
     def _translating(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, DeltaError) as error:
-            text = " ".join(re.sub(r"\x1b\[\d+m|↳", "", str(error)).split()).rstrip(".")[:500]
-            if isinstance(error, OSError):
-                fix = "Check that it can be reached, is writable and has room."
-                raise Unavailable(f"{self}: {text}. {fix}") from error
-            raise GaplessError(f"{self}: {text}.") from error
+        except (OSError, DeltaError, pa.ArrowException) as error:
+            raise translate(self, error) from error
+
+
+def _scan(table: DeltaTable, columns: list[str] | None = None) -> pa.RecordBatchReader:
+    return pa.RecordBatchReader.from_stream(table.scan(columns))
 
 
 def _saved(table: DeltaTable | None) -> DestinationState:
     if table and (commit := last_commit(table.history())):
         return DestinationState((commit[_REVISION],), commit[_PROGRESS])
     # `count` would miss the rows of files without statistics.
-    has_rows = bool(table and any(each.num_rows for each in table.scan()))
+    has_rows = bool(table and any(each.num_rows for each in _scan(table)))
     return DestinationState((), has_untracked_rows=has_rows)
 
 
@@ -160,32 +202,6 @@ def last_commit(history: Iterable[Mapping[str, Any]]) -> Mapping[str, Any] | Non
             version = str(commit.get("operationParameters", {}).get("version"))
             newest = int(version) if version.isdigit() else -1
     return None
-
-
-def _known(table: DeltaTable, key: str, keys: pa.ChunkedArray) -> pa.Table | None:
-    """Return those of these keys that the table has.
-
-    It reads the whole column: files' statistics round decimals and times, so pruning by them could
-    let a duplicate through.
-    """
-    if key not in (field.name for field in table.schema().fields):
-        return None
-    wanted, found = keys.drop_null().combine_chunks(), []
-    for column in _passes(pa.RecordBatchReader.from_stream(table.scan(columns=[key]))):
-        column = column.cast(wanted.type)
-        found += column.filter(pc.is_in(column, wanted)).chunks
-    return pa.table({key: pa.chunked_array(found, wanted.type)})
-
-
-def _passes(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.ChunkedArray]:
-    arrays, size = [], 0
-    for batch in batches:
-        arrays.append(batch[0])
-        if (size := size + batch.num_rows) >= _KEYS_PER_PASS:
-            yield pa.chunked_array(arrays)
-            arrays, size = [], 0
-    if arrays:
-        yield pa.chunked_array(arrays)
 
 
 def _clash(given: Iterable[pa.Field], kept: Iterable[pa.Field]) -> tuple[pa.Field, pa.Field] | None:

@@ -38,6 +38,18 @@ class SinkProgress(Struct, frozen=True):
         return list({c.hold: None for _, c in sorted(self.cursors.items()) if c.hold})
 
 
+def progress_of(saved: DestinationState, destination: object, name: str, log: str) -> SinkProgress:
+    if saved.progress is None:
+        return SinkProgress(log)
+    progress = formats.decode(saved.progress, SinkProgress, destination)
+    if progress.log != log:
+        raise InvalidInput(
+            f"{destination} is filled from {progress.log}, not from {log}. Give "
+            f"[sinks.{name}] a table of its own."
+        )
+    return progress
+
+
 @dataclass(frozen=True)
 class SinkBatch:
     progress: SinkProgress
@@ -112,15 +124,7 @@ class Sink:
                 f"{self._destination} has rows, and no cursors that say which events they are. "
                 "Name an empty table, or set dedupe_by so that only missing rows are added."
             )
-        if saved.progress is None:
-            return saved, SinkProgress(log)
-        progress = formats.decode(saved.progress, SinkProgress, self._destination)
-        if progress.log != log:
-            raise InvalidInput(
-                f"{self._destination} is filled from {progress.log}, not from {log}. Give "
-                f"[sinks.{self._name}] a table of its own."
-            )
-        return saved, progress
+        return saved, progress_of(saved, self._destination, self._name, log)
 
     def _to_read(self, progress: SinkProgress, accepts_loss: bool) -> Mapping[int, Cursor]:
         """Choose the partitions to read. A retry of held ones uses the current `skip` setting."""

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from gapless.errors import GaplessError, InvalidInput, did_you_mean
 from gapless.ops.audit import verdicts
-from gapless.ops.audit.report import Audit, ModelAudit, SourceAudit, TopicAudit
+from gapless.ops.audit.report import Audit, ModelAudit, SinkAudit, SourceAudit, TopicAudit
+from gapless.ops.audit.sinks import audit_sink, repair_sink
 from gapless.ops.audit.sources import audit_source
 from gapless.ops.audit.tables import audit_table
 from gapless.ops.audit.topics import audit_topic
@@ -15,6 +16,7 @@ from gapless.ops.erasure import finishing
 from gapless.ops.erasure.survey import Survey
 from gapless.ops.runner import sources
 from gapless.ops.runner.run import RELAY, Run
+from gapless.ops.runner.sinking import pause_job
 from gapless.projector.inputs.kinds import inputs_of
 from gapless.projector.rebuild import rebuild
 from gapless.store.relay.republish import republish
@@ -30,7 +32,7 @@ def audit(project: ProjectContext, only: Collection[str] = ()) -> Audit:
     reads_store = project.has_store or not project.settings.topics
     logs = [log.name for log in project.store.logs()] if reads_store else []
     copied = sorted(name for name, each in project.settings.sources.items() if not each.topic)
-    choices = [*logs, *defined.names, *copied]
+    choices = [*logs, *defined.names, *copied, *project.settings.sinks]
     for name in set(only) - {*choices}:
         raise InvalidInput(f"There is no log or projection {name!r}. {did_you_mean(name, choices)}")
     report = Audit([], [])
@@ -56,6 +58,12 @@ def audit(project: ProjectContext, only: Collection[str] = ()) -> Audit:
         except GaplessError as error:
             report.models.append(ModelAudit(name, unverifiable=str(error)))
     report.models[:] = list(_blaming_the_lowest(report.models, defined))
+    for name in (name for name in sorted(project.settings.sinks) if not only or name in only):
+        _log.info("Auditing the sink %s.", name)
+        try:
+            report.sinks.append(audit_sink(project, project.spark(), name))
+        except GaplessError as error:
+            report.sinks.append(SinkAudit(name, unverifiable=str(error)))
     verdicts.record(project, report)
     return report
 
@@ -88,7 +96,7 @@ def _blaming_the_lowest(
 def repair(
     project: ProjectContext, report: Audit, tell: Callable[[str], None] = _log.warning
 ) -> None:
-    """Reconcile the sources and rebuild the tables that differ, and publish what Kafka lacks.
+    """Repair the sources, tables and sinks that differ, and publish what Kafka lacks.
 
     `tell` gets a message for each table that is not repaired, and for each file of saved rows.
     """
@@ -112,6 +120,13 @@ def repair(
         republish(project.store, topic.log, first)
     if any(topic.damage for topic in report.topics):
         Run(project, once=True, only=[RELAY])()
+    for name in (sink.name for sink in report.sinks if sink.differs):
+        _log.info("Repairing the sink %s.", name)
+        try:
+            with finishing.turn(project, pause_job(name)) as go_on:
+                repair_sink(project, project.spark(), name, go_on)
+        except GaplessError as error:
+            tell(f"{name} is not repaired. {error}")
     defined = definitions.load(project.root, project.settings)
     repaired: set[str] = set()
     differing = {model.name: model for model in report.models if model.differs}

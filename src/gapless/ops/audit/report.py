@@ -1,6 +1,6 @@
 """The results of an audit."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 from msgspec import Struct
 
@@ -117,14 +117,47 @@ class SourceAudit(Struct, frozen=True):
         ]
 
 
+class SinkAudit(Struct, frozen=True):
+    name: str
+    events: int = 0
+    """The events that its saved cursors have passed."""
+    rows: int = 0
+    findings: dict[str, int] = {}
+    """How many rows are `missing`, `extra`, `doubled` or `changed`."""
+    examples: dict[str, list[str]] = {}
+    """Some of their events, each as `PARTITION:POSITION`."""
+    unverifiable: str | None = None
+
+    @property
+    def differs(self) -> bool:
+        return bool(self.findings)
+
+    @property
+    def summary(self) -> str:
+        verdict = "differs from" if self.differs else "agrees with"
+        rows, events = counted(self.rows, "row"), counted(self.events, "event")
+        return f"its table of {rows} {verdict} the {events} that it has passed"
+
+    @property
+    def details(self) -> list[str]:
+        return [
+            f"{kind}: {count:,}, such as {', '.join(self.examples[kind])}"
+            for kind, count in self.findings.items()
+        ]
+
+
+Part: TypeAlias = TopicAudit | ModelAudit | SourceAudit | SinkAudit
+
+
 class Audit(Struct, frozen=True):
     topics: list[TopicAudit]
     models: list[ModelAudit]
     sources: list[SourceAudit] = []
+    sinks: list[SinkAudit] = []
 
     @property
-    def parts(self) -> list[TopicAudit | ModelAudit | SourceAudit]:
-        return [*self.topics, *self.models, *self.sources]
+    def parts(self) -> list[Part]:
+        return [*self.topics, *self.models, *self.sources, *self.sinks]
 
     @property
     def is_clean(self) -> bool:

@@ -1,4 +1,4 @@
-"""Stores the latest audit verdict of each log, table and source, until it is audited again."""
+"""Stores the latest verdict of each log, table, source and sink, until it is audited again."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gapless.core.notes import Note
 from gapless.errors import GaplessError
-from gapless.ops.audit.report import Audit, ModelAudit, SourceAudit, TopicAudit
+from gapless.ops.audit.report import Audit, ModelAudit, Part, SinkAudit, SourceAudit, TopicAudit
 from gapless.tables.context import ProjectContext
 from gapless.tables.projections import definitions
 
@@ -19,9 +19,9 @@ _NOTE = ("audit", "last")
 
 class Verdict(NamedTuple):
     kind: str
-    """"log", "table" or "source"."""
+    """"log", "table", "source" or "sink"."""
     name: str
-    part: TopicAudit | ModelAudit | SourceAudit
+    part: Part
     age: float
     """Seconds since the part was audited."""
 
@@ -75,6 +75,7 @@ def _change(project: ProjectContext, change: Callable[[list[Verdict]], Iterable[
             [each.part for each in kept if isinstance(each.part, TopicAudit)],
             [each.part for each in kept if isinstance(each.part, ModelAudit)],
             [each.part for each in kept if isinstance(each.part, SourceAudit)],
+            [each.part for each in kept if isinstance(each.part, SinkAudit)],
             {f"{each.kind} {each.name}": each.age for each in kept if each.age},
         )
         return msgspec.json.Encoder(enc_hook=str, decimal_format="number").encode(stored).decode()
@@ -91,6 +92,7 @@ def _verdicts(text: str | bytes, age: float) -> list[Verdict]:
     named = [("log", each.log) for each in stored.topics]
     named += [("table", each.name) for each in stored.models]
     named += [("source", each.name) for each in stored.sources]
+    named += [("sink", each.name) for each in stored.sinks]
     return [
         Verdict(kind, name, part, age + stored.ages.get(f"{kind} {name}", 0.0))
         for (kind, name), part in zip(named, stored.parts, strict=True)
@@ -109,6 +111,8 @@ def _existing(project: ProjectContext, verdicts: list[Verdict]) -> list[Verdict]
             return not project.has_store or project.store.find_log(verdict.name) is not None
         if verdict.kind == "source":  # other roles' settings may leave the sources out
             return verdict.name in project.settings.sources or not project.has_store
+        if verdict.kind == "sink":
+            return verdict.name in project.settings.sinks
         return verdict.name in tables or (may_hide_tables and not verdict.name.endswith(".py"))
 
     return list(filter(exists, verdicts))

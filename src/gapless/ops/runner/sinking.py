@@ -29,13 +29,17 @@ from gapless.tables.projections import logs
 _log = logging.getLogger(__name__)
 
 
+def pause_job(name: str) -> str:
+    """The lease of a process that is erasing in a sink or repairing it. The sink waits for it."""
+    return f"{JOB} in sink {name}"
+
+
 class Sinking(Worker):
     def __init__(
         self, project: ProjectContext, name: str, once: bool, relay_is_away: Callable[[str], bool]
     ) -> None:
         super().__init__(f"sink {name}", once)
-        self.erasure_job = f"{JOB} in {self.name}"
-        """The lease of a process that is erasing in this sink."""
+        self.erasure_job = pause_job(name)
         self._project, self._sink_name = project, name
         self._settings = settings = project.settings.sinks[name]
         self._relay_is_away = partial(relay_is_away, settings.log)

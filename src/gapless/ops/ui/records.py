@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gapless.core import journal
 from gapless.errors import counted
 from gapless.ops.audit import verdicts
-from gapless.ops.audit.report import ModelAudit, SourceAudit, TopicAudit
+from gapless.ops.audit.report import ModelAudit, Part, TopicAudit
 from gapless.ops.ui.flow import Tone
 from gapless.ops.ui.payloads import EventView, event_view
 from gapless.tables.context import ProjectContext
@@ -102,7 +102,7 @@ def _quarantine(project: ProjectContext, name: str) -> QuarantineView | None:
 
 
 def _audit(project: ProjectContext, now: float) -> LastAudit | None:
-    parts = [replace(_part(part), at=now - age) for *_, part, age in verdicts.latest(project)]
+    parts = [replace(_part(v.kind, v.part), at=now - v.age) for v in verdicts.latest(project)]
     if not parts:
         return None
     at, tones = max(part.at for part in parts), {part.tone for part in parts}
@@ -110,14 +110,14 @@ def _audit(project: ProjectContext, now: float) -> LastAudit | None:
     return LastAudit(at, worst, _VERDICTS[worst], parts)
 
 
-def _part(part: TopicAudit | ModelAudit | SourceAudit) -> AuditPart:
-    if not isinstance(part, SourceAudit):
+def _part(kind: str, part: Part) -> AuditPart:
+    if isinstance(part, TopicAudit | ModelAudit):
         return _topic(part) if isinstance(part, TopicAudit) else _table(part)
     if part.unverifiable:
-        return AuditPart("source", part.name, "warn", "unverifiable", part.unverifiable)
+        return AuditPart(kind, part.name, "warn", "unverifiable", part.unverifiable)
     if part.differs:
-        return AuditPart("source", part.name, "bad", "differs", part.summary, part.details)
-    return AuditPart("source", part.name, "good", "equal", part.summary)
+        return AuditPart(kind, part.name, "bad", "differs", part.summary, part.details)
+    return AuditPart(kind, part.name, "good", "equal", part.summary)
 
 
 def _topic(topic: TopicAudit) -> AuditPart:

@@ -78,6 +78,9 @@ class BigQueryTable:
         return after
 
     def erase(self, before: DestinationState, events: Positions) -> DestinationState:
+        return self.delete(before, events)
+
+    def delete(self, before: DestinationState, events: Positions) -> DestinationState:
         with translating():
             for condition in conditions(events, _PARTITION):
                 after = DestinationState((uuid4().hex, before.revision[1]), before.progress)
@@ -92,6 +95,17 @@ class BigQueryTable:
                 for row in self._query(f"SELECT * FROM `{self._table}` WHERE {condition}"):
                     yield {each: _nested(row.get(name)) for each, name in names.items()}
 
+    def scan(self, like: DataFrame) -> Iterator[pa.RecordBatch]:
+        wanted = columns.columns(storable(like).dtypes)
+        with translating():
+            if table := self._find(self._table):
+                absent = columns.missing(wanted, _types(table), self._table)
+                present = [column for column in wanted if column not in absent]
+                names = ", ".join(f"`{column.name}`" for column in present) or "1"
+                result = self._result(f"SELECT {names} FROM `{self._table}`")
+                for batch in result.to_arrow_iterable():
+                    yield batch.rename_columns([c.source for c in present] or [""])
+
     @cached_property
     def _client(self) -> bigquery.Client:
         return client.connect(self._project, self._emulator)
@@ -101,6 +115,9 @@ class BigQueryTable:
         return str(self._client.get_dataset(self._dataset, **CALL).location)
 
     def _query(self, sql: str) -> list[Any]:
+        return list(self._result(sql))
+
+    def _result(self, sql: str) -> Any:
         """A failed job is not started again here: the batch is, from the saved cursors.
 
         The client names the job, since only then does it find it again after a lost answer.
@@ -108,7 +125,7 @@ class BigQueryTable:
         job = self._client.query(
             sql, job_id_prefix="gapless_", location=self._location, job_retry=None, **CALL
         )
-        return list(job.result(retry=CALL["retry"], timeout=JOB_SECONDS, job_retry=None))
+        return job.result(retry=CALL["retry"], timeout=JOB_SECONDS, job_retry=None)
 
     def _find(self, name: str) -> bigquery.Table | None:
         try:
@@ -141,8 +158,7 @@ class BigQueryTable:
             if key and key.type in _CLUSTERED and key.name.isidentifier() and key.name.isascii():
                 table.clustering_fields = [key.name]
             table = self._client.create_table(table, exists_ok=True, **CALL)
-        kept = {field.name: field.field_type for field in table.schema}
-        if new := columns.missing(wanted, kept, self._table):
+        if new := columns.missing(wanted, _types(table), self._table):
             added = (f"ADD COLUMN IF NOT EXISTS `{each.name}` {each.type}" for each in new)
             self._query(f"ALTER TABLE `{self._table}` {', '.join(added)}")
         return _made(table)
@@ -202,6 +218,10 @@ def _adding(
         f"ON _gapless_kept.`{key.name}` = _gapless_new.c{wanted.index(key)} "
         f"WHEN NOT MATCHED THEN INSERT ({names}) VALUES ({values});"
     )
+
+
+def _types(table: bigquery.Table) -> dict[str, str]:
+    return {field.name: field.field_type for field in table.schema}
 
 
 def _made(table: bigquery.Table | None) -> str:
