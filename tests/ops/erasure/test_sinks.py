@@ -7,6 +7,7 @@ from deltalake import DeltaTable
 import gapless
 from gapless.connectors.sinks.sink import Sink
 from gapless.errors import GaplessError
+from gapless.ops.audit.audit import audit
 from tests.ops.erasure.kit import in_files
 
 
@@ -25,7 +26,9 @@ def test_a_delta_table_keeps_what_is_left_through_several_erasures(new_shop, mon
         patch.setattr(Sink, "_apply", lambda self, batch, saved, before: before)
         report = gapless.erase(rig.project, "log", stream="bob", fields="address")
     assert [place.note for place in report.places if place.left] == ["The disk is full."]
+    assert "erased since" in audit(rig.project, ["lake"]).sinks[0].unverifiable
     assert gapless.erase(rig.project, "log", stream="ada", fields="address").is_complete
     rows = pa.table(DeltaTable(str(rig.root / "lake")).scan()).to_pydict()
     assert (rows["address"], sorted(rows["amount"])) == ([None] * 4, [1, 1, 20, 20])
     assert in_files(rig.root / "lake") == set()
+    assert audit(rig.project, ["lake"]).is_clean
