@@ -8,11 +8,12 @@ from msgspec.structs import replace
 from gapless.core import journal
 from gapless.errors import counted
 from gapless.ops.audit import verdicts
-from gapless.ops.audit.report import ModelAudit, SourceAudit, TopicAudit
+from gapless.ops.audit.report import ModelAudit, Part, TopicAudit
 from gapless.ops.ui.flow import Tone
 from gapless.ops.ui.payloads import EventView, event_view
 from gapless.tables.context import ProjectContext
 from gapless.tables.models.quarantine import State
+from gapless.tables.projections import definitions
 
 MAX_HEALS, MAX_ENTRIES, MAX_DETAIL = 30, 8, 1_000
 _VERDICTS: dict[Tone, str] = {"bad": "differences", "warn": "incomplete", "good": "clean"}
@@ -33,12 +34,12 @@ class HealsView(Struct, frozen=True):
 class EntryView(Struct, frozen=True):
     state: State
     reason: str
+    log: str
     event: EventView
 
 
 class QuarantineView(Struct, frozen=True):
     name: str
-    log: str
     counts: dict[State, int]
     entries: list[EntryView]
     """The first few, with those that need a decision ahead of the others."""
@@ -68,7 +69,8 @@ class RecordsView(Struct, frozen=True):
 
 
 def records(project: ProjectContext, now: float) -> RecordsView:
-    quarantines = filter(None, (_quarantine(project, name) for name in project.models.names()))
+    names = definitions.load(project.root, project.settings).names
+    quarantines = filter(None, (_quarantine(project, name) for name in names))
     return RecordsView(_heals(project), list(quarantines), _audit(project, now))
 
 
@@ -87,21 +89,20 @@ def _heals(project: ProjectContext) -> HealsView:
 def _quarantine(project: ProjectContext, name: str) -> QuarantineView | None:
     if not (live := project.models.find(name)):
         return None
-    quarantine, logs = project.models.quarantine(live), dict[str, None]()
+    quarantine = project.models.quarantine(live)
     found = quarantine.counts()
     counts = {state: found[state] for state in State if state in found}
     entries: list[EntryView] = []
     for state in counts:
         room = MAX_ENTRIES - len(entries)
         for each in quarantine.entries([state], room) if room else ():
-            logs[each.log] = None
             event = event_view(project.root, each.log, each.event)
-            entries.append(EntryView(state, each.reason, event))
-    return QuarantineView(name, ", ".join(logs), counts, entries) if counts else None
+            entries.append(EntryView(state, each.reason, each.log, event))
+    return QuarantineView(name, counts, entries) if counts else None
 
 
 def _audit(project: ProjectContext, now: float) -> LastAudit | None:
-    parts = [replace(_part(part), at=now - age) for *_, part, age in verdicts.latest(project)]
+    parts = [replace(_part(v.kind, v.part), at=now - v.age) for v in verdicts.latest(project)]
     if not parts:
         return None
     at, tones = max(part.at for part in parts), {part.tone for part in parts}
@@ -109,14 +110,14 @@ def _audit(project: ProjectContext, now: float) -> LastAudit | None:
     return LastAudit(at, worst, _VERDICTS[worst], parts)
 
 
-def _part(part: TopicAudit | ModelAudit | SourceAudit) -> AuditPart:
-    if not isinstance(part, SourceAudit):
+def _part(kind: str, part: Part) -> AuditPart:
+    if isinstance(part, TopicAudit | ModelAudit):
         return _topic(part) if isinstance(part, TopicAudit) else _table(part)
     if part.unverifiable:
-        return AuditPart("source", part.name, "warn", "unverifiable", part.unverifiable)
+        return AuditPart(kind, part.name, "warn", "unverifiable", part.unverifiable)
     if part.differs:
-        return AuditPart("source", part.name, "bad", "differs", part.summary, part.details)
-    return AuditPart("source", part.name, "good", "equal", part.summary)
+        return AuditPart(kind, part.name, "bad", "differs", part.summary, part.details)
+    return AuditPart(kind, part.name, "good", "equal", part.summary)
 
 
 def _topic(topic: TopicAudit) -> AuditPart:
