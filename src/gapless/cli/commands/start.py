@@ -16,8 +16,9 @@ def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -> N
     """Write an empty project."""
     scaffold.init(folder)
     err.print(
-        f"Made a project in {folder.resolve()}. Next, fill a log with `gapless import FILE`, read "
-        "a topic with `gapless inspect TOPIC`, or declare a service's events in events.py."
+        f"Made a project in {folder.resolve()}. Next, follow a database with `gapless follow URL "
+        "TABLE...`, fill a log with `gapless import FILE`, read a topic with `gapless inspect "
+        "TOPIC`, or declare a service's events in events.py."
     )
 
 

@@ -43,7 +43,8 @@ def test_the_commands_of_the_page_give_its_table_and_the_example(captured, monke
     (rig.root / "projections/exposure.sql").write_text(query)
     assert rig.cli("run", "--once")[0] == 0
     command, shown = re.search(r"\$ gapless (query .*?)\n(.*?)```", page, re.S).groups()
-    assert re.findall(r"[\w.]+", rig.cli(*shlex.split(command))[1]) == shown.split()
+    printed = rig.cli(*shlex.split(command))[1]
+    assert re.findall(r"[\w.]+", printed) == re.findall(r"[\w.]+", shown)
 
     captured.sql(re.search(r"`(UPDATE .*?)`", page)[1])
     assert rig.cli("run", "--once")[0] == 0

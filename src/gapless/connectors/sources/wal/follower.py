@@ -52,7 +52,9 @@ class Follower:
             self.checkpoint.change(wal=position, load=Load())
         elif saved.storage != storage:
             self.checkpoint.change(wal=replace(saved, storage=storage), load=Load())
-            _log.info("source %s: its table was altered, so it is reconciled.", self.name)
+            _log.info(
+                "source %s: its table was altered or truncated, so it is reconciled.", self.name
+            )
         if gap:
             text = f"{gap} A reconcile finds each row's present state, but not the ones between."
             _log.warning("source %s: %s", self.name, text)
