@@ -4,10 +4,11 @@ import itertools
 import logging
 import math
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Set
 from typing import TYPE_CHECKING
 
 from gapless.core.fair_semaphore import FairSemaphore
+from gapless.core.settings import Settings
 from gapless.errors import GaplessError, InvalidInput, Unavailable, did_you_mean
 from gapless.kafka import properties
 from gapless.kafka.local import stack
@@ -17,6 +18,7 @@ from gapless.ops.runner.worker import OUTAGE, PATIENCE_SECONDS, Worker
 from gapless.store import dropped, erasures
 from gapless.tables.context import ProjectContext
 from gapless.tables.projections import definitions
+from gapless.tables.projections.definitions import Definitions
 from gapless.tables.spark import jvm
 
 if TYPE_CHECKING:
@@ -186,10 +188,13 @@ class Run:
     def _load_projections(self) -> None:
         project = self._project
         try:
-            found = definitions.load(project.root, project.read_settings())
+            found = definitions.load(project.root, saved := project.read_settings())
         except InvalidInput as error:
             _log.error("%s", error)
             return
+        found = _without_new_topics(found, saved.topics.keys() - project.settings.topics.keys())
+        for name in sorted(_flows(saved) - _flows(project.settings)):
+            _log.warning("%s: it is new in gapless.toml. Restart `gapless run` to start it.", name)
         self._refused = {n: error for n, error in found.bad.items() if self._wants(PROJECTOR, n)}
         for refusal in self._refused.values():
             _log.error("%s", refusal)
@@ -238,3 +243,18 @@ class Run:
         is_waiting = any(isinstance(worker.trouble, Unavailable) for worker in self.workers)
         if is_waiting and self._project.uses_local_kafka:
             stack.check(self._project.state_directory)
+
+
+def _flows(settings: Settings) -> set[str]:
+    ingested = (name for name, topic in settings.topics.items() if topic.ingest_into)
+    return {*settings.sources, *settings.sinks, *ingested}
+
+
+def _without_new_topics(found: Definitions, topics: Set[str]) -> Definitions:
+    """A process keeps its settings, so it would take a new topic for a log without events."""
+    bad = {
+        name: InvalidInput(f"{name}: the topic {min(new)} is new. Restart `gapless run`.")
+        for name, each in found.good.items()
+        if (new := topics & {log for member in each.group for log in member.logs})
+    }
+    return Definitions({n: each for n, each in found.good.items() if n not in bad}, found.bad | bad)

@@ -165,7 +165,7 @@ class Models:
         if generation := self.find(name, role):
             return generation
         raise InvalidInput(
-            f"There is no read model {name!r}; `gapless run --once` makes a new projection's. "
+            f"There is no read model {name!r}; `gapless run` makes a new projection's. "
             + did_you_mean(name, self.names())
         )
 
