@@ -25,6 +25,7 @@ IMPORTS = (
 )
 """The files of each round, with their logs."""
 _COUNTRIES = ("France", "Germany", "Ireland")
+_TICK_SECONDS = 3
 
 
 def write_shop(root: Path) -> None:
@@ -42,17 +43,27 @@ def write_shop(root: Path) -> None:
 
 
 @contextmanager
-def ticking(say: Callable[[str], None]) -> Iterator[None]:
-    """Says every few seconds that the work goes on, since Spark is slow to start."""
+def ticking(say: Callable[[str], None]) -> Iterator[Callable[[], None]]:
+    """Says every few seconds that the work goes on, since imports and Spark are slow to start.
+
+    It gives a function that postpones the next time, for a caller that prints something itself.
+    """
     done, began = Event(), time.monotonic()
+    due = began + _TICK_SECONDS
+
+    def postpone() -> None:
+        nonlocal due
+        due = time.monotonic() + _TICK_SECONDS
 
     def tick() -> None:
-        while not done.wait(4):
-            say(f"Working, {time.monotonic() - began:.0f} s so far.")
+        while not done.wait(due - time.monotonic()):
+            if time.monotonic() >= due:
+                postpone()
+                say(f"Working, {time.monotonic() - began:.0f} s so far.")
 
     Thread(target=tick, daemon=True).start()
     try:
-        yield
+        yield postpone
     finally:
         done.set()
 

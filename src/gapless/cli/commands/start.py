@@ -1,5 +1,6 @@
 """`gapless init` and `gapless demo`."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -29,6 +30,17 @@ def demo(
 ) -> None:
     """Keep a join over a generated shop's changing rows, through Kafka and Spark, and audit it."""
     from gapless.cli import demo
+
+    with (
+        nullcontext(folder) if folder else TemporaryDirectory(prefix="gapless-demo-") as root,
+        demo.ticking(err.print) as postpone_tick,
+    ):
+        is_clean = _tour(Path(root), postpone_tick)
+    raise typer.Exit(0 if is_clean else 1)
+
+
+def _tour(root: Path, postpone_tick: Callable[[], None]) -> bool:
+    from gapless.cli import demo
     from gapless.cli.commands.audit import print_audit
     from gapless.cli.results import as_table
     from gapless.connectors.importer import ImportOptions, import_file
@@ -37,33 +49,30 @@ def demo(
     from gapless.tables import query
     from gapless.tables.context import ProjectContext
 
-    with nullcontext(folder) if folder else TemporaryDirectory(prefix="gapless-demo-") as root:
-        demo.write_shop(Path(root))
-        with ProjectContext(Path(root)) as project:
-            for name, sql in demo.PROJECTIONS.items():
-                out.print(f"\n$ cat projections/{name}.sql", style="bold")
-                out.print(sql.rstrip())
-            for files in demo.IMPORTS:
-                for file, log in files.items():
-                    _show(f"import {file} --log {log} --stream id")
-                    options = ImportOptions(log=log, stream="id")
-                    done = import_file(project, project.root / file, options)
-                    out.print(f"{done.added:,} events")
-                _show("run --once")
-                with demo.ticking(err.print):
-                    troubles = Run(project, once=True)()
-                if troubles:
-                    raise typer.Exit(1)
-                for sql in ("SELECT * FROM exposure ORDER BY country", "SELECT * FROM leader"):
-                    _show(f"query '{sql}'")
-                    with query.read(project.models_url, sql) as result:
-                        out.print("\n".join(as_table(result)))
-            _show("audit")
-            with demo.ticking(err.print):
-                report = audit(project)
-            print_audit(report)
-    raise typer.Exit(0 if report.is_clean else 1)
+    def show(command: str) -> None:
+        postpone_tick()
+        out.print(f"\n$ {command}", style="bold")
 
-
-def _show(command: str) -> None:
-    out.print(f"\n$ gapless {command}", style="bold")
+    demo.write_shop(root)
+    with ProjectContext(root) as project:
+        for name, sql in demo.PROJECTIONS.items():
+            show(f"cat projections/{name}.sql")
+            out.print(sql.rstrip())
+        for files in demo.IMPORTS:
+            for file, log in files.items():
+                show(f"gapless import {file} --log {log} --stream id")
+                options = ImportOptions(log=log, stream="id")
+                done = import_file(project, project.root / file, options)
+                out.print(f"{done.added:,} events")
+            show("gapless run --once")
+            if Run(project, once=True)():
+                return False
+            for sql in ("SELECT * FROM exposure ORDER BY country", "SELECT * FROM leader"):
+                show(f"gapless query '{sql}'")
+                with query.read(project.models_url, sql) as result:
+                    out.print("\n".join(as_table(result)))
+        show("gapless audit")
+        report = audit(project)
+        postpone_tick()
+        print_audit(report)
+    return report.is_clean
