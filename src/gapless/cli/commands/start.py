@@ -48,6 +48,7 @@ def _tour(root: Path, postpone_tick: Callable[[], None]) -> bool:
     from gapless.ops.runner.run import Run
     from gapless.tables import query
     from gapless.tables.context import ProjectContext
+    from gapless.tables.spark import jvm
 
     def show(command: str) -> None:
         postpone_tick()
@@ -73,6 +74,7 @@ def _tour(root: Path, postpone_tick: Callable[[], None]) -> bool:
                     out.print("\n".join(as_table(result)))
         show("gapless audit")
         report = audit(project)
-        postpone_tick()
-        print_audit(report)
+    jvm.stop()  # here, while it ticks, since the first Spark writes its class archive as it exits
+    postpone_tick()
+    print_audit(report)
     return report.is_clean
