@@ -1,7 +1,8 @@
 """A project and what it has on Kafka, as files, and back. Nothing here goes through Gapless.
 
 Names of topics and groups end in a tag, and are given a new one on the way back, so that tests can
-share a broker. Kafka chooses a topic's id, so ids are exchanged too. All else is byte for byte.
+share a broker. Kafka chooses the ids of a cluster and its topics, so those are exchanged too. All
+else is byte for byte.
 """
 
 import json
@@ -9,8 +10,10 @@ import shutil
 import sqlite3
 from contextlib import closing
 from decimal import Decimal
+from pathlib import Path
 from uuid import uuid4
 
+import pytest
 from confluent_kafka import (
     Consumer,
     ConsumerGroupTopicPartitions,
@@ -18,10 +21,16 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
 from tests.servers import eventually
 
+RELEASES = sorted((Path(__file__).parents[1] / "fixtures").glob("release-*"))
+# CI opens only the oldest on servers, since that one goes through every migration.
+SERVER_FIXTURES = [
+    pytest.param(release / "servers", id=release.name, marks=[pytest.mark.extended] if n else [])
+    for n, release in enumerate(RELEASES)
+]
 SHARED_TOPICS = ("gapless.pauses", "gapless.places")
 _ANY_TIME = {"retention.ms": "-1", "message.timestamp.after.max.ms": str(2**63 - 1)}
 _LEFT_OUT = shutil.ignore_patterns("*.db", "*.db-*", "*.lock", "__pycache__", ".gapless")
@@ -63,6 +72,7 @@ def freeze(root, bootstrap, tag, fixture):
     ]
     commits = [commit for group in sorted(groups) for commit in _commits(admin, group)]
     cluster = {"tag": tag, "partitions": topics, "ids": _ids(admin, topics), "commits": commits}
+    cluster |= {"cluster": _cluster_id(admin), "starts": _starts(admin, topics)}
     (fixture / "kafka.json").write_text(json.dumps(cluster, indent=2) + "\n")
     (fixture / "records.jsonl").write_text("".join(json.dumps(each) + "\n" for each in records))
 
@@ -76,6 +86,10 @@ def thaw(fixture, root, bootstrap, tag):
     ids = _ids(admin, names.values())
     exchanges = {old["tag"]: tag, old["tag"].encode().hex().upper(): tag.encode().hex()}
     exchanges |= {id: ids[names[name]] for name, id in old["ids"].items()}
+    if "cluster" in old:
+        exchanges[old["cluster"]] = _cluster_id(admin)
+    for name, partition, offset in old.get("starts", ()):
+        _start_at(admin, bootstrap, TopicPartition(names[name], partition, offset))
 
     def text(file):
         content = file.read_text("utf-8")
@@ -145,6 +159,25 @@ def create(admin, partitions):
 def _ids(admin, names):
     found = admin.describe_topics(TopicCollection(list(names)))
     return {name: str(each.result().topic_id) for name, each in found.items()}
+
+
+def _cluster_id(admin):
+    return admin.list_topics(timeout=30).cluster_id
+
+
+def _starts(admin, partitions):
+    """The partitions whose first records are deleted, as after an erasure."""
+    places = [TopicPartition(name, n) for name, count in partitions.items() for n in range(count)]
+    found = admin.list_offsets(dict.fromkeys(places, OffsetSpec.earliest()))
+    starts = [(each.topic, each.partition, found[each].result().offset) for each in places]
+    return [start for start in starts if start[2]]
+
+
+def _start_at(admin, bootstrap, place):
+    filler = {"topic": place.topic, "partition": place.partition, "key": None, "value": None}
+    produce(bootstrap, [filler] * place.offset)
+    [deleted] = admin.delete_records([place]).values()
+    assert deleted.result().low_watermark == place.offset
 
 
 def _commits(admin, group):

@@ -1,7 +1,6 @@
 """A release's store in Cassandra goes on. See write_server_fixture.py."""
 
 import random
-from pathlib import Path
 
 import pytest
 
@@ -10,10 +9,8 @@ from gapless.schema import code
 from tests.compatibility import dumps, frozen, user
 from tests.compatibility.user import command
 
-FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").glob("release-*/servers"))
 
-
-@pytest.mark.parametrize("release", FIXTURES, ids=lambda fixture: fixture.parent.name)
+@pytest.mark.parametrize("release", frozen.SERVER_FIXTURES)
 def test_the_store_its_topic_and_its_table_go_on(
     release, cassandra, kafka, spark, tmp_path, monkeypatch
 ):

@@ -6,7 +6,6 @@ Every answer below is worked out by hand from the events there and those added h
 import json
 from dataclasses import dataclass
 from decimal import Decimal
-from pathlib import Path
 
 import psycopg
 import pytest
@@ -17,7 +16,6 @@ from gapless.schema import code
 from tests.compatibility import dumps, frozen, user
 from tests.compatibility.user import command, day
 
-FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").glob("release-*/servers"))
 TOTALS = [
     ("ann", 5, 3, 3, 480, 1, 60, 96, Decimal("0.2"), 20, day(10), "1 EUR", "2 GBP"),
     ("bob", 2, 2, 2, 305, 2, 38.125, 152.5, 1, 5, day(12), "rent", "rent"),  # HAVING had hidden it
@@ -98,7 +96,7 @@ def add_to_everything(project, kafka, tag):
     )
 
 
-@pytest.fixture(scope="module", params=FIXTURES, ids=lambda fixture: fixture.parent.name)
+@pytest.fixture(scope="module", params=frozen.SERVER_FIXTURES)
 def bank(request, kafka, postgres, spark, tmp_path_factory):
     """The old project, after more of everything and one run."""
     root, url = tmp_path_factory.mktemp("release") / "old projects", postgres.new_database()

@@ -1,7 +1,6 @@
 """What a release has written, every later one must go on from. See write_fixture.py."""
 
 import json
-from pathlib import Path
 
 import psycopg
 import pyarrow as pa
@@ -11,13 +10,11 @@ from deltalake import DeltaTable
 import gapless
 from gapless.ops.doctor.clients import record
 from gapless.schema import code
-from tests.compatibility import frozen
+from tests.compatibility import frozen, user
 from tests.compatibility.user import command
 
-FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").glob("release-*"))
 
-
-@pytest.fixture(scope="module", params=FIXTURES, ids=lambda fixture: fixture.name)
+@pytest.fixture(scope="module", params=frozen.RELEASES, ids=lambda fixture: fixture.name)
 def release(request):
     return request.param
 
@@ -45,8 +42,38 @@ def project(release, kafka, postgres, spark, tag, tmp_path_factory):
             command(project, "import", "prices.csv", "--log", "prices", "--stream", "product")
             placed = code.module(root, "events").Placed(customer="ann", cents=400)
             project.log("orders").append("order-1", placed, expected_version=2)
+            if has_loans(release):
+                change_loans(project)
             command(project, "run", "--once")
             yield project
+
+
+def has_loans(release):
+    return (release / "project" / "schemas" / "loans").exists()
+
+
+def change_loans(project):
+    events = code.module(project.root, "events")
+    user.append(
+        project.log("members"),
+        (6, "ann", events.Joined(name="ann", city="Bonn", email="ann@example.com")),
+        (7, "fay", events.Joined(name="fay", city="Cork", email="fay@example.com")),
+    )
+    user.append(
+        project.log("loans"),
+        (6, "loan-1", events.Lent(member="ann", cents=10)),  # was her largest
+        (7, "loan-3", events.Repaid()),  # Rome led with it, and Lima was third
+        (8, "loan-6", events.Lent(member="fay", cents=20)),
+        (9, "loan-7", events.Lent(member="ed", cents=1)),  # he is erased
+        (10, "loan-8", events.Lent(member="ann", cents=30)),  # an amount that she has
+    )
+
+
+@pytest.fixture
+def lender(release, project):
+    if not has_loans(release):
+        pytest.skip("This release had no joins and no erasure.")
+    return project
 
 
 def rows(project, database, query):
@@ -63,6 +90,35 @@ def test_tables_go_on_from_their_saved_state(project):
     assert table("pages") == [("/", 5), ("/tea", 7 + 30)]
     [bad] = json.loads(command(project, "quarantine", "list", "pages", "--json"))
     assert bad["stream"] == "b"
+
+
+def test_joins_and_tables_on_tables_go_on_from_their_saved_state(lender, release):
+    def select(query):
+        return rows(lender, ".gapless/models.db", f"SELECT {query}")
+
+    assert select("* FROM cities") == [
+        ("Bonn", 2, 10 + 30 + 30, 30),
+        ("Cork", 1, 20, 20),
+        ("Lima", 1, 50, 50),
+    ]
+    assert select("* FROM leaders") == [("Bonn", 70), ("Lima", 50)]
+    assert select("* FROM medians") == [("ann", 30), ("cy", 50), ("ed", 3500.5), ("fay", 20)]
+    assert select("* FROM idle") == [("bob", "bob@example.com"), ("di", None)]
+    generations = "name, role, id FROM _gapless_generations"
+    with frozen.connect(":memory:") as old:
+        old.executescript((release / "models.sql").read_text("utf-8"))
+        assert select(generations) == sorted(old.execute(f"SELECT {generations}"))
+
+
+def test_what_was_erased_stays_erased(lender, kafka, tag):
+    members = lender.log("members")
+    assert list(members.read("ed")) == []
+    assert [(each.event.city, each.event.email) for each in members.read("di")] == [("Pune", None)]
+    records = list(frozen.read(kafka, f"members-{tag}"))
+    assert [record["key"] for record in records] == ["ann", "bob", "cy", "di", "ed", "ann", "fay"]
+    assert [each["key"] for each in records if "@" not in (each["value"] or "")] == ["di", "ed"]
+    # Not kept_clicks: its events name their topic, so the new tag has broken their checksums.
+    assert "erased: 2, with no copy left" in command(lender, "audit", "members")
 
 
 def test_nothing_is_stored_published_or_sunk_twice(project, kafka, tag):

@@ -1,6 +1,6 @@
 """Runs a fixture's project with this release, and saves all that it wrote beside the project.
 
-    python -m tests.compatibility.write_fixture tests/fixtures/release-0.1
+    python -m tests.compatibility.write_fixture tests/fixtures/release-X.Y
 
 A released version's fixture is never written again. It starts a Kafka broker, unless
 GAPLESS_TEST_KAFKA names one, and PostgreSQL.
@@ -21,10 +21,11 @@ import gapless
 from gapless.cli.main import application
 from gapless.core import ports
 from gapless.kafka.local.cluster import Cluster
-from tests.compatibility import frozen
+from gapless.schema import code
+from tests.compatibility import frozen, user
 from tests.servers import Postgres
 
-_WRITTEN = ("lake", "kafka-clients.json", "orders", "prices.toml", "stock.toml")
+_WRITTEN = ("lake", "kafka-clients.json", "orders", "members", "loans", "prices.toml", "stock.toml")
 
 
 def command(*arguments, statuses=(0,)):
@@ -46,12 +47,27 @@ def write(root, bootstrap, postgres, tag):
     command("schema", "save")
     command("import", "prices.csv", "--log", "prices", "--stream", "product")
     with gapless.open() as project:
+        lend(project)
         serve(project, root, tag)
+    command("erase", "members", "--stream", "ed", "--yes")
+    command("erase", "members", "--stream", "di", "--field", "email", "--yes")
     command("group", "pause", f"books-{tag}")
     with closing(gapless.Producer(nowhere(), spool=root / "spool.db", timeout=1)) as producer:
         producer.send(f"clicks-{tag}", '{"page":"/tea","seconds":30}', "d", {"via": "spool"})
     command("audit")
     command("doctor", statuses=(0, 1))
+
+
+def lend(project):
+    events = code.module(project.root, "events")
+    homes = {"ann": "Oslo", "bob": "Rome", "cy": "Lima", "di": "Pune", "ed": "Oslo"}
+    for day, (name, city) in enumerate(homes.items(), start=1):
+        joined = events.Joined(name=name, city=city, email=f"{name}@example.com")
+        user.append(project.log("members"), (day, name, joined))
+    loans = [("ann", 100), ("ann", 30), ("bob", 200), ("cy", 50), ("ed", 7000)]
+    for day, (member, cents) in enumerate(loans, start=1):
+        lent = events.Lent(member=member, cents=cents)
+        user.append(project.log("loans"), (day, f"loan-{day}", lent))
 
 
 def serve(project, root, tag):

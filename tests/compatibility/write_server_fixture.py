@@ -1,6 +1,6 @@
 """Runs the projects in a fixture's `servers` folder with this release, and saves what they wrote.
 
-    python -m tests.compatibility.write_server_fixture tests/fixtures/release-0.1/servers
+    python -m tests.compatibility.write_server_fixture tests/fixtures/release-X.Y/servers
 
 `bank` keeps its store and read models in PostgreSQL, `auditor` reads its topic without store
 access, and `tills` keeps its store in Cassandra. A released fixture is never written again.
