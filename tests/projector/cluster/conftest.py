@@ -48,7 +48,9 @@ class Standalone:
     def state(self):
         """What the master knows."""
         address = f"http://{ports.HOST}:{self.web_port}/json/"
-        with suppress(OSError), build_opener(ProxyHandler({})).open(address, timeout=30) as reply:
+        opener = build_opener(ProxyHandler({}))
+        # While it starts, the master answers with a page of HTML.
+        with suppress(OSError, json.JSONDecodeError), opener.open(address, timeout=30) as reply:
             return json.load(reply)
         return None
 

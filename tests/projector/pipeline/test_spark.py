@@ -4,7 +4,6 @@ import re
 import subprocess
 from unittest.mock import Mock
 
-import pyarrow as pa
 import pytest
 
 from gapless.core.events import StoredEvent
@@ -24,8 +23,8 @@ def test_the_store_is_read_in_batches_of_bounded_count_and_size(size, batches, m
         for n in positions
     )
     monkeypatch.setattr(frames, "open_store", lambda url, existing: store)
-    pieces, indexes = [(0, 0, len(positions))], [pa.record_batch({"id": [0]})]
-    read = [each["position"].to_pylist() for each in frames._read_store("", "log", pieces, indexes)]
+    piece = frames._read_store("", "log", 0, range(1, len(positions) + 1))
+    read = [each["position"].to_pylist() for each in piece]
     assert list(map(len, read)) == batches
     assert [position for each in read for position in each] == positions
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from uuid import NAMESPACE_OID, UUID, uuid4, uuid5
 
 from gapless.core import formats
-from gapless.errors import InvalidInput
+from gapless.errors import GaplessError, InvalidInput
 from gapless.store.cassandra.session import CassandraSession
 from gapless.store.store import ERASED_FORMAT
 
@@ -71,9 +71,13 @@ def _version(session: CassandraSession) -> int:
         "WHERE keyspace_name = ? AND table_name = 'gapless_formats'",
         session.address.keyspace,
     )
-    rows = has_formats and session.rows(
-        f"SELECT version FROM {{keyspace}}.gapless_formats {_STORE}"
-    )
+    select = f"SELECT version FROM {{keyspace}}.gapless_formats {_STORE}"
+    try:
+        rows = has_formats and session.rows(select)
+    except GaplessError as error:  # a node lists a new table a moment before it can read it
+        if "gapless_formats does not exist" not in str(error):
+            raise
+        return 0
     return rows[0][0] if rows else 0
 
 

@@ -190,7 +190,7 @@ def global_view(frame: DataFrame, name: str) -> Iterator[str]:
 
 def _read_store(url: str, log: str, partition: int, positions: range) -> Iterator[pa.RecordBatch]:
     with closing(open_store(url, existing=True)) as store:
-        yield from arrow.read(store, log, partition, positions[0] - 1, positions[-1])
+        yield from arrow.read(store, log, partition, positions.start - 1, positions.stop - 1)
 
 
 def _header(name: str) -> str:
