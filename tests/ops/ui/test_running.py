@@ -14,6 +14,7 @@ from gapless.errors import GaplessError, Superseded
 from gapless.kafka.local.cluster import Cluster
 from gapless.ops import status
 from gapless.ops.runner.projecting import Projecting
+from gapless.ops.runner.rest import Watch
 from gapless.ops.runner.run import Run
 from gapless.ops.runner.updating import Updating
 from gapless.tables.context import ProjectContext
@@ -133,7 +134,7 @@ def test_a_rebuild_under_status_or_under_a_projector_is_no_error(shop, monkeypat
     monkeypatch.setattr(Updating, "step", read_dropped_state)
     group = definitions.load(shop.root, shop.project.settings).get("totals").group
     with pytest.raises(Superseded) as raised:
-        Projecting(shop.project, group, {}, True, bool, lambda _: None).step()
+        Projecting(shop.project, group, {}, True, bool, lambda _: None, Watch(shop.project)).step()
     assert "no such table: _gapless_state_" in str(raised.value.__cause__)
     assert len(overtaken) == 2
 
