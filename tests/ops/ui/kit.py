@@ -2,7 +2,7 @@
 
 import json
 import threading
-from contextlib import ExitStack, chdir, contextmanager
+from contextlib import ExitStack, chdir, contextmanager, suppress
 from http.client import HTTPConnection
 from uuid import uuid4
 
@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 from gapless.cli.main import application
 from gapless.core.events import JSON, Append, NewEvent
 from gapless.core.lease import Lease
+from gapless.errors import Unavailable
 from gapless.kafka.truncation import Checkpoint, OffsetHistory
 from gapless.ops.ui.access import Access
 from gapless.ops.ui.board import Board
@@ -78,12 +79,17 @@ class Shop:
     @contextmanager
     def running(self, *jobs):
         """Hold the leases that workers would, such as `relay sales` and `projection totals`."""
+
+        def resign(lease):
+            with suppress(Unavailable):  # its database may have been restarted
+                lease.resign()
+
         with ExitStack() as leases:
             for job in jobs:
                 is_models = job.startswith(("projection", "sink"))
                 lease = Lease((self.project.models if is_models else self.project.store).notes, job)
                 lease.share(1)
-                leases.callback(lease.resign)
+                leases.callback(resign, lease)
             yield
 
     def status(self, *options):
