@@ -61,8 +61,7 @@ class SavedState:
         import pyarrow as pa
 
         columns = [pa.array(each, pa.string()) for each in (list(entries), list(entries.values()))]
-        rows = pa.table(columns, STATE.names).sort_by("key")
-        ModelTable(self.database, self.table, STATE).dialect.insert(rows)
+        ModelTable(self.database, self.table, STATE).insert(pa.table(columns, STATE.names))
 
     def _matching(self, values: Collection[str], test: str) -> dict[str, str]:
         if not values or (len(values) > _MANY and not self.after("", 1)):

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _INDEX_PREFIX = "_gapless_index_"
+_SORTED_ROWS = 1000
+"""More rows than this are inserted in the order of their key, which an index takes faster."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,9 @@ class ModelTable:
     def insert(self, rows: pa.Table) -> None:
         if any(rows[name].null_count for name in self.dialect.key):
             self._admit_null_keys()
+        if self.dialect.key and rows.num_rows > _SORTED_ROWS:
+            places = [(rows.column_names.index(name), "ascending") for name in self.dialect.key]
+            rows = rows.sort_by(places)
         self.dialect.insert(rows)
 
     def clear(self) -> None:
