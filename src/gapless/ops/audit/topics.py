@@ -82,8 +82,9 @@ def audit_topic(project: ProjectContext, spark: SparkSession, log: str) -> Topic
         frames.pinned(records.selectExpr(*compared, "offset")) as records,
         frames.pinned(stored.selectExpr(*compared)) as stored,
     ):
-        records.createOrReplaceTempView("records")
-        stored.createOrReplaceTempView("stored")
+        doubtful = _doubtful_partitions(records, stored)
+        records.where(records["partition"].isin(doubtful)).createOrReplaceTempView("records")
+        stored.where(stored["partition"].isin(doubtful)).createOrReplaceTempView("stored")
         spark.sql(
             "CREATE OR REPLACE TEMP VIEW relayed "
             f"(partition, verified, passed, expired, has_expiry) AS VALUES {relayed}"
@@ -91,6 +92,19 @@ def audit_topic(project: ProjectContext, spark: SparkSession, log: str) -> Topic
         with frames.pinned(spark.sql(_FINDINGS)) as found:
             findings = _summarize(found)
     return TopicAudit(log, sum(head.position for head in heads.values()), findings)
+
+
+def _doubtful_partitions(records: DataFrame, stored: DataFrame) -> list[int]:
+    """Sums over every event show which partitions are flawless. Only the others need the joins."""
+
+    def sums(events: DataFrame, is_in_order: str) -> set[tuple[int, ...]]:
+        each = ("count(*)", "bit_xor(xxhash64(position, hash, checksum))", is_in_order)
+        return set(map(tuple, events.groupBy("partition").agg(*map(expr, each)).collect()))
+
+    is_in_order = "count(position) = count(*) AND min(offset - position) = max(offset - position)"
+    return sorted(
+        {partition for partition, *_ in sums(records, is_in_order) ^ sums(stored, "true")}
+    )
 
 
 def _relayed(partition: int, history: OffsetHistory, extent: TopicLayout) -> str:
