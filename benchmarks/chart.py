@@ -23,7 +23,7 @@ def main() -> None:
     if not shares:
         parser.error(f"{options.ratios} has no ratio with a target. Run more benchmarks.")
     plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "gapless", "font.size": 11}
-    figure, axes = plt.subplots(figsize=(7.5, 3.8), layout="constrained")
+    figure, axes = plt.subplots(figsize=(7.5, 5.2), layout="constrained")
     colours = ["#2a7f62" if share >= 1 else "#c8702a" for share in shares.values()]
     bars = axes.barh(list(shares), list(shares.values()), color=colours, height=0.62)
     labels = [
