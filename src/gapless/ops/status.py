@@ -181,10 +181,7 @@ def _relay_state(
     if is_running:
         return "held" if holds else "relaying" if lag.events else "relayed", holds
     job = ProgressStore(store, log.name).job
-    trouble, age = journal.last_error(store.notes, job) or (
-        None,
-        0.0,
-    )
+    trouble, age = journal.last_error(store.notes, job) or (None, 0.0)
     if trouble and age < _FAILING_SECONDS:
         return "failed", [trouble, *holds]
     if not lag.events:

@@ -87,16 +87,17 @@ class StoreReader(Reader):
         most = self._budget if is_cached else self.settings.batch_events
         if min(sum(lags), most) <= FEW:
             return None
-        reads = self._reads(cursors, fair_cap(lags, most))
+        reads = self._reads(cursors, heads, fair_cap(lags, most))
         if any(each.cursor.diverged or cursors[p].hold for p, each in reads.items()):
             return None
         return StoredBatch(self.project.store_url, self.log, self._with_erasures(cursors, reads))
 
     def read(self, cursors: PartitionCursors) -> AbstractContextManager[Batch]:
-        return self.batch(cursors, self._reads(cursors, self.share(self._budget)))
+        return self.batch(cursors, self._reads(cursors, self.heads(), self.share(self._budget)))
 
-    def _reads(self, cursors: PartitionCursors, most: int) -> dict[int, PartitionRead]:
-        heads = self.heads()
+    def _reads(
+        self, cursors: PartitionCursors, heads: dict[int, Head], most: int
+    ) -> dict[int, PartitionRead]:
         return {
             p: sequence_check.from_store_alone(cursor, self.history(p), heads[p].position, most)
             for p, cursor in cursors.items()
