@@ -36,11 +36,12 @@ def logs_at(
     with session.translating(), ExitStack() as stack:
         logs = {}
         for log, decoder in definition.decoders.items():
-            left_out = pa.table(
-                {"id": pa.array([id for of, id in without if of == log], pa.string())}
-            )
-            events = input_named(project, log).events(spark, cursors.get(log, {}))
-            decoded = decoder.decode(frames.matching(events, left_out, "anti"))
+            source, at = input_named(project, log), cursors.get(log, {})
+            if ids := [id for of, id in without if of == log]:
+                kept = frames.matching(source.events(spark, at), pa.table({"id": ids}), "anti")
+                decoded = decoder.decode(kept)
+            else:
+                decoded = source.events(spark, at, decoder)
             decoded = stack.enter_context(frames.pinned(decoded))
             bad = decoded.select("_partition", "_position", PROBLEM).dropna().orderBy("_position")
             for partition, position, problem in bad.limit(1).collect():

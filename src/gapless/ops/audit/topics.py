@@ -1,5 +1,6 @@
 """Compares a topic with the store, event by event, on Spark."""
 
+from collections.abc import Collection
 from contextlib import closing
 
 from pyspark.sql import DataFrame, SparkSession
@@ -69,29 +70,39 @@ def audit_topic(project: ProjectContext, spark: SparkSession, log: str) -> Topic
         except TopicMissing:
             extent = TopicLayout(name, "", {})
     heads = store.heads(log)
-    spans = [(partition, range(1, head.position + 1)) for partition, head in heads.items()]
-    compared = ("partition", "position", "stream", "checksum", f"{frames.EVENT_HASH} AS hash")
-    records = frames.from_kafka(spark, project.kafka, name, extent.offsets)
     own = identity.load(store.notes, log).id  # it has one before its first record is published
-    records = records.withColumn("position", expr(f"IF(identity IN ('', '{own}'), position, NULL)"))
-    records = records.where(f"epoch >= {store.log(log).epoch} OR position IS NULL")
-    stored = frames.from_store(spark, project.store_url, log, spans)
-    relayed = ", ".join(_relayed(p, history, extent) for p, history in histories.items())
-    with (
-        session.translating(),
-        frames.pinned(records.selectExpr(*compared, "offset")) as records,
-        frames.pinned(stored.selectExpr(*compared)) as stored,
-    ):
-        doubtful = _doubtful_partitions(records, stored)
-        records.where(records["partition"].isin(doubtful)).createOrReplaceTempView("records")
-        stored.where(stored["partition"].isin(doubtful)).createOrReplaceTempView("stored")
+    is_current = f"epoch >= {store.log(log).epoch} OR position IS NULL"
+
+    def read(partitions: Collection[int]) -> tuple[DataFrame, DataFrame]:
+        offsets = {p: span for p, span in extent.offsets.items() if p in partitions}
+        spans = [(p, range(1, head.position + 1)) for p, head in heads.items() if p in partitions]
+        records = (
+            frames.from_kafka(spark, project.kafka, name, offsets)
+            .withColumn("position", expr(f"IF(identity IN ('', '{own}'), position, NULL)"))
+            .where(is_current)
+            .selectExpr(*frames.PLACE, f"{frames.EVENT_HASH} AS hash", "offset")
+        )
+        return records, frames.hashes_from_store(spark, project.store_url, log, spans)
+
+    findings = {}
+    with session.translating():
+        if doubtful := _doubtful_partitions(*read({*heads, *extent.offsets})):
+            relayed = [_relayed(p, history, extent) for p, history in histories.items()]
+            findings = _findings(*read(doubtful), relayed)
+    return TopicAudit(log, sum(head.position for head in heads.values()), findings)
+
+
+def _findings(records: DataFrame, stored: DataFrame, relayed: list[str]) -> dict[str, AuditFinding]:
+    spark = records.sparkSession
+    with frames.pinned(records) as records, frames.pinned(stored) as stored:
+        records.createOrReplaceTempView("records")
+        stored.createOrReplaceTempView("stored")
         spark.sql(
             "CREATE OR REPLACE TEMP VIEW relayed "
-            f"(partition, verified, passed, expired, has_expiry) AS VALUES {relayed}"
+            f"(partition, verified, passed, expired, has_expiry) AS VALUES {', '.join(relayed)}"
         )
         with frames.pinned(spark.sql(_FINDINGS)) as found:
-            findings = _summarize(found)
-    return TopicAudit(log, sum(head.position for head in heads.values()), findings)
+            return _summarize(found)
 
 
 def _doubtful_partitions(records: DataFrame, stored: DataFrame) -> list[int]:

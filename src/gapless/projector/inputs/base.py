@@ -13,6 +13,7 @@ from msgspec import Struct
 from gapless.core.settings import ProjectionSettings
 from gapless.errors import Unavailable
 from gapless.schema.catalog import Reads
+from gapless.schema.decoding import Decoder
 from gapless.tables.context import ProjectContext
 from gapless.tables.models.cursor import Cursor, Cursors, PartitionCursors
 from gapless.tables.models.models import Generation
@@ -67,8 +68,10 @@ class Input(ABC):
         """Return cursors at the current ends of inputs of this kind."""
 
     @abstractmethod
-    def events(self, spark: SparkSession, cursors: PartitionCursors) -> DataFrame:
-        """Read again all events that these cursors have passed."""
+    def events(
+        self, spark: SparkSession, cursors: PartitionCursors, decoder: Decoder | None = None
+    ) -> DataFrame:
+        """Read again all events that these cursors have passed, and decode them if asked to."""
 
     def exists(self) -> bool:
         return True

@@ -16,6 +16,7 @@ from gapless.kafka.foreign_lag import topic_lag
 from gapless.kafka.foreign_offsets import find_shrinkage
 from gapless.kafka.foreign_topic import ForeignTopic
 from gapless.projector.inputs.base import Input, InputStatus, Lag
+from gapless.schema.decoding import Decoder
 from gapless.tables.context import ProjectContext
 from gapless.tables.models.cursor import Cursor, Cursors, PartitionCursors, foreign_offsets
 from gapless.tables.models.models import Generation
@@ -55,14 +56,17 @@ class ForeignInput(Input):
             cursors[name] = {p: Cursor.at(replace(at, safe_at=0.0, level_at=0.0)) for p, at in ends}
         return cursors
 
-    def events(self, spark: SparkSession, cursors: PartitionCursors) -> DataFrame:
+    def events(
+        self, spark: SparkSession, cursors: PartitionCursors, decoder: Decoder | None = None
+    ) -> DataFrame:
         from gapless.projector.inputs.foreign_records import from_kafka, is_skipped, is_too_old
 
         offsets = foreign_offsets(cursors)
         spans = {partition: range(at.origin, at.offset) for partition, at in offsets.items()}
         found = from_kafka(spark, self._project.kafka, self._topic, spans, self._settings)
         skipped = is_skipped(self._settings.tombstones)
-        return found.where(f"NOT {skipped} AND NOT {is_too_old(offsets)}")
+        kept = found.where(f"NOT {skipped} AND NOT {is_too_old(offsets)}")
+        return decoder.decode(kept) if decoder else kept
 
     def ends(self, cursors: PartitionCursors) -> dict[int, int]:
         return {partition: at.end for partition, at in foreign_offsets(cursors).items()}

@@ -15,6 +15,7 @@ from gapless.errors import StoreRewound, Unavailable
 from gapless.kafka.log_topic import LogTopic
 from gapless.projector.inputs.base import Input, InputStatus, Lag
 from gapless.schema.catalog import Reads
+from gapless.schema.decoding import Decoder
 from gapless.store import erasures, readers
 from gapless.store.relay.progress import ProgressStore
 from gapless.tables.context import ProjectContext
@@ -49,11 +50,14 @@ class LogInput(Input):
             for log, heads in project.store.heads_together(list(names)).items()
         }
 
-    def events(self, spark: SparkSession, cursors: PartitionCursors) -> DataFrame:
-        from gapless.tables.spark import frames
+    def events(
+        self, spark: SparkSession, cursors: PartitionCursors, decoder: Decoder | None = None
+    ) -> DataFrame:
+        from gapless.tables.spark import frames, tasks
 
         spans = [(p, range(c.origin + 1, c.head.position + 1)) for p, c in cursors.items()]
-        return frames.from_store(spark, self._project.store_url, self.name, spans)
+        decoding = tasks.Decoding(decoder) if decoder else None
+        return frames.from_store(spark, self._project.store_url, self.name, spans, decoding)
 
     def unapplied_erasures(self, cursors: PartitionCursors) -> dict[int, int]:
         last = self._last_erasures(cursors)

@@ -21,6 +21,7 @@ Events: TypeAlias = DataFrame | pa.Table
 MapBatches: TypeAlias = Callable[[Iterator[pa.RecordBatch]], Iterator[pa.RecordBatch]]
 
 FIELDS = StoredEvent.__struct_fields__
+PLACE = ("partition", "position", "stream", "checksum")
 _EVENTS_PER_TASK = 100_000
 
 
@@ -107,16 +108,18 @@ def from_store(
     decoding: tasks.Decoding | None = None,
 ) -> DataFrame:
     """Reads these ranges from the store on the executors, which verify their checksums."""
-    ranges = [
-        (partition, span[start : start + _EVENTS_PER_TASK])
-        for partition, span in spans
-        for start in range(0, len(span), _EVENTS_PER_TASK)
-    ]
-    pieces = [partial(_read_store, url, log, *each) for each in ranges]
-    count = min(len(pieces), 1 + 2 * sum(len(span) for _, span in ranges) // _EVENTS_PER_TASK)
+    pieces, count = _store_pieces(url, log, spans)
     if not pieces:
         return decoding.decoder.decode(of(spark, [])) if decoding else of(spark, [])
     return tasks.frame(spark, pieces, count, decoding)
+
+
+def hashes_from_store(
+    spark: SparkSession, url: str, log: str, spans: Iterable[tuple[int, range]]
+) -> DataFrame:
+    """As `from_store`, but only the columns `PLACE` and each event's `hash` reach the JVM."""
+    pieces, count = _store_pieces(url, log, spans)
+    return tasks.finished(spark, pieces, max(1, count), _with_hashes)
 
 
 def table(events: Sequence[StoredEvent]) -> pa.Table:
@@ -186,6 +189,24 @@ def global_view(frame: DataFrame, name: str) -> Iterator[str]:
     finally:
         with suppress(Exception):
             frame.sparkSession.catalog.dropGlobalTempView(f"gapless_{name}")
+
+
+def _store_pieces(
+    url: str, log: str, spans: Iterable[tuple[int, range]]
+) -> tuple[list[tasks.Piece], int]:
+    """Returns the number of tasks too."""
+    ranges = [
+        (partition, span[start : start + _EVENTS_PER_TASK])
+        for partition, span in spans
+        for start in range(0, len(span), _EVENTS_PER_TASK)
+    ]
+    count = min(len(ranges), 1 + 2 * sum(len(span) for _, span in ranges) // _EVENTS_PER_TASK)
+    return [partial(_read_store, url, log, *each) for each in ranges], count
+
+
+def _with_hashes(events: pa.Table) -> pa.Table:
+    hashes = pa.chunked_array(map(arrow.hashes, events.to_batches()), pa.int64())
+    return events.select(PLACE).append_column("hash", hashes)
 
 
 def _read_store(url: str, log: str, partition: int, positions: range) -> Iterator[pa.RecordBatch]:

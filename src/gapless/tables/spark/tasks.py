@@ -29,6 +29,12 @@ def frame(
     if decoding and not (decode := decoding.decoder.for_tasks):
         return decoding.decoder.decode(frame(spark, pieces, tasks, None))
     finish = partial(_decoded, decode, decoding.read) if decoding and decode else pa.table
+    return finished(spark, pieces, tasks, finish)
+
+
+def finished(
+    spark: SparkSession, pieces: Sequence[Piece], tasks: int, finish: Callable[[pa.Table], pa.Table]
+) -> DataFrame:
     schema = from_arrow_schema(finish(arrow.SCHEMA.empty_table()).schema, True).toNullable()
     indexes = spark.range(len(pieces), numPartitions=tasks)
     return indexes.mapInArrow(partial(_run, pieces, finish), schema)
