@@ -2,9 +2,12 @@
 
 import random
 
+import pyarrow as pa
 import pytest
 
-from gapless.tables.operators.latest import KeyedRecord, winners
+from gapless.tables.operators.latest import KeyedRecord, contenders, winners
+
+COLUMNS = pa.Table.from_pylist([KeyedRecord(0, 0, "", 0, "", "")._asdict()]).schema
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -16,18 +19,20 @@ def test_the_winner_depends_neither_on_the_batches_nor_on_the_order_of_partition
             KeyedRecord(rng.randrange(3), n, k, rng.randrange(6), "{}", k)
             for n, k in enumerate(keys)
         ]
-        owners = {k: max((r.time, r.partition) for r in records if r.key == k)[1] for k in keys}
-        wanted = {r.key: r for r in records if r.partition == owners[r.key]}
+        ranks = {k: max((r.time, r.partition) for r in records if r.key == k) for k in keys}
+        wanted = {r.key: r.position for r in records if r.partition == ranks[r.key][1]}
 
         unread = [[r for r in records if r.partition == p] for p in range(3)]
         table, state = {}, {}
         while any(unread):
             batch = [each.pop(0) for each in unread for _ in each[: rng.randrange(4)]]
             rng.shuffle(batch)
-            won, changed = winners(batch, state)
-            table |= {record.key: record for record in won}
+            events = pa.Table.from_pylist([each._asdict() for each in batch], COLUMNS)
+            won, changed = winners(contenders(events), state)
+            table |= {record.key: record.position for record in won}
             state |= changed
         assert table == wanted
+        assert state == {k: "{} {}".format(*rank) for k, rank in ranks.items()}
 
 
 def test_state_of_the_first_release_is_read_and_written_alike():

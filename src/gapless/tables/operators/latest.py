@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
@@ -110,8 +111,20 @@ def winners(
     return list(won.values()), {key: "{} {}".format(*ranks[key]) for key in won}
 
 
+def contenders(events: pa.Table) -> list[KeyedRecord]:
+    """Only a key's last record in each partition can win. It takes the greatest of their times."""
+    events = events.rename_columns(KeyedRecord._fields)
+    order = np.argsort(np.asarray(events["position"]))
+    places = events.append_column("place", pa.array(np.argsort(order)))
+    groups = places.group_by(["key", "partition"], use_threads=False)
+    lasts = groups.aggregate([("place", "max"), ("time", "max")])
+    events = events.drop_columns("time").take(order[np.asarray(lasts["place_max"])])
+    events = events.append_column("time", lasts["time_max"])
+    return list(map(KeyedRecord, *(events[name].to_pylist() for name in KeyedRecord._fields)))
+
+
 def _replacing(keeps_rows: bool, state: State, events: pa.Table) -> pa.Table:
-    records = list(map(KeyedRecord, *(column.to_pylist() for column in events.columns)))
+    records = contenders(events)
     saved = state.get(list({record.key for record in records}))
     try:
         won, ranks = winners(records, saved)
