@@ -2,35 +2,32 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
 import pyarrow as pa
 
-from gapless.core import journal
+from gapless.core import jobs, journal
 from gapless.core.events import Head
-from gapless.errors import GaplessError, Rejected, Superseded, Unavailable, counted
+from gapless.errors import GaplessError, Superseded, Unavailable, counted
 from gapless.projector import alignment
 from gapless.projector.bad_event_batch import BadEventBatch
 from gapless.projector.clean_batch import CleanBatch
 from gapless.projector.commit import Commit
 from gapless.projector.group import Generations, Group
 from gapless.projector.holds import Explainer, RetryTimer
-from gapless.projector.inputs.optimistic_batch import LargeBatch
 from gapless.projector.inputs.reader import Batch, Reader
 from gapless.projector.inputs.sharing import Sharing
+from gapless.projector.optimistic_pass import OptimisticPass
 from gapless.tables.context import ProjectContext
 from gapless.tables.models import rewinds
 from gapless.tables.models.cursor import PartitionCursors
 from gapless.tables.models.models import Role
 from gapless.tables.spark import frames, session
 from gapless.tables.spark.frames import Events
-from gapless.tables.spark.tasks import Decoding
 
 _log = logging.getLogger(__name__)
 _RELEASES_PER_BATCH = 10_000
-_FAILURES_TO_TELL = 3
 
 
 @dataclass(frozen=True)
@@ -54,14 +51,13 @@ class LogProjector:
     ) -> None:
         self._project, self._models, self._spark = project, project.models, group.graphs.spark
         self._group, self._reader, self._log = group, reader, reader.log
-        self._sharing, self._share = sharing or Sharing(), share
-        self._readers = group.readers(reader.log)
-        self._decoders = {each.name: each.decoders[reader.log] for each in self._readers}
-        self._name = self._readers[0].name
+        self._share, readers = share, group.readers(reader.log)
+        self._decoders = {each.name: each.decoders[reader.log] for each in readers}
+        self._name = readers[0].name
         self._explainer = Explainer("projections", self._name, self._log)
+        self._optimistic = OptimisticPass(group, reader, sharing or Sharing(), self._explainer)
         self.retry = RetryTimer()
         self.last_version: object = None
-        self._failures = 0
 
     def close(self) -> None:
         self._reader.close()
@@ -87,7 +83,7 @@ class LogProjector:
         cursors = self.retry.to_read(commit.start, retries)
         with session.translating():
             may_hurry = clean.is_possible and commit.is_aligned
-            if may_hurry and (done := self._try_optimistic(clean, cursors)):
+            if may_hurry and (done := self._optimistic.apply(clean, cursors)):
                 records = done.count - Batch(done.reads).backfilled
                 return self._after(commit, Batch(done.reads, records=records), True)
             with self._reader.read(cursors) as batch:
@@ -153,66 +149,6 @@ class LogProjector:
             n: d.decode_arrow(e) if isinstance(e, pa.Table) else d.decode(e) for n, d, e in pairs
         }
 
-    def _try_optimistic(self, clean: CleanBatch, cursors: PartitionCursors) -> LargeBatch | None:
-        """Return the batch if it has committed. If not, the sequence check will find the cause."""
-        is_shared, has_several = len(self._sharing.decoders) > 1, len(self._readers) > 1
-        graph = self._group.graphs.of(self._readers[0])
-        if not has_several and self._log not in graph.read:
-            return None  # the optimizer has removed the log, so nothing would read and prove it
-        streams = not has_several and graph.streams_through
-        is_cached, explained = is_shared or not streams, self._explainer.cursors
-        planned: LargeBatch | None = None
-
-        def plan() -> LargeBatch | None:
-            nonlocal planned
-            planned = self._reader.optimistic_batch(
-                cursors, is_cached=is_cached, is_shared=is_shared
-            )
-            return planned
-
-        try:
-            with session.translating(), ExitStack() as stack:
-                if is_shared:
-                    decoder = self._decoders[self._name]
-                    if found := stack.enter_context(
-                        self._sharing.batch(self._spark, cursors, decoder, plan)
-                    ):
-                        shared, decoded = found
-                        if clean.apply(
-                            {self._name: decoded}, shared.count, explained(shared.reads)
-                        ):
-                            self._failures = 0
-                            return shared
-                elif batch := plan():
-                    if has_several:
-                        events, is_proven = batch.events(self._spark)
-                        events = stack.enter_context(frames.pinned(events, eager=True))
-                        own = self._decoded(dict.fromkeys(self._decoders, events))
-                    else:
-                        decoding = Decoding(self._decoders[self._name], graph.read[self._log])
-                        events, is_proven = batch.events(self._spark, decoding)
-                        own = {self._name: events}
-                    if clean.apply(own, batch.count, explained(batch.reads), is_proven):
-                        self._failures = 0
-                        return batch
-        except GaplessError as error:
-            if type(error) not in (GaplessError, Rejected) or session.has_died():
-                raise
-            _log.debug("%s: an optimistic batch failed: %s", self._name, error)
-        if planned:
-            self._note_failure()
-        return None
-
-    def _note_failure(self) -> None:
-        """The table stays exact, so a lasting fault would otherwise show only as slowness."""
-        self._failures += 1
-        if self._failures == _FAILURES_TO_TELL:
-            _log.warning(
-                "%s: %d large batches in a row had to be read again, which is slow. Bad events or "
-                "stray records can cause that, or Spark's Python workers failing to read %s.",
-                *(self._name, self._failures, self._log),
-            )
-
     def _after(
         self, commit: Commit, batch: Batch, is_changed: bool, has_more: bool = False
     ) -> Projected:
@@ -227,7 +163,7 @@ class LogProjector:
         if (backfilled := batch.backfilled) and is_live:
             text = f"took {counted(backfilled, 'event')} from the store."
             _log.info("%s: %s", name, text)
-            journal.record_heal(self._models.notes, f"projection {name}", backfilled, f"It {text}")
+            journal.record_heal(self._models.notes, jobs.projection(name), backfilled, f"It {text}")
         for partition, planned in self._explainer.cursors(batch.reads).items():
             saved = alignment.lowest(
                 now[each].cursor(self._log, partition) for each in self._decoders

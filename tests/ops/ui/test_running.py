@@ -120,14 +120,16 @@ def replace_generation(shop):
 def test_a_rebuild_under_status_or_under_a_projector_is_no_error(shop, monkeypatch):
     shop.append("a", b"{}")
     shop.apply("totals", 1)
-    models, inputs_of, overtaken = shop.project.models, status.inputs_of, []
+    models, inputs_of, overtaken = shop.project.models, status.tables.inputs_of, []
 
     def read_dropped_state(*_):
         overtaken.append(old := replace_generation(shop))
         models.saved(old).get(["key"])
 
     monkeypatch.setattr(
-        status, "inputs_of", lambda *given: inputs_of(*given) if overtaken else read_dropped_state()
+        status.tables,
+        "inputs_of",
+        lambda *given: inputs_of(*given) if overtaken else read_dropped_state(),
     )
     assert status.status(shop.project).projections[0].state == "current"
 

@@ -25,11 +25,11 @@ from gapless.connectors.sources.to_log import ToLog
 from gapless.connectors.sources.values import MAX_SCALE
 from gapless.connectors.sources.wal import slot
 from gapless.connectors.sources.wal.capture import open_slot
+from gapless.core import jobs
 from gapless.core.events import ERASED
 from gapless.core.lease import holders
 from gapless.errors import GaplessError, counted
 from gapless.ops.audit.report import EXAMPLES, SourceAudit
-from gapless.ops.runner.capturing import job_of
 from gapless.schema import log_schema
 from gapless.schema.log_schema import MAX_PRECISION
 from gapless.schema.types import Columns, DecimalType
@@ -127,7 +127,7 @@ def _payloads(encoder: Encoder, batches: Iterable[pa.RecordBatch]) -> Iterator[p
 def _await_source(project: ProjectContext, name: str, table: SourceTable, suspects: int) -> None:
     """Returns once the source has read all that the table has now, and raises if it will not."""
     settings = project.settings.sources[name]
-    job = job_of(slot.address(settings)) if settings.capture else f"source {name}"
+    job = jobs.capture(slot.address(settings)) if settings.capture else jobs.source(name)
     is_running = bool(holders(project.store.notes, job))
     has_read = _goal(project, name, table, is_running)
     deadline = time.monotonic() + CATCH_UP_SECONDS * is_running

@@ -16,6 +16,7 @@ from contextlib import closing
 from functools import partial
 from secrets import token_hex
 
+from gapless.core import jobs
 from gapless.core.lease import LEASE_SECONDS, holders
 from gapless.errors import InvalidInput, Superseded, Unavailable, counted
 from gapless.kafka.topic import Topic
@@ -97,7 +98,7 @@ def _require_stopped(project: ProjectContext, log: str) -> None:
     for name in _sources(project, log):
         sources.require_stopped(project, name)
     for name in _ingested(project, log):
-        if holders(project.store.notes, f"ingest {name}"):
+        if holders(project.store.notes, jobs.ingest(name)):
             raise InvalidInput(f"The topic {name} is being ingested. Stop its `gapless run` first.")
 
 
@@ -126,7 +127,7 @@ def _drop(project: ProjectContext, log: LogInfo) -> None:
 def _await_relays(store: Store, log: str) -> None:
     """A relay gives up its lease when it meets the fence. Until then it could make the topic."""
     deadline = time.monotonic() + _RELAY_SECONDS
-    while running := holders(store.notes, f"relay {log}"):
+    while running := holders(store.notes, jobs.relay(log)):
         if time.monotonic() > deadline:
             host, process, _ = running[0].rsplit(" ", 2)
             raise Unavailable(
@@ -148,7 +149,7 @@ def _forget_notes(project: ProjectContext, log: str) -> None:
     for reader in readers.of(project.store, log):
         notes.drop("readers", f"{log} {reader}")
     for kind in ("heals", "reports"):
-        notes.drop(kind, f"relay {log}")
+        notes.drop(kind, jobs.relay(log))
     notes.drop("relayed", log)
     # Derived from the store's, it would be the old one, and old cursors would pass for its own.
     identity.save(notes, log, identity.Identity(token_hex(8)))

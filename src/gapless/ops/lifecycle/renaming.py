@@ -6,6 +6,7 @@ so a rename that was killed in between can be told from a wrong name.
 
 from collections.abc import Iterator
 
+from gapless.core import jobs
 from gapless.core.lease import holders
 from gapless.core.settings import FILE_NAME, check_name, editing
 from gapless.errors import InvalidInput, did_you_mean
@@ -31,8 +32,8 @@ def rename(project: ProjectContext, old: str, new: str) -> list[str]:
         _check(project, defined, old, new, has_file=file.exists())
         with models.database.transaction():
             retiring.rename(models, old, new)
-            if heals := models.notes.get("heals", f"projection {old}"):
-                models.notes.put("heals", f"projection {new}", heals.text)
+            if heals := models.notes.get("heals", jobs.projection(old)):
+                models.notes.put("heals", jobs.projection(new), heals.text)
             forget_notes(project, old)
             models.notes.put(_KIND, old, new)
     told = []
@@ -43,10 +44,10 @@ def rename(project: ProjectContext, old: str, new: str) -> list[str]:
         editing.save(root, settings)
         told.append(f"[projections.{old}] in {FILE_NAME} is now [projections.{new}].")
     for log in models.get(new).logs if project.has_store else ():
-        if reads := readers.of(project.store, log).get(f"projection {old}"):
-            readers.record(project.store, log, f"projection {new}", reads)
+        if reads := readers.of(project.store, log).get(jobs.projection(old)):
+            readers.record(project.store, log, jobs.projection(new), reads)
     if project.has_store:
-        readers.forget(project.store, f"projection {old}")
+        readers.forget(project.store, jobs.projection(old))
     models.notes.drop(_KIND, old)
     live = models.live_generations()
     for reader in sorted({*readers_of(defined, live, old), *readers_of(defined, live, new)}):
@@ -76,7 +77,7 @@ def _check(
             "Choose another name."
         )
     for name in {*models.group(old), new}:
-        if holders(models.notes, f"projection {name}"):
+        if holders(models.notes, jobs.projection(name)):
             raise InvalidInput(
                 f"A projector is keeping {old}, and would make it again. Stop `gapless run` first."
             )

@@ -8,6 +8,7 @@ from gapless.connectors.sources import progress
 from gapless.connectors.sources.progress import SourceCheckpoint, notes_of
 from gapless.connectors.sources.wal.capture import open_slot
 from gapless.connectors.sources.wal.slot import address, by_database
+from gapless.core import jobs
 from gapless.core.lease import holders
 from gapless.core.notes import Notes
 from gapless.core.settings import FILE_NAME, editing
@@ -67,12 +68,12 @@ def last_log_of(notes: Notes, name: str) -> str | None:
 
 def require_stopped(project: ProjectContext, name: str) -> None:
     """A running source would make again what was dropped, and may skip rows meanwhile."""
-    notes, jobs = notes_of(project), [f"source {name}"]
+    notes, leases = notes_of(project), [jobs.source(name)]
     if (settings := project.settings.sources.get(name)) and settings.capture:
-        jobs.append(f"capture {address(settings)}")
+        leases.append(jobs.capture(address(settings)))
     elif SourceCheckpoint(notes, name).progress.wal:
-        jobs += [kind.removeprefix("lease ") for kind in notes.kinds("lease capture ")]
-    if any(holders(notes, job) for job in jobs):
+        leases += [kind.removeprefix("lease ") for kind in notes.kinds("lease capture ")]
+    if any(holders(notes, job) for job in leases):
         raise InvalidInput(f"The source {name} is running. Stop its `gapless run` first.")
 
 
@@ -87,7 +88,7 @@ def forget(project: ProjectContext, name: str) -> None:
 
 def forget_reports(notes: Notes, name: str) -> None:
     for kind in ("reports", "heals"):
-        notes.drop(kind, f"source {name}")
+        notes.drop(kind, jobs.source(name))
 
 
 def _drop(project: ProjectContext, name: str, *, has_slot: bool) -> None:

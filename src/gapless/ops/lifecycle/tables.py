@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
+from gapless.core import jobs
 from gapless.errors import InvalidInput, counted, did_you_mean
 from gapless.ops.audit import verdicts
 from gapless.ops.lifecycle.orphans import follows_another_store
@@ -40,7 +41,7 @@ def readers_of(defined: definitions.Definitions, live: list[Generation], name: s
 
 def forget_notes(project: ProjectContext, name: str) -> None:
     notes = project.models.notes
-    notes.drop("heals", subject := f"projection {name}")
+    notes.drop("heals", subject := jobs.projection(name))
     for key in notes.all("reports"):
         if key.startswith(f"{subject} "):
             notes.drop("reports", key)
@@ -65,6 +66,6 @@ def _effects(project: ProjectContext, live: Generation) -> Iterator[str]:
 def _drop(project: ProjectContext, name: str) -> None:
     """The table goes last, so that it can still be named after a kill."""
     if project.has_store:
-        readers.forget(project.store, f"projection {name}")
+        readers.forget(project.store, jobs.projection(name))
     forget_notes(project, name)
     retiring.drop(project.models, name)

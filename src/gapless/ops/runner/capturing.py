@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from gapless.connectors.sources.progress import RETAINED, SourceCheckpoint, notes_of
 from gapless.connectors.sources.wal.capture import RETRY_SECONDS, Capture, open_slot
 from gapless.connectors.sources.wal.slot import Slot
-from gapless.core import journal
+from gapless.core import jobs, journal
 from gapless.core.backoff import Backoff
 from gapless.core.lease import Lease
 from gapless.errors import GaplessError, InvalidInput
@@ -20,15 +20,11 @@ _REPORT_SECONDS = 1.0
 _MEGABYTE = 1_000_000
 
 
-def job_of(address: str) -> str:
-    return f"capture {address}"
-
-
 class Capturing(Worker):
     def __init__(
         self, project: ProjectContext, address: str, names: Sequence[str], once: bool
     ) -> None:
-        super().__init__(job_of(address), once)
+        super().__init__(jobs.capture(address), once)
         self._project, self._names = project, names
         self._capture: Capture | None = None
         self._lease: Lease | None = None
@@ -106,7 +102,7 @@ class Capturing(Worker):
         for name in self._names:
             progress = SourceCheckpoint(notes, name).progress
             if not (progress.is_level and progress.wal and progress.wal.lsn >= (self._goal or 0)):
-                error = journal.last_error(notes, f"source {name}")
+                error = journal.last_error(notes, jobs.source(name))
                 if not error or time.monotonic() < self._patient_until:
                     return Pace.IDLE
                 troubles[name] = GaplessError(error[0])
@@ -123,7 +119,7 @@ class Capturing(Worker):
             text = str(trouble) if trouble else None
             report = journal.StepReport(progress.events, lag, text)
             if report != self._reports.get(name):
-                journal.record_report(notes, f"source {name}", report)
+                journal.record_report(notes, jobs.source(name), report)
                 self._reports[name] = report
             if retained not in (None, self._retained):
                 notes.put(RETAINED, name, str(retained))

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from gapless.connectors.topics.ingestion import IngestCheckpoint, RecordDrafter
-from gapless.core import journal
+from gapless.core import jobs, journal
 from gapless.core.events import Append
 from gapless.core.lease import Lease
 from gapless.errors import GaplessError, IdReused, InvalidInput
@@ -46,7 +46,7 @@ class Ingesting(Worker):
         self._deletes = self._settings.tombstones == "delete"
         self._follower = Follower(self._topic, self._settings.max_age, needs_deletes=self._deletes)
         self._checkpoint = IngestCheckpoint(project.store.notes, name, self._log)
-        self._lease = Lease(project.store.notes, f"ingest {name}")
+        self._lease = Lease(project.store.notes, jobs.ingest(name))
         self._decoder: ForeignColumns | None = None
         self._limit, self._unknown = _STEP_RECORDS, dict[str, int]()
 
@@ -71,7 +71,7 @@ class Ingesting(Worker):
             self._checkpoint.save(note, offsets)
         for cause in {at.loss.cause for at in healed.values() if at.loss}:
             text = f"{cause} It reads on from the last unchanged record."
-            journal.record_heal(self._project.store.notes, f"source {self._name}", 0, text)
+            journal.record_heal(self._project.store.notes, jobs.source(self._name), 0, text)
         return self._conclude(plan, offsets)
 
     def on_failure(self, error: GaplessError) -> None:
@@ -178,4 +178,4 @@ class Ingesting(Worker):
         report = journal.StepReport(
             sum(head.position for head in heads), lag, trouble, self._unknown
         )
-        self._publish(store.notes, f"source {self._name}", report)
+        self._publish(store.notes, jobs.source(self._name), report)

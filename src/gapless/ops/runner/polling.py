@@ -5,7 +5,7 @@ import time
 
 from gapless.connectors.sources.progress import Load, SourceCheckpoint, SourceProgress, notes_of
 from gapless.connectors.sources.source import Source
-from gapless.core import journal
+from gapless.core import jobs, journal
 from gapless.core.lease import Lease
 from gapless.errors import GaplessError, counted
 from gapless.ops.runner.worker import Pace, Worker
@@ -20,7 +20,7 @@ _WAIT_SECONDS = 0.5
 
 class Polling(Worker):
     def __init__(self, project: ProjectContext, name: str, once: bool) -> None:
-        super().__init__(f"source {name}", once)
+        super().__init__(jobs.source(name), once)
         self._project, self._source_name = project, name
         self._settings = project.settings.sources[name]
         self._source: Source | None = None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 
-from gapless.core import journal
+from gapless.core import jobs, journal
 from gapless.core.lease import Lease, holders
 from gapless.errors import (
     GaplessError,
@@ -56,7 +56,7 @@ class Projecting(Worker):
 
     @cached_property
     def _lease(self) -> Lease:
-        return Lease(self._project.models.notes, f"projection {self.name}")
+        return Lease(self._project.models.notes, jobs.projection(self.name))
 
     def redefine(self, group: Sequence[Definition]) -> None:
         """A table follows its old query until a rebuild has given it the new fingerprint."""
@@ -123,7 +123,7 @@ class Projecting(Worker):
 
         One that is held is joined only with the first batch, which may wait for Spark's start.
         """
-        if not (self.once or holders(self._project.models.notes, f"projection {self.name}")):
+        if not (self.once or holders(self._project.models.notes, jobs.projection(self.name))):
             self._lease.share(1)
 
     def _update(self, updating: Updating, live: Generations) -> tuple[Pace, list[str]]:

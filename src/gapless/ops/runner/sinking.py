@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gapless.connectors.sinks import keys
 from gapless.connectors.sinks.destination import open_destination
 from gapless.connectors.sinks.sink import Sink
-from gapless.core import journal
+from gapless.core import jobs, journal
 from gapless.core.journal import StepReport
 from gapless.core.lease import Lease, holders
 from gapless.core.settings import ProjectionSettings
@@ -38,7 +38,7 @@ class Sinking(Worker):
     def __init__(
         self, project: ProjectContext, name: str, once: bool, relay_is_away: Callable[[str], bool]
     ) -> None:
-        super().__init__(f"sink {name}", once)
+        super().__init__(jobs.sink(name), once)
         self.erasure_job = pause_job(name)
         self._project, self._sink_name = project, name
         self._settings = settings = project.settings.sinks[name]

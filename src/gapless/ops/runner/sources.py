@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from gapless.connectors.sources.progress import Load, SourceCheckpoint, notes_of
 from gapless.connectors.sources.source import Source
 from gapless.connectors.sources.wal.slot import by_database
-from gapless.core import journal
+from gapless.core import jobs, journal
 from gapless.errors import GaplessError, InvalidInput, Superseded
 from gapless.ops.runner.capturing import Capturing
 from gapless.ops.runner.polling import Polling
@@ -64,7 +64,7 @@ def reconcile(
     worker = workers(project, [name], once=True)[name]
     worker.run()
     events = max(SourceCheckpoint(notes, name).progress.events - before, 0)
-    is_anothers = isinstance(worker, Capturing) and not journal.last_error(notes, f"source {name}")
+    is_anothers = isinstance(worker, Capturing) and not journal.last_error(notes, jobs.source(name))
     is_done = SourceCheckpoint(notes, name).progress.is_level
     return events, None if is_anothers and is_done else worker.trouble
 

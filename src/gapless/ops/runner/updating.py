@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 
-from gapless.core import journal
+from gapless.core import jobs, journal
 from gapless.errors import (
     GaplessError,
     Superseded,
@@ -120,7 +120,7 @@ class Updating:
                 readers = [d for d in self._kept if {*d.plan.logs} & {*own}]
                 events = rebuild(self._project, self._graphs().spark, *readers)[each.name].events
                 notes, text = self._project.models.notes, f"{loss.cause} It was reloaded."
-                journal.record_heal(notes, f"projection {each.name}", events, text)
+                journal.record_heal(notes, jobs.projection(each.name), events, text)
                 return True
         return False
 
@@ -140,7 +140,7 @@ class Updating:
                 raise Superseded(f"A rebuild has replaced {live.name} meanwhile.")
             project.models.table(live).index(definition.settings.indexes)
         for log, versions in definition.reads.items():
-            input_named(project, log).register(f"projection {live.name}", versions)
+            input_named(project, log).register(jobs.projection(live.name), versions)
 
     def _is_caught_up(self, definition: Definition, live: Generation) -> bool:
         if (

@@ -23,7 +23,7 @@ from gapless.tables.models.cursor import Cursor, PartitionCursors
 from gapless.tables.spark import frames, session
 
 CACHED_EVENTS = 250_000
-"""The most that a batch keeps in Spark's memory. One that only streams through may be larger."""
+"""The most in a batch that one group reads several times. Others may have `batch_events`."""
 
 
 @dataclass(frozen=True)

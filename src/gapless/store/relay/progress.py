@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import msgspec
 from msgspec.structs import replace
 
-from gapless.core import formats
+from gapless.core import formats, jobs
 from gapless.core.events import Head
 from gapless.core.notes import Note
 from gapless.errors import Superseded
@@ -57,7 +57,7 @@ class RelayProgress(msgspec.Struct, frozen=True, rename={"offset_histories": "tr
 class ProgressStore:
     def __init__(self, store: Store, log: str) -> None:
         self._notes, self._log = store.notes, store.log(log)
-        self.job = f"relay {log}"
+        self.job = jobs.relay(log)
         """The name of the relays' lease."""
 
     def load(self) -> RelayProgress:

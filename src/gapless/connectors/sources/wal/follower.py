@@ -16,7 +16,7 @@ from gapless.connectors.sources.wal.rows import ChangeEncoder
 from gapless.connectors.sources.wal.slot import Slot
 from gapless.connectors.sources.wal.table import CapturedTable
 from gapless.connectors.sources.wal.to_log import CapturedLog
-from gapless.core import journal
+from gapless.core import jobs, journal
 from gapless.errors import GaplessError, Superseded, counted
 from gapless.tables.context import ProjectContext
 
@@ -58,7 +58,7 @@ class Follower:
         if gap:
             text = f"{gap} A reconcile finds each row's present state, but not the ones between."
             _log.warning("source %s: %s", self.name, text)
-            journal.record_heal(notes_of(self._project), f"source {self.name}", 0, text)
+            journal.record_heal(notes_of(self._project), jobs.source(self.name), 0, text)
         encode = partial(self._source.encode, self.checkpoint)
         self._encoder = ChangeEncoder(self.table, encode, progress.renamed)
         self._log = CapturedLog(self._project, self.name, self.position.history, self._encoder)
