@@ -14,7 +14,7 @@ from gapless.tables.projections.definitions import Definition
 _FEW_GROUPS = 10
 """So many step without rest."""
 _POLL_SECONDS, _LONGEST_SECONDS = 0.25, 60.0
-_STEPS_PER_SECOND = 2.5
+_STEPS_PER_SECOND = 1.0
 """All resting groups together still take so many steps, for their timers and for erasures."""
 
 
