@@ -92,7 +92,8 @@ def test_ctrl_c_in_the_middle_of_sparks_work_prints_no_stack_trace(jvm, tmp_path
     started = check.children(recursive=True)
     os.killpg(check.pid, signal.SIGINT)
 
-    assert check.communicate()[1].strip() == "Starting Spark."
+    said = check.communicate()[1].strip().splitlines()
+    assert [line for line in said if "slow to exit this once" not in line] == ["Starting Spark."]
     assert check.returncode == 130
     assert started and not any(map(is_alive, started))
 

@@ -14,7 +14,9 @@ from tests.projector.pipeline.rig import ROWS, TOTALS
 pytestmark = [pytest.mark.extended, pytest.mark.usefixtures("spark")]
 
 
-def test_kafka_2_8_is_healed_after_a_truncation_and_a_deletion(tmp_path, new_rig):
+def test_kafka_2_8_is_healed_after_a_truncation_and_a_deletion(
+    tmp_path, new_rig, optimistic_batches
+):
     with OldKafka(tmp_path, "2.8") as kafka:
         rig = new_rig(kafka.bootstrap, partitions=1)
         rig.declare().define("totals", TOTALS).define("amounts", ROWS)
@@ -27,6 +29,7 @@ def test_kafka_2_8_is_healed_after_a_truncation_and_a_deletion(tmp_path, new_rig
 
         def grows_by(count):
             rig.fill(count)
+            assert rig.run("relay") == []
             assert rig.run() == []
             assert rig.rows("totals") == rig.expected_totals()
             assert rig.rows("amounts") == rig.expected_rows()
@@ -37,7 +40,8 @@ def test_kafka_2_8_is_healed_after_a_truncation_and_a_deletion(tmp_path, new_rig
         grows_by(20)
         [segment] = tmp_path.glob(f"data/{rig.topic}-0/*.log")
         flushed = segment.stat().st_size
-        grows_by(6000)  # so many that Spark's own client reads them
+        grows_by(6000)
+        assert optimistic_batches == [True]  # read as Arrow; the audit uses Spark's own client
         kafka.kill()
         os.truncate(segment, flushed)
         kafka.start()

@@ -11,26 +11,11 @@ from gapless.core.events import Append, NewEvent
 from gapless.core.lease import holders
 from gapless.kafka.fetching import Fetcher
 from gapless.ops.runner.run import Run
-from gapless.projector.inputs import kafka_reader, optimistic_batch, reader, records, windows
-from gapless.projector.inputs.optimistic_batch import OptimisticBatch, StoredBatch, fair_cap
+from gapless.projector.inputs import optimistic_batch
+from gapless.projector.inputs.optimistic_batch import StoredBatch, fair_cap
 from gapless.tables.spark import fetched
 from tests.projector.pipeline.rig import ROWS, TOTALS
 from tests.servers import eventually
-
-
-@pytest.fixture
-def optimistic_batches(monkeypatch):
-    """Makes 50 events a large batch, and lists the verdict on each optimistic one Spark reads."""
-    for module in (records, reader, windows, kafka_reader):
-        monkeypatch.setattr(module, "FEW", 50)
-    events, verdicts = OptimisticBatch.events, []
-
-    def watched(batch, *arguments):
-        frame, is_proven = events(batch, *arguments)
-        return frame, lambda: verdicts.append(is_proven()) or verdicts[-1]
-
-    monkeypatch.setattr(OptimisticBatch, "events", watched)
-    return verdicts
 
 
 def test_flawless_records_are_read_once_and_a_batch_ends_with_an_append(

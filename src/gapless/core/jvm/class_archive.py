@@ -19,6 +19,10 @@ class ClassArchive:
         self._file = jars.cache() / f"{name}-{sha256(identity.encode()).hexdigest()[:16]}.jsa"
         self._name = name
 
+    @property
+    def exists(self) -> bool:
+        return self._file.exists()
+
     def options(self, draft: Path) -> list[str]:
         """The JVM's options. Without an archive, the JVM writes one to `draft` as it exits."""
         draft.unlink(missing_ok=True)
@@ -27,7 +31,7 @@ class ClassArchive:
             with suppress(OSError):
                 orphan.unlink()
         use, make = f"-XX:SharedArchiveFile={self._file}", f"-XX:ArchiveClassesAtExit={draft}"
-        return [use if self._file.exists() else make, "-Xlog:cds*=off"]
+        return [use if self.exists else make, "-Xlog:cds*=off"]
 
     def keep(self, draft: Path) -> None:
         """Makes the draft the archive. Call it after a clean exit, when the draft is complete."""

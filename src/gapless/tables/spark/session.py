@@ -224,6 +224,8 @@ def _start_jvm(settings: dict[str, str], verbose: bool) -> Any:
     else:
         _extend(settings, "spark.jars", ",", [Path(jar).as_uri() for jar in connectors])
     archive = ClassArchive("spark", [Path(pyspark.__file__), *connectors])
+    if not archive.exists:
+        _log.info("Spark will be slow to exit this once, as it saves its classes for later starts.")
     draft = jars.cache() / f"spark-{os.getpid()}.draft"
     _at_exit.callback(archive.keep, draft)
     atexit.register(stop)
