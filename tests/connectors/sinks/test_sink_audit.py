@@ -1,9 +1,11 @@
 """The audit of a sink whose table was changed by hand, and its repair."""
 
+import threading
 from collections import Counter
 
+import pyarrow as pa
 import pytest
-from deltalake import write_deltalake
+from deltalake import DeltaTable, write_deltalake
 
 from gapless.ops.audit import sinks, verdicts
 from gapless.ops.audit.audit import audit, repair
@@ -139,3 +141,45 @@ def test_what_it_cannot_check_is_not_clean_and_is_never_deleted(rig, lake, spark
     rig.sql("DELETE FROM _gapless_events", "store")
     rig.sql("UPDATE _gapless_heads SET position = 0, checksum = 0", "store")
     assert "that is not the store's" in audited(rig).unverifiable
+
+
+@extended
+@pytest.mark.parametrize("how", ["expired", "recreated"])
+def test_rows_that_were_taken_over_outlive_their_records(rig, feed, lake, how):
+    declare_feed(rig, feed, {"id": "bigint"})
+    declare_sink(rig, lake, "feed", dedupe_by="id")
+    feed.send(0, [{"id": 1}, {"id": 2}])
+    assert rig.run() == []
+    rows = pa.table(DeltaTable(lake.folder).scan())
+    lake.drop()
+    write_deltalake(lake.folder, rows)  # a copy, which has no cursors
+    feed.expire(0, 2) if how == "expired" else feed.recreate()
+    feed.send(0, [{"id": 3}, {"id": 4}, {"id": 5}])
+    wanted = Counter((n,) for n in range(1, 6))
+    assert (rig.run(), lake.rows("id")) == ([], wanted)
+    lake.delete("id = 3")
+    assert (repaired(rig), lake.rows("id")) == ([], wanted)
+    assert "2 rows that its cursors do not account for" in audited(rig).unverifiable
+    if how == "recreated":
+        lake.copy("id = 4")
+        assert "shares the position 0:2" in repaired(rig)[0]
+        assert lake.rows("id") == wanted + Counter([(4,)])
+
+
+@extended
+def test_a_repair_keeps_its_lease_and_outlasts_a_batch_that_had_begun(rig, lake, monkeypatch):
+    rig.declare().fill(4)
+    declare_sink(rig, lake)
+    assert rig.run() == []
+    lake.copy("amount = 1")
+    scanned, renewed = sinks.scanned, threading.Event()
+
+    def overtaken(*given):
+        monkeypatch.setattr(sinks, "scanned", scanned)
+        rig.fill(2)
+        assert rig.run() == [] and renewed.wait(60)
+        return scanned(*given)
+
+    monkeypatch.setattr(sinks, "scanned", overtaken)
+    sinks.repair_sink(rig.project, rig.project.spark(), "out", renewed.set)
+    assert lake.rows("_stream", "_version", "amount") == rig.expected_rows()

@@ -1,12 +1,14 @@
 """The interface that every sink's destination implements. Importing it imports no Spark."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 
 if TYPE_CHECKING:
     import pyarrow as pa
     from pyspark.sql import DataFrame
+
+T = TypeVar("T")
 
 Positions: TypeAlias = Iterable[tuple[int, int]]
 """Events, each as its partition and position."""
@@ -65,3 +67,15 @@ def conditions(events: Positions, partition: str = "_partition") -> Iterator[str
             f"({partition} = {number:d} AND _position IN ({', '.join(positions)}))"
             for number, positions in by_partition.items()
         )
+
+
+def grouped(parts: Iterable[T], size_of: Callable[[T], int], enough: int) -> Iterator[list[T]]:
+    """Consecutive parts, in groups that end once they have reached a size."""
+    held, size = [], 0
+    for part in parts:
+        held.append(part)
+        if (size := size + size_of(part)) >= enough:
+            yield held
+            held, size = [], 0
+    if held:
+        yield held

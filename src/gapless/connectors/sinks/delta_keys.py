@@ -1,12 +1,14 @@
 """A local copy of a Delta table's `dedupe_by` column, so that a commit reads no data file."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from tempfile import TemporaryFile
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from deltalake import DeltaTable
+
+from gapless.connectors.sinks.base import grouped
 
 _KEYS_PER_PASS = 1_000_000
 
@@ -40,7 +42,7 @@ class KeyCopy:
     def among(self, keys: pa.ChunkedArray) -> pa.Table:
         """Return those of these keys that the table has."""
         wanted, found = keys.drop_null().combine_chunks(), []
-        for column in _passes(self._read(), wanted.type):
+        for column in map(pa.chunked_array, grouped(self._read(), len, _KEYS_PER_PASS)):
             found += column.filter(pc.is_in(column, wanted)).chunks
         return pa.table({self.key.name: pa.chunked_array(found, wanted.type)})
 
@@ -55,13 +57,3 @@ class KeyCopy:
         self._file.seek(0)
         while self._file.tell() < end:
             yield from (batch[0] for batch in pa.ipc.open_stream(self._file))
-
-
-def _passes(arrays: Iterable[pa.Array], kind: pa.DataType) -> Iterator[pa.ChunkedArray]:
-    held, size = [], 0
-    for array in arrays:
-        held.append(array)
-        if (size := size + len(array)) >= _KEYS_PER_PASS:
-            yield pa.chunked_array(held, kind)
-            held, size = [], 0
-    yield pa.chunked_array(held, kind)

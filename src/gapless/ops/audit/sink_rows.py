@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from pyspark.sql import DataFrame
+from pyspark.sql.functions import expr
 
 from gapless.schema.decoding import PART, text
 from gapless.schema.types import quote
@@ -26,6 +27,8 @@ def classified(expected: DataFrame, actual: DataFrame, key: str | None) -> DataF
     ours = _numbered(storable(expected), names, key, "e", "true AS is_event")
     unfit = f"from_json({UNFIT}, 'array<string>') AS {UNFIT}"  # `storable` has made it text too
     theirs = _numbered(storable(actual), names, key, "a", "true AS is_there", UNPLACED, unfit)
+    # A row that predates the sink may have an event's position, and is still not that event's row.
+    theirs = theirs.withColumn("part", expr(f"IF({UNPLACED}, -1, part)"))
     differing = (f"IF(e{n} <=> a{n}, NULL, {text(name)})" for n, name in enumerate(names))
     pairs = ours.join(theirs, ["_partition", "_position", "part"], "full").selectExpr(
         *("_partition", "_position", "part"),

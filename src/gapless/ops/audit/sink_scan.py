@@ -1,13 +1,13 @@
 """Reads a sink's table as a DataFrame with the log's columns. The rows pass through the driver."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import reduce
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from gapless.connectors.sinks.base import Destination
+from gapless.connectors.sinks.base import Destination, grouped
 from gapless.ops.audit.sink_rows import UNFIT
 from gapless.schema.decoding import text
 from gapless.schema.types import quote
@@ -21,23 +21,13 @@ _CHUNK_BYTES = 32_000_000
 def scanned(destination: Destination, like: DataFrame) -> Iterator[DataFrame]:
     """The columns of `like`, null where the table lacks one, and `UNFIT`."""
     schema = like.limit(0).toArrow().schema
+    chunks = grouped(destination.scan(like), lambda batch: batch.nbytes, _CHUNK_BYTES)
     with ExitStack() as stack:
         parts = [
             stack.enter_context(frames.pinned(_frame(chunk, schema, like), eager=True))
-            for chunk in _chunks(destination.scan(like))
+            for chunk in map(pa.Table.from_batches, chunks)
         ]
         yield reduce(DataFrame.union, parts or [_frame(pa.table({}), schema, like)])
-
-
-def _chunks(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-    held, size = [], 0
-    for batch in batches:
-        held.append(batch)
-        if (size := size + batch.nbytes) >= _CHUNK_BYTES:
-            yield pa.Table.from_batches(held)
-            held, size = [], 0
-    if held:
-        yield pa.Table.from_batches(held)
 
 
 def _frame(rows: pa.Table, schema: pa.Schema, like: DataFrame) -> DataFrame:

@@ -1,5 +1,6 @@
 """Compares a sink's table with the events that its saved cursors have passed, and repairs it."""
 
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from gapless.ops.audit.sink_scan import scanned
 from gapless.projector.inputs.base import Input
 from gapless.projector.inputs.kinds import input_named
 from gapless.schema.decoding import PROBLEM, text
+from gapless.schema.types import quote
 from gapless.tables.context import ProjectContext
 from gapless.tables.models import rewinds
 from gapless.tables.models.cursor import Cursor, PartitionCursors
@@ -26,7 +28,8 @@ from gapless.tables.projections import logs
 from gapless.tables.spark import frames, session
 
 _ATTEMPTS = 3
-_IS_WRONG = f"kind IN {KINDS}"
+_RENEW_SECONDS = 1.0
+_IS_WRONG, _IS_UNPLACED = f"kind IN {KINDS}", "kind <=> 'unplaced'"
 
 
 @dataclass(frozen=True)
@@ -52,27 +55,55 @@ def repair_sink(
 ) -> None:
     """Delete the rows of each event that is wrong, and add the right ones. No cursor moves.
 
-    Each commit is fenced as the sink's own are. A crash leaves rows missing for the next repair.
+    Each commit is fenced as the sink's own are, and the sink may still commit the batch that it had
+    begun. A crash leaves rows missing for the next repair.
     """
     size = project.settings.sinks[name].batch_events
-    with (
-        _opened(project, name) as destination,
-        _compared(project, spark, name, destination) as found,
-    ):
-        address, saved = ["_partition", "_position"], found.saved
-        wrong = found.rows.join(found.rows.where(_IS_WRONG).select(*address), address, "semi")
-        stale = wrong.where("is_there").select(*address).distinct().toArrow().columns
-        # All go first, or a row would be taken for a duplicate of one that is about to go.
-        saved = destination.delete(saved, zip(*(each.to_pylist() for each in stale), strict=True))
-        right = wrong.where("belongs").select(*address, "part").toArrow()
-        right = right.rename_columns([*address, "_gapless_part"])
-        parts = found.expected.withColumn("_gapless_part", expr(part_of(found.expected)))
-        for start in range(0, right.num_rows, size):
-            go_on()
-            rows = frames.matching(parts, right.slice(start, size)).select(found.expected["*"])
-            saved = destination.commit(saved, rows, found.key, str(saved.progress))
-        if not found.rows.where(f"{_IS_WRONG} AND _partition + _position IS NULL").isEmpty():
-            raise GaplessError("It has rows without a position. Delete those by hand.")
+    with _renewing(go_on), _opened(project, name) as destination:
+        for _ in range(_ATTEMPTS):
+            with suppress(Superseded), _compared(project, spark, name, destination) as found:
+                return _repair(destination, found, size)
+    raise GaplessError("Another process wrote its table each time. Stop that, and repair it again.")
+
+
+def _repair(destination: Destination, found: _Comparison, size: int) -> None:
+    address, saved = ["_partition", "_position"], found.saved
+    wrong = found.rows.join(found.rows.where(_IS_WRONG).select(*address), address, "semi")
+    stale = wrong.where(f"is_there AND NOT {_IS_UNPLACED}").select(*address).distinct()
+    for at in stale.join(found.rows.where(_IS_UNPLACED), address, "semi").limit(1).collect():
+        raise GaplessError(
+            f"A wrong row shares the position {at[0]}:{at[1]} with one that its cursors do not "
+            "account for. Delete the wrong one by hand."
+        )
+    # All go first, or a row would be taken for a duplicate of one that is about to go.
+    columns = (each.to_pylist() for each in stale.toArrow().columns)
+    saved = destination.delete(saved, zip(*columns, strict=True))
+    right = wrong.where("belongs").select(*address, "part").toArrow()
+    right = right.rename_columns([*address, "_gapless_part"])
+    parts = found.expected.withColumn("_gapless_part", expr(part_of(found.expected)))
+    for start in range(0, right.num_rows, size):
+        rows = frames.matching(parts, right.slice(start, size)).select(found.expected["*"])
+        saved = destination.commit(saved, rows, found.key, str(saved.progress))
+    if not found.rows.where(f"{_IS_WRONG} AND _partition + _position IS NULL").isEmpty():
+        raise GaplessError("It has rows without a position. Delete those by hand.")
+
+
+@contextmanager
+def _renewing(go_on: Callable[[], object]) -> Iterator[None]:
+    """Keep the sink waiting, since one comparison can take longer than a lease lasts unasked."""
+    done = threading.Event()
+
+    def renew() -> None:
+        while not done.wait(_RENEW_SECONDS):
+            with suppress(GaplessError):
+                go_on()
+
+    (thread := threading.Thread(target=renew, name="sink repair", daemon=True)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 
 def _opened(project: ProjectContext, name: str) -> closing[Destination]:
@@ -107,14 +138,36 @@ def _compared(
             raise Superseded(f"{destination} has been changed meanwhile.")
         _require_history(project, source, cursors)  # an erasure or retention may have come since
         actual = actual.where(f"NOT {_between(cursors, _positions(later))}")
-        # With a key, a sink takes over a table that has rows, even its own from ahead of it.
-        is_ahead = _between(later, source.ends(later) if source.exists() else {})
-        is_unplaced = f"_partition IS NULL OR _position IS NULL OR {is_ahead}" if key else "false"
         column = key.column if key else None
-        rows = classified(expected, actual.withColumn(UNPLACED, expr(is_unplaced)), column)
+        rows = classified(expected, _with_unplaced(actual, expected, column, source, later), column)
         yield _Comparison(
             saved, progress, column, expected, stack.enter_context(frames.pinned(rows))
         )
+
+
+def _with_unplaced(
+    actual: DataFrame,
+    expected: DataFrame,
+    key: str | None,
+    source: Input,
+    cursors: PartitionCursors,
+) -> DataFrame:
+    """With a key, a sink takes over a table that has rows, which may be their records' last copy.
+
+    They may be its own, from before its start or ahead of it, or those of a topic that is gone.
+    """
+    if not key:
+        return actual.withColumn(UNPLACED, expr("false"))
+    tests = [
+        "_partition IS NULL OR _position IS NULL",
+        _between({}, {partition: cursor.origin for partition, cursor in cursors.items()}),
+        _between(cursors, source.ends(cursors) if source.exists() else {}),
+    ]
+    if not source.has_positions:  # a topic that is made again has the same offsets
+        known = expected.selectExpr(f"{quote(key)} AS _gapless_known").distinct()
+        actual = actual.join(known, expr(f"{quote(key)} = _gapless_known"), "left")
+        tests.append(f"({quote(key)} IS NOT NULL AND _gapless_known IS NULL)")
+    return actual.withColumn(UNPLACED, expr(" OR ".join(tests)))
 
 
 def _require_history(project: ProjectContext, source: Input, cursors: PartitionCursors) -> None:
