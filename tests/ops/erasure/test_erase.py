@@ -3,6 +3,7 @@
 import json
 import shutil
 import signal
+import time
 from collections import Counter
 
 import pytest
@@ -10,6 +11,8 @@ import pytest
 import gapless
 from gapless.core import erased
 from gapless.core.events import ERASED
+from gapless.ops.erasure.report import Place
+from gapless.projector import staging
 from tests.ops.erasure.conftest import COLUMNS
 from tests.ops.erasure.kit import ADDRESS, NEEDLE, in_files, in_rig, in_tables
 from tests.servers import eventually
@@ -39,11 +42,14 @@ def test_fields_and_then_whole_events_leave_each_store(new_shop, postgres, store
     server = request.getfixturevalue(store)
     url = server.new_keyspace() if store == "cassandra" else server.new_database()
     rig = new_shop(store=url, models=postgres.new_database())
-    assert rig.run() == [] and {"homes", rig.topic} <= in_rig(rig)
+    left = f"{staging._PREFIX}{time.time():.0f}_0"  # as by a killed projector on a cluster
+    rig.sql(f"CREATE UNLOGGED TABLE {left} AS SELECT '{ADDRESS}' AS address")
+    assert rig.run() == [] and {"homes", left, rig.topic} <= in_rig(rig)
 
     report = gapless.erase(rig.project, "log", where=f"address = '{ADDRESS}'", fields="address")
     assert (report.events, report.is_complete, in_rig(rig)) == (2, True, set())
     assert rig.rows("homes") == BOB + BLANK
+    assert Place("staging table", left, left=0) in report.places
     assert any("dead tuples" in each.what for each in report.out_of_reach)
 
     assert gapless.erase(rig.project, "log", stream="ada").is_complete

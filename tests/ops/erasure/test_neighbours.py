@@ -2,11 +2,15 @@
 
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from threading import Barrier
 
 import pytest
+from msgspec.structs import replace
 
 import gapless
+from gapless.client.consumer import dead_letters
+from gapless.client.consumer.retry_topics import RetryTopics
 from gapless.core.events import Append, NewEvent
 from gapless.core.lease import Lease, holders
 from gapless.errors import Unavailable
@@ -16,6 +20,19 @@ from tests.ops.erasure.conftest import COLUMNS
 from tests.ops.erasure.kit import ADDRESS, in_rig
 from tests.ops.erasure.test_erase import BOB, backed_up
 
+FOLD = """
+from dataclasses import dataclass
+
+import gapless
+
+@dataclass
+class Home:
+    total: int
+
+@gapless.fold("log", key="address")
+def by_address(state: Home | None, event: dict) -> Home:
+    return Home(event["amount"] + (state.total if state else 0))
+"""
 SPLIT = """
 import gapless
 
@@ -128,3 +145,29 @@ def test_tables_on_tables_follow_with_their_quarantines_and_pauses(new_shop):
     assert rig.run() == [] and rig.rows("all_paid") == Counter([("Mill Lane", 25)])
     assert rig.rows("now") == Counter([("bob", "Mill Lane"), ("cy", "Mill Lane")])
     assert rig.cli("audit")[0] == 0
+
+
+@pytest.mark.extended
+def test_a_fold_whose_key_is_erased_keeps_no_copy_of_it(new_shop):
+    rig = new_shop()
+    (rig.root / "projections" / "folds.py").write_text(FOLD)
+    assert rig.run() == [] and any(name.startswith("_gapless_state") for name in in_rig(rig))
+    report = gapless.erase(rig.project, "log", stream="ada", fields="address")
+    assert ([p for p in report.places if p.left != 0], in_rig(rig)) == ([], set())
+    assert rig.rows("by_address") == Counter([("Mill Lane", 21), (None, 21)])
+
+
+def test_a_dead_letter_that_another_projects_erasure_has_copied_is_found(shop):
+    """Both write the topic anew at once, so the other's copy comes after the clean one."""
+    with closing(RetryTopics(shop.project.kafka, f"{shop.topic}-group")) as topics:
+        topics.prepare(100_000, retries=False)
+        record = shop.records()[0]
+        failure = dead_letters.origin(record)
+        topics.send(topics.dead, record, failure)
+        topics.send(topics.dead, shop.records()[1], replace(failure, topic="theirs"))
+        assert gapless.erase(shop.project, "log", stream="ada").is_complete
+        with topics._producing(topics.dead, lambda _: None) as produce:
+            produce(record, dead_letters.headers(record, replace(failure, copy_of=0)))
+        assert shop.json("audit", "log")["topics"][0]["unerased"] == {f"topic {topics.dead}": 1}
+        assert (gapless.erase(shop.project, "log").is_complete, in_rig(shop)) == (True, set())
+        assert [each.offset for each in topics.dead_letters()] == [0, 1]

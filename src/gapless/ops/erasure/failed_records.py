@@ -1,7 +1,7 @@
 """Finds and replaces a log's erased events in consumers' retry, dead-letter and redrive topics."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 
 from msgspec.structs import replace
 
@@ -12,6 +12,7 @@ from gapless.core import erased
 from gapless.core.events import StoredEvent
 from gapless.errors import GaplessError
 from gapless.kafka import record_format
+from gapless.kafka.failures import TopicMissing
 from gapless.kafka.topic import Topic
 from gapless.ops.erasure.report import Place
 from gapless.store import erasures, identity
@@ -33,8 +34,8 @@ class FailedRecords:
         troubles = {}
         for group, name in self._topics():
             try:
-                with closing(RetryTopics(self._project.kafka, group)) as topics:
-                    if any(self._taints(topics, name)):
+                if any(self._taints(name)):
+                    with closing(RetryTopics(self._project.kafka, group)) as topics:
                         topics.rewrite(name, self._clean)
             except GaplessError as error:
                 troubles[name] = str(error)
@@ -42,11 +43,10 @@ class FailedRecords:
 
     def places(self) -> Iterator[Place]:
         """Each such topic that has records of the log, or that cannot be read."""
-        for group, name in self._topics():
+        for _, name in self._topics():
             try:
-                with closing(RetryTopics(self._project.kafka, group)) as topics:
-                    if found := self._taints(topics, name):
-                        yield Place("topic", name, left=sum(found))
+                if found := self._taints(name):
+                    yield Place("topic", name, left=sum(found))
             except GaplessError as error:
                 yield Place("topic", name, str(error))
 
@@ -58,10 +58,21 @@ class FailedRecords:
             (group, name) for name, (group, _, kind) in parts.items() if group and kind in KINDS
         ]
 
-    def _taints(self, topics: RetryTopics, name: str) -> list[bool]:
-        """For each of the log's records there, whether an erasure has yet to reach it."""
-        own = (failed for failed in topics.read(name) if failed.failure.topic == self._topic)
-        return [self._clean(failed) is not failed for failed in own]
+    def _taints(self, name: str) -> list[bool]:
+        """For each copy of the log's records there, whether an erasure has yet to reach it.
+
+        A consumer reads only a record's first copy. Another project's erasure, or a purge, may have
+        written the topic anew at the same time, and left a second one.
+        """
+        taints, start = list[bool](), None
+        with suppress(TopicMissing), Topic(self._project.kafka, name) as topic:
+            while (span := topic.extent().offsets[0]).start != start:  # a rewrite ends a read early
+                start, found = (
+                    span.start,
+                    filter(None, map(dead_letters.read, topic.read({0: span}))),
+                )
+                taints = [self._clean(f) is not f for f in found if f.failure.topic == self._topic]
+        return taints
 
     def _clean(self, failed: FailedRecord) -> FailedRecord:
         if failed.failure.topic != self._topic or not (

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from gapless.core.lease import Lease, holders
 from gapless.errors import GaplessError, Unavailable
 from gapless.ops.audit import verdicts
-from gapless.ops.erasure import storing, tables
+from gapless.ops.erasure import staged_rows, storing, tables
 from gapless.ops.erasure.failed_records import FailedRecords
 from gapless.ops.erasure.report import Place
 from gapless.ops.erasure.survey import Survey, sinks
@@ -80,6 +80,7 @@ def _pass(
     troubles = {f"topic {topic}": _run(Relaying(project, log, True, ()), go_on)}
     failed = tables.erase(project, log, survey.progress.partitions, go_on)
     troubles |= {f"table {name}": trouble for name, trouble in failed.items()}
+    staged_rows.erase(project.models.database)
     for name in sinks(project, log):
         _log.info("Erasing in the sink %s.", name)
         sink = Sinking(project, name, True, lambda _: True)

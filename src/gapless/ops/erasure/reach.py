@@ -51,7 +51,8 @@ def _particular(project: ProjectContext, log: str) -> Iterator[tuple[str, str]]:
         if sink.log == log and sink.bigquery_table:
             yield (
                 f"Time travel in the sink {name}",
-                "BigQuery keeps deleted rows for up to 14 days.",
+                "BigQuery keeps deleted rows for up to 14 days. A table named _gapless_staging_* "
+                "that a killed sink has left expires after six hours, unless you drop it.",
             )
     for file in sorted(project.root.glob("*.lost.jsonl")):
         yield (

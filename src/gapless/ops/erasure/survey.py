@@ -19,7 +19,7 @@ from gapless.kafka.failures import TopicMissing
 from gapless.kafka.topic import Topic
 from gapless.ops.audit import verdicts
 from gapless.ops.audit.tables import audit_table
-from gapless.ops.erasure import tables
+from gapless.ops.erasure import staged_rows, tables
 from gapless.ops.erasure.failed_records import FailedRecords
 from gapless.ops.erasure.report import Place
 from gapless.projector.inputs.kinds import input_named
@@ -67,6 +67,7 @@ class Survey:
                 self._table(c, compare_tables)
                 for c in tables.copies(project, log, self.progress.partitions)
             ),
+            *staged_rows.places(project.models.database, self.recorded_at),
             *(_counted("sink", name, partial(self._in_sink, name)) for name in sinks(project, log)),
             _counted("audit", "reports", examples),
         ]
