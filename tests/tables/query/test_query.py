@@ -138,6 +138,8 @@ SAME = """
     SELECT country::varchar(1), lag(n) RESPECT NULLS OVER (ORDER BY n) FROM ONLY sales ORDER BY n
     SELECT n FROM sales QUALIFY row_number() OVER (PARTITION BY country ORDER BY n) = 1 ORDER BY n
     SELECT count(*) FROM (VALUES (1), (2)) v
+    SELECT country COLLATE "C", country < 'de' COLLATE "POSIX", amount::text COLLATE c AS a FROM sales ORDER BY a, country COLLATE pg_catalog."C"
+    SELECT min(country COLLATE "C"), count(*) FROM sales WHERE country COLLATE "C" > 'DE' GROUP BY country COLLATE "C"
     SELECT n FROM sales ORDER BY n OFFSET 1 FETCH FIRST 2 ROWS ONLY
     SELECT extra ->> 'b', 0.1 + 0.2, 1e3, 'a`b' FROM sales WHERE n = 3;
 """  # noqa: E501
@@ -175,6 +177,8 @@ def test_random_quotients_match_digit_for_digit_over_many_pages(postgres, tmp_pa
         ("SELECT n / 0 FROM sales", "division by zero"),
         ("SELECT n * n FROM sales", "bigint out of range"),
         ("SELECT missing(n) FROM sales", "function"),
+        ('SELECT n FROM sales ORDER BY amount COLLATE "C"', "collation"),
+        ('SELECT n FROM sales ORDER BY country COLLATE "Missing"', "Missing"),
         ("SELECT n FROM sales WHERE", "not valid SQL"),
         ("DELETE FROM sales", "only reads"),
         ("SELECT 1; DROP TABLE sales", "only reads"),

@@ -7,9 +7,10 @@ own comparing, sorting, grouping, DISTINCT, min and max are exact. Arithmetic go
 from sqlglot import exp
 from sqlglot.optimizer.scope import Scope, traverse_scope
 
+from gapless.errors import InvalidInput
 from gapless.tables.query.catalog import ValueKind
 from gapless.tables.query.kinds import align, call, collated, converted, kind_of, marked
-from gapless.tables.query.statement import Statement
+from gapless.tables.query.statement import BY_CODE_POINT, Statement
 
 _WHOLE = (ValueKind.BIGINT, ValueKind.INTEGER)
 _OPERATORS = (exp.Add, exp.Sub, exp.Mul, exp.Div, exp.Mod)
@@ -96,6 +97,10 @@ def _rewritten(node: exp.Expr, decoration: exp.Expr | None) -> exp.Expr:
         return _sum_or_average(node, decoration)
     if isinstance(node, exp.Cast):
         return _cast(node)
+    if isinstance(node, exp.Collate) and node.text("expression") == BY_CODE_POINT:
+        if kind_of(node.this) is not ValueKind.OTHER:  # a decimal would be compared as text
+            raise InvalidInput("Only text has a collation. Remove COLLATE, or cast to text.")
+        node.set("expression", exp.var("binary"))
     if isinstance(node, exp.TimestampTrunc | exp.DateTrunc):
         unit = exp.Literal.string(node.text("unit").lower())
         return call("date_trunc", ValueKind.TIMESTAMP, unit, node.this)

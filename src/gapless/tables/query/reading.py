@@ -85,7 +85,7 @@ def _on_sqlite(database: Database, statement: Statement, values: list[object]) -
             yield Result(names, _decoded(cursor, [_FROM_SQLITE.get(kind) for kind in kinds]), kinds)
     except database.driver_error as error:
         code = getattr(error, "sqlite_errorname", "SQLITE_ERROR")
-        if failures or code in ("SQLITE_ERROR", "SQLITE_MISMATCH"):
+        if failures or code in ("SQLITE_ERROR", "SQLITE_ERROR_MISSING_COLLSEQ", "SQLITE_MISMATCH"):
             raise _refused(failures[0] if failures else str(error)) from error
         raise
 

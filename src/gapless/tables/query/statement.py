@@ -18,6 +18,9 @@ from gapless.errors import InvalidInput, did_you_mean
 from gapless.tables.query.catalog import QueryTable
 from gapless.tables.query.clauses import require_carried, require_no_pipes
 
+BY_CODE_POINT = '"C"'
+"""PostgreSQL's collation that SQLite calls `binary`."""
+
 
 @dataclass(frozen=True)
 class Statement:
@@ -82,6 +85,7 @@ def resolve(tree: exp.Query, find_table: Callable[[str], QueryTable]) -> Stateme
     """Resolves the tree's names in place. `find_table` raises for an unknown table."""
     typed = {name.name.lower(): name.name for name in tree.find_all(exp.Identifier)}
     aliases = _name_outputs(tree)
+    _keep_collations(tree)
     for name in tree.find_all(exp.Identifier):
         name.set("this", name.name.lower())
         name.set("quoted", True)
@@ -130,6 +134,14 @@ def _name_outputs(tree: exp.Query) -> dict[str, str]:
             headings[alias] = output.sql("postgres", normalize_functions="lower", comments=False)
             output.replace(exp.alias_(output, alias))
     return headings
+
+
+def _keep_collations(tree: exp.Query) -> None:
+    """A collation's name is not a column's, and its letter case matters to PostgreSQL."""
+    for given in [collate.expression for collate in tree.find_all(exp.Collate)]:
+        if isinstance(given, exp.Column | exp.Identifier | exp.Var):
+            is_standard = given.name.upper() in ("C", "POSIX")
+            given.replace(exp.var(BY_CODE_POINT if is_standard else given.sql("postgres")))
 
 
 def _stored_tables(tree: exp.Query) -> list[exp.Table]:
