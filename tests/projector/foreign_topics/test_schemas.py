@@ -57,6 +57,23 @@ def test_a_topic_of_several_kinds_of_events_has_a_union_of_references(registry):
     assert row == {"value": {"f": "a"}, "value_branch": "Noted"}
 
 
+def test_a_schema_that_many_others_refer_to_is_followed_once(registry):
+    """There are 2**30 paths to the first."""
+    names = [f"R{number}" for number in range(32)]
+    for number, name in enumerate(names):
+        id = register(registry, name, record(name, "long"), references=names[:number])
+    assert read(registry, id, b"\2")[1] == {"f": 1}
+
+
+@pytest.mark.parametrize("password", ["hun@ter2", "hun ter2"])
+def test_a_password_that_is_not_escaped_in_the_url_stays_secret(registry, password, caplog):
+    caplog.set_level("DEBUG")
+    registry.failure = 401
+    with pytest.raises(Denied) as raised:
+        Registry({"url": registry.url.replace("//", f"//ann:{password}@")}).format_of(1)
+    assert not any(part in f"{raised.value} {caplog.text}" for part in ("hun", "ter2"))
+
+
 def test_records_with_the_same_fields_are_told_apart_in_a_union(registry):
     paid, refunded = record("Paid", "long"), record("Refunded", "long")
     id = register(registry, "one", [paid, refunded])

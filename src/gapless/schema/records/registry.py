@@ -88,11 +88,18 @@ class Registry:
             self._compiles = False  # Apicurio counts each failure against its liveness
         return partial(ProtobufWriter, files.serialized())
 
-    def _closure(self, name: str, at: _Address) -> Iterator[tuple[str, _Address]]:
-        """Yields the schemas that a schema refers to, transitively, and then the schema."""
-        for reference in self._get(at).references or ():
-            yield from self._closure(reference.name, (reference.subject, reference.version))
-        yield name, at
+    def _closure(self, name: str, at: _Address) -> list[tuple[str, _Address]]:
+        """The schemas that a schema refers to, transitively and once each, and then the schema."""
+        found: dict[tuple[str, _Address], None] = {}
+
+        def visit(name: str, at: _Address) -> None:
+            if (name, at) not in found:
+                for reference in self._get(at).references or ():
+                    visit(reference.name, (reference.subject, reference.version))
+                found[name, at] = None
+
+        visit(name, at)
+        return list(found)
 
     def _schema(self, id: SchemaId) -> Any:
         from confluent_kafka.schema_registry.error import SchemaRegistryError
@@ -164,12 +171,12 @@ class Registry:
 
 
 def _without_login(text: str) -> str:
-    return re.sub(r"(\w+://)?\S*@", r"\1", text)
+    return re.sub(r"(\w+://).*@|\S*@", r"\1", text)
 
 
 def _with_login_apart(properties: Mapping[str, str]) -> dict[str, str]:
     """Moves the login out of the URL, since the HTTP client logs each URL with its password."""
-    pattern = r"(?<=://)([^/@,]*)@"
+    pattern = r"(?<=://)([^/,]*)@"
     if not (login := re.search(pattern, properties["url"])):
         return dict(properties)
     url = re.sub(pattern, "", properties["url"])
