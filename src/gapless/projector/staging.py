@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from uuid import uuid4
 
 import pyarrow as pa
 from pyspark import TaskContext
@@ -18,14 +17,13 @@ from pyspark.sql import DataFrame
 from gapless.core.database import Database, connect, identifier
 from gapless.errors import GaplessError, Unavailable
 from gapless.tables.changes import DistributedChanges
-from gapless.tables.models import generations
+from gapless.tables.models import generations, staging_names
 from gapless.tables.models.models import Generation, Models
 from gapless.tables.models.shape import Column, Shape
 from gapless.tables.models.state import STATE
 from gapless.tables.models.table import ModelTable
 from gapless.tables.spark.frames import map_batches
 
-_PREFIX = "_gapless_stage_"
 _ATTEMPT = Column("_gapless_attempt", "bigint")
 _ABANDONED_SECONDS = 6 * 3600
 
@@ -97,7 +95,7 @@ def staged(models: Models, url: str, shape: Shape, changes: DistributedChanges) 
 def _stage(
     database: Database, url: str, frame: DataFrame, columns: Sequence[Column]
 ) -> Iterator[StagingTable]:
-    name = f"{_PREFIX}{time.time():.0f}_{uuid4().hex[:16]}"
+    name = staging_names.new()
     shape = Shape((*columns, _ATTEMPT), None)
     table = ModelTable(database, name, shape)
     table.create()
@@ -127,7 +125,5 @@ def _copy(
 
 def _sweep(database: Database) -> None:
     """Drop the staging tables that killed projectors have left."""
-    tables = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
-    for (name,) in database.rows(f"{tables} AND starts_with(tablename, $1)", _PREFIX):
-        if int(name.removeprefix(_PREFIX).partition("_")[0]) < time.time() - _ABANDONED_SECONDS:
-            database.execute(f"DROP TABLE IF EXISTS {identifier(name)}")
+    for name in staging_names.made_until(database, time.time() - _ABANDONED_SECONDS):
+        database.execute(f"DROP TABLE IF EXISTS {identifier(name)}")

@@ -144,6 +144,18 @@ def test_what_it_cannot_check_is_not_clean_and_is_never_deleted(rig, lake, spark
 
 
 @extended
+def test_rows_that_were_taken_over_from_another_log_are_never_deleted(rig, lake):
+    theirs = {"amount": [77, 88], "_partition": [0, 1], "_position": [1, 1]}
+    write_deltalake(lake.folder, pa.table(theirs))
+    rig.declare().append(("s", {"amount": 1}), ("t", {"amount": 2}))
+    declare_sink(rig, lake, dedupe_by="amount")
+    assert rig.run() == []
+    assert "2 rows that its cursors do not account for" in audited(rig).unverifiable
+    lake.delete("amount = 2")
+    assert (repaired(rig), lake.rows("amount")) == ([], Counter([(1,), (2,), (77,), (88,)]))
+
+
+@extended
 @pytest.mark.parametrize("how", ["expired", "recreated"])
 def test_rows_that_were_taken_over_outlive_their_records(rig, feed, lake, how):
     declare_feed(rig, feed, {"id": "bigint"})

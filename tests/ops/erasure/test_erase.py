@@ -3,7 +3,6 @@
 import json
 import shutil
 import signal
-import time
 from collections import Counter
 
 import pytest
@@ -12,7 +11,7 @@ import gapless
 from gapless.core import erased
 from gapless.core.events import ERASED
 from gapless.ops.erasure.report import Place
-from gapless.projector import staging
+from gapless.tables.models import staging_names
 from tests.ops.erasure.conftest import COLUMNS
 from tests.ops.erasure.kit import ADDRESS, NEEDLE, in_files, in_rig, in_tables
 from tests.servers import eventually
@@ -42,7 +41,7 @@ def test_fields_and_then_whole_events_leave_each_store(new_shop, postgres, store
     server = request.getfixturevalue(store)
     url = server.new_keyspace() if store == "cassandra" else server.new_database()
     rig = new_shop(store=url, models=postgres.new_database())
-    left = f"{staging._PREFIX}{time.time():.0f}_0"  # as by a killed projector on a cluster
+    left = staging_names.new()  # as by a killed projector on a cluster
     rig.sql(f"CREATE UNLOGGED TABLE {left} AS SELECT '{ADDRESS}' AS address")
     assert rig.run() == [] and {"homes", left, rig.topic} <= in_rig(rig)
 

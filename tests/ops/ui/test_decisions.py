@@ -44,6 +44,21 @@ def test_a_trend_keeps_an_hour_and_survives_a_clock_that_is_set_back():
     assert [sample.at for sample in trend.since(9)] == [KEPT_SECONDS + 2]
 
 
+def test_a_running_sink_is_late_once_it_has_owed_the_same_events_for_a_minute():
+    def last_shown(events_at, behind):
+        trend = Trend()
+        for at in range(0, 100, 10):
+            sink = FlowNode(
+                "s", FlowStage.SINKS, "sink", "s", "behind", "busy", events_at(at), behind
+            )
+            trend.add(at, [node := trend.aged(at, sink)])
+        return node.tone, node.seconds
+
+    assert last_shown(lambda at: 5, behind=1) == ("warn", 90)
+    assert last_shown(lambda at: at, behind=75) == ("warn", 70)
+    assert last_shown(lambda at: at, behind=25) == ("busy", 20)
+
+
 @given(st.integers(0, 2**62))
 def test_a_streams_last_version_is_found_in_few_reads(version):
     asked = []

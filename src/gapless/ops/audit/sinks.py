@@ -154,19 +154,19 @@ def _with_unplaced(
 ) -> DataFrame:
     """With a key, a sink takes over a table that has rows, which may be their records' last copy.
 
-    They may be its own, from before its start or ahead of it, or those of a topic that is gone.
+    They may be its own, from before its start or ahead of it, or those of another log or
+    topic, whose positions were the same.
     """
     if not key:
         return actual.withColumn(UNPLACED, expr("false"))
+    known = expected.selectExpr(f"{quote(key)} AS _gapless_known").distinct()
+    actual = actual.join(known, expr(f"{quote(key)} = _gapless_known"), "left")
     tests = [
         "_partition IS NULL OR _position IS NULL",
         _between({}, {partition: cursor.origin for partition, cursor in cursors.items()}),
         _between(cursors, source.ends(cursors) if source.exists() else {}),
+        f"({quote(key)} IS NOT NULL AND _gapless_known IS NULL)",
     ]
-    if not source.has_positions:  # a topic that is made again has the same offsets
-        known = expected.selectExpr(f"{quote(key)} AS _gapless_known").distinct()
-        actual = actual.join(known, expr(f"{quote(key)} = _gapless_known"), "left")
-        tests.append(f"({quote(key)} IS NOT NULL AND _gapless_known IS NULL)")
     return actual.withColumn(UNPLACED, expr(" OR ".join(tests)))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
 from typing import NamedTuple
 
+from gapless.core import jobs
 from gapless.core.lease import holders
 from gapless.errors import GaplessError, Superseded
 from gapless.store import Store, identity
@@ -101,7 +102,7 @@ def _action(project: ProjectContext, defined: Definitions, found: Generation) ->
     if found.name in defined.bad or any(name.endswith(".py") for name in defined.bad):
         return Action.INVALID
     notes, group = project.models.notes, project.models.group(found.name)
-    is_kept = any(holders(notes, f"projection {n}") for n in group if n not in defined.good)
+    is_kept = any(holders(notes, jobs.projection(n)) for n in group if n not in defined.good)
     return Action.OTHERS if is_kept else Action.EMPTY
 
 

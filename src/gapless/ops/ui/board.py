@@ -98,8 +98,9 @@ class Board:
         project, old = self._project, self._project.settings
         project.settings = replace(project.read_settings(), store=old.store, models=old.models)
         found = status(project)
-        nodes = flow.nodes(found, project.settings)
-        self._trend.add(time.time(), nodes)
+        now = time.time()
+        nodes = [self._trend.aged(now, each) for each in flow.nodes(found, project.settings)]
+        self._trend.add(now, nodes)
         return Flow(nodes, stopped(project, found))
 
     def _examine_if_a_server_is_back(self) -> None:

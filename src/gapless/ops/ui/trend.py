@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from itertools import takewhile
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from gapless.ops.ui.flow import FlowNode
+from gapless.ops.ui.flow import LATE_SECONDS, FlowNode
 
 KEPT_SECONDS = 3600.0
 RATE_SECONDS = 30.0
@@ -55,6 +56,19 @@ class Trend:
         samples.append(Sample(at, follows, points))
         while samples[0].at < at - KEPT_SECONDS:
             samples.popleft()
+
+    def aged(self, at: float, node: FlowNode) -> FlowNode:
+        """Sources and sinks only count their lag. Its age is how long the samples have shown it."""
+        if node.seconds is not None or node.events is None or not node.behind:
+            return node
+        seconds = 0.0
+        for sample in reversed(self._samples):
+            point = sample.points.get(node.id)
+            if not (point and point.behind and point.events + point.behind > node.events):
+                break
+            seconds = max(0.0, at - sample.at)
+        is_late = node.tone == "busy" and seconds > LATE_SECONDS
+        return replace(node, seconds=seconds, tone="warn" if is_late else node.tone)
 
     def since(self, at: float) -> list[Sample]:
         return list(takewhile(lambda sample: sample.at > at, reversed(self._samples.copy())))[::-1]
