@@ -13,6 +13,7 @@ from fastapi import FastAPI, Header, HTTPException
 from pydantic import BaseModel, Field
 
 import gapless
+from gapless.errors import IdReused
 
 project = gapless.open(Path(__file__).parent)
 orders = project.log("orders")
@@ -32,6 +33,8 @@ async def execute(id: str, decide: Callable[..., gapless.Event], key: str | None
         receipt = await asyncio.to_thread(orders.execute, id, commands.evolve, decide, id=key)
     except commands.Refused as refusal:
         raise HTTPException(409, str(refusal)) from None
+    except IdReused:
+        raise HTTPException(422, "That Idempotency-Key was used for another order.") from None
     with suppress(TimeoutError):  # the order is safe, and the table will follow
         await asyncio.to_thread(project.wait_for, receipt, "live_orders", timeout=5)
         return {"version": receipt.version, "visible": True}

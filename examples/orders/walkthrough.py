@@ -56,6 +56,7 @@ def walk(root: Path) -> None:
         for number in (1, 2, 3, 4, 4):  # the client sends its last request twice
             key = {"Idempotency-Key": f"pay-{number}"}
             assert http.post(f"/orders/order-{number}/pay", headers=key).json()["version"] == 2
+        assert http.post("/orders/order-5/pay", headers=key).status_code == 422
         assert http.post("/orders/order-4/cancel").status_code == 409
         http.post("/orders/order-5/cancel").raise_for_status()
 
