@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 @app.command(rich_help_panel=OPERATE, epilog="Example: gapless status --json")
 def status(as_json: AsJson = False) -> None:
     """Show how far each log, projection, source and sink is behind, and what is held."""
+    from gapless.ops.audit import verdicts
     from gapless.ops.source_advice import advised
     from gapless.ops.status import status
     from gapless.ops.stopped import brokers, stopped
@@ -26,6 +27,7 @@ def status(as_json: AsJson = False) -> None:
     with open_project() as project:
         found = advised(project, status(project))
         notices = [str(each) for each in [stopped(project, found)] if each]
+        differing = [each.name for each in verdicts.latest(project) if each.part.differs]
         try:
             brokers(project)
         except GaplessError as error:
@@ -34,6 +36,8 @@ def status(as_json: AsJson = False) -> None:
         print_json({"healthy": found.is_healthy, **asdict(found), "not_running": notices})
     else:
         _print(found)
+        if names := " ".join(differing):
+            out.print(f"\nThe last audit found differences. Run `gapless audit {names} --repair`.")
         for notice in notices:
             out.print(f"\n{notice}")
     raise typer.Exit(0 if found.is_healthy else 1)
