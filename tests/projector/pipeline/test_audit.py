@@ -169,7 +169,7 @@ def test_a_verdict_stands_until_its_own_part_is_audited_again_or_is_gone(rig):
 
     rig.sql("DROP TABLE rows")
     assert (rig.cli("audit", "rows")[0], rig.cli("audit", "other")[0]) == (1, 0)
-    assert "found differences. Run `gapless audit rows --repair`." in rig.cli("status")[1]
+    assert "found differences. Run `gapless audit rows totals --repair`." in rig.cli("status")[1]
     assert shown() == (
         "differences",
         {"other": ("equal", False), "rows": ("differs", False), "totals": ("differs", True)},
@@ -180,9 +180,9 @@ def test_a_verdict_stands_until_its_own_part_is_audited_again_or_is_gone(rig):
     assert "removed" not in rig.project.models.notes.get("audit", "last").text
 
     assert rig.cli("audit", "rows", "--repair")[0] == 0
-    assert "differences" not in rig.cli("status")[1]
     (rig.root / "projections" / "totals.sql").unlink()
     del rig.settings["projections"]["totals"]
     rig.reopen()
     assert shown() == ("clean", {"other": ("equal", False), "rows": ("equal", False)})
     assert metrics()[(), 1] == 1
+    assert "differences" not in rig.cli("status")[1]

@@ -54,6 +54,6 @@ def find_table(database: Database, name: str) -> QueryTable:
     tables = [found for found in names if not found.startswith(_OURS)]
     listing = f"There are: {', '.join(tables)}" if tables else "There are no tables yet"
     raise InvalidInput(
-        f"There is no table {name!r}. {listing}. `gapless run` builds a table for each file "
-        "under projections/, once Spark has started."
+        f"There is no table {name!r}. {listing}. `gapless run --once` builds a table for each "
+        "file under projections/. So does a `gapless run` that is under way, given a moment."
     )
