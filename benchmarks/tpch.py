@@ -2,6 +2,7 @@
 
 import io
 import statistics
+from collections.abc import Iterator
 from functools import partial
 from itertools import count
 from uuid import uuid4
@@ -11,6 +12,7 @@ import pyarrow.csv
 
 from benchmarks.changes import running, until_current
 from benchmarks.stage import Result, Stage, query, run, timed
+from gapless.core.events import Append, NewEvent
 from gapless.tables.context import ProjectContext
 from tests.tpch import Tpch, assert_same_answer
 
@@ -28,8 +30,7 @@ def join_change(stage: Stage) -> Result:
         stage.postgres.new_database(), logs, {"q3": text, "again": text}
     ) as first:
         for table in _TABLES:
-            for start in range(0, tpch.rows(f"SELECT count(*) FROM all_{table}")[0][0], _CHUNK):
-                rows = tpch.insert(table, f"id BETWEEN {start} AND {start + _CHUNK - 1}")
+            for rows in _inserts(tpch, table):
                 first.store.append(table, rows)
     with (first.root / "gapless.toml").open("a") as file:
         file.write('\n[projections.again]\nrecompute_every = "1s"\n')
@@ -57,6 +58,17 @@ def join_change(stage: Stage) -> Result:
         assert_same_answer(found, tpch.rows(tpch.queries[3]))
     refresh = f"REFRESH MATERIALIZED VIEW takes {_refresh(stage, tpch):.3f} s"
     return Result(statistics.median(ours[20:]), statistics.median(theirs[1:]), refresh)
+
+
+def _inserts(tpch: Tpch, table: str) -> Iterator[list[Append]]:
+    """As `Tpch.insert` of all rows, which would take several times as long."""
+    tpch.database.execute(f"INSERT INTO {table} FROM all_{table}")
+    columns = tpch.columns[table].items()
+    pairs = (f"'{name}', {name}{'::text' * (kind != 'bigint')}" for name, kind in columns)
+    select = f"SELECT id::text, encode(json_object({', '.join(pairs)})::text) FROM {table}"
+    found = tpch.database.execute(select)
+    while rows := found.fetchmany(_CHUNK):
+        yield [Append(id, [NewEvent(id, "written", payload)]) for id, payload in rows]
 
 
 def _refresh(stage: Stage, tpch: Tpch) -> float:
