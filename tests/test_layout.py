@@ -1,6 +1,7 @@
-"""The source has no import circle, not even through TYPE_CHECKING or inside a function."""
+"""Rules for all source. An import circle counts through TYPE_CHECKING and inside a function too."""
 
 import ast
+import re
 from graphlib import CycleError, TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
@@ -62,3 +63,11 @@ def test_a_circle_is_found_however_it_is_written(tmp_path, closing):
     assert circle(root) == []
     (root / "prices.py").write_text(closing)
     assert set(circle(root)) == {"shop", "shop.orders", "shop.prices"}
+
+
+def test_no_pattern_repeats_a_group_possessively():
+    """Before Python 3.11.5, as in Debian 12, `(?:ab?c)*+` matches "a". Use an atomic group."""
+    possessive = re.compile(r"\)([*+?]|\{+[^()\s]*\})\+")
+    assert possessive.search("(?:ab?c)*+") and possessive.search("(?:ab){2,}+")
+    files = Path(gapless.__file__).parent.rglob("*.py")
+    assert [file.name for file in files if possessive.search(file.read_text("utf-8"))] == []

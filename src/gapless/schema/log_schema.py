@@ -19,7 +19,7 @@ MAX_PRECISION = 38
 """The most digits that a decimal has in Spark."""
 
 _TYPES = f"{', '.join(Scalar)}, decimal(18,2), array<TYPE> or struct<name:TYPE>"
-_TOKEN = re.compile(r"`(?:[^`]++|``)*+`|\w+|\S")
+_TOKEN = re.compile(r"`(?>(?:[^`]++|``)*)`|\w+|\S")
 _TOO_DEEP = f"A column's type nests more than {limits.DEPTH} deep. Flatten it."
 
 

@@ -28,6 +28,7 @@ def emulator(home):
     command += ["--rest-host", ports.HOST, "--rest-port", str(rest)]
     command += ["--grpc-host", ports.HOST, "--grpc-port", str(grpc)]
     environment = os.environ | {"HOME": str(home), "BQEMU_ENABLE_FORMAT_EXTENSIONS": "false"}
+    environment["TMPDIR"] = str(home)  # its folder for uploads has one name for all users
     with (home / "log").open("w") as log:
         process = subprocess.Popen(command, cwd=home, env=environment, stdout=log, stderr=log)
     try:

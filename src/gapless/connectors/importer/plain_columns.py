@@ -64,4 +64,5 @@ def _lines_of_numbers(before: int, after: int) -> re.Pattern[str]:
     """Matches what `numbers.plain` does, with at most so many digits around the point."""
     whole = f"[1-9][0-9]{{0,{before - 1}}}+|0" if before else "0"
     fraction = rf"\.(?=[0-9])[0-9]{{0,{after}}}+0*+"
-    return re.compile(rf"(?:(?:(?:-(?!0(?:\.0+)?\n))?+(?:{whole})(?:{fraction})?+)?+\n)*+")
+    number = rf"(?:-(?!0(?:\.0+)?\n))?(?:{whole})(?:{fraction})?"
+    return re.compile(rf"(?>(?:{number})?\n)*")

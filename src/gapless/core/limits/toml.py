@@ -11,7 +11,7 @@ from gapless.core.formats import files
 from gapless.errors import InvalidInput
 
 _DEPTH = limits.DEPTH + 2  # a schema's fields lie below [columns], and below their column
-_KEY = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+_KEY = r"""[ \t]*+(?:[\w-]++|"(?>(?:[^"\\\n]++|\\.)*)"|'[^'\n]*+')[ \t]*+"""
 # tomllib's memory grows with the square of a dotted key's length.
 _LONG_KEY = re.compile(rf"(?:^|[\[{{,])(?:{_KEY}\.){{{_DEPTH}}}", re.MULTILINE)
 

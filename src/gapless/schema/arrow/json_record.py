@@ -16,7 +16,7 @@ from gapless.schema.types import ArrayType, StructType, Type
 DEPTH, NUMBER_DIGITS, NAME_CHARACTERS = 999, 1000, 50_000
 _SHALLOW = 200
 _NO_OBJECT = "The payload is not one JSON object whose fields have the schema's types."
-_STRING = r'"(?:[^"\\]++|\\.)*+"?'
+_STRING = r'"(?>(?:[^"\\]++|\\.)*)"?'
 _NO_BRACKET = re.compile(rf'{_STRING}|[^"\[\]{{}}]++', re.DOTALL)
 _INFINITY = re.compile(rf"({_STRING})|(?<=[:,\[\s])(?:\+Infinity|\+INF|(-)INF)", re.DOTALL)
 _deep = threading.Lock()

@@ -23,7 +23,7 @@ _ROUNDING = Context(2 * MAX_PRECISION + 2, ROUND_HALF_UP, MIN_EMIN, MAX_EMAX)
 _NUMBER = re.compile(r"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?0*\d{1,9})?")
 _CODE = "[A-Za-z0-9+/]"
 _BASE64 = re.compile(
-    rf"[\0- ]*+((?:{_CODE}{{4}})*+{_CODE}{{2}}(?:{_CODE}=|==)|(?:{_CODE}{{4}})++|\Z)"
+    rf"[\0- ]*+((?>(?:{_CODE}{{4}})*){_CODE}{{2}}(?:{_CODE}=|==)|(?>(?:{_CODE}{{4}})+)|\Z)"
 )
 _ESCAPED = re.compile(r"\\\\|\\u00[01].|[\ud800-\udfff\U00010000-\U0010ffff]")
 _NOT_FINITE = {"NaN": math.nan, "-INF": -math.inf, "-Infinity": -math.inf}

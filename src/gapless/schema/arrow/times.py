@@ -15,7 +15,7 @@ _CYCLE_YEARS, _CYCLE_DAYS = 400, 146_097  # after which the calendar repeats
 _FLAGS = re.ASCII | re.DOTALL
 _DATE = re.compile(r"([-+]?\d{4,7})(?:-(\d\d?)(?:-(\d\d?)(?:[ T].*)?)?)?", _FLAGS)
 _DAY_AND_TIME = re.compile(r"([-+]?\d{4,6})(?:-(\d\d?)(?:-(\d\d?)(?:[ T](.*))?)?)?", _FLAGS)
-_TIME = re.compile(r"(\d\d?)(?::(\d\d?)(?::(\d\d?+)(?:\.(\d*+))?+(\D.*)?)?)?", _FLAGS)
+_TIME = re.compile(r"(\d\d?)(?::(\d\d?)(?::(\d\d?+)(?>(?:\.(\d*+))?)(\D.*)?)?)?", _FLAGS)
 _OFFSET = re.compile(
     r"(?:UTC|GMT|UT)?([-+])(?:(\d\d?)|(\d\d)(\d\d)(\d\d)?|(\d\d?):(\d\d?|\d\d:\d\d))", _FLAGS
 )
