@@ -9,6 +9,8 @@ import matplotlib.pyplot as plt
 from benchmarks.arguments import new_file
 from benchmarks.targets import TARGETS
 
+_LONGEST = 1.5
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.chart", description=__doc__)
@@ -25,14 +27,15 @@ def main() -> None:
     plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "gapless", "font.size": 11}
     figure, axes = plt.subplots(figsize=(7.5, 5.2), layout="constrained")
     colours = ["#2a7f62" if share >= 1 else "#c8702a" for share in shares.values()]
-    bars = axes.barh(list(shares), list(shares.values()), color=colours, height=0.62)
+    lengths = [min(share, _LONGEST) for share in shares.values()]
+    bars = axes.barh(list(shares), lengths, color=colours, height=0.62)
     labels = [
         f"{ratios[name]:.2f} (target {TARGETS[name]:g}{', missed' * (share < 1)})"
         for name, share in shares.items()
     ]
     axes.bar_label(bars, labels, padding=5, bbox={"facecolor": "white", "linewidth": 0, "pad": 1})
     axes.axvline(1, color="#444", linewidth=1, linestyle="--")
-    axes.set(xlim=(0, max(shares.values()) * 1.4), xlabel="measured ratio / target")
+    axes.set(xlim=(0, max(lengths) * 1.5), xlabel=f"measured ratio / target, up to {_LONGEST}")
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(options.picture, metadata={"Date": None, "Creator": None})
