@@ -27,7 +27,7 @@ def status(as_json: AsJson = False) -> None:
     with open_project() as project:
         found = advised(project, status(project))
         notices = [str(each) for each in [stopped(project, found)] if each]
-        differing = [each.name for each in verdicts.latest(project) if each.part.differs]
+        audited = [] if as_json else verdicts.latest(project)
         try:
             brokers(project)
         except GaplessError as error:
@@ -36,7 +36,7 @@ def status(as_json: AsJson = False) -> None:
         print_json({"healthy": found.is_healthy, **asdict(found), "not_running": notices})
     else:
         _print(found)
-        if names := " ".join(differing):
+        if names := " ".join(each.name for each in audited if each.part.differs):
             out.print(f"\nThe last audit found differences. Run `gapless audit {names} --repair`.")
         for notice in notices:
             out.print(f"\n{notice}")
